@@ -1,0 +1,3 @@
+//! Turns the syscall table into Rust, and compiles the loader.
+
+fn main() {}

@@ -1,0 +1,49 @@
+//! An errno that remembers why it was raised.
+
+use std::sync::Arc;
+
+pub use nix::errno::Errno;
+
+pub type SysResult<T> = Result<T, Fail>;
+
+/// Why a guest's call failed.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Fail {
+    pub errno: Errno,
+    pub cause: Cause,
+}
+
+/// Tells the sandbox's own refusals from the errors that Linux would have given too.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Cause {
+    /// Linux would have said the same, or the call was a harmless probe.
+    Ordinary,
+    /// The name is not part of the view, whether or not the host has it.
+    OutsideView,
+    /// The sandbox refused under the rule named, such as `read-only mount /usr`.
+    Denied(Arc<str>),
+    /// Injected by the fault rule named.
+    Fault(Arc<str>),
+}
+
+impl Fail {
+    pub fn denied(errno: Errno, rule: impl Into<Arc<str>>) -> Self {
+        Self { errno, cause: Cause::Denied(rule.into()) }
+    }
+
+    pub fn outside_view() -> Self {
+        Self { errno: Errno::ENOENT, cause: Cause::OutsideView }
+    }
+}
+
+impl From<Errno> for Fail {
+    fn from(errno: Errno) -> Self {
+        Self { errno, cause: Cause::Ordinary }
+    }
+}
+
+impl From<std::io::Error> for Fail {
+    fn from(error: std::io::Error) -> Self {
+        error.raw_os_error().map_or(Errno::EIO, Errno::from_raw).into()
+    }
+}

@@ -1,0 +1,5 @@
+//! The Linux ABI as the guest sees it: errors, structures, pointers and paths. No I/O.
+
+mod error;
+
+pub use error::{Cause, Errno, Fail, SysResult};

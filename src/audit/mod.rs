@@ -1,0 +1,1 @@
+//! The account of a run: the event schema and its sinks.

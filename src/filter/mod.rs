@@ -1,0 +1,1 @@
+//! Compiles the table and a policy into the guest's seccomp filter.

@@ -1,0 +1,1 @@
+//! The trusted side of a sandbox: standard streams, outbound connections, saved changes and clean-up.

@@ -1,0 +1,13 @@
+//! A sandbox for untrusted programs.
+
+#[cfg(not(all(target_os = "linux", target_arch = "x86_64")))]
+compile_error!("fumehood runs on x86-64 Linux only");
+
+mod abi;
+mod audit;
+mod filter;
+mod front;
+mod host;
+mod policy;
+mod table;
+mod wire;

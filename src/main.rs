@@ -1,0 +1,3 @@
+//! The `fumehood` command.
+
+fn main() {}

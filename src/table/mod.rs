@@ -1,0 +1,1 @@
+//! Typed rows of `syscall-tables/`.

@@ -1,0 +1,120 @@
+//! What the front and the supervisor say to each other.
+
+use std::ffi::OsString;
+
+use super::Passed;
+use crate::policy::{Access, Policy};
+
+pub type JobId = u32;
+
+/// The first message that a supervisor receives.
+#[derive(Debug)]
+pub struct Setup {
+    pub policy: Policy,
+    pub view: View,
+    /// The invoking user, whose files appear as the guest's own and who owns what `--rw` creates.
+    pub owner: (u32, u32),
+}
+
+/// The parts of the host that the guest's tree is made from. The front opens them all, with `O_PATH`.
+#[derive(Debug)]
+pub struct View {
+    /// Parents come before what is mounted inside them. `--rootfs` is a copy-on-write layer at `/`.
+    pub layers: Vec<Layer>,
+    /// Symlinks such as `/bin`, as (guest path, target).
+    pub links: Vec<(OsString, OsString)>,
+    /// Further empty, writable folders, such as `/out`.
+    pub scratch: Vec<OsString>,
+    pub devices: Devices,
+    /// The host's `/proc`, for facts about the machine such as `cpuinfo`.
+    pub host_proc: Passed,
+}
+
+#[derive(Debug)]
+pub struct Layer {
+    /// An absolute, normal guest path.
+    pub at: OsString,
+    /// A folder or a regular file.
+    pub source: Passed,
+    pub access: Access,
+    /// Part of the default view: shows only what every user may read.
+    pub public_only: bool,
+}
+
+#[derive(Debug)]
+pub struct Devices {
+    pub null: Passed,
+    pub zero: Passed,
+    pub full: Passed,
+    pub urandom: Passed,
+    /// `/dev/ptmx` and `/dev/pts`, where the host has them.
+    pub ptys: Option<(Passed, Passed)>,
+}
+
+/// One command, with all its descendants.
+#[derive(Debug)]
+pub struct Job {
+    pub id: JobId,
+    /// The first is looked up on the `PATH` in `env`.
+    pub argv: Vec<OsString>,
+    /// The whole environment, as `NAME=VALUE`.
+    pub env: Vec<OsString>,
+    pub cwd: OsString,
+    /// Pipes or the slave of a fresh pty, which the supervisor's uid must be able to reopen.
+    pub stdio: [Passed; 3],
+    /// Standard input is a pty, and becomes the controlling terminal.
+    pub terminal: bool,
+    /// No job follows, which saves a fork. `Finish` is still needed.
+    pub last: bool,
+}
+
+#[derive(Debug)]
+pub enum ToSupervisor {
+    Start(Job),
+    /// Signals the job's first process group.
+    Signal { job: JobId, signal: i32 },
+    /// Kills every process of the job.
+    Kill { job: JobId },
+    /// Kills every guest process, answers `Finished` and exits.
+    Finish,
+}
+
+#[derive(Debug)]
+pub enum ToFront {
+    /// The supervisor cannot go on, and exits.
+    Failed { message: String },
+    /// The job's command never ran.
+    NotStarted { job: JobId, why: NotStarted },
+    /// The job's first process has ended, and the rest of it has been killed and reaped.
+    Ended { job: JobId, end: JobEnd },
+    Finished,
+}
+
+#[derive(Debug)]
+pub enum NotStarted {
+    /// The working directory cannot be entered.
+    Cwd { errno: i32 },
+    /// The command cannot be executed. `interpreter` is set when the `#!` or ELF interpreter is at fault.
+    Exec { errno: i32, interpreter: Option<OsString> },
+}
+
+#[derive(Debug)]
+pub struct JobEnd {
+    /// The first process's status, as `wait` gives it.
+    pub wait_status: i32,
+    /// Set when the supervisor ended the job.
+    pub stopped: Option<Stop>,
+    pub cpu_ms: u64,
+    pub peak_memory_bytes: u64,
+    /// Denials since the sandbox started.
+    pub denied: u64,
+}
+
+/// Why the supervisor ended a run.
+#[derive(Clone, Debug)]
+pub enum Stop {
+    /// A foreign ABI, a tampered exec or `--on-deny kill`, in one line.
+    Policy(String),
+    Memory,
+    Cpu,
+}
