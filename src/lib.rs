@@ -5,9 +5,15 @@ compile_error!("fumehood runs on x86-64 Linux only");
 
 mod abi;
 mod audit;
+#[doc(hidden)]
+pub mod cli;
+mod error;
 mod filter;
 mod front;
 mod host;
+mod logging;
 mod policy;
 mod table;
 mod wire;
+
+pub use error::{Error, ErrorKind, Result};

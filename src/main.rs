@@ -1,3 +1,5 @@
 //! The `fumehood` command.
 
-fn main() {}
+fn main() -> std::process::ExitCode {
+    fumehood::cli::main()
+}

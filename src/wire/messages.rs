@@ -2,13 +2,15 @@
 
 use std::ffi::OsString;
 
+use serde::{Deserialize, Serialize};
+
 use super::Passed;
 use crate::policy::{Access, Policy};
 
 pub type JobId = u32;
 
 /// The first message that a supervisor receives.
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
 pub struct Setup {
     pub policy: Policy,
     pub view: View,
@@ -17,7 +19,7 @@ pub struct Setup {
 }
 
 /// The parts of the host that the guest's tree is made from. The front opens them all, with `O_PATH`.
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
 pub struct View {
     /// Parents come before what is mounted inside them. `--rootfs` is a copy-on-write layer at `/`.
     pub layers: Vec<Layer>,
@@ -30,7 +32,7 @@ pub struct View {
     pub host_proc: Passed,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
 pub struct Layer {
     /// An absolute, normal guest path.
     pub at: OsString,
@@ -41,7 +43,7 @@ pub struct Layer {
     pub public_only: bool,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
 pub struct Devices {
     pub null: Passed,
     pub zero: Passed,
@@ -52,7 +54,7 @@ pub struct Devices {
 }
 
 /// One command, with all its descendants.
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
 pub struct Job {
     pub id: JobId,
     /// The first is looked up on the `PATH` in `env`.
@@ -68,29 +70,42 @@ pub struct Job {
     pub last: bool,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
 pub enum ToSupervisor {
     Start(Job),
     /// Signals the job's first process group.
-    Signal { job: JobId, signal: i32 },
+    Signal {
+        job: JobId,
+        signal: i32,
+    },
     /// Kills every process of the job.
-    Kill { job: JobId },
+    Kill {
+        job: JobId,
+    },
     /// Kills every guest process, answers `Finished` and exits.
     Finish,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
 pub enum ToFront {
     /// The supervisor cannot go on, and exits.
-    Failed { message: String },
+    Failed {
+        message: String,
+    },
     /// The job's command never ran.
-    NotStarted { job: JobId, why: NotStarted },
+    NotStarted {
+        job: JobId,
+        why: NotStarted,
+    },
     /// The job's first process has ended, and the rest of it has been killed and reaped.
-    Ended { job: JobId, end: JobEnd },
+    Ended {
+        job: JobId,
+        end: JobEnd,
+    },
     Finished,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
 pub enum NotStarted {
     /// The working directory cannot be entered.
     Cwd { errno: i32 },
@@ -98,7 +113,7 @@ pub enum NotStarted {
     Exec { errno: i32, interpreter: Option<OsString> },
 }
 
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
 pub struct JobEnd {
     /// The first process's status, as `wait` gives it.
     pub wait_status: i32,
@@ -111,7 +126,7 @@ pub struct JobEnd {
 }
 
 /// Why the supervisor ended a run.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Stop {
     /// A foreign ABI, a tampered exec or `--on-deny kill`, in one line.
     Policy(String),

@@ -1,9 +1,9 @@
 //! Messages between the front and the supervisor.
 
+mod channel;
 mod messages;
+mod passed;
 
+pub use channel::Channel;
 pub use messages::*;
-
-/// A descriptor that travels inside a message.
-#[derive(Debug)]
-pub struct Passed(pub std::os::fd::OwnedFd);
+pub use passed::Passed;

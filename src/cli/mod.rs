@@ -1,0 +1,63 @@
+//! The `fumehood` command line.
+
+use std::fmt::Display;
+use std::io::Write;
+use std::process::ExitCode;
+
+use clap::error::ErrorKind;
+use clap::{Parser, Subcommand};
+
+use crate::{Error, Result};
+
+/// Runs untrusted programs in a sandbox that needs no root, daemon or namespaces.
+#[derive(Parser)]
+#[command(name = "fumehood", version)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {}
+
+impl Command {
+    fn execute(self) -> Result<ExitCode> {
+        match self {}
+    }
+}
+
+/// Runs the command line of this process.
+pub fn main() -> ExitCode {
+    crate::logging::init();
+    let ended = match Cli::try_parse() {
+        Ok(cli) => cli.command.execute(),
+        Err(error) => explain_usage(&error),
+    };
+    ended.unwrap_or_else(|error| {
+        say(&error);
+        error.status().into()
+    })
+}
+
+/// Writes one of fumehood's own lines to standard error, which may well be closed.
+fn say(line: impl Display) {
+    let _ = std::io::stderr().write_all(format!("fumehood: {line}\n").as_bytes());
+}
+
+/// Prints help that was asked for, and folds clap's report of a mistake into one line.
+fn explain_usage(error: &clap::Error) -> Result<ExitCode> {
+    if !error.use_stderr() || error.kind() == ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand {
+        let _ = error.print();
+        return Ok(if error.use_stderr() { 125.into() } else { ExitCode::SUCCESS });
+    }
+    let report = error.render().to_string();
+    let parts: Vec<String> = report
+        .split("\n\n")
+        .take_while(|part| !part.starts_with("Usage:") && !part.starts_with("For more information"))
+        .map(|part| part.trim().trim_start_matches("error: ").trim_start_matches("tip: "))
+        .map(|part| part.lines().map(str::trim).collect::<Vec<_>>().join(" "))
+        .collect();
+    let mistake = Error::new(parts.join("; "));
+    let has_mend = parts.len() > 1 || error.kind() == ErrorKind::ValueValidation;
+    Err(if has_mend { mistake } else { mistake.mend("see --help") })
+}
