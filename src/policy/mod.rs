@@ -67,7 +67,15 @@ pub struct Limits {
 
 impl Default for Limits {
     fn default() -> Self {
-        Self { timeout: None, cpu_time: None, max_output: None, cpus: None, memory: 2 << 30, disk: 1 << 30, pids: 512 }
+        Self {
+            timeout: None,
+            cpu_time: None,
+            max_output: None,
+            cpus: None,
+            memory: 2 << 30,
+            disk: 1 << 30,
+            pids: 512,
+        }
     }
 }
 

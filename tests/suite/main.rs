@@ -1,0 +1,4 @@
+//! The integration tests, as modules of one binary so that they are linked once.
+
+mod harness;
+pub mod support;
