@@ -1,0 +1,239 @@
+//! The event schema. docs/audit.md describes its JSON form.
+
+use std::borrow::Cow;
+
+use serde::{Deserialize, Serialize};
+
+use super::Text;
+
+/// One thing that happened in a sandbox. Fields that do not apply are empty.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Event {
+    /// Counts from 1. A gap means that events were dropped or lay below the level of detail.
+    pub seq: u64,
+    /// Nanoseconds since the sandbox started.
+    #[serde(default)]
+    pub time_ns: u64,
+    /// The process, as the guest numbers it; 0 for the sandbox as a whole.
+    #[serde(default)]
+    pub pid: i32,
+    /// The thread, unless it is the process's first.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tid: Option<i32>,
+    /// What sort of event this is.
+    #[serde(default, skip_serializing_if = "EventKind::is_call")]
+    pub kind: EventKind,
+    /// The system call's name.
+    pub syscall: Option<Cow<'static, str>>,
+    /// What the sandbox decided. An allowed call may still fail.
+    #[serde(default)]
+    pub verdict: Verdict,
+    /// The error that the guest got, such as `ENOENT`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub errno: Option<Cow<'static, str>>,
+    /// The guest path, absolute and with symlinks resolved as far as it exists.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub path: Option<Text>,
+    /// The new name, in a rename or a link.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub new_path: Option<Text>,
+    /// The path as the guest spelt it, if that had `..` in it and the call failed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub asked: Option<Text>,
+    /// What the call does to `path`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub access: Option<FileAccess>,
+    /// The path is not part of the view, as opposed to being simply missing.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub outside_view: bool,
+    /// A socket address: `127.0.0.1:80`, `[::1]:80` or `unix:/path`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub address: Option<Text>,
+    /// A host name: `example.org` in a lookup, `example.org:443` in a connection.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub host: Option<Text>,
+    /// The rule that denied, faulted or explicitly allowed the call, or the name of a limit.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rule: Option<Text>,
+    /// Bytes that the guest sent over a connection.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub bytes_sent: Option<u64>,
+    /// Bytes that the guest received over a connection.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub bytes_received: Option<u64>,
+    /// The process that started this one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub parent: Option<i32>,
+    /// The arguments of a program.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub argv: Vec<Text>,
+    /// The `#!` and ELF interpreters that a program needed.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub interpreters: Vec<Text>,
+    /// The process, or negated process group, to which a signal was sent.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub target: Option<i32>,
+    /// The signal that was sent, or that ended the process.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub signal: Option<i32>,
+    /// The status with which the process exited.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub exit_code: Option<i32>,
+    /// How many events were dropped.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub count: Option<u64>,
+    /// The call's argument registers, from [`Level::Calls`] on.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub args: Vec<u64>,
+    /// The call and its result as strace would print them, at [`Level::Trace`].
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub decoded: Option<String>,
+}
+
+/// What sort of thing an [`Event`] records.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum EventKind {
+    /// A finished system call. A program's start is an `execve` with `argv`.
+    #[default]
+    Call,
+    /// A new process.
+    Spawn,
+    /// The end of a process.
+    Exit,
+    /// A signal reached a process. Recorded at [`Level::Trace`] only.
+    Signal,
+    /// The guest asked for the address of `host`.
+    Lookup,
+    /// A connection with the outside has ended, after `bytes_sent` and `bytes_received`.
+    Connection,
+    /// The limit named by `rule` was reached.
+    Limit,
+    /// `count` events could not be recorded.
+    Dropped,
+    /// A kind that a later release added.
+    #[serde(other)]
+    Other,
+}
+
+impl EventKind {
+    fn is_call(&self) -> bool {
+        *self == Self::Call
+    }
+}
+
+/// What the sandbox decided about a call.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Verdict {
+    /// The call was carried out.
+    #[default]
+    Allow,
+    /// The sandbox refused it.
+    Deny,
+    /// A failure was injected.
+    Fault,
+}
+
+/// What a call does to the file that it names.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum FileAccess {
+    /// Looks at its metadata, or enters it.
+    Inspect,
+    /// Opens it for reading.
+    Read,
+    /// Runs it.
+    Execute,
+    /// Opens it for writing, which may create it, or truncates it.
+    Write,
+    /// Opens it for both reading and writing.
+    ReadWrite,
+    /// Makes a folder, a symlink or a special file.
+    Create,
+    /// Gives it the further name `new_path`.
+    Link,
+    /// Moves it to `new_path`.
+    Rename,
+    /// Removes it.
+    Delete,
+    /// Changes its mode, owner, times or extended attributes.
+    Attributes,
+}
+
+impl FileAccess {
+    /// Whether the access needs a writable mount.
+    pub fn writes(self) -> bool {
+        !matches!(self, Self::Inspect | Self::Read | Self::Execute)
+    }
+}
+
+/// How much is recorded. Each level includes those before it.
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, clap::ValueEnum,
+)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Level {
+    /// Denials, injected faults, limits, and lookups outside the view.
+    Denials,
+    /// Processes, files opened or changed, failed lookups, signals sent, and the network.
+    #[default]
+    Access,
+    /// Every call that the supervisor sees, which with `--trap all` is every call.
+    Calls,
+    /// Each call's decoded arguments and result, the first bytes of its data included.
+    Trace,
+}
+
+impl Event {
+    /// An otherwise empty event that happens now.
+    pub(crate) fn now(kind: EventKind, pid: i32) -> Self {
+        Self { kind, pid, time_ns: super::now_ns(), ..Self::default() }
+    }
+
+    /// The lowest level of detail that includes this event.
+    pub fn level(&self) -> Level {
+        let touches_file =
+            self.path.is_some() && (self.access != Some(FileAccess::Inspect) || self.errno.is_some());
+        match self.kind {
+            _ if self.verdict != Verdict::Allow || self.outside_view => Level::Denials,
+            EventKind::Limit | EventKind::Dropped => Level::Denials,
+            EventKind::Signal => Level::Trace,
+            EventKind::Call if !touches_file && self.destination().is_none() && self.target.is_none() => {
+                Level::Calls
+            }
+            _ => Level::Access,
+        }
+    }
+
+    /// The host name of a network event, or else its address.
+    pub fn destination(&self) -> Option<&Text> {
+        self.host.as_ref().or(self.address.as_ref())
+    }
+
+    /// Whether the call was allowed and did not fail.
+    pub fn succeeded(&self) -> bool {
+        self.verdict == Verdict::Allow && self.errno.is_none()
+    }
+
+    /// Every field whose content the guest can choose, `decoded` aside.
+    pub(super) fn texts_mut(&mut self) -> impl Iterator<Item = &mut Text> {
+        [
+            &mut self.path,
+            &mut self.new_path,
+            &mut self.asked,
+            &mut self.address,
+            &mut self.host,
+            &mut self.rule,
+        ]
+        .into_iter()
+        .flatten()
+        .chain(&mut self.argv)
+        .chain(&mut self.interpreters)
+    }
+}
