@@ -13,7 +13,10 @@ mod front;
 mod host;
 mod logging;
 mod policy;
+mod supervisor;
 mod table;
 mod wire;
 
 pub use error::{Error, ErrorKind, Result};
+
+host::reexec::supervisor_entry!(supervisor::main);

@@ -2,4 +2,9 @@
 
 #![allow(unsafe_code)]
 
+pub mod capabilities;
+pub mod child;
+pub mod landlock;
+pub mod reexec;
 pub mod rights;
+pub mod sigsys;

@@ -4,7 +4,7 @@ use std::ffi::OsString;
 
 use serde::{Deserialize, Serialize};
 
-use super::Passed;
+use super::{Passed, SitePlan};
 use crate::policy::{Access, Policy};
 
 pub type JobId = u32;
@@ -14,6 +14,7 @@ pub type JobId = u32;
 pub struct Setup {
     pub policy: Policy,
     pub view: View,
+    pub site: SitePlan,
     /// The invoking user, whose files appear as the guest's own and who owns what `--rw` creates.
     pub owner: (u32, u32),
 }

@@ -3,7 +3,9 @@
 mod channel;
 mod messages;
 mod passed;
+mod site;
 
 pub use channel::Channel;
 pub use messages::*;
 pub use passed::Passed;
+pub use site::*;

@@ -1,0 +1,84 @@
+//! The system calls that a running supervisor may make.
+//!
+//! It cannot execute a program, start a process, make an addressable socket, mount, or change its ids.
+
+use std::collections::BTreeMap;
+
+use seccompiler::{
+    BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCmpOp, SeccompCondition, SeccompFilter, SeccompRule,
+    TargetArch, sock_filter,
+};
+use syscalls::Sysno::{self, *};
+
+/// Allowed with any arguments.
+#[rustfmt::skip]
+const ALLOWED: &[&[Sysno]] = &[
+    // Answering notifications, and the terminals and pipes that it holds.
+    &[ioctl],
+    // Tracing the guest, and copying its arguments and results.
+    &[ptrace, wait4, waitid, process_vm_readv, process_vm_writev],
+    // Acting on guest processes, for them or against them.
+    &[kill, tgkill, tkill, rt_sigqueueinfo, rt_tgsigqueueinfo, pidfd_open, pidfd_send_signal, prlimit64],
+    &[getpgid, getsid, getpriority, setpriority, ioprio_get, ioprio_set, sched_getaffinity, sched_setaffinity],
+    &[sched_getparam, sched_setparam, sched_getscheduler, sched_setscheduler, sched_getattr, sched_rr_get_interval],
+    // Descriptors that it already holds.
+    &[read, write, readv, writev, pread64, pwrite64, lseek, close, close_range, dup, dup3, fcntl, flock],
+    &[ftruncate, fallocate, fsync, fdatasync, copy_file_range, sendfile, splice, getdents64],
+    // Looking into the layers, the store and /proc.
+    &[openat, openat2, fstat, newfstatat, statx, fstatfs, readlink, readlinkat, faccessat, faccessat2],
+    // Changing the store and read-write mounts.
+    &[mkdirat, mknodat, unlinkat, renameat, renameat2, linkat, symlinkat, utimensat],
+    &[fchmod, fchmodat, fchmodat2, fchown, fchownat],
+    // Making what it hands to the guest, and learning when the guest has closed it.
+    &[pipe2, memfd_create, eventfd2, inotify_init1, inotify_add_watch, inotify_rm_watch],
+    // Its channel, and the far ends of the guest's sockets.
+    &[sendmsg, recvmsg, sendto, recvfrom, shutdown, getsockopt, setsockopt],
+    // Waiting.
+    &[futex, poll, ppoll, epoll_create1, epoll_ctl, epoll_wait, epoll_pwait, signalfd4, rt_sigtimedwait],
+    &[nanosleep, clock_nanosleep, sched_yield, restart_syscall, timerfd_create, timerfd_settime],
+    // Facts that it passes on or accounts with.
+    &[clock_gettime, clock_getres, gettimeofday, getrusage, sysinfo, uname, getrandom, getcpu],
+    &[getpid, gettid, getuid, geteuid, getgid, getegid],
+    // The allocator, threads and signals of the language's runtime.
+    &[brk, mremap, munmap, madvise, rseq, set_robust_list, sigaltstack, exit, exit_group],
+    &[rt_sigaction, rt_sigprocmask, rt_sigreturn],
+];
+
+/// Allowed when an argument, under a mask, has a value: (call, argument, mask, value).
+const NARROWED: &[(Sysno, u8, i32, i32)] = &[
+    // Threads, but no processes.
+    (clone, 0, libc::CLONE_THREAD, libc::CLONE_THREAD),
+    // Memory, but no new code.
+    (mmap, 2, libc::PROT_EXEC, 0),
+    (mprotect, 2, libc::PROT_EXEC, 0),
+    // Naming a thread.
+    (prctl, 0, !0, libc::PR_SET_NAME),
+    // Stream and seqpacket pairs, whose types differ in one bit. A datagram socket could address the host.
+    (socketpair, 1, 0xf & !(libc::SOCK_STREAM ^ libc::SOCK_SEQPACKET), libc::SOCK_STREAM),
+];
+
+pub fn enforce() -> Result<(), seccompiler::Error> {
+    seccompiler::apply_filter_all_threads(&program()?)
+}
+
+fn program() -> Result<BpfProgram, seccompiler::BackendError> {
+    let allowed = ALLOWED.iter().copied().flatten();
+    let mut rules: BTreeMap<i64, _> = allowed.map(|call| (call.id().into(), Vec::new())).collect();
+    for &(call, argument, mask, value) in NARROWED {
+        let masked = SeccompCmpOp::MaskedEq(mask.cast_unsigned().into());
+        let condition = SeccompCondition::new(argument, SeccompCmpArgLen::Dword, masked, value as u64)?;
+        rules.insert(call.id().into(), vec![SeccompRule::new(vec![condition])?]);
+    }
+    let filter = SeccompFilter::new(rules, SeccompAction::Trap, SeccompAction::Allow, TargetArch::x86_64)?;
+    Ok(without_clone3().into_iter().chain(BpfProgram::try_from(filter)?).collect())
+}
+
+/// A filter cannot read the flags of `clone3`. Told that there is no such call, the C library uses `clone`.
+fn without_clone3() -> [sock_filter; 3] {
+    let step = |code: u32, jf, k| sock_filter { code: code as u16, jt: 0, jf, k };
+    [
+        step(libc::BPF_LD | libc::BPF_W | libc::BPF_ABS, 0, 0),
+        step(libc::BPF_JMP | libc::BPF_JEQ | libc::BPF_K, 1, clone3 as u32),
+        step(libc::BPF_RET | libc::BPF_K, 0, libc::SECCOMP_RET_ERRNO | libc::ENOSYS as u32),
+    ]
+}

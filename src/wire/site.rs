@@ -1,0 +1,44 @@
+//! What the front has made ready on the host for one sandbox.
+
+use serde::{Deserialize, Serialize};
+
+use super::Passed;
+
+/// The front has probed all of this, so the supervisor carries it out whole or fails.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct SitePlan {
+    /// The uid and gid to change to, when started by root.
+    pub uid: Option<u32>,
+    pub ground: Ground,
+    pub landlock: bool,
+    pub cgroups: CgroupFiles,
+}
+
+/// Where the supervisor finds itself.
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Ground {
+    /// In the front's namespaces, with an empty private folder for its store.
+    Host { store: Passed },
+    /// First in fresh namespaces. If a user namespace is among them, `user` holds the ids outside it, which are
+    /// yet to be mapped to `Setup::owner`.
+    Namespaces { user: Option<(u32, u32)> },
+}
+
+/// The open control files of the guest's cgroups.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct CgroupFiles {
+    /// A process joins by writing `0` to each.
+    pub doors: Vec<Passed>,
+    pub memory: Option<MemoryFiles>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct MemoryFiles {
+    /// Every byte that is charged, page cache included.
+    pub usage: Passed,
+    pub stat: Passed,
+    /// Has an `oom_kill` line.
+    pub events: Passed,
+    /// The files that hold the limit, in the order in which it can be raised.
+    pub limits: Vec<Passed>,
+}
