@@ -38,6 +38,10 @@ impl Error {
         self
     }
 
+    pub(crate) fn closed() -> Self {
+        Self::new("the sandbox has been closed").of_kind(ErrorKind::Closed)
+    }
+
     pub(crate) fn of_kind(self, kind: ErrorKind) -> Self {
         Self { kind, ..self }
     }

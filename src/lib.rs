@@ -4,6 +4,7 @@
 compile_error!("fumehood runs on x86-64 Linux only");
 
 mod abi;
+mod api;
 mod audit;
 #[doc(hidden)]
 pub mod cli;
@@ -17,6 +18,9 @@ mod supervisor;
 mod table;
 mod wire;
 
+pub use api::{Child, Command, Sandbox, Stdio};
 pub use error::{Error, ErrorKind, Result};
+pub use front::{Outcome, Output, Status};
+pub use policy::Policy;
 
 host::reexec::supervisor_entry!(supervisor::main);

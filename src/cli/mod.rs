@@ -1,8 +1,14 @@
 //! The `fumehood` command line.
 
+mod options;
+mod result_file;
+mod run;
+
 use std::fmt::Display;
 use std::io::Write;
+use std::os::fd::AsFd;
 use std::process::ExitCode;
+use std::time::Duration;
 
 use clap::error::ErrorKind;
 use clap::{Parser, Subcommand};
@@ -18,20 +24,27 @@ struct Cli {
 }
 
 #[derive(Subcommand)]
-enum Command {}
+enum Command {
+    /// Run a command in a new sandbox, and destroy it
+    Run(run::Args),
+}
 
 impl Command {
     fn execute(self) -> Result<ExitCode> {
-        match self {}
+        match self {
+            Self::Run(args) => run::run(args),
+        }
     }
 }
 
 /// Runs the command line of this process.
 pub fn main() -> ExitCode {
+    // No guest may read or trace this process, which holds the user's environment and terminal.
+    let _ = nix::sys::prctl::set_dumpable(false);
     crate::logging::init();
     let ended = match Cli::try_parse() {
         Ok(cli) => cli.command.execute(),
-        Err(error) => explain_usage(&error),
+        Err(error) => explain_usage(&error).inspect_err(result_file::salvage),
     };
     ended.unwrap_or_else(|error| {
         say(&error);
@@ -39,9 +52,12 @@ pub fn main() -> ExitCode {
     })
 }
 
-/// Writes one of fumehood's own lines to standard error, which may well be closed.
+/// Writes one of fumehood's own lines to standard error, unless nobody is reading that.
 fn say(line: impl Display) {
-    let _ = std::io::stderr().write_all(format!("fumehood: {line}\n").as_bytes());
+    let mut stderr = std::io::stderr();
+    if crate::front::can_write(stderr.as_fd(), Duration::from_millis(200)) {
+        let _ = stderr.write_all(format!("fumehood: {line}\n").as_bytes());
+    }
 }
 
 /// Prints help that was asked for, and folds clap's report of a mistake into one line.

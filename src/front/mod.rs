@@ -1,3 +1,24 @@
-//! The trusted side of a sandbox: standard streams, outbound connections, saved changes and clean-up.
+//! The side of a sandbox that stays with its caller: streams, clocks, results and clean-up.
 
+mod companion;
+pub mod console;
+mod default_view;
+mod environment;
+mod job;
+mod not_started;
+pub mod record;
+pub mod remote;
+mod session;
 pub mod site;
+mod status;
+mod streams;
+mod view;
+mod watch;
+
+pub use session::Launch;
+pub use status::{Outcome, Output, Status};
+pub use streams::{Destination, Source, Wiring};
+pub use watch::can_write;
+
+/// The guest's working directory, unless the policy names another.
+const WORK: &str = "/work";

@@ -8,3 +8,4 @@ pub mod landlock;
 pub mod reexec;
 pub mod rights;
 pub mod sigsys;
+pub mod streams;

@@ -1,0 +1,203 @@
+//! The builder of commands.
+
+use std::collections::BTreeMap;
+use std::ffi::{OsStr, OsString};
+use std::fs::File;
+use std::io::{self, Seek, Write};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use nix::sys::memfd::{MFdFlags, memfd_create};
+
+use crate::front::remote::Remote;
+use crate::front::{Destination, Launch, Source, Wiring};
+use crate::{Child, Error, Output, Policy, Result, Status, Stdio};
+
+/// A command to run in a sandbox: a new one of its own, or an open [`Sandbox`](crate::Sandbox).
+///
+/// ```
+/// use std::time::Duration;
+/// use fumehood::{Command, Outcome};
+///
+/// let output = Command::new("sh")
+///     .args(["-c", "echo $GREETING; sleep 60"])
+///     .env("GREETING", "hello")
+///     .timeout(Duration::from_secs(2))
+///     .output()?;
+/// assert_eq!(output.stdout, b"hello\n");
+/// assert_eq!(output.status.outcome, Outcome::Timeout);
+/// # Ok::<(), fumehood::Error>(())
+/// ```
+#[derive(Debug)]
+pub struct Command {
+    place: Place,
+    argv: Vec<OsString>,
+    env: BTreeMap<OsString, OsString>,
+    cwd: Option<PathBuf>,
+    timeout: Option<Duration>,
+    stdin: Option<Input>,
+    stdout: Option<Stdio>,
+    stderr: Option<Stdio>,
+}
+
+#[derive(Debug)]
+pub(super) enum Place {
+    Fresh(Box<Policy>),
+    Open(Remote),
+}
+
+#[derive(Debug)]
+enum Input {
+    Stream(Stdio),
+    Bytes(Vec<u8>),
+}
+
+impl Command {
+    /// A command for a new sandbox with the default [`Policy`]. `program` is looked up on the guest's `PATH`.
+    pub fn new(program: impl AsRef<OsStr>) -> Self {
+        Self::with_policy(program, Policy::default())
+    }
+
+    /// A command for a new sandbox with the given policy.
+    pub fn with_policy(program: impl AsRef<OsStr>, policy: Policy) -> Self {
+        Self::at(Place::Fresh(Box::new(policy)), program.as_ref())
+    }
+
+    pub(super) fn at(place: Place, program: &OsStr) -> Self {
+        let (argv, env) = (vec![program.into()], BTreeMap::new());
+        Self { place, argv, env, cwd: None, timeout: None, stdin: None, stdout: None, stderr: None }
+    }
+
+    /// Adds an argument.
+    pub fn arg(&mut self, argument: impl AsRef<OsStr>) -> &mut Self {
+        self.args([argument])
+    }
+
+    /// Adds arguments.
+    pub fn args(&mut self, arguments: impl IntoIterator<Item: AsRef<OsStr>>) -> &mut Self {
+        self.argv.extend(arguments.into_iter().map(|argument| argument.as_ref().into()));
+        self
+    }
+
+    /// Sets a variable, on top of the policy's environment.
+    pub fn env(&mut self, name: impl AsRef<OsStr>, value: impl AsRef<OsStr>) -> &mut Self {
+        self.env.insert(name.as_ref().into(), value.as_ref().into());
+        self
+    }
+
+    /// Sets the working directory: a guest path, which if relative starts from the policy's.
+    pub fn current_dir(&mut self, path: impl AsRef<Path>) -> &mut Self {
+        self.cwd = Some(path.as_ref().into());
+        self
+    }
+
+    /// Kills the command after this long, in place of the policy's timeout.
+    pub fn timeout(&mut self, timeout: Duration) -> &mut Self {
+        self.timeout = Some(timeout);
+        self
+    }
+
+    /// Connects standard input. By default it is empty.
+    pub fn stdin(&mut self, stream: impl Into<Stdio>) -> &mut Self {
+        self.stdin = Some(Input::Stream(stream.into()));
+        self
+    }
+
+    /// Gives these bytes as standard input.
+    ///
+    /// ```
+    /// let output = fumehood::Command::new("wc").arg("-c").input("four").output()?;
+    /// assert_eq!(output.stdout, b"4\n");
+    /// # Ok::<(), fumehood::Error>(())
+    /// ```
+    pub fn input(&mut self, bytes: impl Into<Vec<u8>>) -> &mut Self {
+        self.stdin = Some(Input::Bytes(bytes.into()));
+        self
+    }
+
+    /// Connects standard output. By default [`output`](Self::output) captures it, and the others inherit it.
+    pub fn stdout(&mut self, stream: impl Into<Stdio>) -> &mut Self {
+        self.stdout = Some(stream.into());
+        self
+    }
+
+    /// Connects standard error, whose default is that of [`stdout`](Self::stdout).
+    pub fn stderr(&mut self, stream: impl Into<Stdio>) -> &mut Self {
+        self.stderr = Some(stream.into());
+        self
+    }
+
+    /// Starts the command and returns at once. If it cannot be run, [`Child::wait`] says why.
+    pub fn spawn(&mut self) -> Result<Child> {
+        self.start(false)
+    }
+
+    /// Runs the command to its end.
+    ///
+    /// ```
+    /// use fumehood::{Command, ErrorKind, Outcome};
+    ///
+    /// assert_eq!(Command::new("false").status()?.outcome, Outcome::Exited(1));
+    /// assert_eq!(Command::new("no-such-program").status().unwrap_err().kind(), ErrorKind::NotFound);
+    /// # Ok::<(), fumehood::Error>(())
+    /// ```
+    pub fn status(&mut self) -> Result<Status> {
+        let mut child = self.spawn()?;
+        (child.stdout, child.stderr) = (None, None);
+        child.wait()
+    }
+
+    /// Runs the command to its end and collects what it writes.
+    ///
+    /// If the policy has no limit on output, 256 MiB is the limit.
+    pub fn output(&mut self) -> Result<Output> {
+        self.start(true)?.into_output()
+    }
+
+    /// With `capture`, output that has no other place to go is kept for [`Child::into_output`].
+    pub(crate) fn start(&self, capture: bool) -> Result<Child> {
+        if let Some(name) =
+            self.env.keys().find(|name| name.is_empty() || name.as_encoded_bytes().contains(&b'='))
+        {
+            return Err(Error::new(format_args!("{name:?} cannot be the name of a variable")));
+        }
+        let (source, stdin) = match &self.stdin {
+            None => (Source::Empty, None),
+            Some(Input::Stream(stream)) => stream.source()?,
+            Some(Input::Bytes(bytes)) => (Source::Relayed(file_of(bytes)?), None),
+        };
+        let (to_stdout, stdout) = destination(self.stdout.as_ref(), capture, io::stdout())?;
+        let (to_stderr, stderr) = destination(self.stderr.as_ref(), capture, io::stderr())?;
+        let launch = Launch {
+            argv: self.argv.clone(),
+            env: self.env.clone(),
+            cwd: self.cwd.clone(),
+            timeout: self.timeout,
+            wiring: Wiring { stdin: source, stdout: to_stdout, stderr: to_stderr, console: false },
+        };
+        let (job, promise) = match &self.place {
+            Place::Fresh(policy) => Remote::once(policy, launch)?,
+            Place::Open(remote) => remote.start(launch),
+        };
+        Ok(Child { stdin, stdout, stderr, job, promise, ending: None })
+    }
+}
+
+fn destination(
+    stream: Option<&Stdio>,
+    capture: bool,
+    own: impl std::os::fd::AsFd,
+) -> io::Result<(Destination, Option<io::PipeReader>)> {
+    if capture && stream.is_none_or(Stdio::is_piped) {
+        return Ok((Destination::Memory, None));
+    }
+    stream.unwrap_or(&Stdio::inherit()).destination(own)
+}
+
+/// A nameless file that holds `bytes`.
+pub(super) fn file_of(bytes: &[u8]) -> io::Result<File> {
+    let mut file = File::from(memfd_create("fumehood", MFdFlags::MFD_CLOEXEC)?);
+    file.write_all(bytes)?;
+    file.rewind()?;
+    Ok(file)
+}

@@ -1,0 +1,11 @@
+//! The public API, in the manner of `std::process`.
+
+mod child;
+mod command;
+mod sandbox;
+mod stdio;
+
+pub use child::Child;
+pub use command::Command;
+pub use sandbox::Sandbox;
+pub use stdio::Stdio;

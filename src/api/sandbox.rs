@@ -1,0 +1,59 @@
+//! Sandboxes that stay open.
+
+use std::ffi::OsStr;
+use std::thread::JoinHandle;
+
+use super::command::Place;
+use crate::front::remote::{self, Remote};
+use crate::{Command, Policy, Result};
+
+/// A sandbox that stays open for many commands, which share its files and its limits.
+///
+/// Threads may share it and run commands side by side. It ends when it is closed or dropped, or when this
+/// process dies.
+///
+/// ```
+/// use fumehood::{Policy, Sandbox};
+///
+/// let sandbox = Sandbox::new(&Policy::default())?;
+/// sandbox.command("sh").args(["-c", "echo kept > note"]).status()?;
+/// assert_eq!(sandbox.command("cat").arg("note").output()?.stdout, b"kept\n");
+/// sandbox.close()?;
+/// # Ok::<(), fumehood::Error>(())
+/// ```
+#[derive(Debug)]
+pub struct Sandbox {
+    remote: Remote,
+    thread: Option<JoinHandle<Result<()>>>,
+}
+
+impl Sandbox {
+    /// Opens a sandbox. The policy's timeout and limit on output apply to each command, the rest to the whole.
+    pub fn new(policy: &Policy) -> Result<Self> {
+        let (remote, thread) = Remote::open(policy)?;
+        Ok(Self { remote, thread: Some(thread) })
+    }
+
+    /// A command to run in this sandbox. When it exits, its descendants are killed.
+    pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
+        Command::at(Place::Open(self.remote.clone()), program.as_ref())
+    }
+
+    /// Kills what still runs, saves what the policy asks for, and removes the sandbox.
+    ///
+    /// Dropping does the same, but cannot report an error.
+    pub fn close(mut self) -> Result<()> {
+        self.end()
+    }
+
+    fn end(&mut self) -> Result<()> {
+        self.remote.close();
+        self.thread.take().map_or(Ok(()), remote::join)
+    }
+}
+
+impl Drop for Sandbox {
+    fn drop(&mut self) {
+        let _ = self.end();
+    }
+}

@@ -1,0 +1,54 @@
+//! `fumehood run`.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use super::options::Options;
+use super::result_file::ResultFile;
+use super::say;
+use crate::front::console;
+use crate::{Outcome, Policy, Result, Status};
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    pub options: Options,
+    /// Write how the run ended to FILE, as JSON
+    #[arg(long, value_name = "FILE")]
+    pub result: Option<PathBuf>,
+    /// The program, looked up on the guest's PATH, and its arguments
+    #[arg(required = true, trailing_var_arg = true, value_name = "CMD", value_hint = clap::ValueHint::CommandWithArguments)]
+    pub command: Vec<OsString>,
+}
+
+pub fn run(args: Args) -> Result<ExitCode> {
+    run_adjusted(args, |_| Ok(()))
+}
+
+/// Runs the command under the policy of the options, as `adjust` leaves it.
+pub fn run_adjusted(args: Args, adjust: impl FnOnce(&mut Policy) -> Result<()>) -> Result<ExitCode> {
+    let result = args.result.as_deref().map(ResultFile::create).transpose()?;
+    let ending = args.options.policy().and_then(|mut policy| {
+        adjust(&mut policy)?;
+        let status = console::run(&policy, args.command)?;
+        explain(&status, &policy);
+        Ok(status)
+    });
+    let recorded = result.map_or(Ok(()), |file| file.write(ending.as_ref()));
+    let status = ending?;
+    recorded.map(|()| status.outcome.status().into())
+}
+
+/// Says why fumehood ended the run, if it did.
+fn explain(status: &Status, policy: &Policy) {
+    let outcome = &status.outcome;
+    match (outcome, outcome.limit()) {
+        (Outcome::Timeout, _) => {
+            say(format_args!("{outcome} after {:?} (--timeout)", policy.limits.timeout.unwrap_or_default()))
+        }
+        (_, Some(option)) => say(format_args!("the command {outcome} (--{option})")),
+        (Outcome::Policy(_), _) => say(outcome),
+        _ => {}
+    }
+}

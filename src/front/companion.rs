@@ -1,0 +1,45 @@
+//! What lives beside a sandbox in the front: the audit sink, saved changes, outbound connections.
+
+use std::sync::Arc;
+
+use super::Status;
+use crate::policy::Policy;
+use crate::wire::{Channel, Job, Setup, ToFront};
+use crate::{Error, Result};
+
+/// Follows a sandbox from start to end.
+///
+/// The methods run on the thread that also keeps the timeouts. So while a job may be running they must not
+/// block. An error ends the sandbox.
+pub trait Companion: Send {
+    /// May add to what the supervisor is told first.
+    fn prepare(&mut self, _setup: &mut Setup) -> Result<()> {
+        Ok(())
+    }
+
+    fn job_starting(&mut self, _job: &Job) -> Result<()> {
+        Ok(())
+    }
+
+    /// Takes a message that is meant for this companion, and hands back any other.
+    fn receive(&mut self, message: ToFront, _channel: &Arc<Channel>) -> Result<Option<ToFront>> {
+        Ok(Some(message))
+    }
+
+    /// The last chance to send a request. Its answers are received before the supervisor exits.
+    fn before_finish(&mut self, _channel: &Channel) -> Result<()> {
+        Ok(())
+    }
+
+    /// The supervisor has finished, and the store is still there. `ending` is that of the last command, if any.
+    fn finish(&mut self, _ending: Option<Result<&Status, &Error>>) -> Result<()> {
+        Ok(())
+    }
+}
+
+pub type Companions = Vec<Box<dyn Companion>>;
+
+/// The companions that `policy` calls for.
+pub fn for_policy(_policy: &Policy) -> Result<Companions> {
+    Ok(Vec::new())
+}

@@ -1,0 +1,59 @@
+//! Runs a command on behalf of this whole process: with its streams, its terminal and its signals.
+
+use std::ffi::OsString;
+use std::fs::File;
+use std::io::{self, stderr, stdin, stdout};
+use std::os::fd::AsFd;
+
+use nix::sys::signal::{SigSet, Signal};
+use nix::sys::signalfd::{SfdFlags, SignalFd};
+
+use super::session::{ONLY_JOB, Session, run_once};
+use super::{Destination, Launch, Source, Status, Wiring};
+use crate::Result;
+use crate::error::Context;
+use crate::host::streams::is_ignored;
+use crate::policy::Policy;
+
+/// These reach the guest, which then has a grace period to end.
+const ENDING: [Signal; 4] = [Signal::SIGINT, Signal::SIGTERM, Signal::SIGHUP, Signal::SIGQUIT];
+/// These just reach the guest.
+const PASSING: [Signal; 2] = [Signal::SIGUSR1, Signal::SIGUSR2];
+const TERMINAL: [Signal; 2] = [Signal::SIGWINCH, Signal::SIGCONT];
+
+/// Preconditions: `argv` is not empty, and the process has no other thread.
+///
+/// The signals stay blocked afterwards, so that a late one cannot cost the caller its result.
+pub fn run(policy: &Policy, argv: Vec<OsString>) -> Result<Status> {
+    let signals = catch_signals().context("cannot catch signals")?;
+    let wiring = Wiring {
+        stdin: Source::Relayed(duplicate(stdin())?),
+        stdout: Destination::Relayed(duplicate(stdout())?),
+        stderr: Destination::Relayed(duplicate(stderr())?),
+        console: true,
+    };
+    let launch = Launch { argv, env: Default::default(), cwd: None, timeout: None, wiring };
+    Ok(run_once(policy, launch, signals.as_fd(), |session| forward(&signals, session))?.status)
+}
+
+pub fn duplicate(stream: impl AsFd) -> io::Result<File> {
+    Ok(stream.as_fd().try_clone_to_owned()?.into())
+}
+
+fn catch_signals() -> io::Result<SignalFd> {
+    let forwarded = ENDING.into_iter().chain(PASSING).filter(|signal| !is_ignored(*signal));
+    let set: SigSet = forwarded.chain(TERMINAL).collect();
+    set.thread_block()?;
+    Ok(SignalFd::with_flags(&set, SfdFlags::SFD_NONBLOCK | SfdFlags::SFD_CLOEXEC)?)
+}
+
+fn forward(signals: &SignalFd, session: &mut Session) {
+    while let Ok(Some(info)) = signals.read_signal() {
+        let number = info.ssi_signo as i32;
+        match Signal::try_from(number) {
+            Ok(signal) if ENDING.contains(&signal) => session.ask_to_end(ONLY_JOB, number),
+            Ok(signal) if PASSING.contains(&signal) => session.signal(ONLY_JOB, number),
+            _ => session.refresh_terminal(),
+        }
+    }
+}

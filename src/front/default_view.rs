@@ -1,0 +1,65 @@
+//! Which parts of the host every sandbox sees.
+
+use std::fs::{self, DirEntry};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+const SYSTEM: &[&str] = &["/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32"];
+
+/// Entries of `/etc` on Debian, Fedora, SUSE, Arch and Alpine that hold no secret. A final `*` stands for a
+/// version. Settings that often carry a token (gitconfig, npmrc, pip.conf, Maven's settings.xml) are left out.
+#[rustfmt::skip]
+const PUBLIC: &[&str] = &[
+    // The linker, and the choice among programs.
+    "ld.so.cache", "ld.so.conf", "ld.so.conf.d", "ld-musl-*", "alternatives",
+    // Tables.
+    "localtime", "timezone", "locale.alias", "os-release", "debian_version", "mime.types", "magic",
+    "protocols", "services", "shells", "terminfo", "inputrc", "fonts", "papersize",
+    // Certificates. Their neighbours hold private keys.
+    "ssl/certs", "ssl/cert.pem", "ssl/ca-bundle.pem", "ssl/openssl.cnf", "ca-certificates/extracted",
+    "pki/ca-trust", "pki/java", "pki/tls/cert.pem", "pki/tls/certs/ca-bundle.crt", "pki/tls/openssl.cnf",
+    "crypto-policies",
+    // Languages and document tools.
+    "java*", "maven/m2.conf", "maven/logging", "python3*", "perl", "R", "mono", "matplotlibrc",
+    "ImageMagick-*", "groff", "texmf",
+];
+
+pub enum Entry {
+    /// Appears at the same path, with symlinks followed. It may not exist.
+    Layer(PathBuf),
+    Link {
+        at: PathBuf,
+        target: PathBuf,
+    },
+}
+
+pub fn entries() -> Vec<Entry> {
+    let mut entries: Vec<_> = SYSTEM.iter().map(|path| link_or_layer(path.into())).collect();
+    // One listing costs less than looking for each name.
+    for found in fs::read_dir("/etc").into_iter().flatten().flatten() {
+        let name = found.file_name();
+        entries.extend(PUBLIC.iter().filter_map(|pattern| public_entry(pattern, name.as_bytes(), &found)));
+    }
+    entries
+}
+
+fn public_entry(pattern: &str, name: &[u8], found: &DirEntry) -> Option<Entry> {
+    if let Some(stem) = pattern.strip_suffix('*') {
+        return name.starts_with(stem.as_bytes()).then(|| Entry::Layer(found.path()));
+    }
+    match pattern.as_bytes().strip_prefix(name)? {
+        [] if found.file_type().ok()?.is_symlink() => Some(link_or_layer(found.path())),
+        [] | [b'/', ..] => Some(Entry::Layer(Path::new("/etc").join(pattern))),
+        _ => None,
+    }
+}
+
+/// A symlink into `/usr` stays one: programs read the time zone's name from it, for instance.
+fn link_or_layer(path: PathBuf) -> Entry {
+    match fs::read_link(&path) {
+        Ok(target) if ["/usr", "usr", "../usr"].iter().any(|usr| target.starts_with(usr)) => {
+            Entry::Link { at: path, target }
+        }
+        _ => Entry::Layer(path),
+    }
+}

@@ -1,0 +1,140 @@
+//! How a command ended, and what it used.
+
+use std::fmt;
+use std::time::Duration;
+
+use nix::sys::signal::Signal;
+
+/// Why a command ended.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Outcome {
+    /// It exited with this code.
+    Exited(u8),
+    /// This signal ended it.
+    Signaled(i32),
+    /// It ran out of wall-clock time.
+    Timeout,
+    /// The sandbox ran out of CPU time.
+    Cpu,
+    /// The sandbox ran out of memory.
+    Memory,
+    /// It wrote more than the limit on output.
+    Output,
+    /// It did something that the policy ends a run for, as described.
+    Policy(String),
+}
+
+/// How a command ended, and what it used.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Status {
+    /// Why it ended.
+    pub outcome: Outcome,
+    /// The time from its start to its end.
+    pub wall_time: Duration,
+    /// User and system time, its descendants' included.
+    pub cpu_time: Duration,
+    /// The most resident memory seen, in bytes.
+    pub peak_memory: u64,
+    /// How many calls the sandbox refused while it ran.
+    pub denied: u64,
+    /// The limits that were reached, named as their options are, such as `pids`.
+    pub limits_hit: Vec<String>,
+    /// The limits that the kernel enforced. The supervisor measured the others, which may overshoot.
+    pub exact_limits: Vec<String>,
+    /// The outer walls that stood: `namespaces` and `landlock`.
+    pub walls: Vec<String>,
+}
+
+/// A finished command with what it wrote.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Output {
+    /// How it ended.
+    pub status: Status,
+    /// Its standard output, if that was captured.
+    pub stdout: Vec<u8>,
+    /// Its standard error, if that was captured.
+    pub stderr: Vec<u8>,
+}
+
+impl Status {
+    /// Whether the command exited with 0.
+    pub fn success(&self) -> bool {
+        self.outcome == Outcome::Exited(0)
+    }
+}
+
+impl Outcome {
+    pub(crate) fn of_wait_status(status: i32) -> Self {
+        if libc::WIFSIGNALED(status) {
+            Self::Signaled(libc::WTERMSIG(status))
+        } else {
+            Self::Exited(libc::WEXITSTATUS(status) as u8)
+        }
+    }
+
+    /// The status that the `fumehood` command exits with.
+    ///
+    /// ```
+    /// # use fumehood::Outcome;
+    /// assert_eq!(Outcome::Signaled(15).status(), 143);
+    /// assert_eq!(Outcome::Timeout.status(), 124);
+    /// ```
+    pub fn status(&self) -> u8 {
+        match self {
+            Self::Exited(code) => *code,
+            Self::Signaled(signal) => 128 | *signal as u8,
+            Self::Timeout | Self::Cpu => 124,
+            Self::Memory | Self::Output | Self::Policy(_) => 137,
+        }
+    }
+
+    /// Its name in a result file.
+    pub(crate) fn name(&self) -> &'static str {
+        match self {
+            Self::Exited(_) => "exited",
+            Self::Signaled(_) => "signaled",
+            Self::Timeout => "timeout",
+            Self::Cpu => "cpu",
+            Self::Memory => "memory",
+            Self::Output => "output",
+            Self::Policy(_) => "policy",
+        }
+    }
+
+    /// The option whose limit ended the command.
+    pub(crate) fn limit(&self) -> Option<&'static str> {
+        match self {
+            Self::Timeout => Some("timeout"),
+            Self::Cpu => Some("cpu-time"),
+            Self::Memory => Some("memory"),
+            Self::Output => Some("max-output"),
+            Self::Exited(_) | Self::Signaled(_) | Self::Policy(_) => None,
+        }
+    }
+
+    /// Whether the sandbox ended the command.
+    pub(crate) fn is_imposed(&self) -> bool {
+        !matches!(self, Self::Exited(_) | Self::Signaled(_))
+    }
+}
+
+impl fmt::Display for Outcome {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Exited(code) => write!(f, "exited with {code}"),
+            Self::Signaled(number) => match Signal::try_from(*number) {
+                Ok(signal) => write!(f, "killed by {signal}"),
+                Err(_) => write!(f, "killed by signal {number}"),
+            },
+            Self::Timeout => f.write_str("timed out"),
+            Self::Cpu => f.write_str("ran out of CPU time"),
+            Self::Memory => f.write_str("ran out of memory"),
+            Self::Output => f.write_str("wrote too much output"),
+            // As an error, the reason has its control characters escaped.
+            Self::Policy(reason) => write!(f, "killed by the policy: {}", crate::Error::new(reason)),
+        }
+    }
+}

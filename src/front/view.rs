@@ -1,0 +1,191 @@
+//! Opens the parts of the host that the guest's tree is made from.
+
+use std::fs::{File, OpenOptions};
+use std::io::{self, ErrorKind};
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Component, Path, PathBuf};
+
+use nix::sys::statfs::{PROC_SUPER_MAGIC, SYSFS_MAGIC, fstatfs};
+use nix::unistd::{AccessFlags, access};
+
+use super::default_view::{self, Entry};
+use crate::error::Context;
+use crate::policy::{Access, Mount, Policy};
+use crate::wire::{Devices, Layer, Passed, View};
+use crate::{Error, Result};
+
+pub fn build(policy: &Policy) -> Result<View> {
+    let host_proc = essential("/proc")?;
+    let mut view =
+        View { layers: Vec::new(), links: Vec::new(), scratch: Vec::new(), devices: devices()?, host_proc };
+    let defaults = match &policy.rootfs {
+        Some(rootfs) => {
+            view.layers.push(root_layer(rootfs)?);
+            Vec::new()
+        }
+        None => default_view::entries(),
+    };
+    let mut placed: Vec<(PathBuf, &Mount)> = Vec::new();
+    for mount in &policy.mounts {
+        let at = place(&mount.guest, &defaults);
+        check_place(&at, mount, &placed, policy)?;
+        let source = Passed(open_source(&mount.host)?.into());
+        view.layers.push(Layer { at: at.clone().into(), source, access: mount.access, public_only: false });
+        placed.push((at, mount));
+    }
+    for entry in defaults {
+        let (Entry::Layer(at) | Entry::Link { at, .. }) = &entry;
+        if !placed.iter().any(|(mounted, _)| at.starts_with(mounted)) {
+            add_default(&mut view, entry)?;
+        }
+    }
+    view.layers.sort_by(|a, b| Path::new(&a.at).cmp(Path::new(&b.at)));
+    Ok(view)
+}
+
+fn add_default(view: &mut View, entry: Entry) -> Result<()> {
+    match entry {
+        Entry::Link { at, target } => view.links.push((at.into(), target.into())),
+        Entry::Layer(path) => match open_path(&path) {
+            Ok(file) => {
+                let source = Passed(file.into());
+                view.layers.push(Layer {
+                    at: path.into(),
+                    source,
+                    access: Access::ReadOnly,
+                    public_only: true,
+                });
+            }
+            Err(error)
+                if matches!(error.raw_os_error(), Some(libc::EMFILE | libc::ENFILE | libc::ENOMEM)) =>
+            {
+                return Err(error).context(format_args!("cannot open {}", path.display()));
+            }
+            // This host lacks it, or keeps it private.
+            Err(_) => {}
+        },
+    }
+    Ok(())
+}
+
+/// The normal form of a guest path, with links of the default view such as `/bin` followed.
+fn place(guest: &Path, defaults: &[Entry]) -> PathBuf {
+    let at = normal(guest);
+    let through_link = defaults.iter().find_map(|entry| match entry {
+        Entry::Link { at: link, target } if *link != at => {
+            Some(link.parent()?.join(target).join(at.strip_prefix(link).ok()?))
+        }
+        _ => None,
+    });
+    through_link.map_or(at, |path| normal(&path))
+}
+
+/// Absolute, and without `.` or `..`. A relative path starts from `/work`.
+fn normal(guest: &Path) -> PathBuf {
+    let mut path = PathBuf::from(super::WORK);
+    for component in guest.components() {
+        match component {
+            Component::ParentDir => drop(path.pop()),
+            Component::CurDir => {}
+            other => path.push(other),
+        }
+    }
+    path
+}
+
+fn check_place(at: &Path, mount: &Mount, placed: &[(PathBuf, &Mount)], policy: &Policy) -> Result<()> {
+    let rival = placed.iter().find(|(other, _)| other == at).map(|(_, other)| &other.host);
+    let rival = rival.or(policy.rootfs.as_ref().filter(|_| at == Path::new("/")));
+    let Some(rival) = rival else { return Ok(()) };
+    let (first, second, at) = (rival.display(), mount.host.display(), at.display());
+    Err(Error::new(format_args!("two mounts at {at}: {first} and {second}"))
+        .mend("drop one, or give it another place with HOST:GUEST"))
+}
+
+fn root_layer(rootfs: &Path) -> Result<Layer> {
+    let folder = open_source(rootfs)?;
+    if !folder.metadata()?.is_dir() {
+        return Err(Error::new(format_args!("--rootfs {} is not a folder", rootfs.display()))
+            .mend("unpack the image first"));
+    }
+    Ok(Layer {
+        at: "/".into(),
+        source: Passed(folder.into()),
+        access: Access::CopyOnWrite,
+        public_only: false,
+    })
+}
+
+fn open_source(host: &Path) -> Result<File> {
+    let refusal = |why: &str| Error::new(format_args!("cannot mount {}: {why}", host.display()));
+    let file = match open_path(host) {
+        Err(error) if error.kind() == ErrorKind::NotFound => {
+            return Err(refusal("no such file or folder").mend("check the path, or create it first"));
+        }
+        other => other.context(format_args!("cannot mount {}", host.display()))?,
+    };
+    let kind = file.metadata()?.file_type();
+    if !kind.is_dir() && !kind.is_file() {
+        return Err(
+            refusal("it is a device, pipe or socket").mend("mount a file or folder, or use standard input")
+        );
+    }
+    if [PROC_SUPER_MAGIC, SYSFS_MAGIC].contains(&fstatfs(&file).map_err(io::Error::from)?.filesystem_type()) {
+        return Err(refusal("the host's /proc and /sys are never shown").mend("mount a copy"));
+    }
+    if access(host, if kind.is_dir() { AccessFlags::X_OK } else { AccessFlags::R_OK }).is_err() {
+        return Err(refusal("permission denied").mend("a mount grants only what you can read yourself"));
+    }
+    Ok(file)
+}
+
+fn devices() -> Result<Devices> {
+    Ok(Devices {
+        null: essential("/dev/null")?,
+        zero: essential("/dev/zero")?,
+        full: essential("/dev/full")?,
+        urandom: essential("/dev/urandom")?,
+        ptys: essential("/dev/ptmx").ok().zip(essential("/dev/pts").ok()),
+    })
+}
+
+fn essential(path: &str) -> Result<Passed> {
+    let file = open_path(path.as_ref()).context(format_args!("cannot open the host's {path}"))?;
+    Ok(Passed(file.into()))
+}
+
+fn open_path(path: &Path) -> io::Result<File> {
+    OpenOptions::new().read(true).custom_flags(libc::O_PATH).open(path)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn places_are_normal_and_follow_the_default_links() {
+        let defaults = [Entry::Link { at: "/bin".into(), target: "usr/bin".into() }];
+        let cases = [
+            ("/a//b/../c/", "/a/c"),
+            ("data", "/work/data"),
+            ("/../..", "/"),
+            ("/bin", "/bin"),
+            ("/bin/x", "/usr/bin/x"),
+        ];
+        for (given, expected) in cases {
+            assert_eq!(place(given.as_ref(), &defaults).as_os_str(), expected);
+        }
+    }
+
+    #[test]
+    fn the_default_view_is_public_sorted_and_without_secrets() {
+        let view = build(&Policy::default()).unwrap();
+        let places: Vec<_> = view.layers.iter().map(|layer| Path::new(&layer.at)).collect();
+        assert!(places.contains(&Path::new("/usr")) && places.is_sorted());
+        assert!(view.layers.iter().all(|layer| layer.public_only && layer.access == Access::ReadOnly));
+        for secret in ["/etc/shadow", "/etc/ssl/private", "/etc/pki/tls/private", "/etc/ssh", "/etc/pip.conf"]
+        {
+            assert!(!places.iter().any(|place| Path::new(secret).starts_with(place)), "{secret}");
+        }
+    }
+}
