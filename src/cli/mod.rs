@@ -1,5 +1,6 @@
 //! The `fumehood` command line.
 
+mod changes;
 mod options;
 mod result_file;
 mod run;
@@ -27,12 +28,18 @@ struct Cli {
 enum Command {
     /// Run a command in a new sandbox, and destroy it
     Run(run::Args),
+    /// Show what `run --changes` saved
+    Diff(changes::DiffArgs),
+    /// Carry out on the host what `run --changes` saved
+    Apply(changes::ApplyArgs),
 }
 
 impl Command {
     fn execute(self) -> Result<ExitCode> {
         match self {
             Self::Run(args) => run::run(args),
+            Self::Diff(args) => changes::diff(&args),
+            Self::Apply(args) => changes::apply(&args),
         }
     }
 }

@@ -1,5 +1,6 @@
 //! The side of a sandbox that stays with its caller: streams, clocks, results and clean-up.
 
+pub mod changes;
 mod companion;
 pub mod console;
 mod default_view;
@@ -12,6 +13,7 @@ mod session;
 pub mod site;
 mod status;
 mod streams;
+mod tools;
 mod view;
 mod watch;
 

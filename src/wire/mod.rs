@@ -4,8 +4,10 @@ mod channel;
 mod messages;
 mod passed;
 mod site;
+mod tree;
 
 pub use channel::Channel;
 pub use messages::*;
 pub use passed::Passed;
 pub use site::*;
+pub use tree::*;

@@ -1,0 +1,111 @@
+//! `fumehood diff` and `fumehood apply`.
+
+use std::io::{self, BufWriter, ErrorKind, IsTerminal, Write};
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use clap::Args;
+
+use super::say;
+use crate::Result;
+use crate::front::changes::diff::{Page, Review, counted};
+use crate::front::changes::{Exclusions, Plan, Saved};
+
+/// How many paths of one sort are named before the rest are counted.
+const MAX_LISTED: usize = 20;
+
+#[derive(Args)]
+struct Selection {
+    /// A folder that `run --changes` wrote
+    #[arg(value_name = "DIR")]
+    folder: PathBuf,
+    /// Leave out matching paths and what is in them; a bare name matches at any depth
+    #[arg(long, value_name = "GLOB")]
+    exclude: Vec<String>,
+}
+
+impl Selection {
+    fn open(&self) -> Result<(Saved, Exclusions)> {
+        Ok((Saved::open(&self.folder)?, Exclusions::new(&self.exclude)?))
+    }
+}
+
+#[derive(Args)]
+pub struct DiffArgs {
+    #[command(flatten)]
+    selection: Selection,
+    /// Show only how many lines changed in each file
+    #[arg(long, group = "form")]
+    stat: bool,
+    /// List the changes as JSON
+    #[arg(long, group = "form")]
+    json: bool,
+    /// Leave the files' control characters unescaped, for `git apply` and never for a terminal
+    #[arg(long, group = "form")]
+    raw: bool,
+}
+
+#[derive(Args)]
+pub struct ApplyArgs {
+    #[command(flatten)]
+    selection: Selection,
+    /// Check everything and list the changes, but make none
+    #[arg(long)]
+    dry_run: bool,
+    /// Also apply changes to git's hooks and configuration, which can make git run any command
+    #[arg(long)]
+    include_git_config: bool,
+}
+
+pub fn diff(args: &DiffArgs) -> Result<ExitCode> {
+    let (saved, exclusions) = args.selection.open()?;
+    let review = Review::new(&saved, &exclusions);
+    if !args.json {
+        say_some(&review.notes());
+    }
+    let colour =
+        io::stdout().is_terminal() && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
+    print(|out| {
+        let page = &mut Page { out, colour, raw: args.raw };
+        match args {
+            DiffArgs { stat: true, .. } => review.write_stat(page),
+            DiffArgs { json: true, .. } => review.write_json(page),
+            _ => review.write_patch(page),
+        }
+    })
+}
+
+pub fn apply(args: &ApplyArgs) -> Result<ExitCode> {
+    let (saved, exclusions) = args.selection.open()?;
+    let plan = Plan::new(&saved, &exclusions, args.include_git_config)?;
+    say_some(&plan.obstacles);
+    plan.ensure_possible()?;
+    if !args.dry_run {
+        plan.apply()?;
+    }
+    print(|out| plan.pending().try_for_each(|(status, path)| writeln!(out, "{status:8} {path}")))?;
+    let left_out = |path| {
+        format!("left out {path}, through which git can run commands; --include-git-config applies it")
+    };
+    say_some(&plan.git_settings.iter().map(left_out).collect::<Vec<_>>());
+    let verb = if args.dry_run { "would apply" } else { "applied" };
+    let done = if plan.done > 0 { format!("; the host already had {}", plan.done) } else { String::new() };
+    say(format_args!("{verb} {}{done}", counted(plan.pending().len() as u64, "change")));
+    Ok(ExitCode::SUCCESS)
+}
+
+/// Writes to standard output. A reader that has seen enough is no error.
+fn print(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<ExitCode> {
+    let mut out = BufWriter::new(io::stdout().lock());
+    match write(&mut out).and_then(|()| out.flush()) {
+        Err(error) if error.kind() != ErrorKind::BrokenPipe => Err(error.into()),
+        _ => Ok(ExitCode::SUCCESS),
+    }
+}
+
+fn say_some(lines: &[String]) {
+    lines.iter().take(MAX_LISTED).for_each(say);
+    if lines.len() > MAX_LISTED {
+        say(format_args!("and {} more", lines.len() - MAX_LISTED));
+    }
+}

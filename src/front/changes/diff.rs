@@ -1,0 +1,273 @@
+//! Shows saved changes: as a patch, as a table of counts, or as JSON.
+
+use std::collections::{HashMap, HashSet};
+use std::io::{self, ErrorKind};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use serde_json::json;
+
+use super::disk::shown;
+use super::format::{Change, Mount, State, VERSION, is_folder};
+pub use super::patch::Page;
+use super::patch::{BOLD, GREEN, Lines, MAX_TEXT, RED, is_binary, quote};
+use super::saved::Saved;
+use super::select::Exclusions;
+use crate::Error;
+use crate::audit::{Text, printable};
+
+const BAR_WIDTH: u32 = 40;
+
+/// The saved changes that are not excluded.
+pub struct Review<'a> {
+    saved: &'a Saved,
+    exclusions: &'a Exclusions,
+}
+
+/// One version of a file or symlink, under the name to show.
+type Side<'a> = Option<(PathBuf, &'a State)>;
+
+impl<'a> Review<'a> {
+    pub fn new(saved: &'a Saved, exclusions: &'a Exclusions) -> Self {
+        Self { saved, exclusions }
+    }
+
+    /// What a reviewer should know beside the diff: where it applies, and what it lacks.
+    pub fn notes(&self) -> Vec<String> {
+        let mut notes = Vec::new();
+        for mount in &self.saved.mounts {
+            if self.changes(mount).next().is_some() {
+                notes.push(format!("changes to {}", shown(&mount.host)));
+            }
+            for unsaved in mount.unsaved.iter().filter(|unsaved| !self.exclusions.cover(mount, &unsaved.path))
+            {
+                let path = shown(&mount.host.join(&unsaved.path));
+                notes.push(format!("{path} was not saved ({})", printable(&unsaved.reason)));
+            }
+        }
+        notes
+    }
+
+    pub fn write_patch(&self, page: &mut Page) -> io::Result<()> {
+        self.folder_lines().into_iter().try_for_each(|line| page.line(BOLD, line))?;
+        self.pairs().iter().try_for_each(|(old, new)| self.write_file(page, old, new))
+    }
+
+    pub fn write_stat(&self, page: &mut Page) -> io::Result<()> {
+        let mut rows = Vec::new();
+        for (old, new) in self.pairs() {
+            let mut names: Vec<String> =
+                [&old, &new].into_iter().flatten().map(|side| quote("", &side.0)).collect();
+            names.dedup();
+            let states = [&old, &new].map(|side| side.as_ref().map(|side| side.1));
+            rows.push((names.join(" => "), self.counts(states)?, states.map(size)));
+        }
+        let name_width = rows.iter().map(|row| row.0.chars().count()).max().unwrap_or(0).min(60);
+        let counts = || rows.iter().filter_map(|row| row.1);
+        let most = counts().map(|(added, removed)| added + removed).max().unwrap_or(0);
+        let width = most.to_string().len().max(if counts().count() < rows.len() { 3 } else { 0 });
+        let bar =
+            |sign: &str, count: u32| sign.repeat((count * BAR_WIDTH).div_ceil(most.max(BAR_WIDTH)) as usize);
+        for (name, counts, [before, after]) in &rows {
+            write!(page.out, " {name:name_width$} | ")?;
+            let Some((added, removed)) = *counts else {
+                writeln!(page.out, "Bin {before} -> {after} bytes")?;
+                continue;
+            };
+            write!(page.out, "{:>width$}{}", added + removed, if added + removed > 0 { " " } else { "" })?;
+            page.paint(GREEN, bar("+", added))?;
+            page.line(RED, bar("-", removed))?;
+        }
+        self.folder_lines().iter().try_for_each(|line| writeln!(page.out, " {line}"))?;
+        let added = counted(counts().map(|count| u64::from(count.0)).sum(), "insertion");
+        let removed = counted(counts().map(|count| u64::from(count.1)).sum(), "deletion");
+        writeln!(page.out, " {} changed, {added}(+), {removed}(-)", counted(rows.len() as u64, "file"))
+    }
+
+    pub fn write_json(&self, page: &mut Page) -> io::Result<()> {
+        let (mut changes, mut unsaved) = (Vec::new(), Vec::new());
+        for mount in &self.saved.mounts {
+            let text = |path: &Path| Text::from(path);
+            for change @ Change { path, before, after, raced, .. } in self.changes(mount) {
+                let (insertions, deletions) = self.counts([before.as_ref(), after.as_ref()])?.unzip();
+                changes.push(json!({
+                    "path": text(path), "host": text(&mount.host.join(path)), "guest": text(&mount.guest_path(path)),
+                    "status": change.status(), "before": before, "after": after, "raced": raced,
+                    "insertions": insertions, "deletions": deletions,
+                }));
+            }
+            for lost in mount.unsaved.iter().filter(|lost| !self.exclusions.cover(mount, &lost.path)) {
+                let host = text(&mount.host.join(&lost.path));
+                unsaved.push(json!({ "path": text(&lost.path), "host": host, "reason": lost.reason }));
+            }
+        }
+        let document = json!({ "version": VERSION, "changes": changes, "unsaved": unsaved });
+        writeln!(page.out, "{}", ascii(&document.to_string()))
+    }
+
+    fn changes(&self, mount: &'a Mount) -> impl Iterator<Item = &'a Change> {
+        mount.changes.iter().filter(|change| !self.exclusions.cover(mount, &change.path))
+    }
+
+    /// Every change, named relative to the deepest host folder that holds all the changed mounts.
+    fn named_changes(&self) -> impl Iterator<Item = (PathBuf, &'a Change)> {
+        let mounts = || self.saved.mounts.iter().filter(|mount| !mount.changes.is_empty());
+        let holds_all = |folder: &&Path| mounts().all(|mount| mount.host.starts_with(folder));
+        let root =
+            mounts().next().and_then(|first| first.host.ancestors().find(holds_all)).unwrap_or("/".as_ref());
+        mounts().flat_map(move |mount| {
+            let below = mount.host.strip_prefix(root).unwrap_or(&mount.host);
+            self.changes(mount).map(|change| (below.join(&change.path), change))
+        })
+    }
+
+    /// Git has no notation for folders. Those that no file accounts for get a line of their own.
+    fn folder_lines(&self) -> Vec<String> {
+        let parents: HashSet<PathBuf> =
+            self.named_changes().filter_map(|(path, _)| Some(path.parent()?.into())).collect();
+        let line = |(path, change): (PathBuf, &Change)| {
+            let name = quote("", &path.join(""));
+            match (&change.before, &change.after) {
+                (Some(State::Folder { mode: old }), Some(State::Folder { mode: new })) => {
+                    Some(format!("folder {name} changes mode from {old:03o} to {new:03o}"))
+                }
+                (_, Some(State::Folder { mode })) if !parents.contains(&path) || mode & 0o002 != 0 => {
+                    Some(format!("folder {name} is new, with mode {mode:03o}"))
+                }
+                (Some(State::Folder { .. }), _) if !parents.contains(&path) => {
+                    Some(format!("folder {name} is deleted"))
+                }
+                _ => None,
+            }
+        };
+        self.named_changes().filter_map(line).collect()
+    }
+
+    /// The old and new side of each file. A change of type is two pairs, and an exact rename is one.
+    fn pairs(&self) -> Vec<(Side<'a>, Side<'a>)> {
+        let mut pairs = Vec::new();
+        for (path, change) in self.named_changes() {
+            let side = |state: &'a Option<State>| {
+                Some((path.clone(), state.as_ref().filter(|s| !is_folder(Some(s)))?))
+            };
+            match (side(&change.before), side(&change.after)) {
+                (None, None) => {}
+                (Some(old), Some(new)) if old.1.digest().is_some() != new.1.digest().is_some() => {
+                    pairs.extend([(Some(old), None), (None, Some(new))]);
+                }
+                pair => pairs.push(pair),
+            }
+        }
+        let digest = |side: &Side<'a>| side.as_ref().filter(|side| size(Some(side.1)) > 0)?.1.digest();
+        let mut deleted: HashMap<_, Vec<usize>> = HashMap::new();
+        for (at, (old, _)) in pairs.iter().enumerate().rev().filter(|(_, pair)| pair.1.is_none()) {
+            deleted.entry(digest(old)).or_default().push(at);
+        }
+        deleted.remove(&None);
+        for at in 0..pairs.len() {
+            if pairs[at].0.is_none()
+                && let Some(source) = deleted.get_mut(&digest(&pairs[at].1)).and_then(Vec::pop)
+            {
+                pairs[at].0 = pairs[source].0.take();
+            }
+        }
+        pairs.retain(|(old, new)| old.is_some() || new.is_some());
+        pairs
+    }
+
+    fn write_file(&self, page: &mut Page, old: &Side, new: &Side) -> io::Result<()> {
+        let Some(((from, _), (to, _))) = old.as_ref().or(new.as_ref()).zip(new.as_ref().or(old.as_ref()))
+        else {
+            return Ok(());
+        };
+        let states = [old, new].map(|side| side.as_ref().map(|side| side.1));
+        page.line(BOLD, format!("diff --git {} {}", quote("a/", from), quote("b/", to)))?;
+        match states.map(|state| state.map(git_mode)) {
+            [None, Some(mode)] => page.line(BOLD, format!("new file mode {mode:06o}"))?,
+            [Some(mode), None] => page.line(BOLD, format!("deleted file mode {mode:06o}"))?,
+            [Some(old), Some(new)] if old != new => {
+                page.line(BOLD, format!("old mode {old:06o}\nnew mode {new:06o}"))?
+            }
+            _ => {}
+        }
+        if from != to {
+            let (from, to) = (quote("", from), quote("", to));
+            page.line(BOLD, format!("similarity index 100%\nrename from {from}\nrename to {to}"))?;
+        }
+        let label =
+            |prefix, side: &Side| side.as_ref().map_or("/dev/null".into(), |side| quote(prefix, &side.0));
+        let (old, new) = (label("a/", old), label("b/", new));
+        match self.texts(states)? {
+            None => page.line("", format!("Binary files {old} and {new} differ")),
+            Some([before, after]) if before == after => Ok(()),
+            Some([before, after]) => {
+                // The tab tells `patch` where a name with spaces ends.
+                let end = |label: &str| if label.contains(' ') { "\t" } else { "" };
+                page.line(BOLD, format!("--- {old}{}\n+++ {new}{}", end(&old), end(&new)))?;
+                Lines::compare(&before, &after).write_hunks(page)
+            }
+        }
+    }
+
+    /// Lines added and removed; `None` for a binary file.
+    fn counts(&self, states: [Option<&State>; 2]) -> io::Result<Option<(u32, u32)>> {
+        Ok(self.texts(states)?.map(|[before, after]| Lines::compare(&before, &after).counts()))
+    }
+
+    /// Both texts, empty if they are the same; `None` for a binary file.
+    fn texts(&self, [before, after]: [Option<&State>; 2]) -> io::Result<Option<[Vec<u8>; 2]>> {
+        if before.and_then(State::digest).is_some_and(|digest| Some(digest) == after.and_then(State::digest))
+        {
+            return Ok(Some(Default::default()));
+        }
+        let damaged = |error: io::Error| {
+            io::Error::other(format!("saved contents are damaged: {}", Error::from(error)))
+        };
+        let after = self.text(after).map_err(damaged)?;
+        let before = match self.text(before) {
+            // Former contents are kept only while there is room. The new text is still worth reading.
+            Err(error) if error.kind() == ErrorKind::NotFound => {
+                Some(b"(the former contents were not kept)\n".into())
+            }
+            other => other.map_err(damaged)?,
+        };
+        Ok(before.zip(after).map(Into::into))
+    }
+
+    fn text(&self, state: Option<&State>) -> io::Result<Option<Vec<u8>>> {
+        Ok(match state {
+            Some(State::File { size, .. }) if *size > MAX_TEXT => None,
+            Some(State::File { size, sha256, .. }) => {
+                Some(self.saved.read(sha256, *size)?).filter(|text| !is_binary(text))
+            }
+            Some(State::Symlink { target }) => Some(target.as_os_str().as_bytes().into()),
+            _ => Some(Vec::new()),
+        })
+    }
+}
+
+fn git_mode(state: &State) -> u32 {
+    match state {
+        State::File { mode, .. } => libc::S_IFREG | mode,
+        State::Folder { mode } => libc::S_IFDIR | mode,
+        State::Symlink { .. } => libc::S_IFLNK,
+    }
+}
+
+fn size(state: Option<&State>) -> u64 {
+    if let Some(State::File { size, .. }) = state { *size } else { 0 }
+}
+
+/// A number with its noun.
+pub fn counted(count: u64, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
+/// Respells JSON in printable ASCII, which no terminal acts on.
+fn ascii(json: &str) -> String {
+    let spell = |unit: u16| match u8::try_from(unit) {
+        Ok(byte @ ..0x7f) => char::from(byte).to_string(),
+        _ => format!("\\u{unit:04x}"),
+    };
+    json.encode_utf16().map(spell).collect()
+}

@@ -1,0 +1,202 @@
+//! The manifest of a saved folder, as `docs/changes.md` describes it.
+
+use std::collections::HashSet;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::time::SystemTime;
+
+use serde::{Deserialize, Serialize};
+
+use crate::wire::MAX_ENTRY_PATH;
+
+pub const VERSION: u32 = 1;
+pub const MANIFEST: &str = "changes.json";
+/// The folder of contents, each named by its digest.
+pub const CONTENTS: &str = "files";
+/// No set-id or sticky bit is ever saved or applied.
+pub const PERMISSIONS: u32 = 0o777;
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Manifest {
+    pub version: u32,
+    pub mounts: Vec<Mount>,
+}
+
+/// The changes to one `--cow` mount.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Mount {
+    /// The host folder that paths are relative to. It is free of symlinks.
+    #[serde(with = "as_text")]
+    pub host: PathBuf,
+    #[serde(with = "as_text")]
+    pub guest: PathBuf,
+    /// The mount is one file in `host`, and `guest` is that file's path.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub single_file: bool,
+    pub changes: Vec<Change>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub unsaved: Vec<Unsaved>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Change {
+    #[serde(with = "as_text")]
+    pub path: PathBuf,
+    pub before: Option<State>,
+    pub after: Option<State>,
+    /// The host changed this path during the run, so `before` may not be what the guest started from.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub raced: bool,
+    /// A file's time in the guest, which `--resume` restores.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub modified: Option<SystemTime>,
+}
+
+/// Something that the guest changed, and that the folder does not hold.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Unsaved {
+    #[serde(with = "as_text")]
+    pub path: PathBuf,
+    pub reason: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(tag = "type", rename_all = "lowercase")]
+pub enum State {
+    File {
+        #[serde(with = "as_octal")]
+        mode: u32,
+        size: u64,
+        sha256: Digest,
+    },
+    Folder {
+        #[serde(with = "as_octal")]
+        mode: u32,
+    },
+    Symlink {
+        #[serde(with = "as_text")]
+        target: PathBuf,
+    },
+}
+
+/// A SHA-256 in lower-case hexadecimal, and so a harmless file name.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(try_from = "String")]
+pub struct Digest(String);
+
+impl Digest {
+    pub fn of(hasher: sha2::Sha256) -> Self {
+        Self(sha2::Digest::finalize(hasher).iter().map(|byte| format!("{byte:02x}")).collect())
+    }
+
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+}
+
+impl TryFrom<String> for Digest {
+    type Error = &'static str;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        let valid = text.len() == 64 && text.bytes().all(|byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f'));
+        if valid { Ok(Self(text)) } else { Err("a digest is 64 lower-case hexadecimal digits") }
+    }
+}
+
+pub fn is_folder(state: Option<&State>) -> bool {
+    matches!(state, Some(State::Folder { .. }))
+}
+
+impl State {
+    pub fn digest(&self) -> Option<&Digest> {
+        if let Self::File { sha256, .. } = self { Some(sha256) } else { None }
+    }
+}
+
+impl Change {
+    pub fn status(&self) -> &'static str {
+        match (&self.before, &self.after) {
+            (None, _) => "added",
+            (_, None) => "deleted",
+            _ => "modified",
+        }
+    }
+}
+
+impl Mount {
+    pub fn guest_path(&self, path: &Path) -> PathBuf {
+        if self.single_file { self.guest.clone() } else { self.guest.join(path) }
+    }
+
+    /// Checks what the types cannot: that every path stays inside the mount, and is named once.
+    pub fn validate(&self) -> Result<(), String> {
+        for root in [&self.host, &self.guest] {
+            let below = root.as_os_str().as_bytes().strip_prefix(b"/");
+            if !below.is_some_and(|below| below.is_empty() || is_plain(below)) {
+                return Err(format!("{root:?} is not a plain absolute path"));
+            }
+        }
+        let mut seen = HashSet::new();
+        for Change { path, before, after, .. } in &self.changes {
+            if !is_entry_path(path) {
+                return Err(format!("{path:?} is not a plain path inside its mount"));
+            }
+            if !seen.insert(path) {
+                return Err(format!("{path:?} is listed twice"));
+            }
+            if before.is_none() && after.is_none() {
+                return Err(format!("{path:?} has neither a before nor an after"));
+            }
+            if matches!(after, Some(State::Symlink { target }) if !is_link_target(target)) {
+                return Err(format!("the symlink {path:?} has an impossible target"));
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Whether a path is relative, short enough, and free of `.`, `..` and empty names.
+pub fn is_entry_path(path: &Path) -> bool {
+    path.as_os_str().len() <= MAX_ENTRY_PATH && is_plain(path.as_os_str().as_bytes())
+}
+
+pub fn is_link_target(target: &Path) -> bool {
+    let bytes = target.as_os_str().as_bytes();
+    (1..libc::PATH_MAX as usize).contains(&bytes.len()) && !bytes.contains(&0)
+}
+
+fn is_plain(path: &[u8]) -> bool {
+    let is_name = |name: &[u8]| !matches!(name, b"" | b"." | b"..") && name.len() <= 255;
+    !path.contains(&0) && path.split(|&byte| byte == b'/').all(is_name)
+}
+
+mod as_text {
+    use std::path::{Path, PathBuf};
+
+    use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+    use crate::audit::Text;
+
+    pub fn serialize<S: Serializer>(path: &Path, to: S) -> Result<S::Ok, S::Error> {
+        Text::from(path).serialize(to)
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(from: D) -> Result<PathBuf, D::Error> {
+        Text::deserialize(from).map(|text| text.to_path_buf())
+    }
+}
+
+mod as_octal {
+    use serde::de::Error;
+    use serde::{Deserialize, Deserializer, Serializer};
+
+    pub fn serialize<S: Serializer>(mode: &u32, to: S) -> Result<S::Ok, S::Error> {
+        to.collect_str(&format_args!("{mode:03o}"))
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(from: D) -> Result<u32, D::Error> {
+        let mode = u32::from_str_radix(&String::deserialize(from)?, 8).ok();
+        mode.filter(|mode| mode & !super::PERMISSIONS == 0)
+            .ok_or_else(|| Error::custom("a mode is three octal digits, with no set-id bit"))
+    }
+}
