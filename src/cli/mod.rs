@@ -1,6 +1,7 @@
 //! The `fumehood` command line.
 
 mod changes;
+mod doctor;
 mod options;
 mod result_file;
 mod run;
@@ -32,12 +33,15 @@ enum Command {
     Diff(changes::DiffArgs),
     /// Carry out on the host what `run --changes` saved
     Apply(changes::ApplyArgs),
+    /// Show what this host offers, which limits are exact, and how to get the rest
+    Doctor(doctor::Args),
 }
 
 impl Command {
     fn execute(self) -> Result<ExitCode> {
         match self {
             Self::Run(args) => run::run(args),
+            Self::Doctor(args) => doctor::execute(args),
             Self::Diff(args) => changes::diff(&args),
             Self::Apply(args) => changes::apply(&args),
         }

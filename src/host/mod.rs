@@ -6,6 +6,7 @@ pub mod capabilities;
 pub mod child;
 pub mod landlock;
 pub mod reexec;
+pub mod requirements;
 pub mod rights;
 pub mod sigsys;
 pub mod streams;

@@ -128,7 +128,7 @@ fn start(channel: UnixStream, walls: Walls, namespaces: CloneFlags) -> Result<(S
 
 fn explain(failure: LaunchError) -> Error {
     let why = match failure {
-        LaunchError::Namespaces(why) => return super::required(super::no_namespaces(why)),
+        LaunchError::Namespaces(why) => return super::required(&super::survey::no_namespaces(why)),
         LaunchError::Process(why) => why,
     };
     Error::new(format_args!("cannot start the supervisor: {}", why.desc())).mend(match why {

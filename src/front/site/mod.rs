@@ -5,17 +5,18 @@ mod claim;
 mod identity;
 mod keeper;
 mod store;
+pub mod survey;
 
 use std::os::unix::net::UnixStream;
-
-use nix::errno::Errno;
 
 use self::cgroups::Cgroups;
 use self::identity::Identity;
 pub use self::keeper::Supervisor;
 use self::store::Store;
+use self::survey::no_landlock;
 use crate::error::Context;
 use crate::host::landlock::Landlock;
+use crate::host::requirements::Lack;
 use crate::policy::{Limits, Policy, Walls};
 use crate::wire::{Ground, Passed, SitePlan};
 use crate::{Error, Result};
@@ -40,7 +41,7 @@ impl Site {
         let landlock = match policy.walls {
             Walls::None => false,
             Walls::Auto => Landlock::probe().is_ok(),
-            Walls::Required => Landlock::probe().map(|_| true).map_err(|why| required(no_landlock(why)))?,
+            Walls::Required => Landlock::probe().map(|_| true).map_err(|why| required(&no_landlock(why)))?,
         };
         Ok(Self {
             walls: policy.walls,
@@ -49,7 +50,7 @@ impl Site {
             landlock,
             namespaces: false,
             supervisor: None,
-            cgroups: Cgroups::default(),
+            cgroups: Cgroups::prepare(),
             store: None,
         })
     }
@@ -113,27 +114,6 @@ fn sweep() {
     store::sweep();
 }
 
-fn required(lack: Error) -> Error {
-    Error::new(format_args!("--walls required, but {lack}, or use --walls auto"))
-}
-
-fn no_landlock(why: Errno) -> Error {
-    match why {
-        Errno::EOPNOTSUPP => {
-            Error::new("Landlock is switched off").mend("add landlock to the lsm= boot option")
-        }
-        _ => Error::new(format_args!("Landlock is not available ({})", why.desc())).mend(
-            "use a kernel with CONFIG_SECURITY_LANDLOCK and let any container make the landlock_* calls",
-        ),
-    }
-}
-
-fn no_namespaces(why: Errno) -> Error {
-    let mend = match why {
-        Errno::ENOSPC => "raise the sysctls user.max_*_namespaces",
-        Errno::EACCES => "give fumehood an AppArmor profile that allows userns",
-        Errno::EINVAL => "use a kernel with every kind of namespace, outside any chroot",
-        _ => "run outside the container or let it unshare and mount, and allow unprivileged user namespaces",
-    };
-    Error::new(format_args!("this host refuses namespaces ({})", why.desc())).mend(mend)
+fn required(lack: &Lack) -> Error {
+    Error::new(format_args!("--walls required, but {}", lack.cause)).mend(lack.mend)
 }

@@ -21,6 +21,7 @@ use nix::unistd::{UnlinkatFlags, fchdir, unlinkat};
 use self::resources::OpenFiles;
 use crate::host::capabilities::Capabilities;
 use crate::host::landlock::Landlock;
+use crate::host::requirements::REQUIREMENTS;
 use crate::host::{reexec, sigsys};
 use crate::wire::{Ground, Setup};
 
@@ -41,6 +42,9 @@ pub struct Confined {
 /// Confines the calling process, which must have one thread. Leaves its umask at 0.
 pub fn enter(setup: &Setup) -> io::Result<Confined> {
     let (site, limits) = (&setup.site, &setup.policy.limits);
+    if let Some(lack) = REQUIREMENTS.iter().find_map(|requirement| requirement.check().err()) {
+        return Err(io::Error::other(format!("{}; {}", lack.cause, lack.mend)));
+    }
     umask(Mode::empty());
     let open_files = resources::settle(limits).during("set resource limits")?;
     let store = match &site.ground {

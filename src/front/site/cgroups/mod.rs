@@ -1,17 +1,19 @@
 //! The guest's cgroups, version 1 or 2: always children of the ones that the front runs in.
 
+mod delegation;
+mod parents;
+
 use std::fs;
 use std::io;
 use std::os::fd::OwnedFd;
-use std::path::{Path, PathBuf};
-use std::sync::LazyLock;
+use std::path::Path;
 use std::time::Duration;
 
 use nix::fcntl::{OFlag, openat};
 use nix::sys::stat::Mode;
-use procfs::process::MountInfos;
-use procfs::{FromRead, ProcessCGroups};
 
+use self::delegation::Vacated;
+use self::parents::{PARENTS, Parent};
 use super::claim::Claim;
 use crate::policy::Limits;
 use crate::wire::{CgroupFiles, MemoryFiles, Passed};
@@ -22,30 +24,18 @@ const PID_MAX_LIMIT: u32 = 4 << 20;
 /// The process that jobs are forked from is in the cgroup too, and is not the guest's.
 const LAUNCHERS: u32 = 1;
 
-static PARENTS: LazyLock<Vec<Parent>> = LazyLock::new(|| {
-    match (ProcessCGroups::from_file("/proc/self/cgroup"), MountInfos::from_file("/proc/self/mountinfo")) {
-        (Ok(own), Ok(mounts)) => parents(&own, &mounts),
-        _ => Vec::new(),
-    }
-});
-
-/// A cgroup of the front's, in a hierarchy that may have a controller that we use.
-#[derive(Debug, PartialEq)]
-struct Parent {
-    path: PathBuf,
-    /// The controllers of a version 1 hierarchy. Empty for version 2, where each cgroup has its own list.
-    controllers: Vec<String>,
-}
-
 /// Removed on drop.
-#[derive(Default)]
 pub struct Cgroups {
     made: Vec<Claim>,
-    /// Whether the kernel counts the guest's tasks.
-    pub pids: bool,
+    _vacated: Option<Vacated>,
 }
 
 impl Cgroups {
+    /// Must come before the supervisor starts.
+    pub fn prepare() -> Self {
+        Self { made: Vec::new(), _vacated: Vacated::if_alone() }
+    }
+
     /// Makes what the host allows. The supervisor's own accounting stands in for the rest.
     pub fn create(&mut self, limits: &Limits) -> CgroupFiles {
         let mut files = CgroupFiles::default();
@@ -58,13 +48,14 @@ impl Cgroups {
     }
 
     fn create_in(&mut self, parent: &Parent, limits: &Limits, files: &mut CgroupFiles) -> io::Result<()> {
-        let unified = parent.controllers.is_empty();
+        let unified = parent.is_unified();
         let offered = match unified {
             true => fs::read_to_string(parent.path.join("cgroup.subtree_control"))?,
             false => parent.controllers.join(" "),
         };
-        let [memory, pids] = ["memory", "pids"].map(|name| offered.split_whitespace().any(|it| it == name));
-        if !memory && !pids {
+        let [memory, pids] = ["memory", "pids"].map(|name| lists(&offered, name));
+        // With only `pids` handed down, a version 2 cgroup takes threads and no processes.
+        if !memory && (unified || !pids) {
             return Ok(());
         }
         let group = Group(self.made.push_mut(Claim::create(&parent.path)?));
@@ -78,7 +69,6 @@ impl Cgroups {
             files.memory = Some(limit(&group, limits.memory)?);
         }
         files.doors.push(door);
-        self.pids |= pids;
         Ok(())
     }
 
@@ -147,48 +137,6 @@ impl Group<'_> {
     }
 }
 
-fn parents(own: &ProcessCGroups, mounts: &MountInfos) -> Vec<Parent> {
-    let useful = |names: &[String]| names.is_empty() || names.iter().any(|it| it == "memory" || it == "pids");
-    let locate = |group: &procfs::ProcessCGroup| {
-        // A later mount may cover an earlier one.
-        let path = mounts.0.iter().rev().find_map(|mount| {
-            let fits = match group.controllers.first() {
-                Some(controller) => mount.fs_type == "cgroup" && mount.super_options.contains_key(controller),
-                None => mount.fs_type == "cgroup2",
-            };
-            let below = Path::new(&group.pathname).strip_prefix(&mount.root).ok()?;
-            (fits && !below.starts_with("..")).then(|| mount.mount_point.join(below))
-        })?;
-        Some(Parent { path, controllers: group.controllers.clone() })
-    };
-    own.0.iter().filter(|group| useful(&group.controllers)).filter_map(locate).collect()
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn located(own: &str, mounts: &str) -> Vec<PathBuf> {
-        let own = ProcessCGroups::from_read(own.as_bytes()).unwrap();
-        let mounts = MountInfos::from_read(mounts.as_bytes()).unwrap();
-        parents(&own, &mounts).into_iter().map(|parent| parent.path).collect()
-    }
-
-    #[test]
-    fn version_1_is_found_beneath_the_root_that_a_container_mounts() {
-        let mounts = "30 20 0:26 /docker/abc /sys/fs/cgroup/memory rw - cgroup cgroup rw,memory\n\
-                      31 20 0:27 / /sys/fs/cgroup/cpu rw - cgroup cgroup rw,cpu\n";
-        let own = "4:memory:/docker/abc/job\n1:cpu:/\n8:pids:/\n0::/\n";
-        assert_eq!(located(own, mounts), [Path::new("/sys/fs/cgroup/memory/job")]);
-    }
-
-    #[test]
-    fn version_2_is_found_unless_it_lies_outside_the_mount() {
-        let mounts = "30 20 0:26 / /sys/fs/cgroup rw shared:9 - cgroup2 cgroup2 rw,nsdelegate\n";
-        assert_eq!(
-            located("0::/user.slice/a.scope\n", mounts),
-            [Path::new("/sys/fs/cgroup/user.slice/a.scope")]
-        );
-        assert!(located("0::/../other\n", mounts).is_empty());
-    }
+fn lists(controllers: &str, name: &str) -> bool {
+    controllers.split_whitespace().any(|it| it == name)
 }

@@ -1,0 +1,159 @@
+//! What this host gives a sandbox, found by making a site.
+
+use nix::errno::Errno;
+use serde::Serialize;
+
+use super::Site;
+use crate::Result;
+use crate::host::landlock::Landlock;
+use crate::host::requirements::{Lack, REQUIREMENTS};
+use crate::policy::Policy;
+use crate::wire::SitePlan;
+
+#[derive(Debug, Serialize)]
+pub struct Finding {
+    pub name: &'static str,
+    pub status: Status,
+    pub detail: String,
+    pub mend: Option<&'static str>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Status {
+    Ok,
+    /// Sandboxes run without it.
+    Absent,
+    /// No sandbox can run.
+    Failed,
+}
+
+impl Finding {
+    pub fn new(name: &'static str, status: Status, detail: impl ToString) -> Self {
+        Self { name, status, detail: detail.to_string(), mend: None }
+    }
+
+    fn of(name: &'static str, found: Result<impl ToString, Lack>, if_lacking: Status) -> Self {
+        match found {
+            Ok(detail) => Self::new(name, Status::Ok, detail),
+            Err(lack) => Self { mend: Some(lack.mend), ..Self::new(name, if_lacking, lack.cause) },
+        }
+    }
+
+    fn optional(name: &'static str, found: Result<impl ToString, Lack>) -> Self {
+        Self::of(name, found, Status::Absent)
+    }
+}
+
+pub fn survey() -> Vec<Finding> {
+    let mut findings = vec![Finding::optional("kernel", kernel())];
+    let check = |name, met: Result<(), Lack>| Finding::of(name, met.map(|()| "available"), Status::Failed);
+    findings.extend(REQUIREMENTS.iter().map(|requirement| check(requirement.name, requirement.check())));
+    findings.push(Finding::optional("landlock", Landlock::probe().map(landlock).map_err(no_landlock)));
+    match survey_site() {
+        Ok(more) => findings.extend(more),
+        Err(error) => findings.push(Finding::new("supervisor", Status::Failed, error)),
+    }
+    findings
+}
+
+fn survey_site() -> Result<[Finding; 5]> {
+    let mut site = Site::prepare(&Policy::default())?;
+    let (supervisor, _channel) = site.spawn_supervisor()?;
+    let plan = site.plan()?;
+    let namespaces = supervisor.started()?.map_err(no_namespaces);
+    let user = if site.identity.is_root() { "" } else { ", in a user namespace" };
+    Ok([
+        Finding::optional(
+            "namespaces",
+            namespaces.map(|()| format!("pid, mount, network, IPC and UTS{user}")),
+        ),
+        Finding::optional("user", identity(&site)),
+        Finding::optional("cgroup", cgroup(&plan)),
+        store(&site),
+        Finding::new("descriptors", Status::Ok, descriptors()),
+    ])
+}
+
+fn kernel() -> Result<String, Lack> {
+    match procfs::KernelVersion::current() {
+        Ok(found) if (found.major, found.minor) >= (6, 1) => {
+            Ok(format!("Linux {}.{}", found.major, found.minor))
+        }
+        _ => Err(Lack { cause: "not a kernel that fumehood is tested on", mend: "use Linux 6.1 or later" }),
+    }
+}
+
+fn landlock(found: Landlock) -> String {
+    let signals = if found.scopes_signals() { "paths and signals" } else { "paths; signals need Linux 6.12" };
+    format!("version {}: {signals}", found.version())
+}
+
+fn identity(site: &Site) -> Result<&'static str, Lack> {
+    match (site.identity.is_root(), site.uid()) {
+        (false, _) => Ok("sandboxes run as you"),
+        (true, Some(_)) => Ok("each sandbox runs under an unused uid"),
+        (true, None) => Err(Lack {
+            cause: "root cannot change user here, so guests run as uid 0 with no capabilities",
+            mend: "run as an ordinary user, or grant 65,536 ids and CAP_SETUID, SETGID, CHOWN, KILL and DAC_OVERRIDE",
+        }),
+    }
+}
+
+fn cgroup(plan: &SitePlan) -> Result<&'static str, Lack> {
+    plan.cgroups.memory.as_ref().map(|_| "the kernel counts and caps memory").ok_or(Lack {
+        cause: "no memory cgroup can be made, so memory is sampled and a guest can overshoot",
+        mend: "start fumehood alone in a delegated cgroup: systemd-run --user --scope -p Delegate=yes fumehood ...",
+    })
+}
+
+fn store(site: &Site) -> Finding {
+    let Some(store) = &site.store else {
+        return Finding::new(
+            "tmpfs",
+            Status::Ok,
+            "each sandbox's files are in a tmpfs of the size of --disk",
+        );
+    };
+    let detail =
+        format!("files go under {}, so disk is sampled and a guest can overshoot", store.place().display());
+    Finding {
+        mend: Some("a private tmpfs comes with namespaces"),
+        ..Finding::new("tmpfs", Status::Absent, detail)
+    }
+}
+
+fn descriptors() -> String {
+    let limit = nix::sys::resource::getrlimit(nix::sys::resource::Resource::RLIMIT_NOFILE);
+    limit.map_or_else(|error| error.desc().into(), |(_, hard)| format!("a supervisor can hold {hard}"))
+}
+
+pub(super) fn no_landlock(why: Errno) -> Lack {
+    match why {
+        Errno::EOPNOTSUPP => {
+            Lack { cause: "Landlock is switched off", mend: "add landlock to the boot option lsm=" }
+        }
+        _ => Lack {
+            cause: "this host has no Landlock",
+            mend: "use a kernel with CONFIG_SECURITY_LANDLOCK, and let any container's seccomp profile allow it",
+        },
+    }
+}
+
+pub(super) fn no_namespaces(why: Errno) -> Lack {
+    let (cause, mend) = match why {
+        Errno::ENOSPC => ("this host allows no more namespaces", "raise the sysctls user.max_*_namespaces"),
+        Errno::EACCES => (
+            "a security module forbids using namespaces",
+            "give fumehood an AppArmor profile that allows userns",
+        ),
+        Errno::EINVAL => {
+            ("namespaces do not work here", "use a kernel with every kind of them, outside any chroot")
+        }
+        _ => (
+            "this host refuses namespaces",
+            "allow unprivileged user namespaces, and let any container unshare and mount a new /proc",
+        ),
+    };
+    Lack { cause, mend }
+}
