@@ -1,3 +1,7 @@
 //! Turns the syscall table into Rust, and compiles the loader.
 
-fn main() {}
+mod table;
+
+fn main() {
+    table::generate();
+}

@@ -21,6 +21,6 @@ mod wire;
 pub use api::{Child, Command, Sandbox, Stdio};
 pub use error::{Error, ErrorKind, Result};
 pub use front::{Outcome, Output, Status};
-pub use policy::Policy;
+pub use policy::{Net, OnDeny, Policy, Trap, Walls};
 
 host::reexec::supervisor_entry!(supervisor::main);

@@ -1,12 +1,25 @@
-//! The options that describe a sandbox.
+//! The options that describe a sandbox, shared by every command that starts one.
 
-use crate::{Policy, Result};
+use std::path::{Path, PathBuf};
 
-#[derive(clap::Args)]
-pub struct Options {}
+use clap::Args;
+
+use crate::Result;
+use crate::policy::{Policy, Settings};
+
+#[derive(Args, Clone, Debug, Default)]
+pub struct Options {
+    /// Read options from a TOML file; flags extend its lists and override its values
+    #[arg(long, value_name = "FILE")]
+    policy: Option<PathBuf>,
+    #[command(flatten)]
+    settings: Settings,
+}
 
 impl Options {
     pub fn policy(&self) -> Result<Policy> {
-        Ok(Policy::default())
+        let mut policy = self.policy.as_ref().map(Policy::from_file).transpose()?.unwrap_or_default();
+        self.settings.clone().apply(&mut policy, Path::new(""))?;
+        Ok(policy)
     }
 }

@@ -1,45 +1,96 @@
-//! What a sandbox allows: parsed, validated and decided here, with no I/O.
+//! What a sandbox allows: parsed, validated and decided here.
+
+mod builder;
+mod calls;
+mod condition;
+mod fault;
+mod file;
+mod globs;
+mod mount;
+mod network;
+mod rules;
+mod settings;
+mod text;
+mod units;
+mod values;
 
 use std::path::PathBuf;
 use std::time::Duration;
 
+use clap::ValueEnum;
 use serde::{Deserialize, Serialize};
 
+pub use calls::{CallRule, Fallback, Syscalls};
+pub use fault::Fault;
+pub use globs::Hidden;
+pub use mount::{Access, Mount};
+pub use network::{Destination, HostPattern, Net, Network, Publish};
+pub use rules::Rules;
+pub use settings::Settings;
+pub use units::{Size, Time};
+
+use crate::{Error, Result};
+
 /// Everything that a sandbox allows.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[non_exhaustive]
+///
+/// The default shows the guest the host's programs and libraries, read-only, and nothing else.
+///
+/// ```
+/// # use std::time::Duration;
+/// let policy = fumehood::Policy::new()
+///     .read_only("sales.csv", "/work/sales.csv")
+///     .memory(256 << 20)
+///     .timeout(Duration::from_secs(30))
+///     .deny("@network")?;
+/// # Ok::<(), fumehood::Error>(())
+/// ```
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[must_use]
 pub struct Policy {
-    pub mounts: Vec<Mount>,
-    pub tools: Vec<PathBuf>,
-    pub rootfs: Option<PathBuf>,
-    pub hide: Vec<String>,
-    pub out: Option<PathBuf>,
-    pub changes: Option<PathBuf>,
-    pub resume: Option<PathBuf>,
-    pub cwd: Option<PathBuf>,
+    pub(crate) mounts: Vec<Mount>,
+    #[serde(serialize_with = "text::lossy_paths")]
+    pub(crate) tools: Vec<PathBuf>,
+    #[serde(serialize_with = "text::lossy_optional_path")]
+    pub(crate) rootfs: Option<PathBuf>,
+    pub(crate) hide: Vec<String>,
+    #[serde(serialize_with = "text::lossy_optional_path")]
+    pub(crate) out: Option<PathBuf>,
+    #[serde(serialize_with = "text::lossy_optional_path")]
+    pub(crate) changes: Option<PathBuf>,
+    #[serde(serialize_with = "text::lossy_optional_path")]
+    pub(crate) resume: Option<PathBuf>,
+    #[serde(serialize_with = "text::lossy_optional_path")]
+    pub(crate) cwd: Option<PathBuf>,
     /// A name without a value takes the host's.
-    pub env: Vec<(String, Option<String>)>,
-    pub secrets: Vec<String>,
-    pub user: User,
-    pub limits: Limits,
-    pub allow_exec: Vec<String>,
-    pub on_deny: OnDeny,
-    pub trap: Trap,
-    pub walls: Walls,
+    pub(crate) env: Vec<(String, Option<String>)>,
+    pub(crate) secrets: Vec<String>,
+    pub(crate) user: User,
+    pub(crate) limits: Limits,
+    pub(crate) network: Network,
+    pub(crate) allow_exec: Vec<String>,
+    pub(crate) syscalls: Syscalls,
+    pub(crate) faults: Vec<Fault>,
+    pub(crate) seed: u64,
+    pub(crate) on_deny: OnDeny,
+    pub(crate) trap: Trap,
+    pub(crate) walls: Walls,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Mount {
-    pub host: PathBuf,
-    pub guest: PathBuf,
-    pub access: Access,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Access {
-    ReadOnly,
-    CopyOnWrite,
-    ReadWrite,
+impl Policy {
+    /// Finds the settings that are malformed or contradict each other.
+    pub(crate) fn validate(&self) -> Result<()> {
+        mount::check_distinct(&self.mounts)?;
+        self.hide.iter().try_for_each(|pattern| globs::hidden(pattern).map(drop))?;
+        self.allow_exec.iter().try_for_each(|pattern| globs::program(pattern).map(drop))?;
+        let mut names = self.env.iter().map(|(name, _)| name).chain(&self.secrets);
+        names.try_for_each(|name| values::check_variable_name(name))?;
+        self.network.validate()?;
+        if self.syscalls.default == Fallback::Allow && !self.syscalls.allow.is_empty() {
+            return Err(Error::new("`allow` has no effect while syscalls are allowed by default")
+                .mend("set `default` to \"deny\""));
+        }
+        Ok(())
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -54,7 +105,7 @@ impl Default for User {
     }
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Limits {
     pub timeout: Option<Duration>,
     pub cpu_time: Option<Duration>,
@@ -79,24 +130,40 @@ impl Default for Limits {
     }
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+/// What a denial does.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ValueEnum)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
 pub enum OnDeny {
+    /// The call fails
     #[default]
     Errno,
+    /// The run ends
     Kill,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+/// Which calls go through the supervisor. The filter sees every call either way.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ValueEnum)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
 pub enum Trap {
+    /// Those that name a path, an address or a process
     #[default]
     Named,
+    /// Every call
     All,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+/// Whether namespaces and Landlock stand around the sandbox as a second line.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ValueEnum)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
 pub enum Walls {
+    /// Those that the host offers
     #[default]
     Auto,
+    /// Neither
     None,
+    /// Both, or the sandbox does not start
     Required,
 }

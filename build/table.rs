@@ -1,0 +1,160 @@
+//! Turns `syscall-tables/` into `rows.rs`, the typed table, and `dispatch.rs`, the call of each handler.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::{env, fs};
+
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Table {
+    reasons: BTreeMap<String, String>,
+    groups: BTreeMap<String, BTreeMap<String, Row>>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Row {
+    nr: usize,
+    #[serde(default)]
+    args: String,
+    returns: Option<String>,
+    route: String,
+    errno: Option<String>,
+    #[serde(default)]
+    probe: bool,
+    why: String,
+    #[serde(default)]
+    direct_if: Vec<String>,
+}
+
+/// Sets of named values, by the name of the set.
+type Constants = BTreeMap<String, Vec<(String, u32)>>;
+
+pub fn generate() {
+    println!("cargo::rerun-if-changed=syscall-tables");
+    let table: Table = read("syscall-tables/x86_64.toml");
+    let constants = constants(read("syscall-tables/constants.toml"));
+
+    let mut rows = BTreeMap::new();
+    let mut arms = String::new();
+    for (group, members) in &table.groups {
+        for (name, row) in members {
+            let earlier = rows.insert(row.nr, row.to_rust(name, group, &table, &constants));
+            assert!(earlier.is_none(), "{name}: number {} is taken", row.nr);
+            if row.route == "emulate" {
+                arms += &row.dispatch_arm(name);
+            }
+        }
+    }
+
+    let mut source: String = constants.iter().map(|(set, names)| names_to_rust(set, names)).collect();
+    let groups: Vec<_> = table.groups.keys().collect();
+    source += &format!("pub static GROUPS: &[&str] = &{groups:?};\n");
+    source += &format!("pub static ROWS: &[Row] = &[\n{}];\n", rows.into_values().collect::<String>());
+    write("rows.rs", &source);
+    write("dispatch.rs", &format!("match nr {{\n{arms}    _ => None,\n}}\n"));
+}
+
+impl Row {
+    /// Each argument's name and type.
+    fn args(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.args.split_whitespace().map(|arg| arg.split_once(':').unwrap_or((arg, arg)))
+    }
+
+    fn dispatch_arm(&self, name: &str) -> String {
+        let args: String = (0..self.args().count()).map(|index| format!(", arg(args[{index}])")).collect();
+        format!("    {} => Some({name}(call{args})),\n", self.nr)
+    }
+
+    fn to_rust(&self, name: &str, group: &str, table: &Table, constants: &Constants) -> String {
+        assert_eq!(self.route == "deny", self.errno.is_some(), "{name}: an errno goes with route = deny");
+        let why = match self.why.strip_prefix('@') {
+            Some(key) => table.reasons.get(key).unwrap_or_else(|| panic!("{name}: no reason @{key}")),
+            None => &self.why,
+        };
+        assert!(!why.is_empty(), "{name}: every row says why");
+        let args: String = self
+            .args()
+            .map(|(name, kind)| format!("Arg {{ name: {name:?}, kind: {} }}, ", kind_to_rust(kind)))
+            .collect();
+        let tests: String = self.direct_if.iter().map(|test| self.test_to_rust(test, constants)).collect();
+        format!(
+            "Row {{ name: {name:?}, number: {}, group: {group:?}, args: &[{args}], returns: Returns::{}, \
+             route: Route::{}, direct_if: &[{tests}], errno: Errno::{}, probe: {}, why: {why:?} }},\n",
+            self.nr,
+            camel_case(self.returns.as_deref().unwrap_or("int")),
+            camel_case(&self.route),
+            self.errno.as_deref().unwrap_or("ENOSYS"),
+            self.probe,
+        )
+    }
+
+    /// Translates `ARG [& MASK] [not] in VALUE...`.
+    fn test_to_rust(&self, test: &str, constants: &Constants) -> String {
+        let words: Vec<_> = test.split_whitespace().collect();
+        let (arg, mask, rest) = match words.as_slice() {
+            [arg, "&", mask, rest @ ..] => (arg, number(mask), rest),
+            [arg, rest @ ..] => (arg, u32::MAX, rest),
+            [] => panic!("syscall {}: an empty test", self.nr),
+        };
+        let (negated, values) = match rest {
+            ["in", values @ ..] => (false, values),
+            ["not", "in", values @ ..] => (true, values),
+            _ => panic!("{test}: expected `in` or `not in`"),
+        };
+        let index = self.args().position(|(name, _)| name == *arg);
+        let index = index.unwrap_or_else(|| panic!("{test}: no such argument"));
+        let value = |word: &&str| {
+            let named = constants.values().flatten().find(|(name, _)| name == word);
+            named.map_or_else(|| number(word), |(_, value)| *value)
+        };
+        let mut values: Vec<u32> = values.iter().map(value).collect();
+        values.sort_unstable();
+        format!("Test {{ arg: {index}, mask: {mask:#x}, negated: {negated}, values: &{values:?} }}, ")
+    }
+}
+
+fn kind_to_rust(kind: &str) -> String {
+    match kind.split_once('.') {
+        Some(("enum", set)) => format!("Kind::Enum(&{})", set.to_uppercase()),
+        Some(("flags", set)) => format!("Kind::Flags(&{})", set.to_uppercase()),
+        Some((flow, shape)) => {
+            format!("Kind::Pointer(Flow::{}, Shape::{})", camel_case(flow), camel_case(shape))
+        }
+        None => format!("Kind::{}", camel_case(kind)),
+    }
+}
+
+fn names_to_rust(set: &str, names: &[(String, u32)]) -> String {
+    format!("static {}: Names = Names {{ set: {set:?}, values: &{names:?} }};\n", set.to_uppercase())
+}
+
+fn constants(sets: BTreeMap<String, String>) -> Constants {
+    let constant = |word: &str| {
+        let (name, value) = word.split_once('=').unwrap_or_else(|| panic!("{word}: expected NAME=VALUE"));
+        (name.to_owned(), number(value))
+    };
+    sets.into_iter().map(|(set, text)| (set, text.split_whitespace().map(constant).collect())).collect()
+}
+
+fn number(word: &str) -> u32 {
+    let parsed = word.strip_prefix("0x").map_or_else(|| word.parse(), |hex| u32::from_str_radix(hex, 16));
+    parsed.unwrap_or_else(|_| panic!("{word} is neither a number nor in constants.toml"))
+}
+
+fn camel_case(snake: &str) -> String {
+    snake.split('_').map(|word| word[..1].to_uppercase() + &word[1..]).collect()
+}
+
+fn read<T: DeserializeOwned>(path: &str) -> T {
+    let text = fs::read_to_string(path).unwrap_or_else(|error| panic!("{path}: {error}"));
+    toml::from_str(&text).unwrap_or_else(|error| panic!("{path}: {error}"))
+}
+
+fn write(name: &str, source: &str) {
+    let out = env::var_os("OUT_DIR").expect("cargo sets OUT_DIR");
+    fs::write(Path::new(&out).join(name), source).unwrap_or_else(|error| panic!("{name}: {error}"));
+}

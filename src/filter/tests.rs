@@ -1,0 +1,95 @@
+use super::*;
+use crate::policy::Trap;
+
+/// Runs a filter as the kernel would. Also tells whether it looked at an argument.
+fn interpret(code: &[sock_filter], arch: u32, number: u32, args: &[u64; 6]) -> (u32, bool) {
+    let mut words = vec![number, arch, 0, 0];
+    words.extend(args.iter().flat_map(|arg| [*arg as u32, (arg >> 32) as u32]));
+    let (mut next, mut accumulator, mut read_args) = (0, 0, false);
+    loop {
+        let sock_filter { code, jt, jf, k } = code[next];
+        let branch = |taken| usize::from(if taken { jt } else { jf });
+        next += 1;
+        match u32::from(code) {
+            BPF_RET => return (k, read_args),
+            code if code == BPF_LD | BPF_W | BPF_ABS => {
+                accumulator = words[k as usize / 4];
+                read_args |= k > ARCH;
+            }
+            code if code == BPF_ALU | BPF_AND => accumulator &= k,
+            code if code == BPF_JMP | BPF_JA => next += k as usize,
+            code if code == BPF_JMP | BPF_JEQ => next += branch(accumulator == k),
+            code if code == BPF_JMP | BPF_JGE => next += branch(accumulator >= k),
+            code => panic!("unknown instruction {code:#x}"),
+        }
+    }
+}
+
+/// Arguments on and beside every value that the row tests, in every combination.
+fn telling_arguments(row: &Row) -> Vec<[u64; 6]> {
+    row.direct_if.iter().fold(vec![[0; 6], [u64::MAX; 6]], |so_far, test| {
+        let near = |value: u64| [value, value + 1, value ^ 0x80, value ^ 1 << 31, value | 1 << 32];
+        let values = test.values.iter().flat_map(|value| near((*value).into()));
+        let with = |value| {
+            so_far.iter().copied().map(move |mut args| {
+                args[test.arg] = value;
+                args
+            })
+        };
+        values.flat_map(with).collect()
+    })
+}
+
+#[test]
+fn the_filter_agrees_with_the_plain_decision() {
+    let policies = [
+        Policy::new(),
+        Policy::new().trap(Trap::All),
+        Policy::new()
+            .deny("write if fd > 2")
+            .unwrap()
+            .deny("@time,ioctl")
+            .unwrap()
+            .fault("read=EIO")
+            .unwrap(),
+        Policy::from_toml("default = 'deny'\nallow = ['@memory', 'fcntl if command == F_GETFD']").unwrap(),
+    ];
+    for policy in policies {
+        let code = compile(&policy);
+        for row in table::ROWS {
+            for args in telling_arguments(row) {
+                let expected = match row.route_for(&args) {
+                    Route::Direct if policy.watches(row) => SECCOMP_RET_TRACE,
+                    route => action(route),
+                };
+                let (actual, read_args) = interpret(&code, AUDIT_ARCH_X86_64, row.number as u32, &args);
+                assert_eq!(actual, expected, "{} {args:x?}", row.name);
+                assert_eq!(
+                    read_args,
+                    !row.direct_if.is_empty(),
+                    "{} must stay in the action cache",
+                    row.name
+                );
+                assert!(actual != SECCOMP_RET_ALLOW || policy.syscalls.decide(row, &args).is_none());
+            }
+        }
+    }
+}
+
+#[test]
+fn unknown_numbers_are_notified_and_foreign_abis_traced() {
+    let code = compile(&Policy::new());
+    for number in (0..1024).chain([0x3fff_ffff, 0x8000_0000, u32::MAX]) {
+        if table::row(number.into()).is_none() {
+            assert_eq!(interpret(&code, AUDIT_ARCH_X86_64, number, &[0; 6]).0, SECCOMP_RET_USER_NOTIF);
+        }
+    }
+    assert_eq!(interpret(&code, AUDIT_ARCH_X86_64, 0x4000_0001, &[0; 6]).0, SECCOMP_RET_TRACE);
+    assert_eq!(interpret(&code, 0x4000_0003, 1, &[0; 6]).0, SECCOMP_RET_TRACE);
+}
+
+#[test]
+fn the_default_filter_is_short() {
+    let length = compile(&Policy::new()).len();
+    assert!(length < 600, "{length} instructions");
+}

@@ -1,0 +1,220 @@
+//! The public way to make a policy: a method for each flag of `run`.
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use super::mount::guest_path;
+use super::{Access, Mount, Net, OnDeny, Policy, Trap, User, Walls};
+use crate::Result;
+
+impl Policy {
+    /// The default policy.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Shows a host file or folder at `guest`, read-only. A relative `guest` is under `/work`.
+    pub fn read_only(self, host: impl Into<PathBuf>, guest: impl AsRef<Path>) -> Self {
+        self.mount(host.into(), guest.as_ref(), Access::ReadOnly)
+    }
+
+    /// Shows a host file or folder at `guest`. Writes stay in the sandbox.
+    pub fn copy_on_write(self, host: impl Into<PathBuf>, guest: impl AsRef<Path>) -> Self {
+        self.mount(host.into(), guest.as_ref(), Access::CopyOnWrite)
+    }
+
+    /// Shows a host file or folder at `guest`. Writes reach the host.
+    pub fn read_write(self, host: impl Into<PathBuf>, guest: impl AsRef<Path>) -> Self {
+        self.mount(host.into(), guest.as_ref(), Access::ReadWrite)
+    }
+
+    /// Shows a program from outside the default view with what it needs, and puts it on `PATH`.
+    pub fn tool(mut self, program: impl Into<PathBuf>) -> Self {
+        self.tools.push(program.into());
+        self
+    }
+
+    /// Uses an unpacked image, copy-on-write, instead of the default view.
+    pub fn rootfs(mut self, folder: impl Into<PathBuf>) -> Self {
+        self.rootfs = Some(folder.into());
+        self
+    }
+
+    /// Makes matching guest paths not exist. A bare name such as `.env` matches at any depth.
+    pub fn hide(mut self, glob: impl Into<String>) -> Self {
+        self.hide.push(glob.into());
+        self
+    }
+
+    /// Copies what the guest leaves in `/out` to a host folder.
+    pub fn out(mut self, folder: impl Into<PathBuf>) -> Self {
+        self.out = Some(folder.into());
+        self
+    }
+
+    /// Saves what was written to copy-on-write mounts.
+    pub fn changes(mut self, folder: impl Into<PathBuf>) -> Self {
+        self.changes = Some(folder.into());
+        self
+    }
+
+    /// Starts from saved changes.
+    pub fn resume(mut self, folder: impl Into<PathBuf>) -> Self {
+        self.resume = Some(folder.into());
+        self
+    }
+
+    /// Sets the working directory, `/work` by default.
+    pub fn cwd(mut self, guest: impl AsRef<Path>) -> Self {
+        self.cwd = Some(guest_path(guest.as_ref()));
+        self
+    }
+
+    /// Sets a variable.
+    pub fn env(mut self, name: impl Into<String>, value: impl Into<String>) -> Self {
+        self.set_variable(name.into(), Some(value.into()));
+        self
+    }
+
+    /// Passes on a variable of this process, and keeps its value out of every log.
+    pub fn secret(mut self, name: impl Into<String>) -> Self {
+        self.secrets.push(name.into());
+        self
+    }
+
+    /// Sets the virtual user, 1000:1000 by default.
+    pub fn user(mut self, uid: u32, gid: u32) -> Self {
+        self.user = User { uid, gid };
+        self
+    }
+
+    /// Limits the time that a command may take.
+    pub fn timeout(mut self, time: Duration) -> Self {
+        self.limits.timeout = Some(time);
+        self
+    }
+
+    /// Limits processor time.
+    pub fn cpu_time(mut self, time: Duration) -> Self {
+        self.limits.cpu_time = Some(time);
+        self
+    }
+
+    /// Limits output, both streams together.
+    pub fn max_output(mut self, bytes: u64) -> Self {
+        self.limits.max_output = Some(bytes);
+        self
+    }
+
+    /// Limits how many processors the guest runs on.
+    pub fn cpus(mut self, count: u32) -> Self {
+        self.limits.cpus = Some(count);
+        self
+    }
+
+    /// Limits resident memory, to 2 GiB by default.
+    pub fn memory(mut self, bytes: u64) -> Self {
+        self.limits.memory = bytes;
+        self
+    }
+
+    /// Limits the files that the guest writes, to 1 GiB by default.
+    pub fn disk(mut self, bytes: u64) -> Self {
+        self.limits.disk = bytes;
+        self
+    }
+
+    /// Limits processes and threads, to 512 by default.
+    pub fn pids(mut self, count: u32) -> Self {
+        self.limits.pids = count;
+        self
+    }
+
+    /// Chooses whether the guest has IP sockets.
+    pub fn net(mut self, net: Net) -> Self {
+        self.network.mode = net;
+        self
+    }
+
+    /// Allows TCP to `HOST:PORT`, where HOST is a name, `*.name`, an address or a CIDR block.
+    pub fn allow_net(mut self, destination: &str) -> Result<Self> {
+        self.network.allow.push(destination.parse()?);
+        Ok(self)
+    }
+
+    /// Lets the host reach a guest's listener, as `[ADDR:]PORT:GUESTPORT`.
+    pub fn publish(mut self, ports: &str) -> Result<Self> {
+        self.network.publish.push(ports.parse()?);
+        Ok(self)
+    }
+
+    /// Limits the bytes a second that cross the sandbox's edge.
+    pub fn net_rate(mut self, bytes: u64) -> Self {
+        self.network.rate = Some(bytes);
+        self
+    }
+
+    /// Limits the bytes in all that cross the sandbox's edge.
+    pub fn net_bytes(mut self, bytes: u64) -> Self {
+        self.network.bytes = Some(bytes);
+        self
+    }
+
+    /// Limits the connections in all that cross the sandbox's edge.
+    pub fn net_connections(mut self, count: u64) -> Self {
+        self.network.connections = Some(count);
+        self
+    }
+
+    /// Allows only the command itself and matching programs to be executed.
+    pub fn allow_exec(mut self, glob: impl Into<String>) -> Self {
+        self.allow_exec.push(glob.into());
+        self
+    }
+
+    /// Refuses syscalls, as in `mkdir,mkdirat=EACCES`, `@network` or `write if fd > 2`.
+    pub fn deny(mut self, rule: &str) -> Result<Self> {
+        self.syscalls.deny.push(rule.parse()?);
+        Ok(self)
+    }
+
+    /// Injects failures, as `SYSCALL=ERRNO[,nth=N][,rate=P][,path=GLOB]`.
+    pub fn fault(mut self, fault: &str) -> Result<Self> {
+        self.faults.push(fault.parse()?);
+        Ok(self)
+    }
+
+    /// Fixes which calls a fault's rate picks.
+    pub fn seed(mut self, seed: u64) -> Self {
+        self.seed = seed;
+        self
+    }
+
+    /// Chooses what a denial does.
+    pub fn on_deny(mut self, action: OnDeny) -> Self {
+        self.on_deny = action;
+        self
+    }
+
+    /// Chooses which calls go through the supervisor.
+    pub fn trap(mut self, trap: Trap) -> Self {
+        self.trap = trap;
+        self
+    }
+
+    /// Chooses the outer walls.
+    pub fn walls(mut self, walls: Walls) -> Self {
+        self.walls = walls;
+        self
+    }
+
+    fn mount(mut self, host: PathBuf, guest: &Path, access: Access) -> Self {
+        self.mounts.push(Mount { host, guest: guest_path(guest), access });
+        self
+    }
+
+    pub(super) fn set_variable(&mut self, name: String, value: Option<String>) {
+        self.env.retain(|(other, _)| *other != name);
+        self.env.push((name, value));
+    }
+}

@@ -1,0 +1,107 @@
+//! Reads policy files. docs/policy.md describes the format.
+
+use std::fmt::Display;
+use std::fs::File;
+use std::io::Read;
+use std::ops::Range;
+use std::path::Path;
+
+use clap::Args;
+use encoding_rs_io::DecodeReaderBytesBuilder;
+use serde::Deserialize;
+use toml::Spanned;
+use toml::de::{DeTable, DeValue, Deserializer};
+
+use super::text::unknown;
+use super::{Policy, Settings};
+use crate::error::Context;
+use crate::{Error, Result};
+
+pub const VERSION: u32 = 1;
+const LARGEST_FILE: u64 = 1 << 20;
+
+impl Policy {
+    /// Reads a policy file. Relative paths in it start from its folder.
+    pub fn from_file(path: impl AsRef<Path>) -> Result<Self> {
+        let path = path.as_ref();
+        let source = Source { text: &read_text(path)?, name: &path.display() };
+        source.parse(path.parent().unwrap_or(path))
+    }
+
+    /// Reads the text of a policy file. Relative paths in it start from the working directory.
+    pub fn from_toml(text: &str) -> Result<Self> {
+        Source { text, name: &"policy" }.parse(Path::new(""))
+    }
+}
+
+/// Reads a small text file, in UTF-8 or, after a byte-order mark, UTF-16.
+pub fn read_text(path: &Path) -> Result<String> {
+    let name = path.display();
+    let mut bytes = Vec::new();
+    File::open(path)
+        .and_then(|file| file.take(LARGEST_FILE + 1).read_to_end(&mut bytes))
+        .context(format_args!("cannot read {name}"))?;
+    if bytes.len() as u64 > LARGEST_FILE {
+        return Err(Error::new(format_args!("{name} is larger than the 1 MiB that a policy may have")));
+    }
+    let mut text = String::new();
+    let mut decoder = DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(&*bytes);
+    match decoder.read_to_string(&mut text) {
+        Ok(_) if !text.contains('\0') => Ok(text),
+        _ => Err(Error::new(format_args!("{name} is not UTF-8 text")).mend("save it as UTF-8")),
+    }
+}
+
+struct Source<'a> {
+    text: &'a str,
+    name: &'a dyn Display,
+}
+
+impl Source<'_> {
+    fn parse(&self, base: &Path) -> Result<Policy> {
+        let describe = |error: toml::de::Error| {
+            self.error(error.span(), error.message().replace("a sequence", "a list in [brackets]"))
+        };
+        let mut table = DeTable::parse(self.text).map_err(describe)?;
+        self.check_version(table.get_mut().remove("version"))?;
+        self.check_keys(table.get_ref())?;
+        let mut policy = Policy::new();
+        let settings = Settings::deserialize(Deserializer::from(table)).map_err(describe)?;
+        settings.apply(&mut policy, base).map_err(|error| self.error(None, error))?;
+        Ok(policy)
+    }
+
+    /// A file that gives no version is of the first.
+    fn check_version(&self, version: Option<Spanned<DeValue>>) -> Result<()> {
+        let Some(version) = version else { return Ok(()) };
+        match version.get_ref().as_integer().map(|number| number.as_str().parse()) {
+            Some(Ok(VERSION)) => Ok(()),
+            _ => Err(self.error(
+                Some(version.span()),
+                format_args!("this fumehood reads only policies of `version = {VERSION}`"),
+            )),
+        }
+    }
+
+    fn check_keys(&self, table: &DeTable) -> Result<()> {
+        let flags = Settings::augment_args(clap::Command::new(""));
+        let known = || flags.get_arguments().filter_map(clap::Arg::get_long).chain(["version"]);
+        let strangers = table.iter().filter(|(key, _)| !known().any(|name| name == key.get_ref()));
+        match strangers.min_by_key(|(key, _)| key.span().start) {
+            Some((key, value)) if value.get_ref().is_table() => Err(self
+                .error(Some(key.span()), format_args!("unknown section `{key}`"))
+                .mend("a policy has no sections, and its keys are the flags of `run`")),
+            Some((key, _)) => Err(self.error(Some(key.span()), unknown("key", key.get_ref(), known()))),
+            None => Ok(()),
+        }
+    }
+
+    fn error(&self, span: Option<Range<usize>>, message: impl Display) -> Error {
+        let line =
+            |span: Range<usize>| self.text.bytes().take(span.start).filter(|c| *c == b'\n').count() + 1;
+        match span.map(line) {
+            Some(line) => Error::new(format_args!("{}, line {line}: {message}", self.name)),
+            None => Error::new(format_args!("{}: {message}", self.name)),
+        }
+    }
+}

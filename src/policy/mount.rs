@@ -1,0 +1,92 @@
+//! Host files and folders, and where the guest sees them.
+
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Component, Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+use super::text::lossy_path;
+use crate::{Error, Result};
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Mount {
+    #[serde(serialize_with = "lossy_path")]
+    pub host: PathBuf,
+    /// Absolute, with no `.` or `..`.
+    #[serde(serialize_with = "lossy_path")]
+    pub guest: PathBuf,
+    pub access: Access,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Access {
+    ReadOnly,
+    CopyOnWrite,
+    ReadWrite,
+}
+
+impl Access {
+    /// The name of the flag, and of the key in a policy file.
+    pub fn key(self) -> &'static str {
+        match self {
+            Self::ReadOnly => "ro",
+            Self::CopyOnWrite => "cow",
+            Self::ReadWrite => "rw",
+        }
+    }
+}
+
+impl Mount {
+    /// Reads `HOST[:GUEST]`, where a relative HOST starts from `base`.
+    pub fn parse(spec: &Path, access: Access, base: &Path) -> Result<Self> {
+        let bytes = spec.as_os_str().as_bytes();
+        let part = |bytes| Path::new(OsStr::from_bytes(bytes));
+        // A colon may also be part of a file's name.
+        let colon = bytes.iter().rposition(|byte| *byte == b':');
+        let (host, guest) = match colon.filter(|_| base.join(spec).symlink_metadata().is_err()) {
+            Some(colon) => (part(&bytes[..colon]), Some(part(&bytes[colon + 1..]))),
+            None => (spec, None),
+        };
+        let refuse = |why| Error::new(format_args!("the mount `{}` {why}", spec.display()));
+        if [Some(host), guest].contains(&Some(Path::new(""))) {
+            return Err(refuse("lacks a path").mend("write HOST or HOST:GUEST"));
+        }
+        if guest.is_some_and(|guest| ["ro", "rw"].map(Path::new).contains(&guest)) {
+            return Err(refuse("ends in a mode").mend("choose the mode with --ro, --cow or --rw"));
+        }
+        let guest = match (guest, host.components().next_back()) {
+            (Some(guest), _) => guest,
+            (None, _) if host.is_absolute() => host,
+            (None, Some(Component::ParentDir)) => return Err(refuse("has no name").mend("write HOST:GUEST")),
+            (None, last) => last.map_or(host, |last| Path::new(last.as_os_str())),
+        };
+        Ok(Self { host: base.join(host), guest: guest_path(guest), access })
+    }
+}
+
+/// Makes a guest path absolute, from `/work`, and takes `.` and `..` out of it.
+pub fn guest_path(path: &Path) -> PathBuf {
+    let mut normal = PathBuf::from("/work");
+    for component in path.components() {
+        match component {
+            Component::CurDir => {}
+            Component::ParentDir => drop(normal.pop()),
+            other => normal.push(other),
+        }
+    }
+    normal
+}
+
+pub fn check_distinct(mounts: &[Mount]) -> Result<()> {
+    let mut taken = std::collections::BTreeMap::new();
+    for mount in mounts {
+        if let Some(first) = taken.insert(&mount.guest, &mount.host) {
+            let (first, second, guest) = (first.display(), mount.host.display(), mount.guest.display());
+            return Err(Error::new(format_args!("{first} and {second} are both mounted at {guest}"))
+                .mend("give one of them another place, as HOST:GUEST"));
+        }
+    }
+    Ok(())
+}

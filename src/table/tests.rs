@@ -1,0 +1,52 @@
+use super::*;
+
+fn route(name: &str, args: &[u64]) -> Route {
+    let mut registers = [0; 6];
+    registers[..args.len()].copy_from_slice(args);
+    named(name).unwrap().route_for(&registers)
+}
+
+#[test]
+fn every_syscall_has_a_row_under_its_number() {
+    for call in syscalls::Sysno::iter() {
+        assert_eq!(row(call.id() as u64).map(|row| row.name), Some(call.name()));
+    }
+    assert!([400, 1000, 0x4000_0000, u64::MAX].iter().all(|number| row(*number).is_none()));
+}
+
+#[test]
+fn no_call_with_a_path_is_ever_direct() {
+    for row in ROWS.iter().filter(|row| row.may_be_direct()) {
+        assert!(!row.args.iter().any(|arg| matches!(arg.kind, Kind::Path | Kind::Dirfd)), "{}", row.name);
+    }
+}
+
+#[test]
+fn a_direct_call_names_no_stranger() {
+    let takes_pid = |row: &&Row| row.args.iter().any(|arg| arg.kind == Kind::Pid);
+    let direct = ROWS.iter().filter(takes_pid).filter(|row| row.route_for(&[1; 6]) == Route::Direct);
+    assert_eq!(direct.map(|row| row.name).collect::<Vec<_>>(), ["wait4", "setpgid"]);
+}
+
+#[test]
+fn an_int_is_judged_by_its_low_half_and_a_pointer_by_both() {
+    assert_eq!(route("ioctl", &[0, 1 << 32 | libc::TCGETS]), Route::Direct);
+    assert_eq!(route("setrlimit", &[1 << 32 | u64::from(libc::RLIMIT_CORE)]), Route::Emulate);
+    assert_eq!(route("sendto", &[3, 0, 0, 0, 0]), Route::Direct);
+    assert_eq!(route("sendto", &[3, 0, 0, 0, 1 << 32]), Route::Emulate);
+}
+
+#[test]
+fn commands_that_reach_outside_are_not_direct() {
+    for request in [libc::TIOCSTI, libc::TIOCSETD, libc::TIOCLINUX, libc::TIOCGPTPEER, libc::FS_IOC_SETFLAGS]
+    {
+        assert_eq!(route("ioctl", &[0, request]), Route::Emulate);
+    }
+    for command in [libc::F_SETOWN, libc::F_SETLEASE, libc::F_NOTIFY] {
+        assert_eq!(route("fcntl", &[0, command as u64]), Route::Emulate);
+    }
+    assert_eq!(route("prctl", &[libc::PR_SET_DUMPABLE as u64]), Route::Emulate);
+    assert_eq!(route("clock_gettime", &[-14i64 as u64]), Route::Emulate);
+    assert_eq!(route("futex", &[0, (libc::FUTEX_LOCK_PI | libc::FUTEX_PRIVATE_FLAG) as u64]), Route::Deny);
+    assert_eq!(route("madvise", &[0, 0, libc::MADV_HWPOISON as u64]), Route::Deny);
+}
