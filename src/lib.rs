@@ -12,6 +12,7 @@ mod error;
 mod filter;
 mod front;
 mod host;
+mod lab;
 mod logging;
 mod policy;
 mod supervisor;

@@ -38,7 +38,7 @@ pub struct Event {
     /// The new name, in a rename or a link.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub new_path: Option<Text>,
-    /// The path as the guest spelt it, if that had `..` in it and the call failed.
+    /// The path as the guest spelt it, if that had `..` in it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub asked: Option<Text>,
     /// What the call does to `path`.
@@ -166,6 +166,22 @@ pub enum FileAccess {
 }
 
 impl FileAccess {
+    /// The spelling in audit logs.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Inspect => "inspect",
+            Self::Read => "read",
+            Self::Execute => "execute",
+            Self::Write => "write",
+            Self::ReadWrite => "read_write",
+            Self::Create => "create",
+            Self::Link => "link",
+            Self::Rename => "rename",
+            Self::Delete => "delete",
+            Self::Attributes => "attributes",
+        }
+    }
+
     /// Whether the access needs a writable mount.
     pub fn writes(self) -> bool {
         !matches!(self, Self::Inspect | Self::Read | Self::Execute)
@@ -181,7 +197,9 @@ impl FileAccess {
 pub enum Level {
     /// Denials, injected faults, limits, and lookups outside the view.
     Denials,
-    /// Processes, files opened or changed, failed lookups, signals sent, and the network.
+    /// Every call on a path that failed.
+    Failures,
+    /// Processes, files opened or changed, signals sent, and the network.
     #[default]
     Access,
     /// Every call that the supervisor sees, which with `--trap all` is every call.
@@ -198,12 +216,12 @@ impl Event {
 
     /// The lowest level of detail that includes this event.
     pub fn level(&self) -> Level {
-        let touches_file =
-            self.path.is_some() && (self.access != Some(FileAccess::Inspect) || self.errno.is_some());
+        let touches_file = self.path.is_some() && self.access != Some(FileAccess::Inspect);
         match self.kind {
             _ if self.verdict != Verdict::Allow || self.outside_view => Level::Denials,
             EventKind::Limit | EventKind::Dropped => Level::Denials,
             EventKind::Signal => Level::Trace,
+            EventKind::Call if self.path.is_some() && self.errno.is_some() => Level::Failures,
             EventKind::Call if !touches_file && self.destination().is_none() && self.target.is_none() => {
                 Level::Calls
             }

@@ -4,8 +4,10 @@
 //! them, masks secrets and hands them to each [`Sink`]. [`LogWriter`] is the sink behind `--audit`, and
 //! [`LogReader`] reads its files back.
 
+pub mod decode;
 mod event;
 mod reader;
+mod recorder;
 mod secrets;
 mod text;
 mod trail;
@@ -13,8 +15,9 @@ mod writer;
 
 pub use event::{Event, EventKind, FileAccess, Level, Verdict};
 pub use reader::LogReader;
+pub use recorder::Recorder;
 pub use secrets::Secrets;
-pub use text::{Text, printable};
+pub use text::{Text, printable, printable_json, shell_word};
 pub use trail::{Sink, Trail};
 pub use writer::{DEFAULT_MAX_BYTES, Header, LogWriter};
 

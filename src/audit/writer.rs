@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Event, EventKind, Level, Secrets, Sink, Text, VERSION, Verdict};
+use super::{Event, EventKind, Level, Secrets, Sink, Text, VERSION, Verdict, printable_json};
 
 /// The default cap on the events in a log.
 pub const DEFAULT_MAX_BYTES: u64 = 256 << 20;
@@ -42,7 +42,7 @@ pub struct LogWriter(Arc<Mutex<Log>>);
 
 struct Log {
     out: BufWriter<Box<dyn Write + Send>>,
-    line: Vec<u8>,
+    line: String,
     max_bytes: u64,
     written: u64,
     dropped: u64,
@@ -57,9 +57,9 @@ impl LogWriter {
     pub fn new(out: impl Write + Send + 'static, header: &Header, max_bytes: u64) -> io::Result<Self> {
         let out = BufWriter::with_capacity(64 << 10, Box::new(out) as _);
         let mut log =
-            Log { out, line: Vec::new(), max_bytes, written: 0, dropped: 0, unreported: 0, failure: None };
+            Log { out, line: String::new(), max_bytes, written: 0, dropped: 0, unreported: 0, failure: None };
         log.encode(header);
-        log.out.write_all(&log.line)?;
+        log.out.write_all(log.line.as_bytes())?;
         log.out.flush()?;
         Ok(Self(Arc::new(Mutex::new(log))))
     }
@@ -77,15 +77,14 @@ impl LogWriter {
 
 impl Log {
     fn encode(&mut self, value: &impl Serialize) {
-        self.line.clear();
-        serde_json::to_writer(&mut self.line, value).expect("the schema has only string keys");
-        self.line.push(b'\n');
+        self.line = printable_json(serde_json::to_string(value).expect("the schema has only string keys"));
+        self.line.push('\n');
     }
 
     fn write_line(&mut self) {
         self.written += self.line.len() as u64;
         if self.failure.is_none() {
-            self.failure = self.out.write_all(&self.line).err();
+            self.failure = self.out.write_all(self.line.as_bytes()).err();
         }
     }
 

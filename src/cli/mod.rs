@@ -3,6 +3,7 @@
 mod changes;
 mod doctor;
 mod options;
+mod report;
 mod result_file;
 mod run;
 
@@ -33,6 +34,8 @@ enum Command {
     Diff(changes::DiffArgs),
     /// Carry out on the host what `run --changes` saved
     Apply(changes::ApplyArgs),
+    /// Show what a program did and tried, from its audit log
+    Report(report::Args),
     /// Show what this host offers, which limits are exact, and how to get the rest
     Doctor(doctor::Args),
 }
@@ -42,6 +45,7 @@ impl Command {
         match self {
             Self::Run(args) => run::run(args),
             Self::Doctor(args) => doctor::execute(args),
+            Self::Report(args) => report::execute(args),
             Self::Diff(args) => changes::diff(&args),
             Self::Apply(args) => changes::apply(&args),
         }

@@ -1,0 +1,5 @@
+//! Tools that make sense of runs and policies.
+
+pub mod hints;
+mod places;
+pub mod report;

@@ -1,0 +1,114 @@
+//! What a run did with files and the network, and when.
+
+use std::collections::BTreeSet;
+
+use serde::Serialize;
+
+use super::{Count, Tally};
+use crate::audit::{Event, EventKind, FileAccess, Text, Verdict};
+
+/// The files that calls succeeded on.
+#[derive(Default, Serialize)]
+pub struct Files {
+    pub written: Tally<Written>,
+    pub read: Tally<Count>,
+    /// Libraries, settings and the like, which every program reads.
+    pub system: Tally<Count>,
+}
+
+#[derive(Default, Serialize)]
+pub struct Written {
+    #[serde(flatten)]
+    times: Count,
+    pub access: BTreeSet<FileAccess>,
+}
+
+impl Files {
+    pub fn add(&mut self, event: &Event) {
+        let (Some(path), Some(access), true) = (&event.path, event.access, event.succeeded()) else { return };
+        let is_device = path.as_str().starts_with("/dev/") && !path.as_str().starts_with("/dev/shm/");
+        if access.writes() && !is_device {
+            let old = (access != FileAccess::Link).then_some(path);
+            for path in old.into_iter().chain(&event.new_path) {
+                if let Some(written) = self.written.row(path) {
+                    written.times.add(event);
+                    written.access.insert(access);
+                }
+            }
+        } else if access != FileAccess::Inspect {
+            let tally =
+                if crate::lab::places::is_system(path.as_str()) { &mut self.system } else { &mut self.read };
+            tally.row(path).into_iter().for_each(|count| count.add(event));
+        }
+    }
+
+    /// Whether the guest wrote the file itself, as far as the log tells.
+    pub fn created(&self, path: &Text) -> bool {
+        self.written.rows.get(path).is_some_and(|written| written.access.contains(&FileAccess::Write))
+    }
+}
+
+#[derive(Default, Serialize)]
+pub struct Network(pub Tally<Destination>);
+
+#[derive(Default, Serialize)]
+pub struct Destination {
+    #[serde(flatten)]
+    pub attempts: Count,
+    pub denied: u64,
+    pub failed: u64,
+    pub bytes_sent: u64,
+    pub bytes_received: u64,
+}
+
+impl Network {
+    pub fn add(&mut self, event: &Event) {
+        // The C library tries the name service cache's socket whenever it looks up a user.
+        let name = event.destination().filter(|name| !name.as_str().ends_with("/nscd/socket"));
+        let Some(row) = name.and_then(|name| self.0.row(name)) else { return };
+        row.bytes_sent = row.bytes_sent.saturating_add(event.bytes_sent.unwrap_or(0));
+        row.bytes_received = row.bytes_received.saturating_add(event.bytes_received.unwrap_or(0));
+        if event.kind != EventKind::Connection {
+            row.attempts.add(event);
+            row.denied += u64::from(event.verdict == Verdict::Deny);
+            row.failed += u64::from(event.verdict != Verdict::Deny && has_failed(event));
+        }
+    }
+}
+
+/// A non-blocking connection that is under way has not failed.
+pub fn has_failed(event: &Event) -> bool {
+    event.errno.as_deref().is_some_and(|errno| errno != "EINPROGRESS")
+}
+
+/// Events over time, in at most [`Timeline::BUCKETS`] buckets that widen as the run goes on.
+#[derive(Serialize)]
+pub struct Timeline {
+    bucket_ns: u64,
+    events: Vec<u64>,
+    findings: Vec<u64>,
+}
+
+impl Default for Timeline {
+    fn default() -> Self {
+        Self { bucket_ns: 10_000, events: Vec::new(), findings: Vec::new() }
+    }
+}
+
+impl Timeline {
+    const BUCKETS: u64 = 200;
+
+    pub fn add(&mut self, time_ns: u64, is_finding: bool) {
+        while time_ns / self.bucket_ns >= Self::BUCKETS {
+            self.bucket_ns *= 2;
+            for counts in [&mut self.events, &mut self.findings] {
+                *counts = counts.chunks(2).map(|pair| pair.iter().sum()).collect();
+            }
+        }
+        let bucket = (time_ns / self.bucket_ns) as usize;
+        for (counts, amount) in [(&mut self.events, 1), (&mut self.findings, is_finding.into())] {
+            counts.resize(counts.len().max(bucket + 1), 0);
+            counts[bucket] += amount;
+        }
+    }
+}
