@@ -20,6 +20,7 @@ mod table;
 mod wire;
 
 pub use api::{Child, Command, Sandbox, Stdio};
+pub use audit::{Event, EventKind, FileAccess, Level, Text, Verdict};
 pub use error::{Error, ErrorKind, Result};
 pub use front::{Outcome, Output, Status};
 pub use policy::{Net, OnDeny, Policy, Trap, Walls};

@@ -18,6 +18,9 @@ pub struct Event {
     /// The process, as the guest numbers it; 0 for the sandbox as a whole.
     #[serde(default)]
     pub pid: i32,
+    /// The command that the process descends from, counted from 0 in a sandbox that runs several.
+    #[serde(default, skip_serializing_if = "is_first")]
+    pub job: u32,
     /// The thread, unless it is the process's first.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub tid: Option<i32>,
@@ -89,6 +92,10 @@ pub struct Event {
     /// The call and its result as strace would print them, at [`Level::Trace`].
     #[serde(skip_serializing_if = "Option::is_none")]
     pub decoded: Option<String>,
+}
+
+fn is_first(job: &u32) -> bool {
+    *job == 0
 }
 
 /// What sort of thing an [`Event`] records.

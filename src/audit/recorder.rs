@@ -1,12 +1,15 @@
-//! Collects events in the supervisor and sends them to the front in batches.
+//! Passes events on in batches, from a thread that must not wait to a receiver that may stall.
 
 use std::io;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use parking_lot::{Condvar, Mutex};
 
-use super::{Event, EventKind};
+use nix::sys::signal::{SigSet, SigmaskHow};
+
+use super::{Event, EventKind, Sink};
 
 /// How long an event waits for company.
 const LINGER: Duration = Duration::from_millis(10);
@@ -14,11 +17,11 @@ const LINGER: Duration = Duration::from_millis(10);
 const BATCH_BYTES: usize = 256 << 10;
 const MAX_QUEUED_BYTES: usize = 2 << 20;
 /// How long a full queue may hold up the guest before events are dropped instead.
-const PATIENCE: Duration = Duration::from_secs(2);
+const PATIENCE: Duration = Duration::from_secs(1);
 
 type Deliver = Box<dyn FnMut(Vec<Event>) + Send>;
 
-/// A bounded queue of events, and the thread that empties it. The thread ends with the process.
+/// A bounded queue of events, and the thread that empties it.
 pub struct Recorder(Arc<Shared>);
 
 /// Lock order: `deliver`, then `queue`.
@@ -28,19 +31,29 @@ struct Shared {
     filled: Condvar,
     emptied: Condvar,
     patience: Duration,
+    closed: AtomicBool,
 }
 
 #[derive(Default)]
 struct Queue {
     events: Vec<Event>,
     bytes: usize,
-    dropped: u64,
+    /// Counts what was dropped, and stands where the last of it would have.
+    dropped: Option<Event>,
 }
 
 impl Recorder {
     /// `deliver` gets each batch, in order, and may block.
     pub fn start(deliver: impl FnMut(Vec<Event>) + Send + 'static) -> io::Result<Self> {
         Self::with_patience(PATIENCE, Box::new(deliver))
+    }
+
+    /// Keeps a sink that may block off the caller's thread.
+    pub fn before(mut sink: impl Sink + 'static) -> io::Result<Self> {
+        Self::start(move |events| {
+            events.iter().for_each(|event| sink.event(event));
+            sink.flush();
+        })
     }
 
     fn with_patience(patience: Duration, deliver: Deliver) -> io::Result<Self> {
@@ -51,27 +64,36 @@ impl Recorder {
             filled,
             emptied,
             patience,
+            closed: AtomicBool::new(false),
         });
         let recorder = Self(Arc::clone(&shared));
-        std::thread::Builder::new().name("recorder".into()).spawn(move || {
-            loop {
-                shared.wait_for_batch();
+        // The thread must never be the one to take a signal that another means to wait for.
+        let mask = SigSet::all().thread_swap_mask(SigmaskHow::SIG_BLOCK)?;
+        let spawned = std::thread::Builder::new().name("recorder".into()).spawn(move || {
+            while shared.wait_for_batch() {
                 shared.flush();
             }
-        })?;
-        Ok(recorder)
+        });
+        mask.thread_set_mask()?;
+        spawned.map(|_| recorder)
     }
 
-    /// Queues an event. Blocks only while the queue is full, and then once for each stall of the front.
+    /// Queues an event. Blocks only while the queue is full, and then once for each stall of the receiver.
     pub fn record(&self, mut event: Event) {
         let (shared, size) = (&*self.0, size_in_memory(&mut event));
         let mut queue = shared.queue.lock();
         let full = |queue: &mut Queue| queue.bytes >= MAX_QUEUED_BYTES;
-        if full(&mut queue) && queue.dropped == 0 {
+        if full(&mut queue) && queue.dropped.is_none() {
             shared.emptied.wait_while_for(&mut queue, full, shared.patience);
         }
         if full(&mut queue) {
-            queue.dropped += 1;
+            let count = Some(
+                queue.dropped.as_ref().and_then(|earlier| earlier.count).unwrap_or(0)
+                    + event.count.unwrap_or(1),
+            );
+            let (seq, time_ns, rule) = (event.seq, event.time_ns, Some("slow reader".into()));
+            queue.dropped =
+                Some(Event { seq, time_ns, kind: EventKind::Dropped, count, rule, ..Event::default() });
             return;
         }
         queue.events.push(event);
@@ -87,21 +109,29 @@ impl Recorder {
     }
 }
 
+impl Drop for Recorder {
+    fn drop(&mut self) {
+        let _queue = self.0.queue.lock();
+        self.0.closed.store(true, Ordering::Relaxed);
+        self.0.filled.notify_one();
+    }
+}
+
 impl Shared {
-    fn wait_for_batch(&self) {
+    /// Returns false once there will be no other.
+    fn wait_for_batch(&self) -> bool {
+        let is_open = || !self.closed.load(Ordering::Relaxed);
         let mut queue = self.queue.lock();
-        self.filled.wait_while(&mut queue, |queue| queue.events.is_empty());
+        self.filled.wait_while(&mut queue, |queue| queue.events.is_empty() && is_open());
         self.filled.wait_while_for(&mut queue, |queue| queue.bytes < BATCH_BYTES, LINGER);
+        is_open() || !queue.events.is_empty()
     }
 
     fn flush(&self) {
         let mut deliver = self.deliver.lock();
         let Queue { mut events, dropped, .. } = std::mem::take(&mut *self.queue.lock());
         self.emptied.notify_all();
-        if dropped > 0 {
-            let rule = Some("slow reader".into());
-            events.push(Event { count: Some(dropped), rule, ..Event::now(EventKind::Dropped, 0) });
-        }
+        events.extend(dropped);
         if !events.is_empty() {
             deliver(events);
         }

@@ -40,7 +40,7 @@ impl Default for Trail {
 }
 
 impl Trail {
-    /// Adds a sink for the events up to `level`. The supervisor learns the level once, when it starts.
+    /// Adds a sink for the events up to `level`.
     pub fn listen(&self, level: Level, sink: impl Sink + 'static) {
         self.state.lock().sinks.push((level, Box::new(sink)));
     }
@@ -53,6 +53,10 @@ impl Trail {
     /// From now on, masks the values that the variables called `names` have in a job's environment.
     pub fn keep_secret(&self, names: &[String], env: &[OsString]) {
         self.state.lock().secrets.add_from_env(names, env);
+    }
+
+    pub fn secrets(&self) -> Secrets {
+        self.state.lock().secrets.clone()
     }
 
     /// Records events made with [`Event::now`], in this process or the supervisor.

@@ -64,6 +64,11 @@ impl LogWriter {
         Ok(Self(Arc::new(Mutex::new(log))))
     }
 
+    /// Why nothing more can be written, if so. Never waits for a write that is under way.
+    pub fn failure(&self) -> Option<String> {
+        self.0.try_lock()?.failure.as_ref().map(io::Error::to_string)
+    }
+
     /// Closes the log with the run's result. Returns how many events were dropped, or the first write error.
     pub fn finish(&self, mut result: Value) -> io::Result<u64> {
         let log = &mut *self.0.lock();

@@ -2,10 +2,12 @@
 
 mod changes;
 mod doctor;
+mod hints;
 mod options;
 mod report;
 mod result_file;
 mod run;
+mod trace;
 
 use std::fmt::Display;
 use std::io::Write;
@@ -30,6 +32,8 @@ struct Cli {
 enum Command {
     /// Run a command in a new sandbox, and destroy it
     Run(run::Args),
+    /// Run a command, and print each of its syscalls as strace would
+    Trace(trace::Args),
     /// Show what `run --changes` saved
     Diff(changes::DiffArgs),
     /// Carry out on the host what `run --changes` saved
@@ -45,6 +49,7 @@ impl Command {
         match self {
             Self::Run(args) => run::run(args),
             Self::Doctor(args) => doctor::execute(args),
+            Self::Trace(args) => trace::execute(args),
             Self::Report(args) => report::execute(args),
             Self::Diff(args) => changes::diff(&args),
             Self::Apply(args) => changes::apply(&args),

@@ -4,6 +4,7 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
+use super::hints::Adviser;
 use super::options::Options;
 use super::result_file::ResultFile;
 use super::say;
@@ -31,8 +32,12 @@ pub fn run_adjusted(args: Args, adjust: impl FnOnce(&mut Policy) -> Result<()>) 
     let result = args.result.as_deref().map(ResultFile::create).transpose()?;
     let ending = args.options.policy().and_then(|mut policy| {
         adjust(&mut policy)?;
+        let adviser = Adviser::listen(&mut policy);
         let status = console::run(&policy, args.command)?;
         explain(&status, &policy);
+        if !status.success() {
+            adviser.advise(&policy);
+        }
         Ok(status)
     });
     let recorded = result.map_or(Ok(()), |file| file.write(ending.as_ref()));

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::Status;
+use super::audit::Auditor;
 use crate::policy::Policy;
 use crate::wire::{Channel, Job, Setup, ToFront};
 use crate::{Error, Result};
@@ -40,6 +41,12 @@ pub trait Companion: Send {
 pub type Companions = Vec<Box<dyn Companion>>;
 
 /// The companions that `policy` calls for.
-pub fn for_policy(_policy: &Policy) -> Result<Companions> {
-    Ok(Vec::new())
+pub fn for_policy(policy: &Policy) -> Result<Companions> {
+    let mut companions = Companions::new();
+    let trail = Arc::default();
+    // The log closes last, after whatever the others record as they finish.
+    if let Some(auditor) = Auditor::for_policy(policy, &trail)? {
+        companions.push(Box::new(auditor));
+    }
+    Ok(companions)
 }

@@ -1,5 +1,6 @@
 //! The side of a sandbox that stays with its caller: streams, clocks, results and clean-up.
 
+mod audit;
 pub mod changes;
 mod companion;
 pub mod console;
@@ -17,6 +18,7 @@ mod tools;
 mod view;
 mod watch;
 
+pub use audit::open_log;
 pub use session::Launch;
 pub use status::{Outcome, Output, Status};
 pub use streams::{Destination, Source, Wiring};

@@ -73,7 +73,7 @@ impl Session {
         // This overlaps the supervisor's start.
         let view = view::build(&policy)?;
         let plan = site.plan()?;
-        let mut setup = Setup { policy: policy.clone(), view, owner: site.owner(), site: plan };
+        let mut setup = Setup { policy: policy.clone(), view, owner: site.owner(), site: plan, audit: None };
         let mut companions = companion::for_policy(&policy)?;
         companions.iter_mut().try_for_each(|companion| companion.prepare(&mut setup))?;
         let mut session = Self {
@@ -225,6 +225,7 @@ impl Session {
         }
         match message {
             ToFront::Failed { message } => return Err(Error::new(message)),
+            ToFront::Events(_) => {}
             ToFront::Finished => return Ok(true),
             ToFront::NotStarted { job, why } => {
                 drop(self.jobs.entry(job).and_modify(|job| job.not_started(&why)))

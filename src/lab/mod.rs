@@ -3,3 +3,4 @@
 pub mod hints;
 mod places;
 pub mod report;
+pub mod trace;

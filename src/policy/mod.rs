@@ -1,5 +1,6 @@
 //! What a sandbox allows: parsed, validated and decided here.
 
+mod account;
 mod builder;
 mod calls;
 mod condition;
@@ -20,7 +21,8 @@ use std::time::Duration;
 use clap::ValueEnum;
 use serde::{Deserialize, Serialize};
 
-pub use calls::{CallRule, Fallback, Syscalls};
+pub use account::Listener;
+pub use calls::{CallRule, Fallback, Syscalls, select};
 pub use fault::Fault;
 pub use globs::Hidden;
 pub use mount::{Access, Mount};
@@ -74,6 +76,8 @@ pub struct Policy {
     pub(crate) on_deny: OnDeny,
     pub(crate) trap: Trap,
     pub(crate) walls: Walls,
+    #[serde(skip)]
+    pub(crate) account: account::Account,
 }
 
 impl Policy {

@@ -11,6 +11,7 @@ use super::{
     Access, CallRule, Destination, Fallback, Fault, Mount, Net, OnDeny, Policy, Publish, Size, Time, Trap,
     User, Walls, mount,
 };
+use crate::audit::Level;
 use crate::{Error, Result};
 
 const FILES: &str = "Files";
@@ -18,6 +19,7 @@ const GUEST: &str = "The guest";
 const LIMITS: &str = "Limits";
 const NETWORK: &str = "Network";
 const SYSCALLS: &str = "Syscalls";
+const AUDIT: &str = "Audit";
 
 #[derive(Args, Clone, Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
@@ -131,6 +133,16 @@ pub struct Settings {
     /// The outer walls, namespaces and Landlock [default: auto]
     #[arg(long, value_name = "auto|none|required", help_heading = SYSCALLS)]
     walls: Option<Parsed<Choice<Walls>>>,
+
+    /// Log what the guest does and tries to FILE, as JSON Lines
+    #[arg(long, value_name = "FILE", help_heading = AUDIT)]
+    audit: Option<PathBuf>,
+    /// How much is logged: denials, failures, access, calls or trace [default: access]
+    #[arg(long, value_name = "LEVEL", help_heading = AUDIT)]
+    audit_level: Option<Parsed<Choice<Level>>>,
+    /// Cap the log; events that do not fit are counted [default: 256M]
+    #[arg(long, value_name = "SIZE", help_heading = AUDIT)]
+    audit_max: Option<Size>,
 }
 
 impl Settings {
@@ -159,6 +171,10 @@ impl Settings {
         set(&mut policy.on_deny, self.on_deny.map(|choice| choice.0.0));
         set(&mut policy.trap, self.trap.map(|choice| choice.0.0));
         set(&mut policy.walls, self.walls.map(|choice| choice.0.0));
+
+        set(&mut policy.account.log, self.audit.map(|file| base.join(file)));
+        set(&mut policy.account.level, self.audit_level.map(|choice| choice.0.0));
+        set(&mut policy.account.max_bytes, self.audit_max.map(|size| size.0));
         policy.validate()
     }
 

@@ -5,6 +5,7 @@ use std::ffi::OsString;
 use serde::{Deserialize, Serialize};
 
 use super::{Passed, SitePlan};
+use crate::audit::{Event, Level};
 use crate::policy::{Access, Policy};
 
 pub type JobId = u32;
@@ -17,6 +18,8 @@ pub struct Setup {
     pub site: SitePlan,
     /// The invoking user, whose files appear as the guest's own and who owns what `--rw` creates.
     pub owner: (u32, u32),
+    /// How much to tell the front; `None` when nobody listens.
+    pub audit: Option<Level>,
 }
 
 /// The parts of the host that the guest's tree is made from. The front opens them all, with `O_PATH`.
@@ -89,6 +92,8 @@ pub enum ToSupervisor {
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum ToFront {
+    /// All of a job's events are sent before its end.
+    Events(Vec<Event>),
     /// The supervisor cannot go on, and exits.
     Failed {
         message: String,

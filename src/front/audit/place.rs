@@ -1,0 +1,73 @@
+//! Opens a log where the guest cannot reach it.
+
+use std::fs::{self, File, OpenOptions, TryLockError};
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::path::{Path, PathBuf, absolute};
+
+use crate::error::Context;
+use crate::policy::{Access, Policy};
+use crate::{Error, Result};
+
+/// Opens `path`, emptied. Refuses a place that the guest can write, and hides one that it could read.
+pub fn open_log(path: &Path, policy: &mut Policy) -> Result<File> {
+    let cannot = format!("cannot write a log to {}", path.display());
+    let (given, real) = (absolute(path).context(&cannot)?, resolve(path).context(&cannot)?);
+    let mounts = policy.mounts.iter().map(|mount| (&*mount.host, &*mount.guest, mount.access));
+    let rootfs = policy.rootfs.iter().map(|root| (&**root, Path::new("/"), Access::CopyOnWrite));
+    let out = policy.out.iter().map(|out| (&**out, Path::new("/out"), Access::ReadWrite));
+    for (host, guest, access) in mounts.chain(rootfs).chain(out) {
+        // A symlink on the way is as much the guest's to replace as the file is.
+        if access == Access::ReadWrite && (beneath(&real, host).is_some() || passes_link_in(&given, host)) {
+            let cause = format!("{cannot}: the guest can write to {}, and could forge it", host.display());
+            return Err(Error::new(cause).mend("put the log outside that folder"));
+        }
+        if let Some(rest) = beneath(&real, host) {
+            policy.hide.push(globset::escape(&guest.join(rest).to_string_lossy()).replace('\\', "\\\\"));
+        }
+    }
+    open(path).context(cannot)
+}
+
+fn open(path: &Path) -> Result<File> {
+    let file = OpenOptions::new().append(true).create(true).mode(0o600).open(path)?;
+    // `/dev/stderr` may well be a regular file, which is then not this run's to empty.
+    let is_descriptor =
+        ["/dev/fd", "/dev/stdout", "/dev/stderr", "/proc"].iter().any(|start| path.starts_with(start));
+    if file.metadata()?.is_file() && !is_descriptor {
+        if let Err(TryLockError::WouldBlock) = file.try_lock() {
+            return Err(Error::new("another log is being written there").mend("give each its own file"));
+        }
+        file.set_len(0)?;
+    }
+    Ok(file)
+}
+
+/// Where the file is or will be, without symlinks.
+fn resolve(path: &Path) -> std::io::Result<PathBuf> {
+    let path = absolute(path)?;
+    fs::canonicalize(&path).or_else(|error| {
+        let (folder, name) = path.parent().zip(path.file_name()).ok_or(error)?;
+        let folder = fs::canonicalize(folder)?;
+        // A symlink to a file that does not exist yet. A loop of them fails above with another error.
+        match (fs::read_link(&path), fs::metadata(&path)) {
+            (Ok(target), Err(error)) if error.kind() == std::io::ErrorKind::NotFound => {
+                resolve(&folder.join(target))
+            }
+            _ => Ok(folder.join(name)),
+        }
+    })
+}
+
+/// What is left of `real` below `folder`, by whatever name that is reached.
+fn beneath<'a>(real: &'a Path, folder: &Path) -> Option<&'a Path> {
+    let identity = |path: &Path| fs::metadata(path).ok().map(|file| (file.dev(), file.ino()));
+    let wanted = identity(folder)?;
+    real.strip_prefix(real.ancestors().find(|ancestor| identity(ancestor) == Some(wanted))?).ok()
+}
+
+fn passes_link_in(path: &Path, folder: &Path) -> bool {
+    let links = path.ancestors().filter(|step| step.is_symlink());
+    links
+        .filter_map(|link| fs::canonicalize(link.parent()?).ok())
+        .any(|parent| beneath(&parent, folder).is_some())
+}

@@ -1,0 +1,70 @@
+//! Who hears what happens in a sandbox.
+
+use std::fmt;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use super::Policy;
+use crate::audit::{Event, Level};
+
+/// Stays in the front: the supervisor learns only the level of detail.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Account {
+    pub log: Option<PathBuf>,
+    pub level: Level,
+    pub max_bytes: Option<u64>,
+    pub listeners: Vec<Listener>,
+}
+
+#[derive(Clone)]
+pub struct Listener {
+    pub level: Level,
+    pub hear: Arc<dyn Fn(&Event) + Send + Sync>,
+}
+
+impl fmt::Debug for Listener {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Listener").field("level", &self.level).finish_non_exhaustive()
+    }
+}
+
+impl PartialEq for Listener {
+    fn eq(&self, other: &Self) -> bool {
+        self.level == other.level && Arc::ptr_eq(&self.hear, &other.hear)
+    }
+}
+
+impl Policy {
+    /// Writes an audit log, as JSON Lines. It may not lie where the guest can write.
+    pub fn audit(mut self, file: impl Into<PathBuf>, level: Level) -> Self {
+        (self.account.log, self.account.level) = (Some(file.into()), level);
+        self
+    }
+
+    /// Caps the events in the audit log, by default at 256 MiB. Those that do not fit are counted.
+    pub fn audit_max(mut self, bytes: u64) -> Self {
+        self.account.max_bytes = Some(bytes);
+        self
+    }
+
+    /// Calls `listener` with each event up to `level`, in order and with secrets masked.
+    ///
+    /// Events come within about 10 ms, and all of a command's come before its result. The listener runs on
+    /// the thread that keeps the sandbox's timeouts, so it must neither block nor use the sandbox.
+    ///
+    /// ```
+    /// use fumehood::{Command, Level, Policy, Verdict};
+    ///
+    /// let (sender, events) = std::sync::mpsc::channel();
+    /// let policy = Policy::new().on_event(Level::Denials, move |event| drop(sender.send(event.clone())));
+    /// Command::with_policy("mkdir", policy).arg("/usr/mine").output()?;
+    ///
+    /// let denial = events.try_iter().find(|event| event.verdict == Verdict::Deny).unwrap();
+    /// assert_eq!(denial.path.unwrap().as_str(), "/usr/mine");
+    /// # Ok::<(), fumehood::Error>(())
+    /// ```
+    pub fn on_event(mut self, level: Level, listener: impl Fn(&Event) + Send + Sync + 'static) -> Self {
+        self.account.listeners.push(Listener { level, hear: Arc::new(listener) });
+        self
+    }
+}
