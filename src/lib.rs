@@ -11,6 +11,9 @@ pub mod cli;
 mod error;
 mod filter;
 mod front;
+#[cfg(any(test, feature = "fuzzing"))]
+#[doc(hidden)]
+pub mod fuzzing;
 mod host;
 mod lab;
 mod logging;

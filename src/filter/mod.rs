@@ -3,8 +3,13 @@
 //! The program is a binary search over ranges of syscall numbers. It loads an argument only for the rows
 //! that have conditions, so the kernel caches the verdict of every other direct call and skips the filter.
 
+#[cfg(any(test, feature = "fuzzing"))]
+mod interpreter;
 #[cfg(test)]
 mod tests;
+
+#[cfg(any(test, feature = "fuzzing"))]
+pub use interpreter::interpret;
 
 use libc::{
     BPF_ABS, BPF_ALU, BPF_AND, BPF_JA, BPF_JEQ, BPF_JGE, BPF_JMP, BPF_LD, BPF_RET, BPF_W, SECCOMP_RET_ALLOW,

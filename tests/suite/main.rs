@@ -1,4 +1,5 @@
 //! The integration tests, as modules of one binary so that they are linked once.
 
 mod harness;
+mod layout;
 pub mod support;

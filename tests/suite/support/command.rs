@@ -29,6 +29,7 @@ pub struct Cmd {
     program: OsString,
     args: Vec<OsString>,
     env: Vec<(OsString, OsString)>,
+    wrapper: Vec<String>,
     folder: PathBuf,
     host: Host,
     input: Vec<u8>,
@@ -37,9 +38,9 @@ pub struct Cmd {
 
 impl Cmd {
     pub(super) fn new(program: &OsStr, folder: &Path) -> Self {
-        let (args, env, input) = Default::default();
+        let (args, env, wrapper, input) = Default::default();
         let (program, folder) = (program.to_owned(), folder.to_owned());
-        let command = Cmd { program, args, env, folder, host: Host::AsIs, input, limit: TIME_LIMIT };
+        let command = Cmd { program, args, env, wrapper, folder, host: Host::AsIs, input, limit: TIME_LIMIT };
         command.env("PATH", "/usr/local/bin:/usr/bin:/bin").env("LANG", "C.UTF-8")
     }
 
@@ -63,6 +64,11 @@ impl Cmd {
     /// Chooses the host to imitate.
     pub fn on(self, host: Host) -> Self {
         Cmd { host, ..self }
+    }
+
+    /// Starts the command through another, such as `prlimit` or `setsid`, before any rights are given up.
+    pub fn under(self, wrapper: &[&str]) -> Self {
+        Cmd { wrapper: wrapper.iter().map(ToString::to_string).collect(), ..self }
     }
 
     /// What [`Cmd::output`] feeds to standard input.
@@ -100,6 +106,10 @@ impl Cmd {
         }
         let description = format!("{:?} {:?} on {:?}", self.program, self.args, self.host);
         let mut command = self.host.command(&self.program);
+        if let [wrapper, args @ ..] = &self.wrapper[..] {
+            let inner = std::mem::replace(&mut command, Command::new(wrapper));
+            command.args(args).arg(inner.get_program()).args(inner.get_args());
+        }
         command.args(self.args).env_clear().envs(self.env).current_dir(self.folder);
         adjust(command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()));
         let mut child = command.spawn().unwrap_or_else(|error| panic!("cannot start {description}: {error}"));

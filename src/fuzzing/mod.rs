@@ -1,0 +1,30 @@
+//! The bodies of the targets in `fuzz/`. Each takes any bytes, and panics only on a fault in fumehood.
+
+mod audit;
+mod input;
+mod policy;
+
+pub use audit::{audit_log, trace_line};
+pub use policy::{filter, policy};
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+    use std::path::Path;
+
+    /// Each target's seeds include every input on which it has ever failed.
+    macro_rules! replay {
+        ($($target:ident),+) => {
+            $(#[test]
+            fn $target() {
+                let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("fuzz/seeds").join(stringify!($target));
+                for seed in fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path()) {
+                    println!("{}", seed.display());
+                    super::$target(&fs::read(seed).unwrap());
+                }
+            })+
+        };
+    }
+
+    replay!(audit_log, filter, policy, trace_line);
+}

@@ -1,0 +1,45 @@
+//! Policies, and the filters compiled from them.
+
+use libc::{BPF_MAXINSNS, SECCOMP_RET_ALLOW, SECCOMP_RET_TRACE, SECCOMP_RET_USER_NOTIF};
+
+use super::input::Input;
+use crate::filter::{self, AUDIT_ARCH_X86_64, interpret};
+use crate::policy::{Hidden, Policy, Rules};
+use crate::table::Route;
+
+fn parse(text: &[u8]) -> Option<Policy> {
+    Policy::from_toml(str::from_utf8(text).ok()?).ok().filter(|policy| policy.validate().is_ok())
+}
+
+/// A policy that is accepted reaches the supervisor unchanged, and can be put to work there.
+pub fn policy(data: &[u8]) {
+    let Some(policy) = parse(data) else { return };
+    let sent = serde_json::to_string(&policy).unwrap();
+    assert_eq!(serde_json::from_str::<Policy>(&sent).unwrap(), policy);
+    if let (Ok(rules), Ok(hidden)) = (Rules::new(&policy), Hidden::new(&policy.hide)) {
+        rules.may_exec(b"/usr/bin/env");
+        hidden.matches(b"/work/.env");
+    }
+}
+
+/// The filter lets no call through that the table or the policy would stop. Takes a policy, a zero, then calls.
+pub fn filter(data: &[u8]) {
+    let mut input = Input(data);
+    let Some(policy) = parse(input.string()) else { return };
+    let code = filter::compile(&policy);
+    assert!(code.len() <= BPF_MAXINSNS as usize);
+    while !input.is_empty() {
+        let (row, args) = input.call();
+        let (action, _) = interpret(&code, AUDIT_ARCH_X86_64, row.number as u32, &args);
+        let has_fault = policy.faults.iter().any(|fault| fault.names(row));
+        let expected: &[u32] = match row.route_for(&args) {
+            Route::Emulate | Route::Deny => &[SECCOMP_RET_USER_NOTIF],
+            Route::Trace => &[SECCOMP_RET_TRACE],
+            Route::Direct if has_fault || policy.syscalls.decide(row, &args).is_some() => {
+                &[SECCOMP_RET_TRACE]
+            }
+            Route::Direct => &[SECCOMP_RET_ALLOW, SECCOMP_RET_TRACE],
+        };
+        assert!(expected.contains(&action), "{} {args:x?} gives {action:#x}", row.name);
+    }
+}
