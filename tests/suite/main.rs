@@ -2,4 +2,5 @@
 
 mod harness;
 mod layout;
+mod report;
 pub mod support;
