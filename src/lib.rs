@@ -1,4 +1,26 @@
-//! A sandbox for untrusted programs.
+//! A sandbox for untrusted programs that needs no root, daemon or namespaces.
+//!
+//! A [`Command`] runs in a new sandbox under a [`Policy`]; a [`Sandbox`] stays open for many commands.
+//!
+//! ```
+//! use std::time::Duration;
+//! use fumehood::{Command, Policy};
+//!
+//! let policy = Policy::new()
+//!     .read_only("examples/sales.csv", "/work/sales.csv")
+//!     .memory(256 << 20)
+//!     .timeout(Duration::from_secs(30));
+//! let output = Command::with_policy("sh", policy).args(["-c", "ls; rm sales.csv"]).output()?;
+//! assert_eq!(output.stdout, b"sales.csv\n");
+//! assert!(!output.status.success());
+//! # Ok::<(), fumehood::Error>(())
+//! ```
+//!
+//! No `fumehood` binary is needed: the supervisor is this very program, started again and diverted before
+//! `main`. So the crate must be linked into the executable, and not into a library that it loads.
+//!
+//! Every call may be made from any thread. Calls that wait do block, so in an async runtime make them
+//! through its `spawn_blocking`. The crate installs no signal handler and changes no setting of the process.
 
 #[cfg(not(all(target_os = "linux", target_arch = "x86_64")))]
 compile_error!("fumehood runs on x86-64 Linux only");
@@ -22,7 +44,7 @@ mod supervisor;
 mod table;
 mod wire;
 
-pub use api::{Child, Command, Sandbox, Stdio};
+pub use api::{Child, Command, DirEntry, FileKind, Sandbox, Stdio};
 pub use audit::{Event, EventKind, FileAccess, Level, Text, Verdict};
 pub use error::{Error, ErrorKind, Result};
 pub use front::{Outcome, Output, Status};

@@ -2,10 +2,12 @@
 
 mod child;
 mod command;
+mod files;
 mod sandbox;
 mod stdio;
 
 pub use child::Child;
 pub use command::Command;
+pub use files::{DirEntry, FileKind};
 pub use sandbox::Sandbox;
 pub use stdio::Stdio;

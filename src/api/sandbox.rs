@@ -3,6 +3,8 @@
 use std::ffi::OsStr;
 use std::thread::JoinHandle;
 
+use parking_lot::Mutex;
+
 use super::command::Place;
 use crate::front::remote::{self, Remote};
 use crate::{Command, Policy, Result};
@@ -23,15 +25,15 @@ use crate::{Command, Policy, Result};
 /// ```
 #[derive(Debug)]
 pub struct Sandbox {
-    remote: Remote,
-    thread: Option<JoinHandle<Result<()>>>,
+    pub(super) remote: Remote,
+    thread: Mutex<Option<JoinHandle<Result<()>>>>,
 }
 
 impl Sandbox {
     /// Opens a sandbox. The policy's timeout and limit on output apply to each command, the rest to the whole.
     pub fn new(policy: &Policy) -> Result<Self> {
         let (remote, thread) = Remote::open(policy)?;
-        Ok(Self { remote, thread: Some(thread) })
+        Ok(Self { remote, thread: Mutex::new(Some(thread)) })
     }
 
     /// A command to run in this sandbox. When it exits, its descendants are killed.
@@ -42,13 +44,14 @@ impl Sandbox {
     /// Kills what still runs, saves what the policy asks for, and removes the sandbox.
     ///
     /// Dropping does the same, but cannot report an error.
-    pub fn close(mut self) -> Result<()> {
+    pub fn close(self) -> Result<()> {
         self.end()
     }
 
-    fn end(&mut self) -> Result<()> {
+    /// Whoever calls this returns only when the sandbox is gone.
+    pub(crate) fn end(&self) -> Result<()> {
         self.remote.close();
-        self.thread.take().map_or(Ok(()), remote::join)
+        self.thread.lock().take().map_or(Ok(()), remote::join)
     }
 }
 

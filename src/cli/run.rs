@@ -12,6 +12,7 @@ use crate::front::console;
 use crate::{Outcome, Policy, Result, Status};
 
 #[derive(clap::Args)]
+#[group(skip)]
 pub struct Args {
     #[command(flatten)]
     pub options: Options,

@@ -4,6 +4,7 @@
 
 use std::collections::BTreeMap;
 use std::os::fd::AsFd;
+use std::path::PathBuf;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Arc, mpsc};
 use std::thread::{self, JoinHandle};
@@ -15,17 +16,18 @@ use super::session::{ONLY_JOB, Session, run_once};
 use super::{Launch, Output};
 use crate::error::Context;
 use crate::policy::Policy;
-use crate::wire::JobId;
+use crate::wire::{FileAnswer, FileRequest, JobId};
 use crate::{Error, Result};
 
 /// An answer to come. If the sandbox ends first, the sender is dropped.
 pub type Promise<T> = mpsc::Receiver<Result<T>>;
-type Reply<T> = mpsc::Sender<Result<T>>;
+pub type Reply<T> = mpsc::Sender<Result<T>>;
 
 enum Request {
     Start(JobId, Launch, Reply<Output>),
     Signal(JobId, i32),
     Kill(JobId),
+    File(PathBuf, FileRequest, Reply<FileAnswer>),
     Close,
 }
 
@@ -54,6 +56,7 @@ impl Remote {
         let (policy, (opened, opening)) = (policy.clone(), mpsc::channel());
         let (remote, thread) = Self::spawn(move |inbox| {
             let mut session = Session::open(&policy)?;
+            session.await_setup()?;
             let _ = opened.send(());
             let served = serve(&mut session, inbox);
             served.and(session.close())
@@ -94,6 +97,12 @@ impl Remote {
         let (id, (reply, promise)) = (self.next_job.fetch_add(1, Ordering::Relaxed), mpsc::channel());
         self.request(Request::Start(id, launch, reply));
         (JobRemote { remote: self.clone(), id }, promise)
+    }
+
+    pub fn file(&self, path: PathBuf, request: FileRequest) -> Promise<FileAnswer> {
+        let (reply, promise) = mpsc::channel();
+        self.request(Request::File(path, request, reply));
+        promise
     }
 
     pub fn close(&self) {
@@ -147,6 +156,7 @@ fn serve(session: &mut Session, inbox: Inbox) -> Result<()> {
                     Ok(()) => drop(replies.insert(id, reply)),
                     Err(error) => drop(reply.send(Err(error))),
                 },
+                Request::File(path, request, reply) => session.file(&path, request, reply),
                 other => steer(session, &other),
             }
         }

@@ -1,6 +1,6 @@
 //! One sandbox from start to end, served by one `poll` loop.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::ffi::OsString;
 use std::io::ErrorKind;
 use std::os::fd::{AsFd, BorrowedFd};
@@ -12,19 +12,20 @@ use std::time::{Duration, Instant};
 use super::companion::{self, Companions};
 use super::environment::{self, Environment};
 use super::job::{Job, Need};
+use super::remote::Reply;
 use super::site::{Site, Supervisor};
 use super::streams::{Destination, Streams, Wiring};
 use super::watch::Watch;
 use super::{Output, Status, view};
 use crate::error::Context;
 use crate::policy::Policy;
-use crate::wire::{self, Channel, JobId, Setup, ToFront, ToSupervisor};
+use crate::wire::{self, Channel, FileAnswer, FileRequest, JobId, Setup, ToFront, ToSupervisor};
 use crate::{Error, Result};
 
 /// How long the supervisor may dawdle in the middle of a message.
 const MESSAGE_PATIENCE: Duration = Duration::from_secs(10);
-/// How long it may be silent while it finishes.
-const FINISH_PATIENCE: Duration = Duration::from_secs(120);
+/// How long it may be silent while it starts or finishes.
+const SILENCE_PATIENCE: Duration = Duration::from_secs(120);
 /// The limit on output that is kept in memory, where the policy sets none.
 const MAX_CAPTURED: u64 = 256 << 20;
 
@@ -54,6 +55,10 @@ pub struct Session {
     environment: Environment,
     channel: Arc<Channel>,
     jobs: BTreeMap<JobId, Job>,
+    /// Those who wait for a file, in the order in which they asked.
+    file_replies: VecDeque<Reply<FileAnswer>>,
+    /// The denials that earlier jobs have been told of.
+    denied: u64,
     companions: Companions,
     /// Why the sandbox is no more.
     failure: Option<Error>,
@@ -65,6 +70,7 @@ pub struct Session {
 impl Session {
     /// Starts a supervisor, and does not wait for it.
     pub fn open(policy: &Policy) -> Result<Self> {
+        policy.validate()?;
         let policy = policy.clone();
         let mut site = Site::prepare(&policy)?;
         let (supervisor, socket) = site.spawn_supervisor()?;
@@ -81,6 +87,8 @@ impl Session {
             policy,
             channel: Arc::new(Channel::new(socket)),
             jobs: BTreeMap::new(),
+            file_replies: VecDeque::new(),
+            denied: 0,
             companions,
             failure: None,
             last_ending: None,
@@ -89,6 +97,11 @@ impl Session {
         };
         session.send(&setup)?;
         Ok(session)
+    }
+
+    /// Waits until the supervisor has set the sandbox up, or failed to.
+    pub fn await_setup(&mut self) -> Result<()> {
+        self.exchange(&ToSupervisor::Ping)
     }
 
     /// `last` promises that no job follows.
@@ -122,8 +135,16 @@ impl Session {
     }
 
     /// A guest path, from the policy's working directory.
-    pub fn resolve(&self, path: Option<&Path>) -> PathBuf {
+    fn resolve(&self, path: Option<&Path>) -> PathBuf {
         [Some(super::WORK.as_ref()), self.policy.cwd.as_deref(), path].into_iter().flatten().collect()
+    }
+
+    pub fn file(&mut self, path: &Path, request: FileRequest, reply: Reply<FileAnswer>) {
+        let message = ToSupervisor::File { path: self.resolve(Some(path)).into(), request };
+        match self.check().and_then(|()| self.send(&message)) {
+            Ok(()) => self.file_replies.push_back(reply),
+            Err(error) => drop(reply.send(Err(error))),
+        }
     }
 
     pub fn signal(&mut self, id: JobId, signal: i32) {
@@ -198,9 +219,14 @@ impl Session {
 
     fn finish(&mut self) -> Result<()> {
         self.companions.iter_mut().try_for_each(|companion| companion.before_finish(&self.channel))?;
-        self.send(&ToSupervisor::Finish)?;
+        self.exchange(&ToSupervisor::Finish)
+    }
+
+    /// Sends `Ping` or `Finish`, and deals with every message up to its answer.
+    fn exchange(&mut self, request: &ToSupervisor) -> Result<()> {
+        self.send(request)?;
         loop {
-            let deadline = Instant::now() + FINISH_PATIENCE;
+            let deadline = Instant::now() + SILENCE_PATIENCE;
             let mut watch = Watch::default();
             watch.readable(self.channel.as_fd());
             watch.until(Some(deadline));
@@ -209,12 +235,12 @@ impl Session {
                     return Ok(());
                 }
             } else if Instant::now() >= deadline {
-                return Err(Error::new("the supervisor did not finish, and was killed"));
+                return Err(Error::new("the supervisor stopped answering, and was killed"));
             }
         }
     }
 
-    /// Deals with one message, and returns whether it was the supervisor's last.
+    /// Deals with one message, and returns whether it ends an [`exchange`](Self::exchange).
     fn receive(&mut self) -> Result<bool> {
         let message = self.channel.recv().context("cannot hear the supervisor")?;
         let mut message =
@@ -226,11 +252,15 @@ impl Session {
         match message {
             ToFront::Failed { message } => return Err(Error::new(message)),
             ToFront::Events(_) => {}
-            ToFront::Finished => return Ok(true),
+            ToFront::Pong | ToFront::Finished => return Ok(true),
+            ToFront::File(answer) => drop(self.file_replies.pop_front().map(|reply| reply.send(Ok(answer)))),
             ToFront::NotStarted { job, why } => {
                 drop(self.jobs.entry(job).and_modify(|job| job.not_started(&why)))
             }
-            ToFront::Ended { job, end } => drop(self.jobs.entry(job).and_modify(|job| job.ended(Ok(end)))),
+            ToFront::Ended { job, mut end } => {
+                end.denied = end.denied.saturating_sub(std::mem::replace(&mut self.denied, end.denied));
+                self.jobs.entry(job).and_modify(|job| job.ended(Ok(end)));
+            }
         }
         Ok(false)
     }
@@ -258,11 +288,12 @@ impl Session {
         self.supervisor.kill();
         self.supervisor.wait();
         let error = self.failure.get_or_insert(error);
+        self.file_replies.drain(..).for_each(|reply| drop(reply.send(Err(error.clone()))));
         self.jobs.values_mut().for_each(|job| job.ended(Err(error.clone())));
     }
 
     /// Fails once the sandbox is no more.
-    pub fn check(&self) -> Result<()> {
+    fn check(&self) -> Result<()> {
         self.failure.clone().map_or(Ok(()), |error| Err(error.of_kind(crate::ErrorKind::Closed)))
     }
 }

@@ -4,6 +4,7 @@ use std::ffi::OsString;
 
 use serde::{Deserialize, Serialize};
 
+use super::{FileAnswer, FileRequest};
 use super::{Passed, SitePlan};
 use crate::audit::{Event, Level};
 use crate::policy::{Access, Policy};
@@ -86,6 +87,13 @@ pub enum ToSupervisor {
     Kill {
         job: JobId,
     },
+    /// `path` is absolute. Answered by `File`, in the order asked.
+    File {
+        path: OsString,
+        request: FileRequest,
+    },
+    /// Answered by `Pong`, which shows that the sandbox has been set up.
+    Ping,
     /// Kills every guest process, answers `Finished` and exits.
     Finish,
 }
@@ -108,6 +116,8 @@ pub enum ToFront {
         job: JobId,
         end: JobEnd,
     },
+    File(FileAnswer),
+    Pong,
     Finished,
 }
 

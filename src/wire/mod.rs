@@ -1,12 +1,14 @@
 //! Messages between the front and the supervisor.
 
 mod channel;
+mod files;
 mod messages;
 mod passed;
 mod site;
 mod tree;
 
 pub use channel::Channel;
+pub use files::{FileAnswer, FileRequest, Listed, MAX_LISTING};
 pub use messages::*;
 pub use passed::Passed;
 pub use site::*;

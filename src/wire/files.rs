@@ -1,0 +1,36 @@
+//! The owner's own access to a sandbox's files.
+
+use std::ffi::OsString;
+
+use serde::{Deserialize, Serialize};
+
+use super::Passed;
+
+/// The most names that one listing holds.
+pub const MAX_LISTING: usize = 100_000;
+
+/// Carried out as the guest's user would, so it reaches nothing that the guest cannot.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub enum FileRequest {
+    Open,
+    /// Creates or empties a file, and makes its folders.
+    Create,
+    List,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum FileAnswer {
+    /// A regular file.
+    File(Passed),
+    Listing(Vec<Listed>),
+    Refused {
+        errno: i32,
+    },
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Listed {
+    pub name: OsString,
+    pub mode: u32,
+    pub size: u64,
+}
