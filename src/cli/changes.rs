@@ -1,12 +1,12 @@
 //! `fumehood diff` and `fumehood apply`.
 
-use std::io::{self, BufWriter, ErrorKind, IsTerminal, Write};
+use std::io::{self, IsTerminal};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::Args;
 
-use super::say;
+use super::{print, say};
 use crate::Result;
 use crate::front::changes::diff::{Page, Review, counted};
 use crate::front::changes::{Exclusions, Plan, Saved};
@@ -92,15 +92,6 @@ pub fn apply(args: &ApplyArgs) -> Result<ExitCode> {
     let done = if plan.done > 0 { format!("; the host already had {}", plan.done) } else { String::new() };
     say(format_args!("{verb} {}{done}", counted(plan.pending().len() as u64, "change")));
     Ok(ExitCode::SUCCESS)
-}
-
-/// Writes to standard output. A reader that has seen enough is no error.
-fn print(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<ExitCode> {
-    let mut out = BufWriter::new(io::stdout().lock());
-    match write(&mut out).and_then(|()| out.flush()) {
-        Err(error) if error.kind() != ErrorKind::BrokenPipe => Err(error.into()),
-        _ => Ok(ExitCode::SUCCESS),
-    }
 }
 
 fn say_some(lines: &[String]) {

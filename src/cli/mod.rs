@@ -4,13 +4,15 @@ mod changes;
 mod doctor;
 mod hints;
 mod options;
+mod policy;
 mod report;
 mod result_file;
 mod run;
+mod syscalls;
 mod trace;
 
 use std::fmt::Display;
-use std::io::Write;
+use std::io::{self, BufWriter, Write};
 use std::os::fd::AsFd;
 use std::process::ExitCode;
 use std::time::Duration;
@@ -40,6 +42,11 @@ enum Command {
     Apply(changes::ApplyArgs),
     /// Show what a program did and tried, from its audit log
     Report(report::Args),
+    /// Check, convert, learn, minimize and fuzz policies
+    #[command(subcommand)]
+    Policy(Box<policy::Command>),
+    /// Show how each syscall is handled, and why
+    Syscalls(syscalls::Args),
     /// Show what this host offers, which limits are exact, and how to get the rest
     Doctor(doctor::Args),
 }
@@ -48,6 +55,8 @@ impl Command {
     fn execute(self) -> Result<ExitCode> {
         match self {
             Self::Run(args) => run::run(args),
+            Self::Policy(command) => policy::execute(&command),
+            Self::Syscalls(args) => syscalls::execute(&args),
             Self::Doctor(args) => doctor::execute(args),
             Self::Trace(args) => trace::execute(args),
             Self::Report(args) => report::execute(args),
@@ -70,6 +79,15 @@ pub fn main() -> ExitCode {
         say(&error);
         error.status().into()
     })
+}
+
+/// Writes to standard output. A reader that has seen enough is no error.
+fn print(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<ExitCode> {
+    let mut out = BufWriter::new(io::stdout().lock());
+    match write(&mut out).and_then(|()| out.flush()) {
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.into()),
+        _ => Ok(ExitCode::SUCCESS),
+    }
 }
 
 /// Writes one of fumehood's own lines to standard error, unless nobody is reading that.

@@ -1,6 +1,15 @@
 //! Tools that make sense of runs and policies.
 
+pub mod generator;
 pub mod hints;
+pub mod learn;
+pub mod minimize;
 mod places;
+pub mod pool;
+pub mod profile;
 pub mod report;
+pub mod survival;
 pub mod trace;
+pub mod trial;
+pub mod unused;
+mod usage;

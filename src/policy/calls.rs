@@ -40,24 +40,43 @@ serde_as_text!(Fallback);
 serde_as_text!(CallRule);
 
 impl Syscalls {
+    /// How the cause of a refusal starts when a `deny` rule gave it, and what it is when the default did.
+    pub const BY_RULE: &str = "deny ";
+    pub const BY_DEFAULT: &str = "denied by default";
+
     /// The refusal that these rules give a call, if any.
     pub fn decide(&self, row: &Row, args: &[u64; 6]) -> Option<Fail> {
         if let Some(rule) = self.deny.iter().find(|rule| rule.matches(row, args)) {
-            return Some(Fail::denied(rule.errno.unwrap_or(Errno::EPERM), format!("deny {rule}")));
+            return Some(Fail::denied(
+                rule.errno.unwrap_or(Errno::EPERM),
+                format!("{}{rule}", Self::BY_RULE),
+            ));
         }
         let Fallback::Deny(errno) = self.default else { return None };
         // What the table refuses keeps the table's errno, on which callers' fallbacks depend.
         let passes = Self::is_implied(row)
             || row.route_for(args) == Route::Deny
             || self.allow.iter().any(|rule| rule.matches(row, args));
-        (!passes).then(|| Fail::denied(errno, "denied by default"))
+        (!passes).then(|| Fail::denied(errno, Self::BY_DEFAULT))
     }
 
     /// Whether `decide` could refuse the call for some arguments.
     pub fn may_deny(&self, row: &Row) -> bool {
         let allowed = || Self::is_implied(row) || self.allow.iter().any(|rule| rule.covers(row));
+        self.names_in_denial(row) || (self.default != Fallback::Allow && !allowed())
+    }
+
+    /// Whether these rules and the table could let the call through for some arguments.
+    pub fn may_allow(&self, row: &Row) -> bool {
+        let listed = || Self::is_implied(row) || self.allow.iter().any(|rule| rule.conditions(row).is_some());
+        !row.always_denied()
+            && !self.deny.iter().any(|rule| rule.covers(row))
+            && (self.default == Fallback::Allow || listed())
+    }
+
+    /// Whether a `deny` rule names the call, under any condition.
+    pub fn names_in_denial(&self, row: &Row) -> bool {
         self.deny.iter().any(|rule| rule.conditions(row).is_some())
-            || (self.default != Fallback::Allow && !allowed())
     }
 
     /// Calls that need no `allow`: a program cannot help making them, and they do nothing new.
@@ -67,9 +86,18 @@ impl Syscalls {
 }
 
 impl CallRule {
-    /// The rule that is just the name of one call.
-    pub fn only(row: &Row) -> Self {
-        Self { text: row.name.into(), calls: vec![(row.number, Vec::new())], errno: None }
+    /// A rule for one call.
+    pub fn new(row: &Row, conditions: &[Condition], errno: Option<Errno>) -> Self {
+        let mut text = errno.map_or(row.name.into(), |errno| format!("{}={errno:?}", row.name));
+        for (index, condition) in conditions.iter().enumerate() {
+            text += &format!(" {} {}", if index == 0 { "if" } else { "and" }, condition.to_text(row));
+        }
+        Self { text, calls: vec![(row.number, conditions.to_vec())], errno }
+    }
+
+    /// The same as rules of one call each.
+    pub fn split(&self) -> impl Iterator<Item = Self> {
+        self.rows().map(|row| Self::new(row, self.conditions(row).unwrap_or_default(), self.errno))
     }
 
     pub fn rows(&self) -> impl Iterator<Item = &'static Row> {

@@ -1,7 +1,7 @@
 //! Conditions on a call's registers: `ARG [& MASK] OPERATOR VALUE`.
 
 use super::text::unknown;
-use crate::table::{Kind, Row};
+use crate::table::{Arg, Kind, Row};
 use crate::{Error, Result};
 
 /// An unsigned comparison of those bits of one argument that the kernel heeds.
@@ -51,8 +51,19 @@ impl Condition {
         let (name, mask) = left.split_once('&').map_or((left, None), |(name, mask)| (name, Some(mask)));
         let arg = argument(name.trim(), row)?;
         let kind = row.args[arg].kind;
-        let mask = mask.map_or(Ok(kind.significant_bits()), |mask| value(mask, kind))?;
-        Ok(Self { arg, mask, operator, value: value(right, kind)? })
+        let mask = mask.map_or(Ok(kind.significant_bits()), |mask| parse_value(mask, kind))?;
+        Ok(Self { arg, mask, operator, value: parse_value(right, kind)? })
+    }
+
+    /// The text that `parse` reads back, with the argument's and the values' names.
+    pub fn to_text(self, row: &Row) -> String {
+        let Arg { name, kind } = row.args[self.arg];
+        let (operator, value) = (self.operator.symbol(), kind.describe(self.value));
+        if self.mask == kind.significant_bits() {
+            format!("{name} {operator} {value}")
+        } else {
+            format!("{name} & {} {operator} {value}", kind.describe(self.mask))
+        }
     }
 
     pub fn holds(&self, args: &[u64; 6]) -> bool {
@@ -79,7 +90,7 @@ fn argument(name: &str, row: &Row) -> Result<usize> {
 }
 
 /// Reads numbers and names, joined by `|`.
-fn value(text: &str, kind: Kind) -> Result<u64> {
+pub fn parse_value(text: &str, kind: Kind) -> Result<u64> {
     let text = text.trim().trim_start_matches('(').trim_end_matches(')');
     text.split('|').try_fold(0, |bits, word| Ok(bits | term(word.trim(), kind)?))
 }

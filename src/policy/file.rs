@@ -67,7 +67,10 @@ impl Source<'_> {
         self.check_keys(table.get_ref())?;
         let mut policy = Policy::new();
         let settings = Settings::deserialize(Deserializer::from(table)).map_err(describe)?;
-        settings.apply(&mut policy, base).map_err(|error| self.error(None, error))?;
+        settings
+            .apply(&mut policy, base)
+            .and_then(|()| policy.validate())
+            .map_err(|error| self.error(None, error))?;
         Ok(policy)
     }
 

@@ -73,6 +73,14 @@ pub fn program(pattern: &str) -> Result<Glob> {
     compile(pattern, pattern)
 }
 
+/// The pattern that matches this path. A byte that is not UTF-8 cannot be written, so any stands for it.
+pub fn literal_pattern(path: &[u8]) -> String {
+    let chunk = |chunk: std::str::Utf8Chunk| {
+        globset::escape(chunk.valid()).replace('\\', r"\\") + &"?".repeat(chunk.invalid().len())
+    };
+    path.utf8_chunks().map(chunk).collect()
+}
+
 fn compile(typed: &str, pattern: &str) -> Result<Glob> {
     if pattern.len() > LONGEST_PATTERN || pattern.matches('{').count() > MOST_BRACES {
         return Err(Error::new(format_args!(

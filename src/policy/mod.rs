@@ -11,9 +11,13 @@ mod mount;
 mod network;
 mod rules;
 mod settings;
+#[cfg(test)]
+mod tests;
 mod text;
+mod twins;
 mod units;
 mod values;
+mod write;
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -23,13 +27,18 @@ use serde::{Deserialize, Serialize};
 
 pub use account::Listener;
 pub use calls::{CallRule, Fallback, Syscalls, select};
+pub use condition::{Condition, Operator, parse_value};
 pub use fault::Fault;
-pub use globs::Hidden;
+pub use file::read_text;
+pub use globs::{Hidden, literal_pattern};
 pub use mount::{Access, Mount};
 pub use network::{Destination, HostPattern, Net, Network, Publish};
 pub use rules::Rules;
 pub use settings::Settings;
+pub use text::errno;
+pub use twins::{EFFECTS, Effect};
 pub use units::{Size, Time};
+pub use write::Remarks;
 
 use crate::{Error, Result};
 

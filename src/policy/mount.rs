@@ -1,6 +1,7 @@
 //! Host files and folders, and where the guest sees them.
 
 use std::ffi::OsStr;
+use std::fmt;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Component, Path, PathBuf};
 
@@ -25,17 +26,6 @@ pub enum Access {
     ReadOnly,
     CopyOnWrite,
     ReadWrite,
-}
-
-impl Access {
-    /// The name of the flag, and of the key in a policy file.
-    pub fn key(self) -> &'static str {
-        match self {
-            Self::ReadOnly => "ro",
-            Self::CopyOnWrite => "cow",
-            Self::ReadWrite => "rw",
-        }
-    }
 }
 
 impl Mount {
@@ -63,6 +53,20 @@ impl Mount {
             (None, last) => last.map_or(host, |last| Path::new(last.as_os_str())),
         };
         Ok(Self { host: base.join(host), guest: guest_path(guest), access })
+    }
+}
+
+impl fmt::Display for Mount {
+    /// `HOST[:GUEST]`, as short as it can be.
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let host = self.host.display().to_string();
+        let implied =
+            || Self::parse(&self.host, self.access, Path::new("")).is_ok_and(|mount| mount == *self);
+        if !host.contains(':') && implied() {
+            f.write_str(&host)
+        } else {
+            write!(f, "{host}:{}", self.guest.display())
+        }
     }
 }
 

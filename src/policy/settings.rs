@@ -147,6 +147,8 @@ pub struct Settings {
 
 impl Settings {
     /// Extends the policy's lists and overrides its values. Relative host paths start from `base`.
+    ///
+    /// The result may still contradict itself: see `Policy::validate`.
     pub fn apply(mut self, policy: &mut Policy, base: &Path) -> Result<()> {
         self.apply_files(policy, base)?;
         self.apply_limits(policy)?;
@@ -175,7 +177,7 @@ impl Settings {
         set(&mut policy.account.log, self.audit.map(|file| base.join(file)));
         set(&mut policy.account.level, self.audit_level.map(|choice| choice.0.0));
         set(&mut policy.account.max_bytes, self.audit_max.map(|size| size.0));
-        policy.validate()
+        Ok(())
     }
 
     fn apply_files(&mut self, policy: &mut Policy, base: &Path) -> Result<()> {

@@ -1,5 +1,7 @@
 //! The types of syscall arguments and results.
 
+use std::fmt;
+
 #[derive(Debug)]
 pub struct Arg {
     pub name: &'static str,
@@ -31,6 +33,15 @@ pub enum Kind {
 }
 
 impl Kind {
+    /// A value's name if it has one, and else its digits.
+    pub fn describe(self, value: u64) -> String {
+        let name = match (self, u32::try_from(value)) {
+            (Self::Enum(names) | Self::Flags(names), Ok(value)) => names.name(value),
+            _ => None,
+        };
+        name.map_or_else(|| if value < 1024 { value.to_string() } else { format!("{value:#x}") }, Into::into)
+    }
+
     /// The bits of the register that the kernel heeds. Comparing any others would let a caller dodge a rule.
     pub fn significant_bits(self) -> u64 {
         match self {
@@ -42,6 +53,18 @@ impl Kind {
             Self::Long | Self::Size | Self::Offset | Self::Addr => u64::MAX,
             Self::Path | Self::String | Self::Pointer(..) => u64::MAX,
         }
+    }
+}
+
+impl fmt::Display for Kind {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let name = match self {
+            Self::Enum(names) => format!("enum.{}", names.set),
+            Self::Flags(names) => format!("flags.{}", names.set),
+            Self::Pointer(flow, shape) => format!("{flow:?}.{shape:?}"),
+            plain => format!("{plain:?}"),
+        };
+        f.write_str(&name.to_lowercase())
     }
 }
 

@@ -1,0 +1,198 @@
+//! Makes the tight policy under which a command runs again.
+
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+
+use super::usage::{Usage, includes, is_nested, selector};
+use crate::abi::Errno;
+use crate::audit::Level;
+use crate::policy::{
+    Access, CallRule, Condition, Fallback, Mount, Operator, Policy, Remarks, Rules, Syscalls, Trap,
+    literal_pattern,
+};
+use crate::table::{self, Row};
+use crate::{Error, Result};
+
+/// Whether a threaded program makes these calls depends on timing, so one run proves nothing about them.
+const RACY: &[&str] = &["futex", "madvise", "mprotect", "munmap", "sched_yield"];
+
+/// A policy with the comments for its file.
+pub struct Learned {
+    pub policy: Policy,
+    pub remarks: Remarks,
+}
+
+/// Watches runs under one policy, which bounds whatever is learned.
+pub struct Learner {
+    usage: Arc<Mutex<Usage>>,
+    /// What earlier policies allow, as far as the bounding one does.
+    merged_calls: Vec<CallRule>,
+    merged_programs: Vec<String>,
+}
+
+impl Learner {
+    pub fn new(bound: &Policy) -> Self {
+        let usage = Arc::new(Mutex::new(Usage::of(bound)));
+        Self { usage, merged_calls: Vec::new(), merged_programs: Vec::new() }
+    }
+
+    /// Makes `policy` report to this learner, for one run.
+    pub fn watch(&self, policy: Policy) -> Policy {
+        let usage = Arc::clone(&self.usage);
+        usage.lock().next_run();
+        policy.trap(Trap::All).on_event(Level::Calls, move |event| usage.lock().add(event))
+    }
+
+    /// Keeps what an earlier learned policy allows. Returns the rules that the bounding policy does not allow.
+    pub fn merge(&mut self, earlier: &Policy) -> Result<Vec<String>> {
+        let usage = &mut *self.usage.lock();
+        let (bound, mut refused) = (usage.policy.clone(), Vec::new());
+        if earlier.syscalls.default == Fallback::Allow {
+            return Err(Error::new("it allows every syscall").mend("merge what `policy learn` printed"));
+        }
+        for rule in earlier.syscalls.allow.iter().flat_map(CallRule::split) {
+            let covered = |row| bound.syscalls.allow.iter().any(|wider| wider.covers(row));
+            let listed = usage.allowances.iter().any(|(same, _)| *same == rule) || rule.rows().all(covered);
+            if listed || bound.syscalls.default == Fallback::Allow {
+                self.merged_calls.push(rule);
+            } else {
+                refused.push(rule.to_string());
+            }
+        }
+        let rules = Rules::new(&bound)?;
+        for pattern in &earlier.allow_exec {
+            let allowed =
+                *pattern == literal_pattern(pattern.as_bytes()) && rules.may_exec(pattern.as_bytes());
+            let kept = allowed || bound.allow_exec.is_empty() || bound.allow_exec.contains(pattern);
+            if kept { &mut self.merged_programs } else { &mut refused }.push(pattern.clone());
+        }
+        for mount in &earlier.mounts {
+            if bound.mounts.iter().any(|given| given.guest == mount.guest) {
+                *usage.mounts.entry(mount.guest.clone()).or_default() |= mount.access != Access::ReadOnly;
+            } else {
+                refused.push(mount.to_string());
+            }
+        }
+        for destination in &earlier.network.allow {
+            if bound.network.allow.iter().any(|given| includes(given, destination)) {
+                usage.add_destination(destination.clone());
+            } else {
+                refused.push(destination.to_string());
+            }
+        }
+        Ok(refused)
+    }
+
+    pub fn saw_threads(&self) -> bool {
+        self.usage.lock().threaded
+    }
+
+    pub fn finish(self) -> Result<Learned> {
+        let usage = self.usage.lock();
+        if usage.incomplete {
+            return Err(
+                Error::new("the run did more than could be recorded").mend("learn from a shorter one")
+            );
+        }
+        let mut learned = Learned { policy: usage.policy.clone(), remarks: Remarks::new() };
+        learned.narrow_mounts(&usage);
+        learned.narrow_programs(&usage, self.merged_programs)?;
+        learned.narrow_calls(&usage, self.merged_calls);
+        learned.narrow_network(&usage);
+        learned.policy.account = Default::default();
+        learned.policy.faults.clear();
+        learned.policy.trap = Trap::Named;
+        Ok(learned)
+    }
+}
+
+impl Learned {
+    fn remark(&mut self, subject: &str, remark: &str) {
+        self.remarks.insert(subject.into(), remark.into());
+    }
+
+    fn narrow_mounts(&mut self, usage: &Usage) {
+        let given = &usage.policy;
+        let saves = given.changes.is_some() || given.resume.is_some();
+        let narrow = |mount: &Mount| match mount.access {
+            Access::CopyOnWrite if saves => Some(mount.clone()),
+            _ if !usage.needs_mount(mount) && !is_nested(mount, &given.mounts) => None,
+            _ if usage.never_wrote(mount) => Some(Mount { access: Access::ReadOnly, ..mount.clone() }),
+            _ => Some(mount.clone()),
+        };
+        self.policy.mounts = given.mounts.iter().filter_map(narrow).collect();
+        self.remark("ro", "What it read and never changed.");
+        self.remark("cow", "What it changed, inside the sandbox.");
+        self.remark("rw", "What it changed on the host.");
+    }
+
+    fn narrow_programs(&mut self, usage: &Usage, mut patterns: Vec<String>) -> Result<()> {
+        let rules = Rules::new(&usage.policy)?;
+        patterns.extend(
+            usage.programs.iter().filter(|path| rules.may_exec(path)).map(|path| literal_pattern(path)),
+        );
+        patterns.sort();
+        patterns.dedup();
+        // An empty list would allow every program.
+        if !patterns.is_empty() {
+            self.policy.allow_exec = patterns;
+            self.remark("allow-exec", "The programs that it ran, with symlinks resolved.");
+        }
+        Ok(())
+    }
+
+    fn narrow_calls(&mut self, usage: &Usage, mut rules: Vec<CallRule>) {
+        let given = &usage.policy.syscalls;
+        for (row, values) in
+            usage.calls.iter().filter_map(|(number, values)| Some((table::row(*number)?, values)))
+        {
+            let unbounded =
+                given.default == Fallback::Allow || given.allow.iter().any(|rule| rule.covers(row));
+            match selector(row) {
+                _ if !unbounded => {
+                    let used = usage
+                        .allowances
+                        .iter()
+                        .filter(|(rule, used)| *used && rule.conditions(row).is_some());
+                    rules.extend(used.map(|(rule, _)| rule.clone()));
+                }
+                Some(arg) if values.len() <= 32 => {
+                    rules.extend(values.iter().map(|value| only(row, arg, *value)))
+                }
+                _ => rules.push(CallRule::new(row, &[], None)),
+            }
+        }
+        for row in RACY.iter().filter_map(|name| table::named(name)) {
+            if usage.threaded && !usage.calls.contains_key(&row.number) && !given.may_deny(row) {
+                rules.push(CallRule::new(row, &[], None));
+                self.remark(row.name, "not seen, but threads may need it");
+            }
+        }
+        rules.retain(|rule| rule.rows().all(|row| given.may_allow(row) && !Syscalls::is_implied(row)));
+        rules.sort_by_cached_key(CallRule::to_string);
+        rules.dedup();
+        self.policy.syscalls.allow = rules;
+        if given.default == Fallback::Allow {
+            self.policy.syscalls.default = Fallback::Deny(Errno::EPERM);
+        }
+        self.remark("default", "The syscalls that it made. Any other is refused.");
+    }
+
+    fn narrow_network(&mut self, usage: &Usage) {
+        let network = &mut self.policy.network;
+        network.allow = usage.destinations.clone();
+        network.allow.sort_by_cached_key(ToString::to_string);
+        self.remark("allow-net", "Where it connected.");
+    }
+}
+
+/// Whether a run that passes without this rule shows nothing about the next one.
+pub fn is_racy(rule: &CallRule) -> bool {
+    rule.rows().any(|row| RACY.contains(&row.name))
+}
+
+fn only(row: &Row, arg: usize, value: u64) -> CallRule {
+    let mask = row.args[arg].kind.significant_bits();
+    CallRule::new(row, &[Condition { arg, mask, operator: Operator::Equal, value }], None)
+}

@@ -1,0 +1,145 @@
+//! Runs one command again and again, and tells whether it behaved as it did at first.
+
+use std::collections::BTreeSet;
+use std::ffi::OsString;
+use std::hash::{DefaultHasher, Hasher};
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+
+use crate::audit::{Event, FileAccess, Level};
+use crate::error::Context;
+use crate::policy::{Access, Policy};
+use crate::{Error, Outcome, Result, Sandbox};
+
+const MOST_FILES: usize = 200;
+const LEAST_PATIENCE: Duration = Duration::from_secs(2);
+
+/// A command and its standard input.
+pub struct Subject {
+    pub command: Vec<OsString>,
+    pub input: Vec<u8>,
+}
+
+/// How a run ended, with a digest of each of its outputs.
+pub struct Behaviour {
+    pub outcome: Outcome,
+    wall_time: Duration,
+    /// Standard output, standard error, then the files. `None` for a file that cannot be read.
+    outputs: Vec<Option<u64>>,
+}
+
+/// How the command behaves when nothing is in its way.
+pub struct Baseline<'a> {
+    subject: &'a Subject,
+    /// What it writes.
+    files: Vec<PathBuf>,
+    expected: Behaviour,
+    /// Which outputs were the same in every run. The others are not compared.
+    steady: Vec<bool>,
+}
+
+impl Subject {
+    /// Runs without changing a file of the host, and then reads `files` inside the sandbox.
+    pub fn rehearse(&self, mut policy: Policy, files: &[PathBuf]) -> Result<Behaviour> {
+        for mount in policy.mounts.iter_mut().filter(|mount| mount.access == Access::ReadWrite) {
+            mount.access = Access::CopyOnWrite;
+        }
+        let out = policy.out.is_some().then(tempfile::tempdir).transpose().context("cannot make a folder")?;
+        policy.out = out.as_ref().map(|folder| folder.path().into());
+        (policy.changes, policy.account.log) = (None, None);
+
+        let sandbox = Sandbox::new(&policy)?;
+        let output =
+            sandbox.command(&self.command[0]).args(&self.command[1..]).input(&*self.input).output()?;
+        let streams = [output.stdout, output.stderr].into_iter().map(Some);
+        let contents = streams.chain(files.iter().map(|path| sandbox.read(path).ok()));
+        let outputs = contents.map(|bytes| bytes.as_deref().map(digest)).collect();
+        Ok(Behaviour { outcome: output.status.outcome, wall_time: output.status.wall_time, outputs })
+    }
+}
+
+fn digest(bytes: &[u8]) -> u64 {
+    let mut hasher = DefaultHasher::new();
+    hasher.write(bytes);
+    hasher.finish()
+}
+
+impl<'a> Baseline<'a> {
+    /// Runs three times: once under `watched`, which is `policy` with the caller's listeners, and twice plainly.
+    pub fn measure(subject: &'a Subject, policy: &Policy, watched: Policy) -> Result<Self> {
+        let written = Arc::new(Mutex::new(BTreeSet::new()));
+        let sink = Arc::clone(&written);
+        let watched = watched.on_event(Level::Access, move |event| {
+            let mut files = sink.lock();
+            let room = files.len() < MOST_FILES;
+            files.extend(written_file(event).filter(|_| room));
+        });
+        let first = subject.rehearse(watched, &[])?;
+        if !matches!(first.outcome, Outcome::Exited(_)) {
+            return Err(Error::new(format_args!("the command {} with nothing in its way", first.outcome))
+                .mend("get it to exit under `fumehood run` first"));
+        }
+        let files = Vec::from_iter(std::mem::take(&mut *written.lock()));
+        let (expected, again) =
+            (subject.rehearse(policy.clone(), &files)?, subject.rehearse(policy.clone(), &files)?);
+        if expected.outcome != first.outcome || again.outcome != first.outcome {
+            return Err(Error::new("the command's exit status differs from run to run")
+                .mend("it must be repeatable to be compared"));
+        }
+        let steady = |(index, output)| {
+            again.outputs.get(index) == Some(output)
+                && first.outputs.get(index).is_none_or(|first| first == output)
+        };
+        let steady = expected.outputs.iter().enumerate().map(steady).collect();
+        Ok(Self { subject, files, expected, steady })
+    }
+
+    /// Runs under another policy, with a timeout that only a hang should reach.
+    pub fn rerun(&self, policy: Policy) -> Result<Behaviour> {
+        let patience = self.patience();
+        let timeout = policy.limits.timeout.map_or(patience, |given| given.min(patience));
+        self.subject.rehearse(policy.timeout(timeout), &self.files)
+    }
+
+    pub fn patience(&self) -> Duration {
+        LEAST_PATIENCE + self.expected.wall_time * 10
+    }
+
+    pub fn outcome(&self) -> &Outcome {
+        &self.expected.outcome
+    }
+
+    /// The names of the steady outputs that came out differently.
+    pub fn differences(&self, run: &Behaviour) -> Vec<String> {
+        self.names(|index| self.steady[index] && run.outputs[index] != self.expected.outputs[index])
+    }
+
+    /// A line for each output that cannot be compared, and for a command that fails to begin with.
+    pub fn caveats(&self) -> Vec<String> {
+        let unsteady = self.names(|index| !self.steady[index]).into_iter();
+        let failed =
+            (*self.outcome() != Outcome::Exited(0)).then(|| format!("the command {}", self.outcome()));
+        unsteady
+            .map(|name| format!("{name} differs from run to run, and is not compared"))
+            .chain(failed)
+            .collect()
+    }
+
+    fn names(&self, wanted: impl Fn(usize) -> bool) -> Vec<String> {
+        let files = self.files.iter().map(|path| path.display().to_string());
+        let names = [STDOUT.into(), STDERR.into()].into_iter().chain(files);
+        names.enumerate().filter(|(index, _)| wanted(*index)).map(|(_, name)| name).collect()
+    }
+}
+
+const STDOUT: &str = "standard output";
+pub const STDERR: &str = "standard error";
+
+fn written_file(event: &Event) -> Option<PathBuf> {
+    let writes = matches!(event.access, Some(FileAccess::Write | FileAccess::ReadWrite));
+    let path = event.new_path.as_ref().or(event.path.as_ref().filter(|_| writes))?.to_path_buf();
+    (event.succeeded() && !path.starts_with("/dev") && !path.starts_with("/proc")).then_some(path)
+}

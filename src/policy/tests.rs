@@ -1,0 +1,193 @@
+use std::path::Path;
+
+use super::*;
+use crate::abi::Errno;
+use crate::table;
+
+const SAMPLE: &str = include_str!("../../tests/samples/policy-v1.toml");
+
+fn errno(policy: &str, name: &str, args: &[u64]) -> Option<Errno> {
+    let mut registers = [0; 6];
+    registers[..args.len()].copy_from_slice(args);
+    let rules = Rules::new(&Policy::from_toml(policy).unwrap()).unwrap();
+    rules.decide(table::named(name).unwrap(), &registers).map(|fail| fail.errno)
+}
+
+fn complaint(policy: &str) -> String {
+    Policy::from_toml(policy).unwrap_err().to_string()
+}
+
+#[test]
+fn the_sample_of_version_1_keeps_its_meaning() {
+    assert_eq!(
+        Policy::from_toml(SAMPLE).unwrap().to_flags(&Policy::new()).join(" "),
+        "--rootfs image --ro data/sales.csv --ro /opt/models --cow .:/src --rw cache:/var/cache/app \
+         --tool cargo --tool venv/bin/python --hide .env --out results --changes after --resume before \
+         --cwd /src --env TZ=UTC --env CI --secret API_KEY --user 0:100 --timeout 2m --cpu-time 1500ms \
+         --max-output 1M --cpus 2 --memory 256M --disk 1536M --pids 64 --allow-net example.org:443 \
+         --allow-net *.example.org:443 --allow-net 192.0.2.0/24:5432 --allow-net [2001:db8::1]:80 \
+         --publish 127.0.0.1:8080:80 --net-rate 1M --net-bytes 1G --net-connections 10 --trap all \
+         --walls required --on-deny kill --fault write=ENOSPC,nth=3,path=*.{log,csv},rate=0.5 --seed 7 \
+         --allow-exec /usr/bin/python3* --deny sync,syncfs=eacces --default deny=ENOSYS --allow @io \
+         --allow socket if domain == AF_UNIX"
+    );
+}
+
+#[test]
+fn a_policy_survives_being_written_and_sent() {
+    let policy =
+        Policy::from_file(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/samples/policy-v1.toml")).unwrap();
+    let policy = policy.env("ODD", "\"\\\n\u{1b}\u{202e}é'");
+    let written = policy.to_toml("a\rb", &Remarks::new());
+    assert!(!written.contains(['\u{1b}', '\u{202e}', '\r']));
+    assert_eq!(Policy::from_toml(&written).unwrap(), policy);
+    assert_eq!(serde_json::from_str::<Policy>(&serde_json::to_string(&policy).unwrap()).unwrap(), policy);
+}
+
+#[test]
+fn a_secret_is_written_without_its_value() {
+    assert!(
+        !Policy::new().env("KEY", "sesame").secret("KEY").to_toml("", &Remarks::new()).contains("sesame")
+    );
+    assert!(!complaint("secret = ['KEY=sesame']").contains("sesame"));
+}
+
+#[test]
+fn a_file_reads_the_same_however_it_was_saved() {
+    let folder = tempfile::tempdir().unwrap();
+    let read = |bytes: &[u8]| {
+        std::fs::write(folder.path().join("p"), bytes).unwrap();
+        Policy::from_file(folder.path().join("p")).map_err(|error| error.to_string())
+    };
+    let clean = read(SAMPLE.as_bytes());
+    let windows = format!("\u{feff}{}", SAMPLE.replace('\n', "\r\n"));
+    assert_eq!(read(windows.as_bytes()), clean);
+    assert_eq!(read(&windows.encode_utf16().flat_map(u16::to_le_bytes).collect::<Vec<_>>()), clean);
+    assert_eq!(clean.unwrap().mounts[0].host, folder.path().join("data/sales.csv"));
+    assert!(read(&[b'#'; (1 << 20) + 1]).unwrap_err().contains("1 MiB"));
+}
+
+#[test]
+fn errors_point_at_the_line_and_suggest_a_name() {
+    for (policy, expected) in [
+        ("\nmemroy = '1G'", "line 2: unknown key `memroy`; did you mean `memory`?"),
+        ("allow_net = []", "did you mean `allow-net`?"),
+        ("deny = [\n'read',\n'mkdri',\n]", "line 3: unknown syscall `mkdri`; did you mean `mkdir`?"),
+        ("deny = ['network']", "did you mean `@network`?"),
+        ("deny = ['read=EACCESS']", "did you mean `EACCES`?"),
+        ("deny = ['socket if domain == AF_INT']", "did you mean `AF_INET`?"),
+        ("deny = ['read if size > 1']", "`read(fd, buf, count)` has no argument `size`"),
+        ("deny = ['open if path == /etc']", "never what it points to"),
+        ("deny = 'read'", "expected a list"),
+        ("\n\ntimeout = 'soon'", "line 3: `soon` is not a time"),
+        ("[limits]\npids = 1", "line 1: unknown section `limits`"),
+        ("version = 2", "only policies of `version = 1`"),
+        ("allow = ['read']", "set `default` to \"deny\""),
+        ("ro = ['a/x', 'b/x']", "both mounted at /work/x"),
+        ("allow-exec = ['python3']", "not an absolute guest path"),
+        (&format!("ro = {}", "[".repeat(100_000)), "line 1"),
+    ] {
+        assert!(complaint(policy).contains(expected), "{}", complaint(policy));
+    }
+}
+
+#[test]
+fn deny_outranks_allow_and_the_table_keeps_its_errnos() {
+    let policy = "default = 'deny=EACCES'\nallow = ['@io']\ndeny = ['write=EIO if fd > 2', 'bpf']";
+    assert_eq!(errno(policy, "write", &[1]), None);
+    assert_eq!(errno(policy, "write", &[3]), Some(Errno::EIO));
+    assert_eq!(errno(policy, "mkdir", &[]), Some(Errno::EACCES));
+    assert_eq!(errno(policy, "bpf", &[]), Some(Errno::EPERM));
+    assert_eq!(errno(policy, "clone3", &[]), None);
+    assert_eq!(errno(policy, "exit_group", &[]), None);
+}
+
+#[test]
+fn a_condition_follows_its_argument_and_ignores_unused_bits() {
+    let policy = "deny = ['open,openat if flags & O_WRONLY|O_RDWR != 0', 'chmod if mode == 0777', 'kill if pid == -1']";
+    assert!(errno(policy, "open", &[0, 2, 0]).is_some() && errno(policy, "openat", &[0, 2, 0]).is_none());
+    assert!(errno(policy, "openat", &[0, 0, 1]).is_some());
+    assert!(errno(policy, "chmod", &[0, 1 << 16 | 0o777]).is_some());
+    assert!(errno(policy, "kill", &[u64::MAX]).is_some() && errno(policy, "kill", &[0xffff_ffff]).is_some());
+}
+
+#[test]
+fn faults_are_counted_and_repeatable() {
+    let struck = |fault: &str, seed, path: &str| {
+        let rules = Rules::new(&Policy::new().fault(fault).unwrap().seed(seed)).unwrap();
+        let write = table::named("write").unwrap();
+        (1..=1000).filter(|_| rules.fault(write, Some(path.as_bytes())).is_some()).collect::<Vec<_>>()
+    };
+    assert_eq!(struck("write=EIO,nth=3,path=*.log", 0, "/work/a.log"), [3]);
+    assert_eq!(struck("write=EIO,path=*.log", 0, "/work/a.txt"), [0; 0]);
+    assert_eq!(struck("read=EIO", 0, ""), [0; 0]);
+    let tenth = struck("write=EIO,rate=0.1", 1, "");
+    assert!((70..130).contains(&tenth.len()));
+    assert_eq!(struck("write=EIO,rate=0.1", 1, ""), tenth);
+    assert_ne!(struck("write=EIO,rate=0.1", 2, ""), tenth);
+}
+
+#[test]
+fn hidden_names_match_at_any_depth_and_paths_only_in_place() {
+    let hidden = Hidden::new(&[".env", "/etc/*.conf", "./build/", "keys/*.pem"].map(String::from)).unwrap();
+    for path in [&b"/.env"[..], b"/work/\xff\n/.env", b"/etc/a.conf", b"/work/build", b"/a/keys/.b.pem"] {
+        assert!(hidden.matches(path));
+    }
+    for path in ["/work/a.env", "/etc/x/a.conf", "/work/etc/a.conf", "/work/x/build"] {
+        assert!(!hidden.matches(path.as_bytes()), "{path}");
+    }
+}
+
+#[test]
+fn mounts_find_their_place() {
+    let place =
+        |spec: &str| Mount::parse(Path::new(spec), Access::ReadOnly, Path::new("")).map(|mount| mount.guest);
+    for (spec, guest) in [
+        (".", "/work"),
+        ("a/b/", "/work/b"),
+        ("../c", "/work/c"),
+        ("/x/../y", "/y"),
+        ("a:/z/.", "/z"),
+        ("a:b", "/work/b"),
+    ] {
+        assert_eq!(place(spec).unwrap(), Path::new(guest));
+    }
+    assert!(["", "..", "a:", ":/b", "a:/b:ro"].iter().all(|spec| place(spec).is_err()));
+}
+
+#[test]
+fn destinations_match_no_more_than_they_say() {
+    let rule = |text: &str| text.parse::<Destination>().unwrap();
+    assert!(rule("*.example.org:1").matches_name("A.b.example.org."));
+    assert!(
+        ["example.org", "badexample.org", ".example.org"]
+            .iter()
+            .all(|name| !rule("*.example.org:1").matches_name(name))
+    );
+    assert!(rule("192.0.2.0/24:80").matches_address("[::ffff:192.0.2.7]:80".parse().unwrap()));
+    assert!(!rule("192.0.2.0/24:80").matches_address("192.0.2.7:81".parse().unwrap()));
+    for text in [
+        "example.org",
+        "http://example.org:80",
+        "*:80",
+        "::1:80",
+        "a:0",
+        "a:65536",
+        "127.1:80",
+        "0x7f000001:80",
+    ] {
+        assert!(text.parse::<Destination>().is_err(), "{text}");
+    }
+}
+
+#[test]
+fn a_denial_that_leaves_a_twin_open_is_noticed() {
+    let warnings = |policy| Policy::from_toml(policy).unwrap().syscalls.open_twins();
+    assert_eq!(
+        warnings("deny = ['mkdir']"),
+        ["mkdir is denied, but the guest can still make a folder through mkdirat"]
+    );
+    assert!(warnings("deny = ['mkdir,mkdirat', '@network', '@exec']").is_empty());
+    assert!(warnings("deny = ['mkdir']\ndefault = 'deny'").is_empty());
+    assert!(EFFECTS.iter().all(|effect| effect.rows().count() == effect.ways.len()));
+}
