@@ -41,7 +41,10 @@ mod lab;
 mod logging;
 mod policy;
 mod supervisor;
+mod syscalls;
 mod table;
+mod task;
+mod vfs;
 mod wire;
 
 pub use api::{Child, Command, DirEntry, FileKind, Sandbox, Stdio};

@@ -1,5 +1,19 @@
 //! The Linux ABI as the guest sees it: errors, structures, pointers and paths. No I/O.
 
+pub mod elf;
 mod error;
+mod flags;
+mod memory;
+pub mod path;
+#[path = "../../loader/plan.rs"]
+pub mod plan;
+pub mod shebang;
+mod structs;
 
 pub use error::{Cause, Errno, Fail, SysResult};
+pub use flags::{AtFlags, OpenFlags, Permission, RenameFlags, ResolveFlags};
+pub use memory::{Addr, GuestMemory, PAGE_SIZE, PathPtr, Ptr};
+pub use structs::*;
+
+/// A process or thread id, which is the same for the guest and the supervisor.
+pub type Pid = i32;

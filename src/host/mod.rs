@@ -4,9 +4,20 @@
 
 pub mod capabilities;
 pub mod child;
+pub mod clock;
+pub mod doorbell;
+pub mod files;
 pub mod landlock;
+pub mod launch;
+pub mod memory;
+pub mod notify;
+pub mod proc_dir;
+pub mod proxy;
+pub mod ptrace;
 pub mod reexec;
+pub mod registers;
 pub mod requirements;
 pub mod rights;
 pub mod sigsys;
 pub mod streams;
+pub mod wait_queue;

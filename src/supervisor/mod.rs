@@ -1,28 +1,50 @@
 //! The guest's kernel: a process of its own, which confines itself before it reads anything from a guest.
+//!
+//! Its first thread is the tracer. A second one takes orders from the front, and workers answer the
+//! calls that the filter traps.
 
+mod account;
+mod arguments;
 mod confine;
+mod control;
+mod engine;
+mod launcher;
+mod program;
+mod tracer;
+mod worker;
 
 use std::io;
 use std::os::unix::net::UnixStream;
+use std::sync::Arc;
 
-use crate::wire::{Channel, Setup, ToFront, ToSupervisor};
+use self::engine::Engine;
+use self::launcher::Launcher;
+use self::tracer::Tracer;
+use crate::wire::{Channel, Setup};
 
 /// The body of the supervisor process. Returns its exit status.
 pub fn main(socket: UnixStream) -> i32 {
     crate::logging::init();
-    let channel = Channel::new(socket);
-    let Err(error) = serve(&channel) else { return 0 };
-    _ = channel.send(&ToFront::Failed { message: error.to_string() });
-    1
+    let front = Arc::new(Channel::new(socket));
+    // A thread that panics must not leave the others serving a guest.
+    let report = std::panic::take_hook();
+    std::panic::set_hook(Box::new(move |panic| {
+        report(panic);
+        crate::host::launch::exit(engine::FAILED)
+    }));
+    match serve(&front) {
+        Ok(()) => 0,
+        Err(error) => engine::fail(&front, error),
+    }
 }
 
-fn serve(channel: &Channel) -> io::Result<()> {
-    let Some(setup) = channel.recv::<Setup>()? else { return Ok(()) };
-    let _confined = confine::enter(&setup)?;
+fn serve(front: &Arc<Channel>) -> io::Result<()> {
+    let Some(setup) = front.recv::<Setup>()? else { return Ok(()) };
+    let confined = confine::enter(&setup)?;
+    let launcher = Launcher::start(&confined, &setup.policy)?;
+    let engine = Arc::new(Engine::new(front, setup, &confined)?);
+    let tracer = Tracer::new(&engine, &launcher)?;
     confine::seal()?;
-    match channel.recv()? {
-        Some(ToSupervisor::Finish) => channel.send(&ToFront::Finished),
-        Some(_) => Err(io::Error::other("this supervisor cannot run jobs yet")),
-        None => Ok(()),
-    }
+    engine.spawn("control", move |engine| control::serve(engine, &launcher))?;
+    tracer.run()
 }

@@ -23,7 +23,7 @@ const ALLOWED: &[&[Sysno]] = &[
     &[sched_getparam, sched_setparam, sched_getscheduler, sched_setscheduler, sched_getattr, sched_rr_get_interval],
     // Descriptors that it already holds.
     &[read, write, readv, writev, pread64, pwrite64, lseek, close, close_range, dup, dup3, fcntl, flock],
-    &[ftruncate, fallocate, fsync, fdatasync, copy_file_range, sendfile, splice, getdents64],
+    &[ftruncate, fallocate, fsync, fdatasync, copy_file_range, sendfile, splice, tee, getdents64],
     // Looking into the layers, the store and /proc.
     &[openat, openat2, fstat, newfstatat, statx, fstatfs, readlink, readlinkat, faccessat, faccessat2],
     // Changing the store and read-write mounts.
@@ -36,6 +36,7 @@ const ALLOWED: &[&[Sysno]] = &[
     // Waiting.
     &[futex, poll, ppoll, epoll_create1, epoll_ctl, epoll_wait, epoll_pwait, signalfd4, rt_sigtimedwait],
     &[nanosleep, clock_nanosleep, sched_yield, restart_syscall, timerfd_create, timerfd_settime],
+    &[pause, timer_create, timer_settime],
     // Facts that it passes on or accounts with.
     &[clock_gettime, clock_getres, gettimeofday, getrusage, sysinfo, uname, getrandom, getcpu],
     &[getpid, gettid, getuid, geteuid, getgid, getegid],

@@ -1,0 +1,37 @@
+//! Compiles `loader/` with the same compiler as the crate.
+
+use std::env;
+use std::path::Path;
+use std::process::Command;
+
+pub fn compile() {
+    println!("cargo::rerun-if-changed=loader");
+    println!("cargo::rustc-check-cfg=cfg(loader)");
+    let variable = |name| env::var_os(name).unwrap_or_else(|| panic!("cargo sets {name}"));
+    // Under `cargo clippy` this is clippy's driver, so the loader is linted too.
+    let mut rustc = match env::var_os("RUSTC_WORKSPACE_WRAPPER").filter(|wrapper| !wrapper.is_empty()) {
+        Some(wrapper) => {
+            let mut command = Command::new(wrapper);
+            command.arg(variable("RUSTC"));
+            command
+        }
+        None => Command::new(variable("RUSTC")),
+    };
+    rustc.args(["loader/main.rs", "--crate-name=loader", "--edition=2024", "--cfg=loader", "--target"]);
+    rustc.arg(variable("TARGET")).arg("-o").arg(Path::new(&variable("OUT_DIR")).join("loader"));
+    for option in [
+        "opt-level=2",
+        "panic=abort",
+        "lto",
+        "strip=symbols",
+        "relro-level=off",
+        "target-feature=+crt-static",
+    ] {
+        rustc.args(["-C", option]);
+    }
+    for flag in ["-nostartfiles", "-nostdlib", "-Wl,--build-id=none", "-Wl,-T,loader/link.ld"] {
+        rustc.arg(format!("-Clink-arg={flag}"));
+    }
+    let status = rustc.status().expect("rustc can be started");
+    assert!(status.success(), "the loader did not compile");
+}

@@ -1,0 +1,70 @@
+//! What the supervisor tells the loader. Both sides compile this file.
+
+/// The loader talks to the supervisor through `sync`, which is always emulated and takes no
+/// arguments. A number of its own would not get past a container's seccomp profile.
+pub const LOADER_CALL: u64 = 162;
+/// First argument: write a `Plan` to the second, and return the program's descriptor.
+pub const GET_PLAN: u64 = 1;
+/// First argument: the next call is the program's own.
+pub const DONE: u64 = 2;
+
+/// The path by which a guest executes the loader again. It ends just before the entry point.
+pub const SELF_PATH: &[u8; 22] = b"/proc/thread-self/exe\0";
+
+pub const MAX_SEGMENTS: usize = 24;
+/// Linux follows this many `#!` lines, and each adds at most two words.
+pub const MAX_SCRIPT_DEPTH: usize = 5;
+/// A path, its `/dev/fd/N/` prefix, and the words of every `#!` line.
+pub const STRINGS_SIZE: usize = 4096 + 32 + MAX_SCRIPT_DEPTH * 256;
+
+macro_rules! shared_structs {
+    ($($item:item)*) => {$(
+        #[cfg_attr(not(loader), derive(Clone, zerocopy::FromBytes, zerocopy::IntoBytes, zerocopy::Immutable))]
+        #[repr(C)]
+        $item
+    )*};
+}
+
+shared_structs! {
+    pub struct Segment {
+        pub address: u64,
+        pub offset: u64,
+        pub file_size: u64,
+        pub memory_size: u64,
+        pub protection: u64,
+    }
+
+    /// An ELF file. Addresses are as it was linked.
+    pub struct Image {
+        /// Whether it must be mapped where it was linked.
+        pub is_fixed: u64,
+        /// The page-aligned range that holds every segment.
+        pub low: u64,
+        pub high: u64,
+        pub align: u64,
+        pub entry: u64,
+        pub headers: u64,
+        pub header_count: u64,
+        pub segment_count: u64,
+        pub segments: [Segment; MAX_SEGMENTS],
+    }
+
+    pub struct Plan {
+        pub program: Image,
+        /// Has no segments if the program is static.
+        pub interpreter: Image,
+        pub interpreter_fd: u64,
+        /// The values of `AT_UID`, `AT_EUID`, `AT_GID` and `AT_EGID`.
+        pub ids: [u64; 4],
+        pub executable_stack: u64,
+        /// Whether the supervisor waits for `DONE`.
+        pub report_done: u64,
+        pub name: [u8; 16],
+        /// How many of the strings take the place of `argv[0]`: none, or all of them for a script.
+        pub script_words: u64,
+        /// Where the last string starts, which is the path that was executed.
+        pub path_offset: u64,
+        pub strings_length: u64,
+        pub strings: [u8; STRINGS_SIZE],
+    }
+}

@@ -1,0 +1,31 @@
+//! The clocks that the supervisor reads.
+
+use std::time::Duration;
+
+use nix::time::{ClockId, clock_gettime};
+
+use crate::abi::{Pid, Timespec};
+
+fn read(clock: ClockId) -> Duration {
+    clock_gettime(clock).map_or(Duration::ZERO, Duration::from)
+}
+
+pub fn wall_time() -> Timespec {
+    let now = read(ClockId::CLOCK_REALTIME);
+    Timespec { seconds: now.as_secs() as i64, nanoseconds: now.subsec_nanos().into() }
+}
+
+/// Milliseconds since boot, to a scheduler tick. Cheap enough for every path component.
+pub fn coarse_millis() -> u64 {
+    read(ClockId::CLOCK_MONOTONIC_COARSE).as_millis() as u64
+}
+
+pub fn uptime() -> Duration {
+    read(ClockId::CLOCK_BOOTTIME)
+}
+
+/// What all threads of a process have used, without its children. Works until it is reaped.
+pub fn cpu_time(pid: Pid) -> Duration {
+    const SCHEDULER_CLOCK: i32 = 2;
+    read(ClockId::from_raw((!pid << 3) | SCHEDULER_CLOCK))
+}

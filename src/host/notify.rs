@@ -1,0 +1,165 @@
+//! Seccomp user notification: installing the guest's filter, and answering the calls that it traps.
+
+use std::mem::MaybeUninit;
+use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
+
+use super::memory::Memory;
+use crate::abi::{Errno, GuestMemory, Pid, SysResult};
+
+const SYNC_WAKE_UP: libc::c_ulong = 1;
+
+/// Installs `program` on the calling thread and returns the descriptor on which its traps arrive.
+pub fn install_filter(program: &[libc::sock_filter]) -> Result<OwnedFd, Errno> {
+    let length = u16::try_from(program.len()).map_err(|_| Errno::E2BIG)?;
+    let program = libc::sock_fprog { len: length, filter: program.as_ptr().cast_mut() };
+    // Once a call is received, only a fatal signal may take it back; otherwise it could run twice.
+    let flags = libc::SECCOMP_FILTER_FLAG_NEW_LISTENER | libc::SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV;
+    // SAFETY: the kernel only reads the program, which outlives the call.
+    let fd = Errno::result(unsafe {
+        libc::syscall(libc::SYS_seccomp, libc::SECCOMP_SET_MODE_FILTER, flags, &program)
+    })?;
+    // SAFETY: the descriptor is new, and nothing else owns it.
+    Ok(unsafe { OwnedFd::from_raw_fd(fd as RawFd) })
+}
+
+pub struct Listener(OwnedFd);
+
+/// A trapped call. Its thread waits until an answer uses this up.
+#[must_use]
+pub struct Notification {
+    id: u64,
+    pub tid: Pid,
+    pub number: u64,
+    pub args: [u64; 6],
+}
+
+impl Listener {
+    pub fn new(fd: OwnedFd) -> Self {
+        // Hands the processor straight from guest to worker and back. Kernels before 6.6 refuse it,
+        // and are only slower for that.
+        // SAFETY: the argument is passed by value.
+        unsafe { libc::ioctl(fd.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_SET_FLAGS, SYNC_WAKE_UP) };
+        Self(fd)
+    }
+
+    /// Waits for a call. `ENOENT` means that one was withdrawn, or that no guest is left.
+    pub fn receive(&self) -> Result<Notification, Errno> {
+        let mut raw = MaybeUninit::<libc::seccomp_notif>::zeroed();
+        // SAFETY: this request fills a `seccomp_notif`, which is valid for any bit pattern.
+        let raw = unsafe {
+            self.request(libc::SECCOMP_IOCTL_NOTIF_RECV, raw.as_mut_ptr())?;
+            raw.assume_init()
+        };
+        Ok(Notification {
+            id: raw.id,
+            tid: raw.pid as Pid,
+            number: u64::from(raw.data.nr as u32),
+            args: raw.data.args,
+        })
+    }
+
+    /// Whether every process that had the filter is gone.
+    pub fn is_deserted(&self) -> bool {
+        use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+        let mut polled = [PollFd::new(std::os::fd::AsFd::as_fd(&self.0), PollFlags::empty())];
+        poll(&mut polled, PollTimeout::ZERO) == Ok(1)
+            && polled[0].revents().is_some_and(|events| events.contains(PollFlags::POLLHUP))
+    }
+
+    /// Makes the call return `result`, which is a negated errno on failure.
+    pub fn answer(&self, call: Notification, result: i64) {
+        let error = if (-4095..0).contains(&result) { result as i32 } else { 0 };
+        self.send(libc::seccomp_notif_resp { id: call.id, val: result, error, flags: 0 });
+    }
+
+    /// Lets the host kernel run the call. Precondition: that was decided on register values alone.
+    pub fn let_through(&self, call: Notification) {
+        let flags = libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE as u32;
+        self.send(libc::seccomp_notif_resp { id: call.id, val: 0, error: 0, flags });
+    }
+
+    /// Makes the call return a copy of `fd`, or the reason why the guest cannot take it.
+    pub fn answer_with_descriptor(
+        &self,
+        call: Notification,
+        fd: BorrowedFd,
+        cloexec: bool,
+    ) -> Result<RawFd, Errno> {
+        let added = self.add_descriptor(&call, fd, libc::SECCOMP_ADDFD_FLAG_SEND, 0, cloexec);
+        if let Err(errno) = added {
+            self.answer(call, -(errno as i64));
+        }
+        added
+    }
+
+    /// Gives the caller a copy of `fd`, in place of its descriptor `at` if that is given.
+    pub fn install(
+        &self,
+        call: &Notification,
+        fd: BorrowedFd,
+        at: Option<RawFd>,
+        cloexec: bool,
+    ) -> Result<RawFd, Errno> {
+        let flags = if at.is_some() { libc::SECCOMP_ADDFD_FLAG_SETFD } else { 0 };
+        self.add_descriptor(call, fd, flags, at.unwrap_or(0), cloexec)
+    }
+
+    pub fn memory<'a>(&'a self, call: &'a Notification) -> CallerMemory<'a> {
+        CallerMemory { listener: self, call }
+    }
+
+    fn add_descriptor(
+        &self,
+        call: &Notification,
+        fd: BorrowedFd,
+        flags: u64,
+        at: RawFd,
+        cloexec: bool,
+    ) -> Result<RawFd, Errno> {
+        let mut request = libc::seccomp_notif_addfd {
+            id: call.id,
+            flags: flags as u32,
+            srcfd: fd.as_raw_fd() as u32,
+            newfd: at as u32,
+            newfd_flags: if cloexec { libc::O_CLOEXEC as u32 } else { 0 },
+        };
+        // SAFETY: this request reads a `seccomp_notif_addfd`.
+        unsafe { self.request(libc::SECCOMP_IOCTL_NOTIF_ADDFD, &raw mut request) }
+    }
+
+    fn send(&self, mut response: libc::seccomp_notif_resp) {
+        // The only other failure is that the caller has been killed, which needs nothing more.
+        // SAFETY: this request reads a `seccomp_notif_resp`.
+        while unsafe { self.request(libc::SECCOMP_IOCTL_NOTIF_SEND, &raw mut response) } == Err(Errno::EINTR)
+        {
+        }
+    }
+
+    /// # Safety
+    /// `argument` must point to what `request` expects.
+    unsafe fn request<T>(&self, request: libc::Ioctl, argument: *mut T) -> Result<i32, Errno> {
+        // SAFETY: the caller's promise.
+        Errno::result(unsafe { libc::ioctl(self.0.as_raw_fd(), request, argument) })
+    }
+}
+
+/// The memory of the thread that made a call. A read only counts if the call is still waiting after it.
+pub struct CallerMemory<'a> {
+    listener: &'a Listener,
+    call: &'a Notification,
+}
+
+impl GuestMemory for CallerMemory<'_> {
+    fn read(&self, address: u64, buffer: &mut [u8]) -> SysResult<()> {
+        Memory(self.call.tid).read(address, buffer)?;
+        let mut id = self.call.id;
+        // SAFETY: this request reads a `u64`.
+        unsafe { self.listener.request(libc::SECCOMP_IOCTL_NOTIF_ID_VALID, &raw mut id) }
+            .map_err(|_| Errno::ESRCH)?;
+        Ok(())
+    }
+
+    fn write(&self, address: u64, bytes: &[u8]) -> SysResult<()> {
+        Memory(self.call.tid).write(address, bytes)
+    }
+}

@@ -1,0 +1,147 @@
+//! Every thread that the guest may name.
+//!
+//! The tracer alone reaps, and a thread leaves this table first. So an id that is found here, and
+//! pinned, cannot come to mean a process of the host.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+
+use parking_lot::{Mutex, RwLock};
+
+use super::Task;
+use crate::abi::{Errno, Fail, Pid, SysResult};
+use crate::host::proc_dir::ProcDir;
+use crate::vfs::{Guests, Inspected};
+
+const STATE_FIELD: usize = 3;
+const PARENT_FIELD: usize = 4;
+
+pub struct Tasks {
+    live: RwLock<HashMap<Pid, Arc<Task>>>,
+    /// Processes that have ended, and that a guest parent may not have waited for yet.
+    zombies: Mutex<HashMap<Pid, Arc<Slot>>>,
+    /// The supervisor's own processes that run under the guest's filter, before their exec.
+    pub launchers: Mutex<HashSet<Pid>>,
+    taken: Arc<AtomicU32>,
+    limit: u32,
+    proc: Arc<ProcDir>,
+}
+
+/// One place under the limit on threads.
+pub struct Slot(Arc<AtomicU32>);
+
+impl Drop for Slot {
+    fn drop(&mut self) {
+        self.0.fetch_sub(1, Relaxed);
+    }
+}
+
+impl Tasks {
+    pub fn new(limit: u32, proc: &Arc<ProcDir>) -> Self {
+        let (live, zombies, launchers) = Default::default();
+        Self { live, zombies, launchers, taken: Arc::default(), limit, proc: Arc::clone(proc) }
+    }
+
+    pub fn take_slot(&self) -> SysResult<Slot> {
+        let take =
+            || self.taken.fetch_update(Relaxed, Relaxed, |taken| (taken < self.limit).then_some(taken + 1));
+        let taken = take().or_else(|_| {
+            self.forget_reaped_zombies();
+            take()
+        });
+        taken.map(|_| Slot(Arc::clone(&self.taken))).map_err(|_| Fail::denied(Errno::EAGAIN, "pids limit"))
+    }
+
+    /// Takes the place of a thread with the same id, if an exec has left one.
+    pub fn insert(&self, task: &Arc<Task>) {
+        self.zombies.lock().remove(&task.tid);
+        let replaced = self.live.write().insert(task.tid, Arc::clone(task));
+        if let Some(replaced) = replaced {
+            *replaced.is_unreaped.write() = false;
+        }
+    }
+
+    /// Call before the thread's id is freed. Waits for those who have it pinned.
+    pub fn retire(&self, task: &Task) {
+        if task.is_leader() {
+            self.zombies.lock().insert(task.tid, Arc::clone(&task.slot));
+        }
+        self.live.write().remove(&task.tid);
+        *task.is_unreaped.write() = false;
+    }
+
+    /// Calls `act` with the thread pinned, if `tid` is a live guest's.
+    pub fn with<T>(&self, tid: Pid, act: impl FnOnce(&Arc<Task>) -> T) -> Option<T> {
+        loop {
+            let task = self.live.read().get(&tid).cloned()?;
+            // A handler may pin its own caller again while the tracer waits.
+            let is_unreaped = task.is_unreaped.read();
+            if *is_unreaped {
+                return Some(act(&task));
+            }
+        }
+    }
+
+    /// Whether `pid` is, at this moment, a guest process that its parent has yet to wait for.
+    pub fn is_zombie(&self, pid: Pid) -> bool {
+        let may_be = self.zombies.lock().contains_key(&pid);
+        may_be && self.proc.stat_field(pid, STATE_FIELD) == Some('Z') && self.parent_of(pid).is_some()
+    }
+
+    /// The kernel's word on a process's parent, if that is a guest.
+    pub fn parent_of(&self, pid: Pid) -> Option<Pid> {
+        self.proc.stat_field(pid, PARENT_FIELD).filter(|parent| self.live.read().contains_key(parent))
+    }
+
+    pub fn count(&self) -> usize {
+        self.live.read().len()
+    }
+
+    fn forget_reaped_zombies(&self) {
+        let known: Vec<_> = self.zombies.lock().keys().copied().collect();
+        for pid in known.into_iter().filter(|&pid| !self.is_zombie(pid)) {
+            self.zombies.lock().remove(&pid);
+        }
+    }
+
+    fn ids(&self, is_wanted: impl Fn(&Task) -> bool) -> Vec<Pid> {
+        self.live.read().values().filter(|task| is_wanted(task)).map(|task| task.tid).collect()
+    }
+}
+
+impl Guests for Tasks {
+    fn processes(&self) -> Vec<Pid> {
+        self.ids(Task::is_leader)
+    }
+
+    fn threads(&self, pid: Pid) -> Vec<Pid> {
+        self.ids(|task| task.pid() == pid)
+    }
+
+    fn descriptor_holders(&self) -> Vec<Pid> {
+        // A leader may have exited, and then shows no descriptors, so another thread is asked too.
+        let mut asked = HashSet::new();
+        let live = self.live.read();
+        let holders = live
+            .values()
+            .filter(|task| task.is_leader() || task.has_own_descriptors || asked.insert(task.pid()));
+        holders.map(|task| task.tid).collect()
+    }
+
+    fn inspect(&self, tid: Pid, visit: &mut dyn FnMut(&Inspected)) {
+        self.with(tid, |task| {
+            let workplace = task.workplace.lock().clone();
+            let process = task.process.state.lock().clone();
+            visit(&Inspected {
+                tid,
+                pid: task.pid(),
+                credentials: task.credentials(),
+                cwd: workplace.cwd,
+                umask: workplace.umask,
+                program: process.program,
+                script_words: process.script_words,
+            });
+        });
+    }
+}

@@ -1,0 +1,127 @@
+//! What `/proc` and `/sys` say of the machine. Sizes are the sandbox's limits, not the host's.
+
+use std::os::fd::OwnedFd;
+use std::sync::Arc;
+
+use crate::abi::SysResult;
+use crate::host::clock;
+use crate::host::proc_dir::ProcDir;
+use crate::policy::{Access, Limits};
+use crate::vfs::tree::Builder;
+use crate::vfs::volume::Source;
+use crate::vfs::{HOSTNAME, Vfs};
+
+/// Facts about the hardware and the kernel that hold nothing of other processes.
+const FROM_HOST: [&str; 10] = [
+    "cpuinfo",
+    "version",
+    "sys/fs/pipe-max-size",
+    "sys/kernel/osrelease",
+    "sys/kernel/ostype",
+    "sys/kernel/pid_max",
+    "sys/kernel/cap_last_cap",
+    "sys/kernel/random/uuid",
+    "sys/vm/max_map_count",
+    "sys/vm/overcommit_memory",
+];
+
+const CGROUP_MOUNT: &str = "/sys/fs/cgroup";
+
+pub fn add_to(tree: &Builder, limits: &Limits, host_proc: OwnedFd) -> SysResult<()> {
+    let host = Arc::new(ProcDir::new(host_proc));
+    for name in FROM_HOST {
+        let host = Arc::clone(&host);
+        tree.add_generated(&format!("/proc/{name}"), Box::new(move |_, _| Ok(host.read(name)?)))?;
+    }
+    for name in ["online", "possible", "present"] {
+        let host = Arc::clone(&host);
+        tree.add_generated(
+            &format!("/sys/devices/system/cpu/{name}"),
+            Box::new(move |_, _| processor_range(&host)),
+        )?;
+    }
+    tree.add_generated("/proc/stat", Box::new(move |_, _| processor_times(&host)))?;
+    tree.add_generated(
+        "/proc/uptime",
+        Box::new(|_, _| Ok(format!("{:.2} 0.00\n", clock::uptime().as_secs_f64()).into())),
+    )?;
+    tree.add_text("/proc/loadavg", "0.00 0.00 0.00 1/1 1\n")?;
+    tree.add_text(
+        "/proc/filesystems",
+        "nodev\ttmpfs\nnodev\tproc\nnodev\tdevpts\nnodev\toverlay\nnodev\tcgroup2\n",
+    )?;
+    tree.add_text("/proc/sys/kernel/hostname", format!("{HOSTNAME}\n"))?;
+    tree.add_text("/proc/meminfo", memory_info(limits.memory))?;
+    tree.add_text(&format!("{CGROUP_MOUNT}/memory.max"), format!("{}\n", limits.memory))
+}
+
+fn memory_info(limit: u64) -> String {
+    let line = |name: &str, bytes: u64| format!("{:<16}{:>8} kB\n", format!("{name}:"), bytes / 1024);
+    let whole = ["MemTotal", "MemFree", "MemAvailable"].map(|name| line(name, limit));
+    let none = ["Buffers", "Cached", "SwapCached", "SwapTotal", "SwapFree", "Shmem", "SReclaimable"]
+        .map(|name| line(name, 0));
+    whole.concat() + &none.concat()
+}
+
+/// Leaves out the counts of interrupts and processes, which tell what else the host does.
+fn processor_times(host: &ProcDir) -> SysResult<Vec<u8>> {
+    let real = host.read("stat")?;
+    let kept = real
+        .split_inclusive(|&byte| byte == b'\n')
+        .filter(|line| line.starts_with(b"cpu") || line.starts_with(b"btime"));
+    Ok(kept
+        .flatten()
+        .chain(b"intr 0\nctxt 0\nprocesses 1\nprocs_running 1\nprocs_blocked 0\n")
+        .copied()
+        .collect())
+}
+
+fn processor_range(host: &ProcDir) -> SysResult<Vec<u8>> {
+    let is_processor = |line: &&[u8]| matches!(line, [b'c', b'p', b'u', b'0'..=b'9', ..]);
+    let count = host.read("stat")?.split(|&byte| byte == b'\n').filter(is_processor).count();
+    Ok(if count > 1 { format!("0-{}\n", count - 1) } else { "0\n".to_owned() }.into())
+}
+
+struct MountLine {
+    id: u32,
+    at: String,
+    filesystem: &'static str,
+    options: &'static str,
+}
+
+fn mount_lines(vfs: &Vfs) -> impl Iterator<Item = MountLine> {
+    let has_image = vfs.root.origin.is_some();
+    let shown =
+        vfs.volumes.iter().filter(move |volume| !(has_image && matches!(volume.source, Source::Skeleton)));
+    let lines =
+        shown.map(|volume| MountLine {
+            id: libc::minor(volume.dev),
+            at: String::from_utf8_lossy(&volume.at)
+                .chars()
+                .map(|letter| {
+                    if " \t\n\\".contains(letter) {
+                        format!("\\{:03o}", letter as u32)
+                    } else {
+                        letter.into()
+                    }
+                })
+                .collect(),
+            filesystem: volume.filesystem().0,
+            options: if volume.access == Access::ReadOnly { "ro,nosuid" } else { "rw,nosuid" },
+        });
+    lines.chain([MountLine { id: 99, at: CGROUP_MOUNT.into(), filesystem: "cgroup2", options: "ro,nosuid" }])
+}
+
+pub fn mounts(vfs: &Vfs) -> Vec<u8> {
+    let line =
+        |MountLine { at, filesystem, options, .. }| format!("{filesystem} {at} {filesystem} {options} 0 0\n");
+    mount_lines(vfs).map(line).collect::<String>().into()
+}
+
+pub fn mount_info(vfs: &Vfs) -> Vec<u8> {
+    let root = libc::minor(vfs.root.volume.dev);
+    let line = |MountLine { id, at, filesystem, options }| {
+        format!("{id} {root} 0:{id} / {at} {options} - {filesystem} {filesystem} {}\n", &options[..2])
+    };
+    mount_lines(vfs).map(line).collect::<String>().into()
+}
