@@ -25,6 +25,11 @@ impl Policy {
     pub fn from_file(path: impl AsRef<Path>) -> Result<Self> {
         let path = path.as_ref();
         let source = Source { text: &read_text(path)?, name: &path.display() };
+        // A command that failed to print a policy leaves this, and the default policy is not what was meant.
+        if source.text.trim().is_empty() {
+            return Err(Error::new(format_args!("{} is empty", source.name))
+                .mend("a policy has at least `version = 1`"));
+        }
         source.parse(path.parent().unwrap_or(path))
     }
 
@@ -62,7 +67,7 @@ impl Source<'_> {
         let describe = |error: toml::de::Error| {
             self.error(error.span(), error.message().replace("a sequence", "a list in [brackets]"))
         };
-        let mut table = DeTable::parse(self.text).map_err(describe)?;
+        let mut table = DeTable::parse(self.text).map_err(|error| self.syntax_error(&error))?;
         self.check_version(table.get_mut().remove("version"))?;
         self.check_keys(table.get_ref())?;
         let mut policy = Policy::new();
@@ -77,7 +82,9 @@ impl Source<'_> {
     /// A file that gives no version is of the first.
     fn check_version(&self, version: Option<Spanned<DeValue>>) -> Result<()> {
         let Some(version) = version else { return Ok(()) };
-        match version.get_ref().as_integer().map(|number| number.as_str().parse()) {
+        let digits =
+            version.get_ref().as_integer().map(|number| number.as_str()).or(version.get_ref().as_str());
+        match digits.map(str::parse) {
             Some(Ok(VERSION)) => Ok(()),
             _ => Err(self.error(
                 Some(version.span()),
@@ -97,6 +104,14 @@ impl Source<'_> {
             Some((key, _)) => Err(self.error(Some(key.span()), unknown("key", key.get_ref(), known()))),
             None => Ok(()),
         }
+    }
+
+    /// Quotes the spot with escapes, since the culprit is often a character that cannot be seen.
+    fn syntax_error(&self, error: &toml::de::Error) -> Error {
+        let rest = error.span().and_then(|span| self.text.get(span.start..)).unwrap_or_default();
+        let spot: String = rest.lines().next().unwrap_or_default().chars().take(16).collect();
+        let near = if spot.is_empty() { spot } else { format!(", near {spot:?}") };
+        self.error(error.span(), format_args!("not TOML: {}{near}", error.message()))
     }
 
     fn error(&self, span: Option<Range<usize>>, message: impl Display) -> Error {

@@ -1,5 +1,6 @@
 //! A policy in the form that the supervisor consults at each call.
 
+use std::cell::LazyCell;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use super::globs::{self, Globs};
@@ -58,20 +59,18 @@ impl Rules {
     }
 
     /// The failure to inject into a call. This counts the call, so ask once for each.
-    pub fn fault(&self, row: &Row, path: Option<&[u8]>) -> Option<Fail> {
+    ///
+    /// `files` gives the guest paths that the call is about, and is called only if a fault has a `path`.
+    pub fn fault(&self, row: &Row, files: impl FnOnce() -> Vec<Vec<u8>>) -> Option<Fail> {
+        let files = LazyCell::new(files);
         let mut struck = None;
         for armed in self.faults.iter().filter(|armed| armed.fault.names(row)) {
-            if armed.paths.is_empty() || path.is_some_and(|path| armed.paths.matches(path)) {
+            if armed.paths.is_empty() || files.iter().any(|path| armed.paths.matches(path)) {
                 let ordinal = armed.seen.fetch_add(1, Ordering::Relaxed) + 1;
                 struck = struck.or(armed.fault.strikes(ordinal, armed.seed).then_some(&armed.fault));
             }
         }
         struck.map(|fault| Fail { errno: fault.errno, cause: Cause::Fault(format!("fault {fault}").into()) })
-    }
-
-    /// Whether `fault` needs the guest path that the call names, or that its descriptor stands for.
-    pub fn faults_need_path(&self, row: &Row) -> bool {
-        self.faults.iter().any(|armed| armed.fault.names(row) && !armed.paths.is_empty())
     }
 
     /// Whether the filter sends any direct call to the tracer.

@@ -64,6 +64,7 @@ fn a_file_reads_the_same_however_it_was_saved() {
     assert_eq!(read(windows.as_bytes()), clean);
     assert_eq!(read(&windows.encode_utf16().flat_map(u16::to_le_bytes).collect::<Vec<_>>()), clean);
     assert_eq!(clean.unwrap().mounts[0].host, folder.path().join("data/sales.csv"));
+    assert!(read(b"\n").unwrap_err().contains("is empty"));
     assert!(read(&[b'#'; (1 << 20) + 1]).unwrap_err().contains("1 MiB"));
 }
 
@@ -116,7 +117,7 @@ fn faults_are_counted_and_repeatable() {
     let struck = |fault: &str, seed, path: &str| {
         let rules = Rules::new(&Policy::new().fault(fault).unwrap().seed(seed)).unwrap();
         let write = table::named("write").unwrap();
-        (1..=1000).filter(|_| rules.fault(write, Some(path.as_bytes())).is_some()).collect::<Vec<_>>()
+        (1..=1000).filter(|_| rules.fault(write, || vec![path.into()]).is_some()).collect::<Vec<_>>()
     };
     assert_eq!(struck("write=EIO,nth=3,path=*.log", 0, "/work/a.log"), [3]);
     assert_eq!(struck("write=EIO,path=*.log", 0, "/work/a.txt"), [0; 0]);

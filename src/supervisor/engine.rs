@@ -8,6 +8,7 @@ use parking_lot::Mutex;
 
 use super::account::Account;
 use super::confine::Confined;
+use super::named_files::named_files;
 use crate::abi::Fail;
 use crate::host::doorbell::Doorbell;
 use crate::host::notify::{Listener, Notification};
@@ -110,8 +111,10 @@ impl Engine {
     }
 
     /// What the policy makes a call fail with, if anything. It counts the call, so ask once for each.
-    pub fn refusal(&self, _task: &Task, row: &Row, args: &[u64; 6]) -> Option<Fail> {
-        self.rules.decide(row, args).or_else(|| self.rules.fault(row, None))
+    pub fn refusal(&self, task: &Task, row: &Row, args: &[u64; 6]) -> Option<Fail> {
+        self.rules
+            .decide(row, args)
+            .or_else(|| self.rules.fault(row, || named_files(&self.kernel, task, row, args)))
     }
 
     /// Why a failed call ends its job, if it does. The caller must then never get an answer.

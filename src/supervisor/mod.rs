@@ -9,6 +9,7 @@ mod confine;
 mod control;
 mod engine;
 mod launcher;
+mod named_files;
 mod program;
 mod tracer;
 mod worker;

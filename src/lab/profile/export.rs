@@ -10,7 +10,7 @@ use crate::abi::Errno;
 use crate::policy::{CallRule, Condition, Fallback, OnDeny, Operator, Policy, Syscalls};
 use crate::table::{self, Row};
 
-/// What runc and crun call between installing the profile and starting the program.
+/// What runc calls between installing the profile and starting the program.
 #[rustfmt::skip]
 const RUNTIME_NEEDS: &[&str] = &[
     "capget", "capset", "chdir", "close", "close_range", "epoll_ctl", "epoll_pwait", "execve", "faccessat2",
