@@ -7,7 +7,7 @@ use std::path::Path;
 
 use crate::error::Context;
 use crate::front::remote;
-use crate::wire::{FileAnswer, FileRequest, Listed, MAX_LISTING};
+use crate::wire::{FileAnswer, FileRequest, Listed};
 use crate::{Error, ErrorKind, Result, Sandbox};
 
 const MAX_READ: u64 = 256 << 20;
@@ -82,7 +82,7 @@ impl Sandbox {
             .context(format_args!("cannot write {}", path.display()))
     }
 
-    /// Lists a folder of at most 100,000 names, sorted.
+    /// Lists a folder of at most 100,000 names, with 4 MiB among them, sorted.
     pub fn read_dir(&self, path: impl AsRef<Path>) -> Result<Vec<DirEntry>> {
         let FileAnswer::Listing(listing) = self.ask(path.as_ref(), FileRequest::List)? else {
             return Err(wrong_answer());
@@ -110,7 +110,7 @@ impl Sandbox {
         };
         let reason = match errno {
             libc::ENXIO => Error::new("it is not a regular file"),
-            libc::E2BIG => Error::new(format_args!("it holds more than {MAX_LISTING} names")),
+            libc::E2BIG => Error::new("it holds too many names"),
             _ => io::Error::from_raw_os_error(errno).into(),
         };
         let error = Error::new(format_args!("cannot {verb} {} in the sandbox: {reason}", path.display()));

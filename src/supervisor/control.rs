@@ -9,7 +9,7 @@ use std::sync::Arc;
 use super::engine::{Engine, Launch, Request};
 use super::launcher::Launcher;
 use super::program::{Refused, Resolver};
-use super::{arguments, worker};
+use super::{arguments, files, worker};
 use crate::abi::{Errno, Permission, ResolveFlags, SysResult, path};
 use crate::host::launch;
 use crate::task::{Load, Workplace};
@@ -28,8 +28,10 @@ pub fn serve(engine: &Arc<Engine>, launcher: &Launcher) -> io::Result<()> {
             ToSupervisor::Signal { job, signal } => engine.request(Request::Signal(job, signal)),
             ToSupervisor::Kill { job } => engine.request(Request::Kill(Some(job), None)),
             ToSupervisor::Ping => engine.front.send(&ToFront::Pong)?,
-            ToSupervisor::File { .. } => {
-                engine.front.send(&ToFront::File(crate::wire::FileAnswer::Refused { errno: libc::ENOSYS }))?
+            ToSupervisor::File { path, request } => {
+                let answer =
+                    files::answer(&engine.kernel.vfs, &outside_caller(engine), path.as_bytes(), request);
+                engine.front.send(&ToFront::File(answer))?;
             }
             ToSupervisor::Finish => engine.request(Request::Finish),
         }

@@ -8,6 +8,7 @@ mod arguments;
 mod confine;
 mod control;
 mod engine;
+mod files;
 mod launcher;
 mod named_files;
 mod program;

@@ -8,6 +8,8 @@ use super::Passed;
 
 /// The most names that one listing holds.
 pub const MAX_LISTING: usize = 100_000;
+/// The most bytes in those names, so that a listing fits in a message.
+pub const MAX_LISTED_BYTES: usize = 4 << 20;
 
 /// Carried out as the guest's user would, so it reaches nothing that the guest cannot.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]

@@ -8,7 +8,7 @@ mod site;
 mod tree;
 
 pub use channel::Channel;
-pub use files::{FileAnswer, FileRequest, Listed, MAX_LISTING};
+pub use files::{FileAnswer, FileRequest, Listed, MAX_LISTED_BYTES, MAX_LISTING};
 pub use messages::*;
 pub use passed::Passed;
 pub use site::*;
