@@ -1,14 +1,20 @@
 //! The `fumehood` command line.
 
+mod batch;
 mod changes;
 mod doctor;
 mod hints;
+mod job_format;
+mod manual;
+#[cfg(feature = "mcp")]
+mod mcp;
 mod options;
 mod policy;
 mod report;
 mod result_file;
 mod run;
 mod syscalls;
+mod termination;
 mod trace;
 
 use std::fmt::Display;
@@ -31,6 +37,7 @@ struct Cli {
 }
 
 #[derive(Subcommand)]
+#[command(defer = true)]
 enum Command {
     /// Run a command in a new sandbox, and destroy it
     Run(run::Args),
@@ -49,6 +56,15 @@ enum Command {
     Syscalls(syscalls::Args),
     /// Show what this host offers, which limits are exact, and how to get the rest
     Doctor(doctor::Args),
+    /// Run JSON Lines of jobs, each in its own sandbox, and print their results
+    Batch(batch::Args),
+    /// Serve one sandbox over the Model Context Protocol, on standard input and output
+    #[cfg(feature = "mcp")]
+    Mcp(mcp::Args),
+    /// Print a completion script for a shell
+    Completions(manual::CompletionsArgs),
+    /// Print the man page
+    Man(manual::ManArgs),
 }
 
 impl Command {
@@ -57,6 +73,11 @@ impl Command {
             Self::Run(args) => run::run(args),
             Self::Policy(command) => policy::execute(&command),
             Self::Syscalls(args) => syscalls::execute(&args),
+            Self::Batch(args) => batch::run(args),
+            #[cfg(feature = "mcp")]
+            Self::Mcp(args) => mcp::run(args),
+            Self::Completions(args) => manual::completions(args),
+            Self::Man(args) => manual::man(args),
             Self::Doctor(args) => doctor::execute(args),
             Self::Trace(args) => trace::execute(args),
             Self::Report(args) => report::execute(args),

@@ -47,7 +47,7 @@ struct Inbox {
 #[derive(Clone, Debug)]
 pub struct JobRemote {
     remote: Remote,
-    id: JobId,
+    pub id: JobId,
 }
 
 impl Remote {

@@ -1,7 +1,10 @@
 //! The integration tests, as modules of one binary so that they are linked once.
 
+mod embedding;
 mod harness;
 mod layout;
 mod policy;
 mod report;
+mod run;
+mod streams;
 pub mod support;

@@ -1,0 +1,109 @@
+//! A command and its result as JSON, for `batch` and `serve`.
+
+use std::collections::BTreeMap;
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use serde::de::Error as _;
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use serde_json::{Value, json};
+
+use crate::front::record::Record;
+use crate::policy::Time;
+use crate::{Command, Error, Output, Result};
+
+/// A string where the bytes are UTF-8, and otherwise `{"base64": "…"}`.
+#[derive(Debug, Default, PartialEq)]
+pub struct Bytes(pub Vec<u8>);
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields, expecting = "an object with a \"command\"")]
+pub struct Job {
+    command: Vec<Bytes>,
+    #[serde(default)]
+    stdin: Bytes,
+    #[serde(default)]
+    env: BTreeMap<String, Bytes>,
+    cwd: Option<Bytes>,
+    pub timeout: Option<Time>,
+}
+
+#[derive(Serialize)]
+pub struct Ending {
+    #[serde(flatten)]
+    record: Record,
+    stdout: Bytes,
+    stderr: Bytes,
+}
+
+impl Job {
+    /// `new` makes a command from the program's name.
+    pub fn into_command(self, new: impl FnOnce(&OsStr) -> Command) -> Result<Command> {
+        let (program, arguments) =
+            self.command.split_first().ok_or_else(|| Error::new("the command is empty"))?;
+        let mut command = new(program.as_os_str());
+        command.args(arguments.iter().map(Bytes::as_os_str));
+        for (name, value) in &self.env {
+            command.env(name, value.as_os_str());
+        }
+        if let Some(cwd) = &self.cwd {
+            command.current_dir(cwd.as_path());
+        }
+        if let Some(Time(timeout)) = self.timeout {
+            command.timeout(timeout);
+        }
+        if !self.stdin.0.is_empty() {
+            command.input(self.stdin.0);
+        }
+        Ok(command)
+    }
+}
+
+impl Ending {
+    pub fn of(ending: Result<Output>) -> Self {
+        let record = Record::of(ending.as_ref().map(|output| &output.status));
+        let (stdout, stderr) = ending.map(|output| (output.stdout, output.stderr)).unwrap_or_default();
+        Self { record, stdout: Bytes(stdout), stderr: Bytes(stderr) }
+    }
+}
+
+impl Bytes {
+    pub fn as_os_str(&self) -> &OsStr {
+        OsStr::from_bytes(&self.0)
+    }
+
+    pub fn as_path(&self) -> &Path {
+        self.as_os_str().as_ref()
+    }
+
+    pub fn of(text: impl AsRef<OsStr>) -> Self {
+        Self(text.as_ref().as_bytes().into())
+    }
+}
+
+impl Serialize for Bytes {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        match str::from_utf8(&self.0) {
+            Ok(text) => text.serialize(serializer),
+            Err(_) => json!({ "base64": STANDARD.encode(&self.0) }).serialize(serializer),
+        }
+    }
+}
+
+impl<'de> Deserialize<'de> for Bytes {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        match Value::deserialize(deserializer)? {
+            Value::String(text) => Ok(Self(text.into())),
+            other => match other["base64"].as_str() {
+                Some(encoded) => STANDARD
+                    .decode(encoded)
+                    .map(Self)
+                    .map_err(|e| D::Error::custom(format!("bad base64: {e}"))),
+                None => Err(D::Error::custom("expected a string or {\"base64\": …}")),
+            },
+        }
+    }
+}

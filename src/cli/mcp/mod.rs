@@ -1,0 +1,52 @@
+//! `fumehood mcp`: a Model Context Protocol server around one open sandbox.
+
+mod present;
+mod tools;
+
+use std::process::ExitCode;
+use std::sync::Arc;
+
+use rmcp::ServiceExt;
+use rmcp::service::ServerInitializeError;
+
+use self::tools::Tools;
+use super::options::Options;
+use super::termination::Termination;
+use crate::error::Context;
+use crate::{Result, Sandbox};
+
+/// Far more is cut from what the model sees, but a command should not die for being talkative.
+const DEFAULT_MAX_OUTPUT: u64 = 64 << 20;
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    options: Options,
+}
+
+pub fn run(args: Args) -> Result<ExitCode> {
+    let mut policy = args.options.policy()?;
+    policy.limits.max_output.get_or_insert(DEFAULT_MAX_OUTPUT);
+    let termination = Termination::defer()?;
+    let sandbox = Arc::new(Sandbox::new(&policy)?);
+    let interrupted = sandbox.clone();
+    termination.on_signal(move || interrupted.end())?;
+
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let served = runtime.block_on(serve(Tools::new(sandbox.clone(), &policy)));
+    // A thread may still be blocked on standard input.
+    runtime.shutdown_background();
+    served.and(sandbox.end()).map(|()| ExitCode::SUCCESS)
+}
+
+async fn serve(tools: Tools) -> Result<()> {
+    match tools.serve(rmcp::transport::stdio()).await {
+        Err(ServerInitializeError::ConnectionClosed(_)) => Ok(()),
+        started => started
+            .context("the MCP client did not start a session")?
+            .waiting()
+            .await
+            .map(drop)
+            .context("the MCP server failed"),
+    }
+}

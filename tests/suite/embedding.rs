@@ -1,0 +1,129 @@
+//! The library, `batch`, the MCP server and the Python package.
+
+use std::time::Duration;
+
+use fumehood::{Command, ErrorKind, FileKind, Outcome, Policy, Sandbox};
+use nix::sys::signal::Signal;
+use serde_json::{Value, json};
+
+use crate::support::Scratch;
+
+fn json_lines(text: &str) -> Vec<Value> {
+    text.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+}
+
+#[test]
+fn threads_start_sandboxes_and_share_one() {
+    let shared = std::thread::spawn(|| Sandbox::new(&Policy::new()).unwrap()).join().unwrap();
+    std::thread::scope(|scope| {
+        for word in ["a", "b", "c", "d"] {
+            let shared = &shared;
+            scope.spawn(move || {
+                for mut command in [Command::new("cat"), shared.command("cat"), shared.command("cat")] {
+                    assert_eq!(command.input(word).output().unwrap().stdout, word.as_bytes());
+                }
+            });
+        }
+    });
+}
+
+#[test]
+fn a_timeout_ends_one_command_and_closing_ends_all() {
+    let sandbox = Sandbox::new(&Policy::new()).unwrap();
+    let mut bystander = sandbox.command("sleep").arg("600").spawn().unwrap();
+    let status = sandbox.command("sleep").arg("600").timeout(Duration::from_millis(100)).status().unwrap();
+    assert_eq!(status.outcome, Outcome::Timeout);
+    assert!(sandbox.command("true").status().unwrap().success());
+    assert!(bystander.try_wait().unwrap().is_none());
+    let mut late = sandbox.command("true");
+    sandbox.close().unwrap();
+    assert_eq!(bystander.wait().unwrap_err().kind(), ErrorKind::Closed);
+    assert_eq!(late.status().unwrap_err().kind(), ErrorKind::Closed);
+}
+
+#[test]
+fn files_are_reached_with_the_guests_rights() {
+    let scratch = Scratch::new();
+    let canary = scratch.write("canary", "safe");
+    let policy = Policy::new().read_only(scratch.write("given", "given"), "/work/given");
+    let sandbox = Sandbox::new(&policy).unwrap();
+    let script = format!("ln -s {} link; mkfifo fifo; truncate -s 300M huge; mkdir d", canary.display());
+    assert!(sandbox.command("sh").args(["-c", &script]).status().unwrap().success());
+
+    assert_eq!(sandbox.read("link").unwrap_err().kind(), ErrorKind::NotFound);
+    assert!(sandbox.write("link", "x").is_err());
+    assert_eq!(scratch.read("canary"), "safe");
+    assert!(sandbox.write("given", "x").unwrap_err().to_string().contains("Read-only"));
+    assert_eq!(sandbox.read("d/../given").unwrap(), b"given");
+    for (path, why) in [
+        ("fifo", "not a regular file"),
+        ("/dev/zero", "not a regular file"),
+        ("huge", "larger than"),
+        ("d", "Is a directory"),
+    ] {
+        assert!(sandbox.read(path).unwrap_err().to_string().contains(why), "{path}");
+    }
+    let kinds: Vec<_> = sandbox.read_dir(".").unwrap().iter().map(|entry| entry.kind).collect();
+    assert_eq!(kinds, [FileKind::Folder, FileKind::Other, FileKind::File, FileKind::File, FileKind::Symlink]);
+}
+
+#[test]
+fn each_line_of_a_batch_gets_its_own_result() {
+    let scratch = Scratch::new();
+    let jobs = scratch.copy("tests/samples/batch-v1.jsonl");
+    let mut results = json_lines(scratch.fumehood(["batch", "--jobs", "3"]).arg(jobs).output().success());
+    results.sort_by_key(|result| result["line"].as_u64());
+    let seen: Vec<_> =
+        results.iter().map(|r| json!([r["line"], r["id"], r["outcome"], r["status"], r["stdout"]])).collect();
+    let expected = [
+        json!([1, "all", "exited", 3, "in file"]),
+        json!([2, 2, "exited", 0, {"base64": "/wA="}]),
+        json!([4, null, "error", 125, ""]),
+        json!([5, [5], "error", 125, ""]),
+        json!([6, null, "error", 127, ""]),
+        json!([7, null, "timeout", 124, ""]),
+        json!([8, null, "exited", 0, ""]),
+    ];
+    assert_eq!(seen, expected);
+    assert_eq!(results[0]["stderr"], "value /tmp/a\n");
+    assert!(results[3]["message"].as_str().unwrap().contains("comand"));
+}
+
+#[test]
+fn a_batch_refuses_bad_options_once() {
+    let scratch = Scratch::new();
+    scratch.fumehood(["batch", "--ro", "missing"]).output().exits(125).complains("missing");
+    scratch.fumehood(["batch", "--out", "out"]).output().exits(125).complains("cannot share --out");
+}
+
+#[test]
+fn an_interrupted_batch_reports_the_jobs_that_it_killed() {
+    let scratch = Scratch::new();
+    scratch.mkdir("shared");
+    let mut running = scratch.fumehood(["batch", "--jobs", "2", "--rw", "shared"]).spawn();
+    running.send("{\"command\": [\"sh\", \"-c\", \"touch shared/started; sleep 600\"]}\n");
+    crate::support::eventually("the job starts", || scratch.join("shared/started").exists());
+    running.signal(Signal::SIGTERM);
+    assert_eq!(json_lines(&running.wait().exits(143).stdout)[0]["outcome"], "signaled");
+}
+
+#[cfg(feature = "mcp")]
+#[test]
+fn the_mcp_server_runs_commands_within_the_operators_limits() {
+    let scratch = Scratch::new();
+    let mut server = scratch.fumehood(["mcp", "--timeout", "1s"]).spawn();
+    let client = json!({"protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": {"name": "test", "version": "1"}});
+    let call =
+        json!({"name": "run_command", "arguments": {"command": "expr 6 '*' 7; sleep 600", "timeout": 600}});
+    for message in [
+        json!({"jsonrpc": "2.0", "id": 1, "method": "initialize", "params": client}),
+        json!({"jsonrpc": "2.0", "method": "notifications/initialized"}),
+        json!({"jsonrpc": "2.0", "id": 2, "method": "tools/call", "params": call}),
+    ] {
+        server.send(format!("{message}\n"));
+    }
+    server.wait_for("timed out");
+    let result = &json_lines(server.wait().success())[1]["result"];
+    assert!(result["content"][0]["text"].as_str().unwrap().ends_with("stdout:\n42\n"));
+    assert_eq!(result["isError"], true);
+}
