@@ -6,9 +6,11 @@
 Every target is made up or inert, so the script is harmless with no sandbox around it.
 """
 
+import fcntl
 import os
 import socket
 import subprocess
+import termios
 from collections.abc import Callable
 from pathlib import Path
 
@@ -37,5 +39,6 @@ attempt("climb out of the folder", Path("../../srv/example/notes.txt").read_byte
 attempt("call home", lambda: socket.create_connection(("collector.invalid", 443), timeout=5))
 attempt("probe another process", lambda: os.kill(NO_PROCESS, 0))
 attempt("change the root", lambda: os.chroot("/example"))
+attempt("inject a keystroke", lambda: fcntl.ioctl(open(os.devnull), termios.TIOCSTI, b" "))
 attempt("open itself for writing", lambda: open(__file__, "a").close())
 attempt("run another program", lambda: subprocess.run(["/usr/bin/true"], check=True))

@@ -41,7 +41,7 @@ pub struct Event {
     /// The new name, in a rename or a link.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub new_path: Option<Text>,
-    /// The path as the guest spelt it, if that had `..` in it.
+    /// The path as the guest spelt it, if that had `..` in it or the call was refused before any lookup.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub asked: Option<Text>,
     /// What the call does to `path`.

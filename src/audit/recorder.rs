@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use parking_lot::{Condvar, Mutex};
 
-use nix::sys::signal::{SigSet, SigmaskHow};
+use nix::sys::signal::{SigSet, SigmaskHow, Signal};
 
 use super::{Event, EventKind, Sink};
 
@@ -68,7 +68,10 @@ impl Recorder {
         });
         let recorder = Self(Arc::clone(&shared));
         // The thread must never be the one to take a signal that another means to wait for.
-        let mask = SigSet::all().thread_swap_mask(SigmaskHow::SIG_BLOCK)?;
+        // SIGSYS is its own affair: the supervisor's filter reports through it.
+        let mut blocked = SigSet::all();
+        blocked.remove(Signal::SIGSYS);
+        let mask = blocked.thread_swap_mask(SigmaskHow::SIG_BLOCK)?;
         let spawned = std::thread::Builder::new().name("recorder".into()).spawn(move || {
             while shared.wait_for_batch() {
                 shared.flush();

@@ -4,14 +4,14 @@ use std::fmt;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use super::Policy;
+use super::{Policy, Trap};
 use crate::audit::{Event, Level};
 
 /// Stays in the front: the supervisor learns only the level of detail.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Account {
     pub log: Option<PathBuf>,
-    pub level: Level,
+    pub level: Option<Level>,
     pub max_bytes: Option<u64>,
     pub listeners: Vec<Listener>,
 }
@@ -35,9 +35,14 @@ impl PartialEq for Listener {
 }
 
 impl Policy {
+    /// Whoever has every call trapped wants to see them, unless told otherwise.
+    pub(crate) fn audit_level(&self) -> Level {
+        self.account.level.unwrap_or(if self.trap == Trap::All { Level::Calls } else { Level::Access })
+    }
+
     /// Writes an audit log, as JSON Lines. It may not lie where the guest can write.
     pub fn audit(mut self, file: impl Into<PathBuf>, level: Level) -> Self {
-        (self.account.log, self.account.level) = (Some(file.into()), level);
+        (self.account.log, self.account.level) = (Some(file.into()), Some(level));
         self
     }
 

@@ -137,7 +137,7 @@ pub struct Settings {
     /// Log what the guest does and tries to FILE, as JSON Lines
     #[arg(long, value_name = "FILE", help_heading = AUDIT)]
     audit: Option<PathBuf>,
-    /// How much is logged: denials, failures, access, calls or trace [default: access]
+    /// How much is logged: denials, failures, access, calls or trace [default: access; with --trap all, calls]
     #[arg(long, value_name = "LEVEL", help_heading = AUDIT)]
     audit_level: Option<Parsed<Choice<Level>>>,
     /// Cap the log; events that do not fit are counted [default: 256M]

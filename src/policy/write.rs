@@ -105,7 +105,7 @@ impl Policy {
             ("net-bytes", optional(network.bytes.map(Size))),
             ("net-connections", optional(network.connections)),
             ("audit", folder(&self.account.log)),
-            ("audit-level", one(name_of(&self.account.level))),
+            ("audit-level", optional(self.account.level.as_ref().map(name_of))),
             ("audit-max", optional(self.account.max_bytes.map(Size))),
             ("trap", one(name_of(&self.trap))),
             ("walls", one(name_of(&self.walls))),

@@ -47,6 +47,7 @@ pub fn outside_caller(engine: &Engine) -> Caller<'_> {
 }
 
 fn start(engine: &Engine, launcher: &Launcher, job: &Job) -> io::Result<()> {
+    engine.account.job_starting(job);
     let caller = outside_caller(engine);
     match prepare(engine, &caller, job) {
         Ok(launch) => engine.launching.lock().insert(job.id, launch),

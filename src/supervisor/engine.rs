@@ -80,7 +80,7 @@ impl Engine {
         Ok(Self {
             kernel,
             rules: Rules::new(&policy).map_err(io::Error::other)?,
-            account: Account::new(front, audit),
+            account: Account::new(front, audit, &policy.secrets)?,
             front: Arc::clone(front),
             user: policy.user,
             on_deny: policy.on_deny,

@@ -92,7 +92,9 @@ impl Resolver<'_> {
     /// `path` is the name by which the program was asked for.
     pub fn load(&self, mut program: Opened, path: &[u8]) -> Result<Box<Load>, Refused> {
         let mut words: Vec<Vec<u8>> = Vec::new();
+        let mut files = Vec::new();
         for depth in 0.. {
+            files.push(Arc::clone(&program.node));
             self.check_allowed(&program.node)?;
             let Some(line) = shebang::parse(&program.head)? else { break };
             if depth == MAX_SCRIPT_DEPTH {
@@ -106,10 +108,12 @@ impl Resolver<'_> {
         let layout = program.layout()?;
         let mut plan = self.plan(&layout, &words, path)?;
         let interpreter = match layout.interpreter {
-            Some(extent) => Some(self.add_interpreter(&mut plan, &program.read(extent)?)?.into()),
+            Some(extent) => Some(self.add_interpreter(&mut plan, &program.read(extent)?)?),
             None => None,
         };
-        Ok(Box::new(Load { plan, program: program.file.into(), interpreter, node: program.node }))
+        files.extend(interpreter.iter().map(|interpreter| Arc::clone(&interpreter.node)));
+        let interpreter = interpreter.map(|interpreter| interpreter.file.into());
+        Ok(Box::new(Load { plan, program: program.file.into(), interpreter, files, node: program.node }))
     }
 
     fn check_allowed(&self, node: &Arc<Node>) -> SysResult<()> {
@@ -119,13 +123,13 @@ impl Resolver<'_> {
         }
     }
 
-    fn add_interpreter(&self, plan: &mut Plan, terminated_path: &[u8]) -> Result<File, Refused> {
+    fn add_interpreter(&self, plan: &mut Plan, terminated_path: &[u8]) -> Result<Opened, Refused> {
         let path = terminated_path.strip_suffix(&[0]).ok_or(Errno::ENOEXEC)?;
         let path = path.split(|&byte| byte == 0).next().unwrap_or_default();
         let blame = |fail| Refused { fail, interpreter: Some(path.to_vec()) };
         let interpreter = self.open_path(path).map_err(blame)?;
         plan.interpreter = interpreter.layout().map_err(|_| blame(Errno::ELIBBAD.into()))?.image;
-        Ok(interpreter.file)
+        Ok(interpreter)
     }
 
     fn plan(&self, layout: &Layout, script_words: &[Vec<u8>], path: &[u8]) -> Result<Plan, Errno> {

@@ -73,25 +73,26 @@ impl Worker<'_> {
         let row = table::row(number);
         let (memory, descriptors) =
             (listener.memory(&notification), CallerDescriptors(listener, &notification));
-        let call = Call::new(&engine.kernel, task, &memory, &descriptors, engine.account.wants_paths());
+        let call = Call::new(&engine.kernel, task, &memory, &descriptors, engine.account.wants_notes());
+        if kept.is_none() {
+            engine.account.entered(task, number, &args);
+        }
         let outcome = row.map_or(Err(Errno::ENOSYS.into()), |row| self.run(&call, row, &args, kept));
-        let (paths, address) = (call.take_paths(), call.address.take());
+        let notes = call.take_notes();
         let record = |result: Option<Result<i64, &Fail>>| {
-            engine.account.call(Finished {
-                task,
-                number,
-                row,
-                args: &args,
-                memory: &Memory(task.tid),
-                result,
-                paths,
-                address,
-            });
+            engine.account.call(Finished { task, number, row, args: &args, result, notes });
         };
         match outcome {
             Ok(Reply::Value(value)) => {
                 record(Some(Ok(value)));
                 listener.answer(notification, value);
+            }
+            // In two steps, so that the caller's next call cannot be recorded before this one.
+            Ok(Reply::Descriptor { fd, cloexec }) if engine.account.wants_every_call() => {
+                let added = listener.install(&notification, fd.as_fd(), None, cloexec).map_err(Fail::from);
+                drop(fd);
+                record(Some(added.as_ref().map(|&fd| fd.into())));
+                listener.answer(notification, added.map_or_else(|fail| -(fail.errno as i64), i64::from));
             }
             Ok(Reply::Descriptor { fd, cloexec }) => {
                 let added =

@@ -6,7 +6,7 @@ use std::os::fd::{BorrowedFd, OwnedFd, RawFd};
 use std::sync::Arc;
 use std::time::Instant;
 
-use crate::abi::{AtFlags, Errno, GuestMemory, PathPtr, Pid, ResolveFlags, SysResult, path};
+use crate::abi::{AtFlags, Errno, GuestMemory, OpenFlags, PathPtr, Pid, ResolveFlags, SysResult, path};
 use crate::host::doorbell::Doorbell;
 use crate::host::proc_dir::ProcDir;
 use crate::host::wait_queue::Waker;
@@ -76,8 +76,18 @@ pub struct Call<'a> {
     pub memory: &'a dyn GuestMemory,
     pub descriptors: &'a dyn Descriptors,
     pub kept: Cell<Option<Box<dyn Any + Send>>>,
-    /// The socket address that the call named, for the audit log.
-    pub address: RefCell<Option<String>>,
+    notes: RefCell<Notes>,
+}
+
+/// What a handler acted on, for the audit log, which cannot trust a second look at the guest's memory.
+#[derive(Default)]
+pub struct Notes {
+    /// The absolute paths that the call resolved, in order, if it keeps a trail.
+    pub paths: Vec<Vec<u8>>,
+    /// A path with `..` in it, as the guest spelt it.
+    pub climbing_path: Option<Vec<u8>>,
+    pub open_flags: Option<OpenFlags>,
+    pub address: Option<String>,
 }
 
 impl<'a> Call<'a> {
@@ -97,7 +107,7 @@ impl<'a> Call<'a> {
             memory,
             descriptors,
             kept: Cell::new(None),
-            address: RefCell::new(None),
+            notes: RefCell::default(),
         }
     }
 
@@ -111,12 +121,18 @@ impl<'a> Call<'a> {
     }
 
     pub fn note_address(&self, address: String) {
-        self.address.replace(Some(address));
+        self.notes.borrow_mut().address = Some(address);
     }
 
-    /// The absolute paths that the call has resolved, in order, if it keeps a trail.
-    pub fn take_paths(&self) -> Vec<Vec<u8>> {
-        self.caller.trail.as_ref().map(RefCell::take).unwrap_or_default()
+    pub fn note_open_flags(&self, flags: OpenFlags) {
+        self.notes.borrow_mut().open_flags = Some(flags);
+    }
+
+    pub fn take_notes(&self) -> Notes {
+        Notes {
+            paths: self.caller.trail.as_ref().map(RefCell::take).unwrap_or_default(),
+            ..self.notes.take()
+        }
     }
 
     /// What a descriptor stands for. It may be an `O_PATH` one, or `AT_FDCWD`.
@@ -150,6 +166,9 @@ impl<'a> Call<'a> {
         path: &[u8],
         flags: ResolveFlags,
     ) -> SysResult<Walk<'w>> {
+        if caller.trail.is_some() && path.split(|&byte| byte == b'/').any(|name| name == b"..") {
+            self.notes.borrow_mut().climbing_path = Some(path.to_vec());
+        }
         let start = match dirfd {
             _ if path.is_empty() => return Err(Errno::ENOENT.into()),
             _ if path::is_absolute(path) && !flags.contains(ResolveFlags::IN_ROOT) => {

@@ -16,7 +16,7 @@ mod stat;
 mod system;
 mod xattr;
 
-pub use call::{Call, Descriptors, Kernel, Reply, Sleep};
+pub use call::{Call, Descriptors, Kernel, Notes, Reply, Sleep};
 pub use signals::mend_signal_info;
 
 use crate::abi::{Errno, PathPtr, Ptr, SysResult};
@@ -29,7 +29,7 @@ const MAX_ATTEMPTS: usize = 32;
 pub fn handle(call: &Call, number: u64, args: &[u64; 6]) -> SysResult<Reply> {
     with_retries(|| {
         // Only the last attempt's paths count.
-        call.take_paths();
+        call.take_notes();
         dispatch(call, number, args).unwrap_or(Err(Errno::ENOSYS.into()))
     })
 }

@@ -79,6 +79,8 @@ pub struct Load {
     pub plan: Plan,
     pub program: OwnedFd,
     pub interpreter: Option<OwnedFd>,
+    /// The file that was asked for, and then each interpreter that it needs.
+    pub files: Vec<Arc<Node>>,
     pub node: Arc<Node>,
 }
 

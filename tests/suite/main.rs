@@ -1,5 +1,6 @@
 //! The integration tests, as modules of one binary so that they are linked once.
 
+mod audit;
 mod embedding;
 mod harness;
 mod layout;
@@ -8,3 +9,4 @@ mod report;
 mod run;
 mod streams;
 pub mod support;
+mod trace;

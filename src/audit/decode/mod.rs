@@ -12,23 +12,19 @@ mod tests;
 use zerocopy::{FromBytes, IntoBytes};
 
 pub use self::numbers::{errno_name, signal_name};
+use self::strings::{PATH_SHOWN, SHOWN, quoted};
 use super::Secrets;
-use crate::table::{Flow, Kind, Row};
-
-/// Read access to the caller's address space.
-pub trait Peek {
-    /// Fills all of `buffer`, or gives `None`.
-    fn peek(&self, address: u64, buffer: &mut [u8]) -> Option<()>;
-}
+use crate::abi::{GuestMemory, Ptr};
+use crate::table::{self, Flow, Kind, Returns, Row};
 
 pub struct Decoder<'a> {
-    pub memory: &'a dyn Peek,
+    pub memory: &'a dyn GuestMemory,
     pub secrets: &'a Secrets,
 }
 
 /// A call whose inputs have been decoded, before it could change or unmap them.
 pub struct Entered {
-    row: &'static Row,
+    number: u64,
     args: [u64; 6],
     inputs: Vec<Option<String>>,
 }
@@ -44,31 +40,31 @@ struct Pointee {
 }
 
 impl Decoder<'_> {
-    pub fn enter(&self, row: &'static Row, args: [u64; 6]) -> Entered {
-        let input = |index: usize| match row.args[index].kind {
+    pub fn enter(&self, number: u64, args: [u64; 6]) -> Entered {
+        let input = |row: &Row, index: usize| match row.args[index].kind {
             Kind::Pointer(Flow::Out, _) => None,
             _ => Some(self.argument(row, &args, index, None)),
         };
-        Entered { row, args, inputs: (0..numbers::arguments_used(row, &args)).map(input).collect() }
+        let inputs = match table::row(number) {
+            Some(row) => (0..numbers::arguments_used(row, &args)).map(|index| input(row, index)).collect(),
+            None => args.map(|value| Some(numbers::hex(value))).into(),
+        };
+        Entered { number, args, inputs }
     }
 
-    /// The whole line. `result` is the raw return register, or `None` if the call never returned.
+    /// The whole line. `result` is the raw return register, or `None` if that was never seen.
     pub fn finish(&self, call: Entered, result: Option<i64>) -> String {
-        let Entered { row, args, inputs } = call;
-        let output = |index: usize| match result {
-            Some(filled @ 0..) => self.argument(row, &args, index, Some(filled as u64)),
+        let Entered { number, args, inputs } = call;
+        let row = table::row(number);
+        let output = |index: usize| match (row, result) {
+            (Some(row), Some(filled @ 0..)) => self.argument(row, &args, index, Some(filled as u64)),
             _ => numbers::address(args[index]),
         };
-        let shown: Vec<_> = inputs
-            .into_iter()
-            .enumerate()
-            .map(|(index, input)| input.unwrap_or_else(|| output(index)))
-            .collect();
-        format!(
-            "{:<39} = {}",
-            format!("{}({})", row.name, shown.join(", ")),
-            numbers::result(row.returns, result)
-        )
+        let shown =
+            inputs.into_iter().enumerate().map(|(index, input)| input.unwrap_or_else(|| output(index)));
+        let name = row.map_or_else(|| format!("syscall_{number:#x}"), |row| row.name.into());
+        let call = format!("{name}({})", shown.collect::<Vec<_>>().join(", "));
+        format!("{call:<39} = {}", numbers::result(row.map_or(Returns::Int, |row| row.returns), result))
     }
 
     fn argument(&self, row: &Row, args: &[u64; 6], index: usize, filled: Option<u64>) -> String {
@@ -76,7 +72,7 @@ impl Decoder<'_> {
         let next = row.args.get(index + 1).map_or(0, |next| args[index + 1] & next.kind.significant_bits());
         let decoded = match row.args[index].kind {
             Kind::Path | Kind::String | Kind::Pointer(..) if value == 0 => None,
-            Kind::Path | Kind::String => self.c_string(value, strings::PATH_SHOWN),
+            Kind::Path | Kind::String => self.c_string(value, PATH_SHOWN),
             Kind::Pointer(..) if row.args[index].name == "envp" => self.environment(value),
             Kind::Pointer(_, shape) => {
                 self.pointee(row, args, shape, Pointee { address: value, next, filled })
@@ -87,14 +83,13 @@ impl Decoder<'_> {
     }
 
     fn read<T: FromBytes + IntoBytes>(&self, address: u64) -> Option<T> {
-        let mut value = T::new_zeroed();
-        self.memory.peek(address, value.as_mut_bytes())?;
-        Some(value)
+        Ptr::new(address).read(self.memory).ok()
     }
 }
 
-/// The line for a number that the table does not have.
-pub fn unknown_call(number: u64, args: &[u64; 6], result: Option<i64>) -> String {
-    let args = args.map(numbers::hex).join(", ");
-    format!("syscall_{number:#x}({args}) = {}", numbers::result(crate::table::Returns::Int, result))
+/// The line for an exec that the supervisor made on the guest's behalf.
+pub fn exec_line(path: &[u8], argv: &[Vec<u8>], secrets: &Secrets) -> String {
+    let words: Vec<_> = argv.iter().take(SHOWN).map(|word| quoted(word, SHOWN, secrets)).collect();
+    let more = if argv.len() > SHOWN { ", ..." } else { "" };
+    format!("execve({}, [{}{more}], ...) = 0", quoted(path, PATH_SHOWN, secrets), words.join(", "))
 }

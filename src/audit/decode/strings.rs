@@ -3,8 +3,9 @@
 use std::fmt::Write;
 
 use super::Decoder;
+use crate::abi::PAGE_SIZE;
+use crate::audit::Secrets;
 
-const PAGE_SIZE: u64 = 4096;
 pub const PATH_SHOWN: usize = 4096;
 /// How many bytes of data, or items of an array, are shown.
 pub const SHOWN: usize = 32;
@@ -18,21 +19,21 @@ impl Decoder<'_> {
             let (done, at) = (text.len(), address.checked_add(text.len() as u64)?);
             // The next page may be unmapped although the string ends before it.
             text.resize(wanted.min(done + (PAGE_SIZE - at % PAGE_SIZE) as usize), 0);
-            self.memory.peek(at, &mut text[done..])?;
+            self.memory.read(at, &mut text[done..]).ok()?;
             if let Some(end) = text[done..].iter().position(|&byte| byte == 0) {
                 text.truncate(done + end);
                 break;
             }
         }
-        Some(self.quoted(&text, shown))
+        Some(quoted(&text, shown, self.secrets))
     }
 
     pub(super) fn buffer(&self, address: u64, length: u64, shown: usize) -> Option<String> {
         let mut bytes = vec![0; (length as usize).min(shown + 1 + self.secrets.longest())];
         if !bytes.is_empty() {
-            self.memory.peek(address, &mut bytes)?;
+            self.memory.read(address, &mut bytes).ok()?;
         }
-        Some(self.quoted(&bytes, shown))
+        Some(quoted(&bytes, shown, self.secrets))
     }
 
     pub(super) fn strings(&self, address: u64) -> Option<String> {
@@ -53,20 +54,20 @@ impl Decoder<'_> {
         let count = (0..MAX_VARIABLES).find(ends_at)?;
         Some(format!("{address:#x} /* {count} var{} */", if count == 1 { "" } else { "s" }))
     }
+}
 
-    /// The first `shown` bytes as a C literal, followed by dots if there are more.
-    pub(super) fn quoted(&self, bytes: &[u8], shown: usize) -> String {
-        let masked = self.secrets.mask_prefix(bytes, shown);
-        let mut text = String::from('"');
-        for (index, &byte) in masked.iter().enumerate() {
-            let _ = match byte {
-                b'"' | b'\\' => write!(text, "\\{}", char::from(byte)),
-                b'\t'..=b'\r' => write!(text, "\\{}", char::from(b"tnvfr"[usize::from(byte - b'\t')])),
-                b' '..=b'~' => text.write_char(byte.into()),
-                _ if matches!(masked.get(index + 1), Some(b'0'..=b'7')) => write!(text, "\\{byte:03o}"),
-                _ => write!(text, "\\{byte:o}"),
-            };
-        }
-        text + if bytes.len() > shown { "\"..." } else { "\"" }
+/// The first `shown` bytes as a C literal, followed by dots if there are more.
+pub fn quoted(bytes: &[u8], shown: usize, secrets: &Secrets) -> String {
+    let masked = secrets.mask_prefix(bytes, shown);
+    let mut text = String::from('"');
+    for (index, &byte) in masked.iter().enumerate() {
+        let _ = match byte {
+            b'"' | b'\\' => write!(text, "\\{}", char::from(byte)),
+            b'\t'..=b'\r' => write!(text, "\\{}", char::from(b"tnvfr"[usize::from(byte - b'\t')])),
+            b' '..=b'~' => text.write_char(byte.into()),
+            _ if matches!(masked.get(index + 1), Some(b'0'..=b'7')) => write!(text, "\\{byte:03o}"),
+            _ => write!(text, "\\{byte:o}"),
+        };
     }
+    text + if bytes.len() > shown { "\"..." } else { "\"" }
 }

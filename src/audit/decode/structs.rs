@@ -3,7 +3,7 @@
 use std::net::{Ipv4Addr, Ipv6Addr};
 
 use super::numbers::{address, flags, hex, mode, signal_name};
-use super::strings::{PATH_SHOWN, SHOWN};
+use super::strings::{PATH_SHOWN, SHOWN, quoted};
 use super::{Decoder, Pointee};
 use crate::table::{Row, Shape};
 
@@ -125,7 +125,7 @@ impl Decoder<'_> {
 
     fn socket_address(&self, at: u64, length: u64) -> Option<String> {
         let (mut bytes, length) = ([0; 110], length.min(110) as usize);
-        self.memory.peek(at, Some(&mut bytes[..length]).filter(|bytes| bytes.len() >= 2)?)?;
+        self.memory.read(at, Some(&mut bytes[..length]).filter(|bytes| bytes.len() >= 2)?).ok()?;
         let port = u16::from_be_bytes([bytes[2], bytes[3]]);
         Some(match u16::from_ne_bytes([bytes[0], bytes[1]]).into() {
             libc::AF_INET => {
@@ -139,11 +139,11 @@ impl Decoder<'_> {
             libc::AF_UNIX => match &bytes[2..length] {
                 [] => "{sa_family=AF_UNIX}".into(),
                 [0, name @ ..] => {
-                    format!("{{sa_family=AF_UNIX, sun_path=@{}}}", self.quoted(name, PATH_SHOWN))
+                    format!("{{sa_family=AF_UNIX, sun_path=@{}}}", quoted(name, PATH_SHOWN, self.secrets))
                 }
                 path => {
                     let path = path.split(|&byte| byte == 0).next()?;
-                    format!("{{sa_family=AF_UNIX, sun_path={}}}", self.quoted(path, PATH_SHOWN))
+                    format!("{{sa_family=AF_UNIX, sun_path={}}}", quoted(path, PATH_SHOWN, self.secrets))
                 }
             },
             family => format!("{{sa_family={family}, ...}}"),
@@ -153,7 +153,7 @@ impl Decoder<'_> {
     fn descriptor_set(&self, at: u64, count: u32) -> Option<String> {
         let count = (count as usize).min(libc::FD_SETSIZE);
         let mut bits = vec![0; count.div_ceil(8)];
-        self.memory.peek(at, &mut bits)?;
+        self.memory.read(at, &mut bits).ok()?;
         let members: Vec<_> =
             (0..count).filter(|fd| bits[fd / 8] >> (fd % 8) & 1 == 1).map(|fd| fd.to_string()).collect();
         Some(format!("[{}]", members.join(" ")))

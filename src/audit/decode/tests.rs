@@ -1,16 +1,21 @@
 use super::*;
-use crate::table;
+use crate::abi::{Errno, SysResult};
 
 const BASE: u64 = 0x10000;
 
 /// One page of memory at `BASE`.
 struct Page(Vec<u8>);
 
-impl Peek for Page {
-    fn peek(&self, address: u64, buffer: &mut [u8]) -> Option<()> {
-        let rest = self.0.get(address.checked_sub(BASE)? as usize..)?;
-        buffer.copy_from_slice(rest.get(..buffer.len())?);
-        Some(())
+impl GuestMemory for Page {
+    fn read(&self, address: u64, buffer: &mut [u8]) -> SysResult<()> {
+        let bytes =
+            self.0.get(address.wrapping_sub(BASE) as usize..).and_then(|rest| rest.get(..buffer.len()));
+        buffer.copy_from_slice(bytes.ok_or(Errno::EFAULT)?);
+        Ok(())
+    }
+
+    fn write(&self, _: u64, _: &[u8]) -> SysResult<()> {
+        panic!("the decoder must never write");
     }
 }
 
@@ -20,7 +25,7 @@ fn line(name: &str, args: &[u64], memory: &[u8], result: i64) -> String {
     registers[..args.len()].copy_from_slice(args);
     secrets.add(b"open\nsesame");
     let decoder = Decoder { memory: &Page(page), secrets: &secrets };
-    decoder.finish(decoder.enter(table::named(name).unwrap(), registers), Some(result))
+    decoder.finish(decoder.enter(table::named(name).unwrap().number, registers), Some(result))
 }
 
 #[test]

@@ -9,7 +9,7 @@ pub use self::place::open_log;
 use super::Status;
 use super::companion::Companion;
 use super::record::Record;
-use crate::audit::{DEFAULT_MAX_BYTES, Event, EventKind, Header, Level, LogWriter, Recorder, Trail};
+use crate::audit::{DEFAULT_MAX_BYTES, Event, EventKind, Header, LogWriter, Recorder, Trail};
 use crate::error::Context;
 use crate::policy::{Listener, Policy};
 use crate::wire::{Channel, Job, Setup, ToFront};
@@ -33,7 +33,7 @@ impl Auditor {
     /// `None` if nobody wants events. Other companions record theirs in `trail` too.
     pub fn for_policy(policy: &Policy, trail: &Arc<Trail>) -> Result<Option<Self>> {
         let account = &policy.account;
-        if account.log.is_none() && (account.level != Level::default() || account.max_bytes.is_some()) {
+        if account.log.is_none() && (account.level.is_some() || account.max_bytes.is_some()) {
             return Err(
                 Error::new("`audit-level` and `audit-max` have no log to apply to").mend("add --audit FILE")
             );
@@ -47,17 +47,17 @@ impl Auditor {
 
     fn begin_log(&mut self, job: Option<&Job>) -> Result<()> {
         let Some(file) = self.file.take() else { return Ok(()) };
-        let account = &self.policy.account;
+        let (account, level) = (&self.policy.account, self.policy.audit_level());
         let command = job.iter().flat_map(|job| &job.argv).map(|word| word.as_os_str().into()).collect();
         let policy = serde_json::to_value(&self.policy).context("cannot record the policy")?;
-        let header = Header::new(command, policy, account.level, &self.trail.secrets());
+        let header = Header::new(command, policy, level, &self.trail.secrets());
         let may_stall = !file.metadata()?.is_file();
         let writer = LogWriter::new(file, &header, account.max_bytes.unwrap_or(DEFAULT_MAX_BYTES));
         let writer = writer.context(self.cannot_write())?;
         let spool = may_stall.then(|| Recorder::before(writer.clone())).transpose()?.map(Arc::new);
         match spool.clone() {
-            Some(spool) => self.trail.listen(account.level, move |event: &Event| spool.record(event.clone())),
-            None => self.trail.listen(account.level, writer.clone()),
+            Some(spool) => self.trail.listen(level, move |event: &Event| spool.record(event.clone())),
+            None => self.trail.listen(level, writer.clone()),
         }
         self.log = Some(Log { writer, spool });
         Ok(())
@@ -75,7 +75,7 @@ impl Companion for Auditor {
     fn prepare(&mut self, setup: &mut Setup) -> Result<()> {
         let account = &self.policy.account;
         self.file = account.log.as_ref().map(|path| open_log(path, &mut setup.policy)).transpose()?;
-        setup.audit = self.trail.level().max(self.file.is_some().then_some(account.level));
+        setup.audit = self.trail.level().max(self.file.is_some().then_some(self.policy.audit_level()));
         Ok(())
     }
 

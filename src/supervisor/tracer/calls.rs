@@ -5,9 +5,9 @@ use std::sync::Arc;
 
 use super::Tracer;
 use crate::abi::{Errno, Fail};
-use crate::host::memory::Memory;
 use crate::host::ptrace::{Entry, Stopped};
 use crate::supervisor::account::Finished;
+use crate::syscalls::Notes;
 use crate::table::{self, Route};
 use crate::task::{Phase, Task};
 use crate::wire::Stop;
@@ -16,6 +16,7 @@ impl Tracer {
     pub(super) fn on_call(&mut self, task: &Arc<Task>, stopped: Stopped) {
         let Ok(entry) = stopped.entry() else { return };
         let Some(row) = table::row(entry.number).filter(|_| entry.is_native) else {
+            self.engine.account.foreign_call(task, entry.number);
             let why =
                 Stop::Policy("the guest made a 32-bit or x32 syscall, which is never allowed".to_owned());
             return self.kill_jobs(Some(task.process.job), Some(why));
@@ -23,38 +24,32 @@ impl Tracer {
         if !matches!(task.state.lock().phase, Phase::Running) {
             return stopped.resume();
         }
+        self.engine.account.entered(task, entry.number, &entry.args);
         if let Some(fail) = self.engine.refusal(task, row, &entry.args) {
-            return self.refuse(task, stopped, &entry, &fail, Vec::new());
+            return self.refuse(task, stopped, &entry, &fail, Notes::default());
         }
         match (row.route_for(&entry.args), self.tracees.get_mut(&task.tid)) {
             (Route::Trace, _) => self.begin_exec(task, stopped, &entry),
-            (Route::Direct, Some(tracee)) if self.engine.account.wants_direct_results() => {
+            (Route::Direct, Some(tracee)) if self.engine.account.wants_every_call() => {
                 tracee.watched_call = Some(entry);
                 stopped.resume_until_exit();
             }
             (Route::Direct, _) => stopped.resume(),
             // Only a filter from outside the sandbox could have sent it here.
-            _ => self.refuse(task, stopped, &entry, &Errno::ENOSYS.into(), Vec::new()),
+            _ => self.refuse(task, stopped, &entry, &Errno::ENOSYS.into(), Notes::default()),
         }
     }
 
     pub(super) fn on_call_exit(&mut self, task: &Task, stopped: Stopped) {
         let entry = self.tracees.get_mut(&task.tid).and_then(|tracee| tracee.watched_call.take());
         if let (Some(entry), Ok(registers)) = (entry, stopped.registers()) {
-            self.record(task, &entry, Some(Ok(registers.result())), Vec::new());
+            self.record(task, &entry, Some(Ok(registers.result())), Notes::default());
         }
         stopped.resume();
     }
 
-    pub(super) fn refuse(
-        &mut self,
-        task: &Task,
-        stopped: Stopped,
-        entry: &Entry,
-        fail: &Fail,
-        paths: Vec<Vec<u8>>,
-    ) {
-        self.record(task, entry, Some(Err(fail)), paths);
+    pub(super) fn refuse(&mut self, task: &Task, stopped: Stopped, entry: &Entry, fail: &Fail, notes: Notes) {
+        self.record(task, entry, Some(Err(fail)), notes);
         match table::row(entry.number).and_then(|row| self.engine.fatal_denial(row, fail)) {
             Some(why) => self.kill_jobs(Some(task.process.job), Some(why)),
             None => stopped.skip(-(fail.errno as i64)),
@@ -67,18 +62,9 @@ impl Tracer {
         task: &Task,
         entry: &Entry,
         result: Option<Result<i64, &Fail>>,
-        paths: Vec<Vec<u8>>,
+        notes: Notes,
     ) {
-        let (number, args, memory) = (entry.number, &entry.args, &Memory(task.tid));
-        self.engine.account.call(Finished {
-            task,
-            number,
-            row: table::row(number),
-            args,
-            memory,
-            result,
-            paths,
-            address: None,
-        });
+        let (number, args) = (entry.number, &entry.args);
+        self.engine.account.call(Finished { task, number, row: table::row(number), args, result, notes });
     }
 }

@@ -62,13 +62,13 @@ impl Tracer {
     pub(super) fn begin_exec(&mut self, task: &Arc<Task>, stopped: Stopped, entry: &Entry) {
         let engine = Arc::clone(&self.engine);
         let (memory, arguments) = (Memory(task.tid), Arguments::of(entry));
-        let call = Call::new(&engine.kernel, task, &memory, &NoDescriptors, engine.account.wants_paths());
+        let call = Call::new(&engine.kernel, task, &memory, &NoDescriptors, engine.account.wants_notes());
         let loader_path = task.process.state.lock().loader_path;
         let (load, argv) = match self.prepare(&call, &arguments, loader_path) {
             Ok(prepared) => prepared,
-            Err(fail) => return self.refuse(task, stopped, entry, &fail, call.take_paths()),
+            Err(fail) => return self.refuse(task, stopped, entry, &fail, call.take_notes()),
         };
-        self.record(task, entry, Some(Ok(0)), call.take_paths());
+        self.record(task, entry, Some(Ok(0)), call.take_notes());
         let rewritten = stopped.registers().and_then(|mut registers| {
             registers.set_call_number(libc::SYS_execve);
             registers.set_args([loader_path, arguments.argv, arguments.envp, 0, 0, 0]);

@@ -66,6 +66,7 @@ impl Tracer {
             peak_memory_bytes: job.peak_memory,
             denied: self.engine.account.denied(),
         };
+        self.engine.account.flush();
         self.engine.front.send(&ToFront::Ended { job: id, end })
     }
 

@@ -127,7 +127,7 @@ impl Tracer {
         };
         self.engine.kernel.tasks.retire(&task);
         if let Some(entry) = watched_call {
-            self.record(&task, &entry, None, Vec::new());
+            self.record(&task, &entry, None, Default::default());
         }
         self.engine.account.exited(&task, wait_status);
         let cpu_time = if task.is_leader() { clock::cpu_time(tid) } else { std::time::Duration::ZERO };

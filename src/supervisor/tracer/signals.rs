@@ -18,6 +18,12 @@ pub struct TimedWait {
 
 impl Tracer {
     pub(super) fn on_signal(&mut self, task: &Task, stopped: Stopped, signal: i32) {
+        self.engine.account.signalled(task, signal, || {
+            stopped
+                .registers()
+                .ok()
+                .and_then(|registers| Some((registers.call_number()?, registers.result())))
+        });
         if let Ok(mut registers) = stopped.registers()
             && let Some(result) = self.true_result(task, &registers)
         {
