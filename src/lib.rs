@@ -50,6 +50,7 @@ mod wire;
 pub use api::{Child, Command, DirEntry, FileKind, Sandbox, Stdio};
 pub use audit::{Event, EventKind, FileAccess, Level, Text, Verdict};
 pub use error::{Error, ErrorKind, Result};
+pub use front::changes::{Change, ChangeKind};
 pub use front::{Outcome, Output, Status};
 pub use policy::{Net, OnDeny, Policy, Trap, Walls};
 

@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 
 use super::command::Place;
 use crate::front::remote::{self, Remote};
-use crate::{Command, Policy, Result};
+use crate::{Change, Command, Policy, Result};
 
 /// A sandbox that stays open for many commands, which share its files and its limits.
 ///
@@ -39,6 +39,22 @@ impl Sandbox {
     /// A command to run in this sandbox. When it exits, its descendants are killed.
     pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
         Command::at(Place::Open(self.remote.clone()), program.as_ref())
+    }
+
+    /// What differs from the host in the copy-on-write mounts, parents first.
+    ///
+    /// This reads every changed file. While a command runs, the list may mix earlier and later states.
+    ///
+    /// ```
+    /// use fumehood::{ChangeKind, Policy, Sandbox};
+    ///
+    /// let sandbox = Sandbox::new(&Policy::new().copy_on_write("examples", "/work"))?;
+    /// sandbox.command("rm").arg("sales.csv").status()?;
+    /// assert_eq!(sandbox.changes()?[0].kind, ChangeKind::Deleted);
+    /// # Ok::<(), fumehood::Error>(())
+    /// ```
+    pub fn changes(&self) -> Result<Vec<Change>> {
+        remote::wait(&self.remote.lister())?.list()
     }
 
     /// Kills what still runs, saves what the policy asks for, and removes the sandbox.

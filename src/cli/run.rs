@@ -35,6 +35,7 @@ pub fn run_adjusted(args: Args, adjust: impl FnOnce(&mut Policy) -> Result<()>) 
         adjust(&mut policy)?;
         let adviser = Adviser::listen(&mut policy);
         let status = console::run(&policy, args.command)?;
+        status.notices.iter().for_each(say);
         explain(&status, &policy);
         if !status.success() {
             adviser.advise(&policy);

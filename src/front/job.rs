@@ -142,6 +142,7 @@ impl Job {
             (None, None) => Outcome::of_wait_status(end.wait_status),
         };
         let status = Status {
+            notices: Vec::new(),
             wall_time: ended - self.started,
             cpu_time: Duration::from_millis(end.cpu_ms),
             peak_memory: end.peak_memory_bytes,

@@ -12,6 +12,7 @@ use std::thread::{self, JoinHandle};
 use nix::sys::eventfd::{EfdFlags, EventFd};
 use nix::sys::signal::SigSet;
 
+use super::changes::Lister;
 use super::session::{ONLY_JOB, Session, run_once};
 use super::{Launch, Output};
 use crate::error::Context;
@@ -28,6 +29,7 @@ enum Request {
     Signal(JobId, i32),
     Kill(JobId),
     File(PathBuf, FileRequest, Reply<FileAnswer>),
+    Lister(Reply<Lister>),
     Close,
 }
 
@@ -105,6 +107,12 @@ impl Remote {
         promise
     }
 
+    pub fn lister(&self) -> Promise<Lister> {
+        let (reply, promise) = mpsc::channel();
+        self.request(Request::Lister(reply));
+        promise
+    }
+
     pub fn close(&self) {
         self.request(Request::Close);
     }
@@ -157,6 +165,7 @@ fn serve(session: &mut Session, inbox: Inbox) -> Result<()> {
                     Err(error) => drop(reply.send(Err(error))),
                 },
                 Request::File(path, request, reply) => session.file(&path, request, reply),
+                Request::Lister(reply) => drop(reply.send(session.lister())),
                 other => steer(session, &other),
             }
         }

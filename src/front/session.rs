@@ -9,6 +9,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use super::changes::{Lister, Saver};
 use super::companion::{self, Companions};
 use super::environment::{self, Environment};
 use super::job::{Job, Need};
@@ -16,7 +17,7 @@ use super::remote::Reply;
 use super::site::{Site, Supervisor};
 use super::streams::{Destination, Streams, Wiring};
 use super::watch::Watch;
-use super::{Output, Status, view};
+use super::{Output, Status, tools, view};
 use crate::error::Context;
 use crate::policy::Policy;
 use crate::wire::{self, Channel, FileAnswer, FileRequest, JobId, Setup, ToFront, ToSupervisor};
@@ -60,9 +61,13 @@ pub struct Session {
     /// The denials that earlier jobs have been told of.
     denied: u64,
     companions: Companions,
+    /// Gone once it has saved.
+    saver: Option<Saver>,
     /// Why the sandbox is no more.
     failure: Option<Error>,
     last_ending: Option<Result<Status>>,
+    /// Some job's command could not be started.
+    never_started: bool,
     supervisor: Supervisor,
     site: Site,
 }
@@ -77,25 +82,34 @@ impl Session {
         socket.set_read_timeout(Some(MESSAGE_PATIENCE))?;
         socket.set_write_timeout(Some(MESSAGE_PATIENCE))?;
         // This overlaps the supervisor's start.
-        let view = view::build(&policy)?;
+        let (mut view, mut environment) = (view::build(&policy)?, environment::of(&policy));
+        let saver = Saver::new(&policy, &mut view)?;
+        tools::mount(&policy, &mut view, &mut environment)?;
         let plan = site.plan()?;
         let mut setup = Setup { policy: policy.clone(), view, owner: site.owner(), site: plan, audit: None };
         let mut companions = companion::for_policy(&policy)?;
         companions.iter_mut().try_for_each(|companion| companion.prepare(&mut setup))?;
         let mut session = Self {
-            environment: environment::of(&policy),
+            environment,
             policy,
             channel: Arc::new(Channel::new(socket)),
             jobs: BTreeMap::new(),
             file_replies: VecDeque::new(),
             denied: 0,
             companions,
+            saver: None,
             failure: None,
             last_ending: None,
+            never_started: false,
             supervisor,
             site,
         };
         session.send(&setup)?;
+        if session.policy.resume.is_some() {
+            session.await_setup()?;
+            saver.resume(&session.channel)?;
+        }
+        session.saver = Some(saver);
         Ok(session)
     }
 
@@ -145,6 +159,11 @@ impl Session {
             Ok(()) => self.file_replies.push_back(reply),
             Err(error) => drop(reply.send(Err(error))),
         }
+    }
+
+    pub fn lister(&self) -> Result<Lister> {
+        self.check()?;
+        self.saver.as_ref().map(|saver| saver.lister(&self.channel)).ok_or_else(Error::closed)
     }
 
     pub fn signal(&mut self, id: JobId, signal: i32) {
@@ -206,15 +225,31 @@ impl Session {
         output
     }
 
+    /// Kills what still runs, and brings out the changes and `/out`. Gives a line for what was left out.
+    fn save(&mut self) -> Result<Vec<String>> {
+        let Some(saver) = self.saver.take().filter(Saver::saves) else { return Ok(Vec::new()) };
+        let running: Vec<JobId> = self.jobs.keys().copied().collect();
+        running.into_iter().for_each(|id| self.kill(id));
+        self.check().context("nothing was saved")?;
+        while self.jobs.values().any(Job::is_running) {
+            self.await_message()?;
+        }
+        saver.save(&self.channel)
+    }
+
     /// Kills what still runs, lets the companions save their part, and removes every trace.
     pub fn close(mut self) -> Result<()> {
+        let saved = self.save().map(drop);
         self.jobs.clear();
         let finished = if self.failure.is_none() { self.finish() } else { Ok(()) };
         if finished.is_err() {
             self.supervisor.kill();
         }
         let ending = self.last_ending.as_ref().map(Result::as_ref);
-        self.companions.iter_mut().map(|companion| companion.finish(ending)).fold(finished, Result::and)
+        self.companions
+            .iter_mut()
+            .map(|companion| companion.finish(ending))
+            .fold(saved.and(finished), Result::and)
     }
 
     fn finish(&mut self) -> Result<()> {
@@ -225,15 +260,19 @@ impl Session {
     /// Sends `Ping` or `Finish`, and deals with every message up to its answer.
     fn exchange(&mut self, request: &ToSupervisor) -> Result<()> {
         self.send(request)?;
+        while !self.await_message()? {}
+        Ok(())
+    }
+
+    /// Waits for one message, and answers as [`receive`](Self::receive) does.
+    fn await_message(&mut self) -> Result<bool> {
+        let deadline = Instant::now() + SILENCE_PATIENCE;
         loop {
-            let deadline = Instant::now() + SILENCE_PATIENCE;
             let mut watch = Watch::default();
             watch.readable(self.channel.as_fd());
             watch.until(Some(deadline));
             if watch.wait()?.has(&*self.channel) {
-                if self.receive()? {
-                    return Ok(());
-                }
+                return self.receive();
             } else if Instant::now() >= deadline {
                 return Err(Error::new("the supervisor stopped answering, and was killed"));
             }
@@ -255,6 +294,7 @@ impl Session {
             ToFront::Pong | ToFront::Finished => return Ok(true),
             ToFront::File(answer) => drop(self.file_replies.pop_front().map(|reply| reply.send(Ok(answer)))),
             ToFront::NotStarted { job, why } => {
+                self.never_started = true;
                 drop(self.jobs.entry(job).and_modify(|job| job.not_started(&why)))
             }
             ToFront::Ended { job, mut end } => {
@@ -317,8 +357,14 @@ pub fn run_once(
             }
         }
     });
-    let closed = session.close();
-    output.and_then(|output| closed.map(|()| output))
+    if session.never_started {
+        // A mistyped command must not replace an earlier save.
+        session.saver = None;
+    }
+    let (saved, closed) = (session.save(), session.close());
+    let mut output = output?;
+    output.status.notices = saved?;
+    closed.map(|()| output)
 }
 
 /// The id of [`run_once`]'s job.

@@ -154,7 +154,7 @@ fn essential(path: &str) -> Result<Passed> {
     Ok(Passed(file.into()))
 }
 
-fn open_path(path: &Path) -> io::Result<File> {
+pub fn open_path(path: &Path) -> io::Result<File> {
     OpenOptions::new().read(true).custom_flags(libc::O_PATH).open(path)
 }
 

@@ -14,7 +14,7 @@ use crate::abi::{Errno, Permission, ResolveFlags, SysResult, path};
 use crate::host::launch;
 use crate::task::{Load, Workplace};
 use crate::vfs::{Caller, Credentials, Node, Walk};
-use crate::wire::{Job, NotStarted, ToFront, ToSupervisor};
+use crate::wire::{EntryStream, Job, NotStarted, ToFront, ToSupervisor, Transfer};
 
 const UMASK: u32 = 0o022;
 
@@ -33,6 +33,8 @@ pub fn serve(engine: &Arc<Engine>, launcher: &Launcher) -> io::Result<()> {
                     files::answer(&engine.kernel.vfs, &outside_caller(engine), path.as_bytes(), request);
                 engine.front.send(&ToFront::File(answer))?;
             }
+            ToSupervisor::Export(transfer) => export(engine, transfer),
+            ToSupervisor::Import(transfer) => import(engine, transfer),
             ToSupervisor::Finish => engine.request(Request::Finish),
         }
     }
@@ -44,6 +46,18 @@ pub fn serve(engine: &Arc<Engine>, launcher: &Launcher) -> io::Result<()> {
 pub fn outside_caller(engine: &Engine) -> Caller<'_> {
     let credentials = Arc::new(Credentials::of(engine.user));
     Caller { tid: 0, pid: 0, credentials, umask: UMASK, guests: &engine.kernel.tasks, trail: None }
+}
+
+/// On a thread of its own, so that no order waits for it. The front learns of a failure through the socket.
+fn export(engine: &Arc<Engine>, Transfer { at, socket }: Transfer) {
+    let _ = engine.spawn("export", move |engine| {
+        let _ = EntryStream::new(socket.0).send(engine.kernel.vfs.export(at.as_bytes()).map(Ok));
+        Ok(())
+    });
+}
+
+fn import(engine: &Engine, Transfer { at, socket }: Transfer) {
+    let _ = EntryStream::new(socket.0).receive(|entry| engine.kernel.vfs.import(at.as_bytes(), entry));
 }
 
 fn start(engine: &Engine, launcher: &Launcher, job: &Job) -> io::Result<()> {

@@ -12,11 +12,13 @@ mod credentials;
 mod cursor;
 mod devices;
 mod etc;
+mod export;
 mod fifo;
 mod file;
 mod folder;
 mod handle;
 mod host_layer;
+mod import;
 mod listing;
 mod lookup;
 mod names;
@@ -56,6 +58,8 @@ pub struct Vfs {
     root: Arc<Node>,
     /// Every volume, in the order of mounting.
     volumes: Vec<Arc<volume::Volume>>,
+    /// Each layer's and scratch folder's node, with the path that it was mounted at.
+    mount_roots: Vec<(Box<[u8]>, Arc<Node>)>,
     /// Holds the writable folders, and the files that have no name.
     scratch: Arc<volume::Volume>,
     store: Arc<store::Store>,

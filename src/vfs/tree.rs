@@ -11,10 +11,10 @@ use super::host_layer::{HostLayer, Owners};
 use super::lookup::{body_for, host_node};
 use super::node::{Body, Generate, Kind, Node};
 use super::open_files::OpenFiles;
-use super::procfs::{self, NoGuests};
+use super::procfs;
 use super::store::Store;
 use super::volume::{Source, Volume};
-use super::{Caller, Credentials, Vfs, Walk, etc};
+use super::{Caller, Vfs, Walk, etc};
 use crate::abi::{Errno, ResolveFlags, SysResult, path};
 use crate::host::proc_dir::ProcDir;
 use crate::policy::{Access, Hidden, Policy, User};
@@ -62,6 +62,7 @@ impl Builder {
         let vfs = Vfs {
             root: Node::fresh(&skeleton, Kind::Folder, 0o755, (0, 0), Folder::empty()),
             volumes: vec![Arc::clone(&skeleton), Arc::clone(&scratch), Arc::clone(&ptys)],
+            mount_roots: Vec::new(),
             scratch,
             store,
             proc: Arc::clone(proc),
@@ -129,6 +130,7 @@ impl Builder {
                 let body = body_for(&layer, b"", &stat)?;
                 let volume = self.new_volume(at.as_bytes(), Source::Host(layer), access);
                 let node = host_node(&volume, b"", &stat, body);
+                self.vfs.mount_roots.push((at.as_bytes().into(), Arc::clone(&node)));
                 if at == "/" {
                     node.folder()?;
                     self.vfs.root = node;
@@ -153,11 +155,11 @@ impl Builder {
         volume
     }
 
-    fn add_scratch(&self, at: &[u8], mode: u32, owner: User) -> SysResult<()> {
-        self.add(
-            at,
-            Node::fresh(&self.vfs.scratch, Kind::Folder, mode, (owner.uid, owner.gid), Folder::empty()),
-        )
+    fn add_scratch(&mut self, at: &[u8], mode: u32, owner: User) -> SysResult<()> {
+        let node =
+            Node::fresh(&self.vfs.scratch, Kind::Folder, mode, (owner.uid, owner.gid), Folder::empty());
+        self.vfs.mount_roots.push((at.into(), Arc::clone(&node)));
+        self.add(at, node)
     }
 
     fn add_skeleton_folder(&self, at: &str) -> SysResult<()> {
@@ -192,8 +194,7 @@ impl Builder {
 
     /// The folder that is to hold `at`, with any that are missing on the way made up.
     fn folder_for(&self, at: &[u8]) -> SysResult<Arc<Node>> {
-        let credentials = Arc::new(Credentials::of(ROOT));
-        let caller = Caller { tid: 0, pid: 0, credentials, umask: 0, guests: &NoGuests, trail: None };
+        let caller = Caller::supervisor();
         let mut names = path::components(at);
         names.next_back();
         names.try_fold(Arc::clone(&self.vfs.root), |folder, name| {

@@ -5,7 +5,7 @@ use std::ffi::OsString;
 use serde::{Deserialize, Serialize};
 
 use super::{FileAnswer, FileRequest};
-use super::{Passed, SitePlan};
+use super::{Passed, SitePlan, Transfer};
 use crate::audit::{Event, Level};
 use crate::policy::{Access, Policy};
 
@@ -92,6 +92,10 @@ pub enum ToSupervisor {
         path: OsString,
         request: FileRequest,
     },
+    /// Sends what differs from the host in a copy-on-write layer, or all that is in a scratch folder.
+    Export(Transfer),
+    /// Takes entries into a copy-on-write layer, before the first job.
+    Import(Transfer),
     /// Answered by `Pong`, which shows that the sandbox has been set up.
     Ping,
     /// Kills every guest process, answers `Finished` and exits.

@@ -1,10 +1,14 @@
 //! Parts of the guest's tree on their way out of the sandbox, or back in.
 
+use std::ffi::OsString;
+use std::io;
+use std::os::unix::net::UnixStream;
 use std::time::SystemTime;
 
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::Passed;
+use super::{Channel, Passed};
 use crate::audit::Text;
 
 /// The longest path of an entry, in bytes. With a mount's own path it still fits `PATH_MAX`.
@@ -41,4 +45,54 @@ pub enum Content {
     Lost {
         reason: String,
     },
+}
+
+/// Asks the supervisor for a tree's entries, or offers it some. They travel on a socket of their
+/// own, so that no other message waits for them.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Transfer {
+    /// The guest path of a copy-on-write layer or of a scratch folder.
+    pub at: OsString,
+    pub socket: Passed,
+}
+
+/// One end of a transfer. Each batch is answered, which bounds the descriptors in flight.
+pub struct EntryStream(Channel);
+
+/// `None` ends the stream.
+type Batch = Option<Vec<Entry>>;
+type Answer = Result<(), String>;
+const BATCH: usize = 32;
+
+impl EntryStream {
+    pub fn new(socket: impl Into<UnixStream>) -> Self {
+        Self(Channel::new(socket.into()))
+    }
+
+    /// Returns once the other end has taken every entry, or has refused one.
+    pub fn send(&self, mut entries: impl Iterator<Item = io::Result<Entry>>) -> io::Result<()> {
+        loop {
+            let batch = entries.by_ref().take(BATCH).collect::<io::Result<Vec<_>>>()?;
+            let batch: Batch = Some(batch).filter(|batch| !batch.is_empty());
+            self.0.send(&batch)?;
+            self.expect::<Answer>()?.map_err(io::Error::other)?;
+            if batch.is_none() {
+                return Ok(());
+            }
+        }
+    }
+
+    /// Hands each entry to `take`, whose error ends the transfer at both ends.
+    pub fn receive(&self, mut take: impl FnMut(Entry) -> Answer) -> io::Result<()> {
+        while let Some(batch) = self.expect::<Batch>()? {
+            let answer = batch.into_iter().try_for_each(&mut take);
+            self.0.send(&answer)?;
+            answer.map_err(io::Error::other)?;
+        }
+        self.0.send(&Answer::Ok(()))
+    }
+
+    fn expect<T: DeserializeOwned>(&self) -> io::Result<T> {
+        self.0.recv()?.ok_or_else(|| io::Error::other("the sandbox ended first"))
+    }
 }

@@ -1,6 +1,7 @@
 //! The integration tests, as modules of one binary so that they are linked once.
 
 mod audit;
+mod changes;
 mod embedding;
 mod harness;
 mod layout;
@@ -9,4 +10,5 @@ mod report;
 mod run;
 mod streams;
 pub mod support;
+mod tools;
 mod trace;

@@ -92,7 +92,7 @@ impl<'a> Review<'a> {
                 let (insertions, deletions) = self.counts([before.as_ref(), after.as_ref()])?.unzip();
                 changes.push(json!({
                     "path": text(path), "host": text(&mount.host.join(path)), "guest": text(&mount.guest_path(path)),
-                    "status": change.status(), "before": before, "after": after, "raced": raced,
+                    "status": change.kind().to_string(), "before": before, "after": after, "raced": raced,
                     "insertions": insertions, "deletions": deletions,
                 }));
             }

@@ -7,6 +7,7 @@ use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
 
+use super::ChangeKind;
 use crate::wire::MAX_ENTRY_PATH;
 
 pub const VERSION: u32 = 1;
@@ -114,11 +115,11 @@ impl State {
 }
 
 impl Change {
-    pub fn status(&self) -> &'static str {
+    pub fn kind(&self) -> ChangeKind {
         match (&self.before, &self.after) {
-            (None, _) => "added",
-            (_, None) => "deleted",
-            _ => "modified",
+            (None, _) => ChangeKind::Added,
+            (_, None) => ChangeKind::Deleted,
+            _ => ChangeKind::Modified,
         }
     }
 }

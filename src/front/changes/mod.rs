@@ -9,16 +9,25 @@ pub mod diff;
 mod disk;
 mod format;
 mod git;
+mod listed;
 mod out;
 mod patch;
 mod plan;
 mod record;
 mod saved;
+mod saver;
 mod select;
 mod store;
 #[cfg(test)]
 mod tests;
 
+pub use listed::{Change, ChangeKind};
 pub use plan::Plan;
 pub use saved::Saved;
+pub use saver::{Lister, Saver};
 pub use select::Exclusions;
+
+/// Ends a line that names only the first of several things.
+fn and_more(count: usize) -> String {
+    if count == 0 { String::new() } else { format!(" and {count} more") }
+}

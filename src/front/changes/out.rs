@@ -64,9 +64,7 @@ impl Delivery<'_> {
     /// Gives a line on what was left out on purpose, and an error if the host failed to take something.
     pub fn finish(self) -> Result<Option<String>> {
         let Some(first) = self.first_omission else { return Ok(None) };
-        let more =
-            if self.omissions > 1 { format!(" and {} more", self.omissions - 1) } else { String::new() };
-        let line = format!("--out did not copy {first}{more}");
+        let line = format!("--out did not copy {first}{}", super::and_more(self.omissions - 1));
         if self.failed { Err(Error::new(line)) } else { Ok(Some(line)) }
     }
 

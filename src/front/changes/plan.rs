@@ -83,10 +83,10 @@ impl<'a> Plan<'a> {
     }
 
     /// Each change that is still to be made, as its status and its path.
-    pub fn pending(&self) -> impl ExactSizeIterator<Item = (&'static str, String)> {
+    pub fn pending(&self) -> impl ExactSizeIterator<Item = (super::ChangeKind, String)> {
         self.steps.iter().map(|(path, Step { change, .. })| {
             let slash = if is_folder(change.after.as_ref().or(change.before.as_ref())) { "/" } else { "" };
-            (change.status(), shown(path) + slash)
+            (change.kind(), shown(path) + slash)
         })
     }
 

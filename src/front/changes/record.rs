@@ -83,7 +83,7 @@ impl<'a> Keeper<'a> {
 pub struct Baseline<'a> {
     pub started: SystemTime,
     /// The mount's changes that were resumed.
-    pub resumed: &'a [Change],
+    pub resumed: Option<&'a Mount>,
     /// Whether the guest could not see the host's file at this guest path.
     pub is_hidden: &'a dyn Fn(&Path) -> bool,
 }
@@ -150,7 +150,14 @@ impl Recorder {
 
     pub fn finish(mut self, baseline: &Baseline, keeper: &mut Keeper) -> Mount {
         self.list_deletions(baseline);
-        let resumed: HashMap<&Path, &Change> = baseline.resumed.iter().map(|old| (&*old.path, old)).collect();
+        // What an earlier run could not save is missing from this one too.
+        for Unsaved { path, reason } in baseline.resumed.iter().flat_map(|mount| &mount.unsaved) {
+            if !self.afters.contains_key(path) {
+                self.lose(path.clone(), reason);
+            }
+        }
+        let resumed: HashMap<&Path, &Change> =
+            baseline.resumed.iter().flat_map(|mount| &mount.changes).map(|old| (&*old.path, old)).collect();
         for (path, (after, modified)) in std::mem::take(&mut self.afters) {
             let mut change = Change { path, before: None, after, raced: false, modified };
             match self.compare(&mut change, &resumed, baseline.started, keeper) {

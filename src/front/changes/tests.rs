@@ -84,7 +84,7 @@ impl Run {
         let mut recorder = Recorder::new(&self.at("host"), "/work".as_ref());
         self.entries().into_iter().for_each(|entry| recorder.record(entry, keeper));
         let baseline =
-            Baseline { started: self.started, resumed: &[], is_hidden: &|path| path.ends_with(".env") };
+            Baseline { started: self.started, resumed: None, is_hidden: &|path| path.ends_with(".env") };
         store.commit(vec![recorder.finish(&baseline, keeper)]).unwrap();
         Saved::open(&self.at("saved")).unwrap()
     }

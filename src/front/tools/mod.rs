@@ -5,6 +5,7 @@
 
 mod kinds;
 mod managers;
+mod mounting;
 #[cfg(test)]
 mod tests;
 
@@ -17,6 +18,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Component, Path, PathBuf};
 
 use self::kinds::Kind;
+pub use self::mounting::mount;
 use crate::error::Context;
 use crate::policy::Access;
 use crate::{Error, Result};
@@ -47,6 +49,9 @@ pub struct Tools {
     /// Goes in front of the guest's `PATH`.
     pub path: Vec<PathBuf>,
     pub env: BTreeMap<&'static str, OsString>,
+    /// A binary that is needed, and left to the default view.
+    pub system_program: Option<PathBuf>,
+    installations: BTreeSet<PathBuf>,
 }
 
 impl Shell {
@@ -131,6 +136,9 @@ impl Tools {
             self.link(&hop, &target);
             hop = folder.join(target);
         }
+        if is_system(&hop) && depth == 0 {
+            self.system_program = Some(hop.clone());
+        }
         // A script of a Node package needs the package, and the packages beside it.
         let packages = hop.ancestors().filter(|folder| folder.ends_with("node_modules")).last();
         self.show(packages.unwrap_or(&hop));
@@ -144,7 +152,7 @@ impl Tools {
     /// Shows the parts of `prefix` that its kind needs, if it is an installation of a known kind.
     fn add_installation(&mut self, prefix: &Path, shell: &Shell) -> Result<()> {
         let Some(kind) = Kind::of(prefix) else { return Ok(()) };
-        if self.layers.contains_key(&prefix.join("bin")) {
+        if !self.installations.insert(prefix.into()) {
             return Ok(());
         }
         // Other programs keep their keyrings and histories in the `share` of these.
@@ -162,7 +170,7 @@ impl Tools {
             self.env.entry(variable).or_insert_with(|| prefix.into());
         }
         match kind {
-            Kind::Virtualenv if !is_system(prefix) => self.add_base_interpreter(prefix, shell)?,
+            Kind::Virtualenv => self.add_base_interpreter(prefix, shell)?,
             Kind::Rust => self.add_crates(shell),
             _ => {}
         }
@@ -176,7 +184,7 @@ impl Tools {
                 Error::new("the virtualenv's base interpreter is gone").mend("make the virtualenv again")
             );
         }
-        self.add_program(&python, false, shell, MAX_INTERPRETERS)?;
+        self.add_program(&python, false, shell, 0)?;
         // With `--copies`, only this leads to the standard library.
         let settings = read_start(&virtualenv.join("pyvenv.cfg"));
         let mut pairs = settings.lines().filter_map(|line| line.split_once('='));
