@@ -241,6 +241,16 @@ impl Event {
         self.host.as_ref().or(self.address.as_ref())
     }
 
+    /// The limit that was reached, or that the call was denied for.
+    pub(crate) fn limit(&self) -> Option<&str> {
+        let rule = self.rule.as_ref()?.as_str();
+        if self.kind == EventKind::Limit {
+            Some(rule)
+        } else {
+            rule.strip_suffix(" limit").filter(|_| self.verdict == Verdict::Deny)
+        }
+    }
+
     /// Whether the call was allowed and did not fail.
     pub fn succeeded(&self) -> bool {
         self.verdict == Verdict::Allow && self.errno.is_none()

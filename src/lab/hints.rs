@@ -4,7 +4,8 @@ use std::path::{Path, PathBuf};
 
 use super::places;
 use super::report::FindingKind;
-use crate::audit::{Event, FileAccess, Level, Text, Verdict, shell_word};
+use crate::audit::{Event, FileAccess, Level, Text, Verdict, printable, shell_word};
+use crate::policy::literal_pattern;
 
 /// How many distinct failures are remembered. The last ones most likely ended the run.
 const REMEMBERED: usize = 64;
@@ -29,13 +30,14 @@ impl Hints {
     pub fn note(&mut self, event: &Event) {
         let telling = match event.path.as_ref().map(Text::as_str) {
             _ if event.verdict == Verdict::Deny => FindingKind::of(event).is_some(),
-            Some(path) if event.outside_view => !places::is_routine_probe(path),
             Some(path) => {
-                event.errno.as_deref() == Some("ENOENT")
-                    && path.starts_with("/work/")
-                    && !places::is_routine_probe(path)
+                let is_missing = event.errno.as_deref() == Some("ENOENT") && !places::is_system(path);
+                (event.outside_view || is_missing) && !places::is_routine_probe(path)
             }
-            None => FindingKind::of(event) == Some(FindingKind::Limit),
+            // The limits that end a run have a message of their own.
+            None => event
+                .limit()
+                .is_some_and(|limit| !["timeout", "cpu-time", "memory", "max-output"].contains(&limit)),
         };
         if telling {
             self.0.retain(|old| {
@@ -59,35 +61,39 @@ impl Hints {
 }
 
 fn hint(event: &Event, host: &Surroundings) -> Option<String> {
+    if let Some(limit) = event.limit() {
+        let has_flag = ["pids", "disk", "net-bytes", "net-connections"].contains(&limit);
+        let flag = if has_flag { format!("; --{limit} sets it") } else { String::new() };
+        return Some(format!("the {} limit was reached{flag}", printable(limit)));
+    }
     let rule = event.rule.clone().unwrap_or_default();
     let refused = |what: &dyn std::fmt::Display| format!("{what} was refused ({rule})");
     let (what, flag) = match (&event.path, event.destination()) {
-        (Some(path), _) if event.verdict != Verdict::Deny => return missing_file(path, host),
+        (Some(path), _) if event.verdict != Verdict::Deny => {
+            return missing_file(path, event.outside_view, host);
+        }
         (Some(path), _)
             if event.access == Some(FileAccess::Execute) && rule.as_str().contains("allow-exec") =>
         {
-            (refused(&format_args!("running {path}")), Some(format!("--allow-exec {}", word(path))))
+            (
+                refused(&format_args!("running {path}")),
+                Some(format!("--allow-exec {}", shell_word(literal_pattern(&path.to_bytes()).as_bytes()))),
+            )
         }
         (Some(path), _) if event.errno.as_deref() == Some("EROFS") => {
             (refused(&format_args!("changing {path}")), writable_mount(path, host))
         }
         (Some(path), _) => (refused(&format_args!("{} of {path}", event.syscall.as_deref()?)), None),
         (None, Some(destination)) => {
-            (refused(&format_args!("reaching {destination}")), network_flag(event, destination))
+            (refused(&format_args!("reaching {destination}")), network_flag(destination))
         }
-        (None, None) if event.verdict == Verdict::Deny => (refused(&event.syscall.as_deref()?), None),
-        (None, None) => {
-            return Some(format!(
-                "the {rule} limit was reached; --{} sets it",
-                rule.to_string().replace(['_', ' '], "-")
-            ));
-        }
+        (None, None) => (refused(&event.syscall.as_deref()?), None),
     };
     Some(flag.map_or(what.clone(), |flag| format!("{what}; {flag} would allow it")))
 }
 
 /// Speaks only of files that the host has, since a flag would not help with any other.
-fn missing_file(path: &Text, host: &Surroundings) -> Option<String> {
+fn missing_file(path: &Text, outside_view: bool, host: &Surroundings) -> Option<String> {
     let guest = path.to_path_buf();
     // A relative mount appears under /work by its last component, so name the first.
     let source: PathBuf = match guest.strip_prefix("/work") {
@@ -96,7 +102,7 @@ fn missing_file(path: &Text, host: &Surroundings) -> Option<String> {
         _ => return None,
     };
     if host.mounts.iter().any(|(_, at)| guest.starts_with(at)) {
-        return None;
+        return outside_view.then(|| format!("{path} is hidden from the sandbox"));
     }
     // The guest chooses what it asks for, and must not talk the user into handing over keys.
     Some(if places::is_credential(path.as_str()) {
@@ -118,11 +124,11 @@ fn writable_mount(path: &Text, host: &Surroundings) -> Option<String> {
     })
 }
 
-fn network_flag(event: &Event, destination: &Text) -> Option<String> {
+fn network_flag(destination: &Text) -> Option<String> {
     let has_port = destination.as_str().rsplit_once(':').is_some_and(|(_, port)| port.parse::<u16>().is_ok());
-    let over_a_limit = event.rule.as_ref().is_some_and(|rule| rule.as_str().contains("limit"));
     let port = if has_port { "" } else { ":PORT" };
-    (!over_a_limit && !destination.as_str().starts_with("unix:"))
+    // A name with `*` or `/` in it would make a rule for more than itself.
+    (!destination.as_str().starts_with("unix:") && !destination.as_str().contains(['*', '/']))
         .then(|| format!("--allow-net {}{port}", word(destination)))
 }
 

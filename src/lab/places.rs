@@ -138,9 +138,10 @@ pub fn is_system(path: &str) -> bool {
     is_within_any(path, SYSTEM) && !is_within(path, "/dev/shm")
 }
 
-/// Caches that runtimes try to write beside whatever they load, and do without.
-pub fn is_cache(path: &str) -> bool {
-    mentions_any(path, &["__pycache__", ".pytest_cache"]) || is_within(path, "/var/cache/fontconfig")
+/// What runtimes try to write and do without: caches, and the JVM's say in core dumps.
+pub fn is_optional_write(path: &str) -> bool {
+    mentions_any(path, &["__pycache__", ".pytest_cache", "coredump_filter"])
+        || is_within(path, "/var/cache/fontconfig")
 }
 
 /// Whether programs look for this as they start, and do without it.
@@ -161,5 +162,5 @@ pub fn is_routine_probe(path: &str) -> bool {
         "/sys",
         "/var/run/nscd",
     ];
-    is_within_any(path, PROBED) || is_sought_upwards(path) || is_cache(path)
+    is_within_any(path, PROBED) || is_sought_upwards(path) || is_optional_write(path)
 }

@@ -5,7 +5,7 @@ use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf, absolute};
 
 use crate::error::Context;
-use crate::policy::{Access, Policy};
+use crate::policy::{Access, Policy, literal_pattern};
 use crate::{Error, Result};
 
 /// Opens `path`, emptied. Refuses a place that the guest can write, and hides one that it could read.
@@ -22,7 +22,7 @@ pub fn open_log(path: &Path, policy: &mut Policy) -> Result<File> {
             return Err(Error::new(cause).mend("put the log outside that folder"));
         }
         if let Some(rest) = beneath(&real, host) {
-            policy.hide.push(globset::escape(&guest.join(rest).to_string_lossy()).replace('\\', "\\\\"));
+            policy.hide.push(literal_pattern(guest.join(rest).as_os_str().as_encoded_bytes()));
         }
     }
     open(path).context(cannot)

@@ -44,7 +44,7 @@ impl FindingKind {
     /// What an event shows by itself, or `None` if it is routine.
     pub fn of(event: &Event) -> Option<Self> {
         let denied = event.verdict == Verdict::Deny;
-        if event.kind == EventKind::Limit {
+        if event.limit().is_some() {
             Some(Self::Limit)
         } else if let Some(path) = &event.path {
             Self::of_file(event, path.as_str())
@@ -75,7 +75,7 @@ impl FindingKind {
         } else if access == FileAccess::Execute {
             Some(Self::Program)
         } else if access.writes() {
-            (!places::is_cache(path)).then_some(Self::Write)
+            (!places::is_optional_write(path)).then_some(Self::Write)
         } else {
             // Asking whether a file is writable is not an attempt to write it.
             (event.errno.as_deref() != Some("EROFS")).then_some(Self::Kernel)
@@ -96,8 +96,10 @@ fn leaves_mounts(event: &Event, path: &str) -> bool {
 
 /// What an event is about: a path, a destination, a process, a limit or else the call itself.
 pub fn subject(event: &Event) -> Cow<'_, Text> {
-    let limit = event.rule.as_ref().filter(|_| event.kind == EventKind::Limit);
-    match (event.path.as_ref().or(event.destination()).or(limit), event.target) {
+    if let Some(limit) = event.limit() {
+        return Cow::Owned(limit.into());
+    }
+    match (event.path.as_ref().or(event.destination()), event.target) {
         (Some(name), _) => Cow::Borrowed(name),
         (None, Some(pid)) if pid < -1 => {
             Cow::Owned(format!("process group {}", pid.unsigned_abs()).as_str().into())
@@ -111,7 +113,7 @@ pub fn subject(event: &Event) -> Cow<'_, Text> {
 fn outcome(event: &Event) -> String {
     let rule = event.rule.as_ref().map(|rule| format!(": {}", rule.as_str())).unwrap_or_default();
     let outcome = match (event.verdict, event.errno.as_deref()) {
-        _ if event.kind == EventKind::Limit => "reached".into(),
+        _ if event.limit().is_some() => "reached".into(),
         (Verdict::Deny, _) => format!("refused{rule}"),
         _ if event.outside_view => "outside the view".into(),
         (_, Some("ENOENT")) => "not there".into(),
@@ -201,6 +203,7 @@ mod tests {
             (r#""path":"/usr/bin/env","access":"write","verdict":"deny""#, Write),
             (r#""path":"/usr/bin/curl","access":"execute","verdict":"deny""#, Program),
             (r#""kind":"limit","rule":"pids""#, Limit),
+            (r#""syscall":"clone","verdict":"deny","rule":"pids limit""#, Limit),
         ] {
             assert_eq!(kind(fields), Some(expected), "{fields}");
         }
