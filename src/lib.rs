@@ -54,4 +54,9 @@ pub use front::changes::{Change, ChangeKind};
 pub use front::{Outcome, Output, Status};
 pub use policy::{Net, OnDeny, Policy, Trap, Walls};
 
+/// Runs the example in the manual as a test.
+#[cfg(doctest)]
+#[doc = include_str!("../docs/rust.md")]
+struct Manual;
+
 host::reexec::supervisor_entry!(supervisor::main);

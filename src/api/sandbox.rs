@@ -1,12 +1,11 @@
 //! Sandboxes that stay open.
 
 use std::ffi::OsStr;
-use std::thread::JoinHandle;
 
 use parking_lot::Mutex;
 
 use super::command::Place;
-use crate::front::remote::{self, Remote};
+use crate::front::remote::{self, Closing, Remote};
 use crate::{Change, Command, Policy, Result};
 
 /// A sandbox that stays open for many commands, which share its files and its limits.
@@ -26,7 +25,7 @@ use crate::{Change, Command, Policy, Result};
 #[derive(Debug)]
 pub struct Sandbox {
     pub(super) remote: Remote,
-    thread: Mutex<Option<JoinHandle<Result<()>>>>,
+    thread: Mutex<Option<Closing>>,
 }
 
 impl Sandbox {
@@ -59,15 +58,16 @@ impl Sandbox {
 
     /// Kills what still runs, saves what the policy asks for, and removes the sandbox.
     ///
-    /// Dropping does the same, but cannot report an error.
-    pub fn close(self) -> Result<()> {
+    /// Returns a line for each thing that was left out of what was saved. Dropping closes too, but reports
+    /// nothing.
+    pub fn close(self) -> Result<Vec<String>> {
         self.end()
     }
 
     /// Whoever calls this returns only when the sandbox is gone.
-    pub(crate) fn end(&self) -> Result<()> {
+    pub(crate) fn end(&self) -> Result<Vec<String>> {
         self.remote.close();
-        self.thread.lock().take().map_or(Ok(()), remote::join)
+        self.thread.lock().take().map_or(Ok(Vec::new()), remote::join)
     }
 }
 

@@ -13,6 +13,7 @@ mod policy;
 mod report;
 mod result_file;
 mod run;
+mod serve;
 mod syscalls;
 mod termination;
 mod trace;
@@ -65,6 +66,9 @@ enum Command {
     Completions(manual::CompletionsArgs),
     /// Print the man page
     Man(manual::ManArgs),
+    /// Hold a sandbox open for the Python package
+    #[command(hide = true)]
+    Serve(serve::Args),
 }
 
 impl Command {
@@ -78,6 +82,7 @@ impl Command {
             Self::Mcp(args) => mcp::run(args),
             Self::Completions(args) => manual::completions(args),
             Self::Man(args) => manual::man(args),
+            Self::Serve(args) => serve::run(args),
             Self::Doctor(args) => doctor::execute(args),
             Self::Trace(args) => trace::execute(args),
             Self::Report(args) => report::execute(args),

@@ -2,9 +2,9 @@
 
 use nix::sys::signal::{SigSet, Signal};
 
-use crate::Result;
 use crate::error::Context;
 use crate::host::streams::is_ignored;
+use crate::{Result, Sandbox};
 
 /// Holds back SIGINT, SIGTERM and SIGHUP until somebody is ready for them.
 pub struct Termination(SigSet);
@@ -22,8 +22,8 @@ impl Termination {
     pub fn on_signal(self, wind_up: impl FnOnce() -> Result<()> + Send + 'static) -> Result<()> {
         let waiter = std::thread::Builder::new().spawn(move || {
             let Ok(signal) = self.0.wait() else { return };
-            // A second one ends the process at once.
-            let _ = self.0.thread_unblock();
+            // A second Ctrl-C ends the process at once. SIGTERM comes twice by accident, as from a dying parent.
+            let _ = SigSet::from(Signal::SIGINT).thread_unblock();
             if let Err(error) = wind_up() {
                 super::say(error);
             }
@@ -31,4 +31,9 @@ impl Termination {
         });
         waiter.map(drop).context("cannot start a thread")
     }
+}
+
+/// Ends a sandbox that other threads may still hold, and says what was left out of its saved files.
+pub fn close(sandbox: &Sandbox) -> Result<()> {
+    sandbox.end().map(|notices| notices.iter().for_each(super::say))
 }

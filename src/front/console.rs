@@ -5,7 +5,7 @@ use std::fs::File;
 use std::io::{self, stderr, stdin, stdout};
 use std::os::fd::AsFd;
 
-use nix::sys::signal::{SigSet, Signal};
+use nix::sys::signal::{SigSet, Signal, raise};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 
 use super::session::{ONLY_JOB, Session, run_once};
@@ -41,7 +41,8 @@ pub fn duplicate(stream: impl AsFd) -> io::Result<File> {
 }
 
 fn catch_signals() -> io::Result<SignalFd> {
-    let forwarded = ENDING.into_iter().chain(PASSING).filter(|signal| !is_ignored(*signal));
+    let forwarded =
+        ENDING.into_iter().chain(PASSING).chain([Signal::SIGTSTP]).filter(|signal| !is_ignored(*signal));
     let set: SigSet = forwarded.chain(TERMINAL).collect();
     set.thread_block()?;
     Ok(SignalFd::with_flags(&set, SfdFlags::SFD_NONBLOCK | SfdFlags::SFD_CLOEXEC)?)
@@ -53,7 +54,17 @@ fn forward(signals: &SignalFd, session: &mut Session) {
         match Signal::try_from(number) {
             Ok(signal) if ENDING.contains(&signal) => session.ask_to_end(ONLY_JOB, number),
             Ok(signal) if PASSING.contains(&signal) => session.signal(ONLY_JOB, number),
+            Ok(Signal::SIGTSTP) => suspend(session),
             _ => session.refresh_terminal(),
         }
     }
+}
+
+/// Stops the command's process group along with this process, and returns when both go on.
+fn suspend(session: &mut Session) {
+    // The guest's group is orphaned, so the kernel would discard a SIGTSTP.
+    session.signal(ONLY_JOB, libc::SIGSTOP);
+    let stop = SigSet::from(Signal::SIGTSTP);
+    let _ = raise(Signal::SIGTSTP).and_then(|()| stop.thread_unblock()).and_then(|()| stop.thread_block());
+    session.signal(ONLY_JOB, libc::SIGCONT);
 }

@@ -24,6 +24,8 @@ pub struct Record {
     status: u8,
     #[serde(skip_serializing_if = "Option::is_none")]
     message: Option<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    notices: Vec<String>,
 }
 
 impl Record {
@@ -51,6 +53,7 @@ impl Record {
             walls: status.walls.clone(),
             exact_limits: status.exact_limits.clone(),
             status: outcome.status(),
+            notices: status.notices.clone(),
             message: outcome.is_imposed().then(|| outcome.to_string()),
         }
     }

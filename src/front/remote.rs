@@ -23,6 +23,8 @@ use crate::{Error, Result};
 /// An answer to come. If the sandbox ends first, the sender is dropped.
 pub type Promise<T> = mpsc::Receiver<Result<T>>;
 pub type Reply<T> = mpsc::Sender<Result<T>>;
+/// An open sandbox's thread, whose result is that of closing it.
+pub type Closing = JoinHandle<Result<Vec<String>>>;
 
 enum Request {
     Start(JobId, Launch, Reply<Output>),
@@ -53,8 +55,8 @@ pub struct JobRemote {
 }
 
 impl Remote {
-    /// Opens a sandbox that stays until [`Self::close`]. The thread's result is that of closing it.
-    pub fn open(policy: &Policy) -> Result<(Self, JoinHandle<Result<()>>)> {
+    /// Opens a sandbox that stays until [`Self::close`].
+    pub fn open(policy: &Policy) -> Result<(Self, Closing)> {
         let (policy, (opened, opening)) = (policy.clone(), mpsc::channel());
         let (remote, thread) = Self::spawn(move |inbox| {
             let mut session = Session::open(&policy)?;
@@ -146,7 +148,7 @@ pub fn wait<T>(promise: &Promise<T>) -> Result<T> {
     promise.recv().unwrap_or_else(|_| Err(Error::closed()))
 }
 
-pub fn join(thread: JoinHandle<Result<()>>) -> Result<()> {
+pub fn join(thread: Closing) -> Result<Vec<String>> {
     thread.join().unwrap_or_else(|_| Err(Error::new("the sandbox's thread panicked")))
 }
 

@@ -6,7 +6,7 @@ use fumehood::{Command, ErrorKind, FileKind, Outcome, Policy, Sandbox};
 use nix::sys::signal::Signal;
 use serde_json::{Value, json};
 
-use crate::support::Scratch;
+use crate::support::{FUMEHOOD, Scratch, in_repository};
 
 fn json_lines(text: &str) -> Vec<Value> {
     text.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
@@ -126,4 +126,19 @@ fn the_mcp_server_runs_commands_within_the_operators_limits() {
     let result = &json_lines(server.wait().success())[1]["result"];
     assert!(result["content"][0]["text"].as_str().unwrap().ends_with("stdout:\n42\n"));
     assert_eq!(result["isError"], true);
+}
+
+#[test]
+fn the_python_package_passes_its_tests() {
+    let scratch = Scratch::new();
+    let tests = scratch
+        .native("python3")
+        .args(["-B", "-m", "unittest", "discover", "-s"])
+        .arg(in_repository("python/tests"));
+    tests
+        .env("PYTHONPATH", in_repository("python"))
+        .env("FUMEHOOD_BINARY", FUMEHOOD)
+        .output()
+        .complains("\nOK")
+        .success();
 }

@@ -4,6 +4,7 @@ use std::fs::File;
 use std::io::{Read, Write};
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
+use std::os::unix::process::CommandExt;
 
 use nix::sys::signal::Signal;
 
@@ -47,8 +48,9 @@ fn input_that_the_guest_did_not_read_is_left() {
 #[test]
 fn sockets_serve_as_streams() {
     let (mut near, far) = UnixStream::pair().unwrap();
-    let running = Scratch::new().run(["--cwd", "/"], ["rev"]).spawn_with(|command| {
-        command.current_dir("/").stdin(OwnedFd::from(far.try_clone().unwrap())).stdout(OwnedFd::from(far));
+    let scratch = Scratch::new();
+    let running = scratch.run(DEFAULTS, ["rev"]).spawn_with(|command| {
+        command.stdin(OwnedFd::from(far.try_clone().unwrap())).stdout(OwnedFd::from(far));
     });
     near.write_all(b"abc\n").unwrap();
     near.shutdown(std::net::Shutdown::Write).unwrap();
@@ -119,6 +121,22 @@ fn a_guest_that_ignores_the_signal_is_killed_after_the_grace() {
     running.signal(Signal::SIGTERM);
     running.wait().exits(137);
     assert_eq!(scratch.json("r")["outcome"], "signaled");
+}
+
+#[test]
+fn suspending_fumehood_suspends_the_guest() {
+    let scratch = Scratch::new();
+    let mut running = scratch
+        .sh(DEFAULTS, "trap 'exit 7' CONT; echo ready; while :; do sleep 0.1; done")
+        .spawn_with(|command| {
+            command.process_group(0);
+        });
+    running.wait_for("ready");
+    running.signal(Signal::SIGTSTP);
+    let state = format!("/proc/{}/stat", running.pid());
+    eventually("fumehood stops", || std::fs::read_to_string(&state).unwrap().contains(") T "));
+    running.signal(Signal::SIGCONT);
+    running.wait().exits(7);
 }
 
 #[test]

@@ -171,7 +171,7 @@ impl Batch {
         let sandbox = Sandbox::new(&self.policy)?;
         files.iter().try_for_each(|(path, content)| sandbox.write(path, &content.0))?;
         let output = self.follow(number, &job.into_command(|name| sandbox.command(name))?)?;
-        sandbox.close().map(|()| output)
+        sandbox.close().map(|_| output)
     }
 
     fn follow(&self, number: u64, command: &Command) -> Result<Output> {

@@ -11,7 +11,7 @@ use rmcp::service::ServerInitializeError;
 
 use self::tools::Tools;
 use super::options::Options;
-use super::termination::Termination;
+use super::termination::{Termination, close};
 use crate::error::Context;
 use crate::{Result, Sandbox};
 
@@ -30,13 +30,13 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let termination = Termination::defer()?;
     let sandbox = Arc::new(Sandbox::new(&policy)?);
     let interrupted = sandbox.clone();
-    termination.on_signal(move || interrupted.end())?;
+    termination.on_signal(move || close(&interrupted))?;
 
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let served = runtime.block_on(serve(Tools::new(sandbox.clone(), &policy)));
     // A thread may still be blocked on standard input.
     runtime.shutdown_background();
-    served.and(sandbox.end()).map(|()| ExitCode::SUCCESS)
+    served.and(close(&sandbox)).map(|()| ExitCode::SUCCESS)
 }
 
 async fn serve(tools: Tools) -> Result<()> {

@@ -64,7 +64,7 @@ impl Harness {
         let timeout = policy.limits.timeout.unwrap_or(10 * PATIENCE);
         let sandbox = Sandbox::new(&policy.read_only(&file, "/generator"))?;
         let output = sandbox.command("/generator").timeout(timeout).output()?;
-        sandbox.close().map(|()| output.status.outcome)
+        sandbox.close().map(|_| output.status.outcome)
     }
 
     /// Holds what the guest saw, and what the supervisor reported, against the policy's own verdicts.

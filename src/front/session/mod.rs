@@ -1,14 +1,17 @@
 //! One sandbox from start to end, served by one `poll` loop.
 
+mod ending;
+mod talk;
+
 use std::collections::{BTreeMap, VecDeque};
 use std::ffi::OsString;
-use std::io::ErrorKind;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
+pub use self::ending::{ONLY_JOB, run_once};
 use super::changes::{Lister, Saver};
 use super::companion::{self, Companions};
 use super::environment::{self, Environment};
@@ -20,13 +23,11 @@ use super::watch::Watch;
 use super::{Output, Status, tools, view};
 use crate::error::Context;
 use crate::policy::Policy;
-use crate::wire::{self, Channel, FileAnswer, FileRequest, JobId, Setup, ToFront, ToSupervisor};
+use crate::wire::{self, Channel, FileAnswer, FileRequest, JobId, Setup, ToSupervisor};
 use crate::{Error, Result};
 
 /// How long the supervisor may dawdle in the middle of a message.
 const MESSAGE_PATIENCE: Duration = Duration::from_secs(10);
-/// How long it may be silent while it starts or finishes.
-const SILENCE_PATIENCE: Duration = Duration::from_secs(120);
 /// The limit on output that is kept in memory, where the policy sets none.
 const MAX_CAPTURED: u64 = 256 << 20;
 
@@ -68,6 +69,8 @@ pub struct Session {
     last_ending: Option<Result<Status>>,
     /// Some job's command could not be started.
     never_started: bool,
+    /// A job has run, or a file has been put.
+    used: bool,
     supervisor: Supervisor,
     site: Site,
 }
@@ -101,6 +104,7 @@ impl Session {
             failure: None,
             last_ending: None,
             never_started: false,
+            used: false,
             supervisor,
             site,
         };
@@ -154,6 +158,7 @@ impl Session {
     }
 
     pub fn file(&mut self, path: &Path, request: FileRequest, reply: Reply<FileAnswer>) {
+        self.used |= matches!(request, FileRequest::Create);
         let message = ToSupervisor::File { path: self.resolve(Some(path)).into(), request };
         match self.check().and_then(|()| self.send(&message)) {
             Ok(()) => self.file_replies.push_back(reply),
@@ -225,105 +230,6 @@ impl Session {
         output
     }
 
-    /// Kills what still runs, and brings out the changes and `/out`. Gives a line for what was left out.
-    fn save(&mut self) -> Result<Vec<String>> {
-        let Some(saver) = self.saver.take().filter(Saver::saves) else { return Ok(Vec::new()) };
-        let running: Vec<JobId> = self.jobs.keys().copied().collect();
-        running.into_iter().for_each(|id| self.kill(id));
-        self.check().context("nothing was saved")?;
-        while self.jobs.values().any(Job::is_running) {
-            self.await_message()?;
-        }
-        saver.save(&self.channel)
-    }
-
-    /// Kills what still runs, lets the companions save their part, and removes every trace.
-    pub fn close(mut self) -> Result<()> {
-        let saved = self.save().map(drop);
-        self.jobs.clear();
-        let finished = if self.failure.is_none() { self.finish() } else { Ok(()) };
-        if finished.is_err() {
-            self.supervisor.kill();
-        }
-        let ending = self.last_ending.as_ref().map(Result::as_ref);
-        self.companions
-            .iter_mut()
-            .map(|companion| companion.finish(ending))
-            .fold(saved.and(finished), Result::and)
-    }
-
-    fn finish(&mut self) -> Result<()> {
-        self.companions.iter_mut().try_for_each(|companion| companion.before_finish(&self.channel))?;
-        self.exchange(&ToSupervisor::Finish)
-    }
-
-    /// Sends `Ping` or `Finish`, and deals with every message up to its answer.
-    fn exchange(&mut self, request: &ToSupervisor) -> Result<()> {
-        self.send(request)?;
-        while !self.await_message()? {}
-        Ok(())
-    }
-
-    /// Waits for one message, and answers as [`receive`](Self::receive) does.
-    fn await_message(&mut self) -> Result<bool> {
-        let deadline = Instant::now() + SILENCE_PATIENCE;
-        loop {
-            let mut watch = Watch::default();
-            watch.readable(self.channel.as_fd());
-            watch.until(Some(deadline));
-            if watch.wait()?.has(&*self.channel) {
-                return self.receive();
-            } else if Instant::now() >= deadline {
-                return Err(Error::new("the supervisor stopped answering, and was killed"));
-            }
-        }
-    }
-
-    /// Deals with one message, and returns whether it ends an [`exchange`](Self::exchange).
-    fn receive(&mut self) -> Result<bool> {
-        let message = self.channel.recv().context("cannot hear the supervisor")?;
-        let mut message =
-            message.ok_or_else(|| Error::new("the supervisor died, and the sandbox with it"))?;
-        for companion in &mut self.companions {
-            let Some(declined) = companion.receive(message, &self.channel)? else { return Ok(false) };
-            message = declined;
-        }
-        match message {
-            ToFront::Failed { message } => return Err(Error::new(message)),
-            ToFront::Events(_) => {}
-            ToFront::Pong | ToFront::Finished => return Ok(true),
-            ToFront::File(answer) => drop(self.file_replies.pop_front().map(|reply| reply.send(Ok(answer)))),
-            ToFront::NotStarted { job, why } => {
-                self.never_started = true;
-                drop(self.jobs.entry(job).and_modify(|job| job.not_started(&why)))
-            }
-            ToFront::Ended { job, mut end } => {
-                end.denied = end.denied.saturating_sub(std::mem::replace(&mut self.denied, end.denied));
-                self.jobs.entry(job).and_modify(|job| job.ended(Ok(end)));
-            }
-        }
-        Ok(false)
-    }
-
-    fn send(&mut self, message: &impl serde::Serialize) -> Result<()> {
-        let Err(error) = self.channel.send(message) else { return Ok(()) };
-        let kind = error.kind();
-        let error = Error::new(format_args!("cannot reach the supervisor: {}", Error::from(error)));
-        match kind {
-            // The supervisor has exited, and its last message says why.
-            ErrorKind::BrokenPipe | ErrorKind::ConnectionReset => return Ok(()),
-            // Nothing was sent.
-            ErrorKind::InvalidData => {}
-            _ => self.fail(error.clone()),
-        }
-        Err(error)
-    }
-
-    /// Sends a small message, whose loss can only mean that the sandbox has failed.
-    fn tell(&mut self, message: &ToSupervisor) {
-        let _ = self.send(message);
-    }
-
     fn fail(&mut self, error: Error) {
         self.supervisor.kill();
         self.supervisor.wait();
@@ -337,35 +243,3 @@ impl Session {
         self.failure.clone().map_or(Ok(()), |error| Err(error.of_kind(crate::ErrorKind::Closed)))
     }
 }
-
-/// Runs one command in a sandbox of its own. `steer` is called whenever `wake` is readable.
-pub fn run_once(
-    policy: &Policy,
-    launch: Launch,
-    wake: BorrowedFd,
-    mut steer: impl FnMut(&mut Session),
-) -> Result<Output> {
-    let mut session = Session::open(policy)?;
-    let output = session.start(ONLY_JOB, launch, true).and_then(|()| {
-        loop {
-            let mut turn = session.turn(wake)?;
-            if let Some((_, output)) = turn.done.pop() {
-                break output;
-            }
-            if turn.woken {
-                steer(&mut session);
-            }
-        }
-    });
-    if session.never_started {
-        // A mistyped command must not replace an earlier save.
-        session.saver = None;
-    }
-    let (saved, closed) = (session.save(), session.close());
-    let mut output = output?;
-    output.status.notices = saved?;
-    closed.map(|()| output)
-}
-
-/// The id of [`run_once`]'s job.
-pub const ONLY_JOB: JobId = 0;

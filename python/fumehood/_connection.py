@@ -1,0 +1,146 @@
+"""The conversation with `fumehood serve`, which holds one sandbox open."""
+
+import contextlib
+import functools
+import itertools
+import json
+import os
+import re
+import shutil
+import subprocess
+import tempfile
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future, InvalidStateError
+from dataclasses import dataclass
+from importlib import metadata
+from typing import Any, Generic, TypeVar
+
+from fumehood import _errors
+from fumehood._errors import Error, SandboxClosed
+
+T = TypeVar("T")
+VERSION = 1
+_OPENING = 0
+
+
+@dataclass(frozen=True)
+class Request(Generic[T]):
+    """A message, and how to read its answer."""
+
+    message: dict[str, Any]
+    parse: Callable[[Any], T]
+
+
+@functools.cache
+def find_binary() -> str:
+    """The binary that was installed with this package, unless FUMEHOOD_BINARY names another."""
+    if chosen := os.environ.get("FUMEHOOD_BINARY"):
+        return chosen
+    with contextlib.suppress(metadata.PackageNotFoundError):
+        for file in metadata.files("fumehood") or ():
+            if file.parts[-2:] == ("bin", "fumehood") and os.path.isfile(path := str(file.locate())):
+                return path
+    # `pip install --target` moves the binary without noting it.
+    beside = os.path.join(os.path.dirname(os.path.dirname(__file__)), "bin")
+    if found := shutil.which("fumehood", path=beside) or shutil.which("fumehood"):
+        return found
+    raise Error("the fumehood binary is missing; reinstall the package, or set FUMEHOOD_BINARY")
+
+
+class Connection:
+    """Any thread may send requests. One thread of its own reads the answers."""
+
+    def __init__(self, flags: list[str]) -> None:
+        self.opened: Future[Any] = Future()
+        self.closed: Future[list[str]] = Future()
+        self.closed.set_running_or_notify_cancel()
+        self._owner = os.getpid()
+        self._ids = itertools.count(_OPENING + 1)
+        self._waiting: dict[int, Future[Any]] = {_OPENING: self.opened}
+        self._accepting = True
+        self._lock = threading.RLock()
+        command = [find_binary(), "serve", f"--protocol={VERSION}", *flags]
+        started: Future[subprocess.Popen[bytes]] = Future()
+        threading.Thread(target=self._serve, args=(command, started), name="fumehood", daemon=True).start()
+        self._process = started.result()
+
+    def send(self, message: dict[str, Any]) -> Future[Any]:
+        """Cancelling the future kills the command that the message starts."""
+        answer: Future[Any] = Future()
+        with self._lock:
+            if not self._accepting or os.getpid() != self._owner:
+                raise SandboxClosed("the sandbox has been closed, or belongs to another process")
+            number = next(self._ids)
+            self._waiting[number] = answer
+            self._write({"id": number, "request": message})
+        answer.add_done_callback(functools.partial(self._kill_if_cancelled, number))
+        return answer
+
+    def close(self) -> Future[list[str]]:
+        """The future holds a line for each thing that was left out of what was saved."""
+        with self._lock:
+            if os.getpid() != self._owner:
+                inherited: Future[list[str]] = Future()
+                inherited.set_result([])
+                return inherited
+            if self._accepting:
+                self._write({"id": next(self._ids), "request": "close"})
+                self._accepting = False
+        return self.closed
+
+    def _kill_if_cancelled(self, number: int, answer: Future[Any]) -> None:
+        if answer.cancelled():
+            with self._lock:
+                if self._accepting:
+                    self._write({"id": number, "request": "kill"})
+
+    def _write(self, message: dict[str, Any]) -> None:
+        assert self._process.stdin
+        # If the process has died, the reading thread tells everyone why.
+        with contextlib.suppress(BrokenPipeError):
+            self._process.stdin.write(json.dumps(message).encode() + b"\n")
+            self._process.stdin.flush()
+
+    def _serve(self, command: list[str], started: Future[subprocess.Popen[bytes]]) -> None:
+        # The process ends when the thread that started it does, so that thread has to be this one.
+        with contextlib.ExitStack() as stack:
+            try:
+                complaints = stack.enter_context(tempfile.TemporaryFile())
+                pipe = subprocess.PIPE
+                process = subprocess.Popen(
+                    command, stdin=pipe, stdout=pipe, stderr=complaints, start_new_session=True
+                )
+            except (OSError, ValueError) as error:
+                started.set_exception(Error(f"cannot start {command[0]}: {error}"))
+                return
+            started.set_result(process)
+            assert process.stdin and process.stdout
+            for line in stack.enter_context(process.stdout):
+                if line.endswith(b"\n"):
+                    self._deliver(json.loads(line))
+            status = process.wait()
+            with self._lock, contextlib.suppress(BrokenPipeError):
+                self._accepting = False
+                process.stdin.close()
+            complaints.seek(0)
+            self._end(status, complaints.read().decode(errors="replace"))
+
+    def _deliver(self, reply: dict[str, Any]) -> None:
+        if answer := self._waiting.pop(reply["id"], None):
+            with contextlib.suppress(InvalidStateError):
+                if "error" in reply:
+                    answer.set_exception(_errors.from_wire(reply["error"]))
+                else:
+                    answer.set_result(reply["ok"])
+
+    def _end(self, status: int, complaints: str) -> None:
+        lines = re.findall("^fumehood: (.*)", complaints, re.MULTILINE)
+        cause = [f"fumehood ended with status {status}", *lines][-1] if status else "the sandbox was closed"
+        for number, answer in self._waiting.items():
+            with contextlib.suppress(InvalidStateError):
+                answer.set_exception(Error(cause) if number == _OPENING else SandboxClosed(cause))
+        if status:
+            self.closed.set_exception(Error(cause))
+        else:
+            self.closed.set_result(lines)

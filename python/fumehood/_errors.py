@@ -1,0 +1,43 @@
+"""The package's exceptions."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from fumehood._results import Result
+
+
+class Error(Exception):
+    """fumehood could not do what was asked. The message names the cause."""
+
+
+class NotFound(Error, FileNotFoundError):
+    """The command or file does not exist in the sandbox."""
+
+
+class CommandNotExecutable(Error):
+    """The command exists, but cannot be executed."""
+
+
+class SandboxClosed(Error):
+    """The sandbox has ended, and takes no more requests."""
+
+
+class CommandFailed(Error):
+    """A command that was run with `check=True` did not exit with 0."""
+
+    def __init__(self, result: Result[Any]) -> None:
+        super().__init__(result)
+        self.result = result
+
+    def __str__(self) -> str:
+        result = self.result
+        how = result.message or f"ended with status {result.returncode}"
+        last_words = result.stderr.strip().splitlines()[-1:]
+        return f"{result.args[0]} {how}" + "".join(f": {line[:200]!r}" for line in last_words)
+
+
+def from_wire(error: dict[str, str]) -> Error:
+    kinds = {"not_found": NotFound, "not_executable": CommandNotExecutable, "closed": SandboxClosed}
+    return kinds.get(error["kind"], Error)(error["message"])

@@ -1,0 +1,91 @@
+"""Keyword arguments, and the flags that they stand for."""
+
+import difflib
+import os
+from collections.abc import Mapping, Sequence
+from datetime import timedelta
+from typing import Literal, TypedDict
+
+StrPath = str | os.PathLike[str]
+Size = int | str
+Time = float | str | timedelta
+Mounts = StrPath | Sequence[StrPath] | Mapping[str, StrPath] | Mapping[os.PathLike[str], StrPath]
+Words = str | Sequence[str]
+
+
+class Options(TypedDict, total=False):
+    """The options of `fumehood run`. Sizes are bytes and times seconds, or text such as "256M" and "2m".
+
+    A list repeats its flag. Mounts may also map host paths to guest paths.
+    """
+
+    ro: Mounts | None
+    cow: Mounts | None
+    rw: Mounts | None
+    tool: StrPath | Sequence[StrPath] | None
+    out: StrPath | None
+    hide: Words | None
+    rootfs: StrPath | None
+    changes: StrPath | None
+    resume: StrPath | None
+    cwd: StrPath | None
+    env: Mapping[str, str] | Words | None
+    user: int | str | None
+    secret: Words | None
+    timeout: Time | None
+    cpu_time: Time | None
+    max_output: Size | None
+    cpus: int | None
+    memory: Size | None
+    disk: Size | None
+    pids: int | None
+    net: Literal["none", "loopback"] | None
+    allow_net: Words | None
+    publish: Words | None
+    net_rate: Size | None
+    net_bytes: Size | None
+    net_connections: int | None
+    allow_exec: Words | None
+    deny: Words | None
+    default: str | None
+    allow: Words | None
+    fault: Words | None
+    seed: int | None
+    on_deny: Literal["errno", "kill"] | None
+    trap: Literal["named", "all"] | None
+    walls: Literal["auto", "none", "required"] | None
+    policy: StrPath | None
+    audit: StrPath | None
+    audit_level: Literal["denials", "failures", "access", "calls", "trace"] | None
+    audit_max: Size | None
+
+
+def to_flags(options: Options) -> list[str]:
+    flags: list[str] = []
+    for name, value in options.items():
+        if name not in Options.__annotations__:
+            nearest = difflib.get_close_matches(name, Options.__annotations__, n=1)
+            raise TypeError(f"unknown option {name!r}" + "".join(f"; did you mean {n!r}?" for n in nearest))
+        flags += (f"--{name.replace('_', '-')}={word}" for word in _words(name, value))
+    return flags
+
+
+def _words(name: str, value: object) -> list[str]:
+    if value is None:
+        return []
+    if isinstance(value, Mapping):
+        separator = "=" if name == "env" else ":"
+        return [to_word(key) + separator + to_word(item) for key, item in value.items()]
+    if isinstance(value, list | tuple | set | frozenset):
+        return [to_word(item) for item in value]
+    return [to_word(value)]
+
+
+def to_word(value: object) -> str:
+    if isinstance(value, timedelta):
+        value = value.total_seconds()
+    if isinstance(value, float):
+        return f"{value:f}".rstrip("0").rstrip(".")
+    if isinstance(value, bytes | os.PathLike):
+        return os.fsdecode(value)
+    return str(value)
