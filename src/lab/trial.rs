@@ -61,6 +61,14 @@ impl Subject {
     }
 }
 
+/// Completes "the command ...".
+pub fn ending(outcome: &Outcome) -> String {
+    match outcome {
+        Outcome::Signaled(_) | Outcome::Policy(_) => format!("was {outcome}"),
+        _ => outcome.to_string(),
+    }
+}
+
 fn digest(bytes: &[u8]) -> u64 {
     let mut hasher = DefaultHasher::new();
     hasher.write(bytes);
@@ -79,8 +87,11 @@ impl<'a> Baseline<'a> {
         });
         let first = subject.rehearse(watched, &[])?;
         if !matches!(first.outcome, Outcome::Exited(_)) {
-            return Err(Error::new(format_args!("the command {} with nothing in its way", first.outcome))
-                .mend("get it to exit under `fumehood run` first"));
+            return Err(Error::new(format_args!(
+                "the command {} with nothing in its way",
+                ending(&first.outcome)
+            ))
+            .mend("get it to exit under `fumehood run` first"));
         }
         let files = Vec::from_iter(std::mem::take(&mut *written.lock()));
         let (expected, again) =

@@ -62,8 +62,11 @@ impl Worker<'_> {
             return self.serve_loader(task, phase, notification);
         }
         (state.cloning, state.interrupted_at) = (None, None);
-        let kept = state.kept.take().filter(|kept| kept.call == (notification.number, notification.args));
+        let mut kept = state.kept.take();
         drop(state);
+        if let Some(other) = kept.take_if(|kept| kept.call != (notification.number, notification.args)) {
+            self.engine.account.abandoned(task, other.call);
+        }
         self.serve_call(task, notification, kept);
     }
 

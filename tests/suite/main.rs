@@ -6,6 +6,7 @@ mod embedding;
 mod harness;
 mod layout;
 mod policy;
+mod policy_lab;
 mod report;
 mod run;
 mod streams;

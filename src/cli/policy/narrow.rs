@@ -16,6 +16,7 @@ use crate::cli::{print, say};
 use crate::error::Context;
 use crate::lab::learn::{Learned, Learner};
 use crate::lab::minimize::{self, Minimized};
+use crate::lab::trial::ending;
 use crate::policy::Remarks;
 use crate::{Command, Outcome, Policy, Result, Stdio};
 
@@ -71,9 +72,8 @@ pub fn learn(args: &LearnArgs) -> Result<ExitCode> {
             .stdout(io::stderr().as_fd().try_clone_to_owned()?);
         let outcome = command.status()?.outcome;
         if outcome != Outcome::Exited(0) {
-            say(format_args!(
-                "warning: the command {outcome}, so the policy may lack what a whole run needs"
-            ));
+            let ending = ending(&outcome);
+            say(format_args!("warning: the command {ending}, so the policy may lack what a whole run needs"));
         }
         finished &= matches!(outcome, Outcome::Exited(_));
     }

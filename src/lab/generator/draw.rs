@@ -22,6 +22,9 @@ const CALLS_PER_SEQUENCE: usize = 40;
 /// These would end the program, or put it to sleep for good.
 const FINAL: &[&str] = &["exit", "exit_group", "rt_sigreturn", "pause", "rt_sigsuspend"];
 
+/// Recent kernels run no filter for these, and fail them outside their own trampolines.
+const UNFILTERED: &[&str] = &["uprobe", "uretprobe"];
+
 pub struct Drawer<'a> {
     rng: Rng,
     rules: &'a Syscalls,
@@ -35,7 +38,8 @@ pub struct Drawer<'a> {
 impl<'a> Drawer<'a> {
     pub fn new(seed: u64, rules: &'a Syscalls, canaries: &'a Canaries) -> Self {
         let favourite = |row: &&Row| rules.names_in_denial(row) || conditions(rules, row).next().is_some();
-        let favourites = table::ROWS.iter().filter(favourite).collect();
+        let favourites =
+            table::ROWS.iter().filter(favourite).filter(|row| !UNFILTERED.contains(&row.name)).collect();
         Self { rng: Rng::with_seed(seed), rules, canaries, deck: Vec::new(), favourites }
     }
 
@@ -62,7 +66,7 @@ impl<'a> Drawer<'a> {
             if let Some(row) = self.deck.pop() {
                 return row;
             }
-            self.deck.extend(table::ROWS);
+            self.deck.extend(table::ROWS.iter().filter(|row| !UNFILTERED.contains(&row.name)));
             self.rng.shuffle(&mut self.deck);
         }
     }

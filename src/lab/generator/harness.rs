@@ -50,8 +50,10 @@ impl Harness {
         let harness = Self { policy: policy.memory(256 << 20).disk(64 << 20), canaries };
         let outcome = harness.run(harness.policy.clone(), Program::default())?;
         if outcome != Outcome::Exited(0) {
-            return Err(crate::Error::new(format_args!("under this policy an empty program {outcome}"))
-                .mend("allow exit or exit_group"));
+            return Err(crate::Error::new(format_args!(
+                "under this policy even an empty program cannot exit"
+            ))
+            .mend("allow exit or exit_group"));
         }
         Ok(harness)
     }

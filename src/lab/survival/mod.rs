@@ -9,7 +9,7 @@ use serde::Serialize;
 
 use self::plan::{Injection, Planner};
 use super::pool::Pool;
-use super::trial::{Baseline, STDERR, Subject};
+use super::trial::{Baseline, STDERR, Subject, ending};
 use crate::audit::{Level, Text};
 use crate::policy::{OnDeny, Policy, Trap};
 use crate::{Outcome, Result};
@@ -120,17 +120,18 @@ impl Experiment<'_> {
             same if same == self.baseline.outcome() => (Reaction::Handled, String::new()),
             // This is how a shell reports the crash of its child.
             Outcome::Exited(code) if CRASHES.contains(&(i32::from(*code) - 128)) => {
-                (Reaction::Crashed, run.outcome.to_string())
+                (Reaction::Crashed, ending(&run.outcome))
             }
             Outcome::Exited(_) | Outcome::Policy(_) => (Reaction::Handled, String::new()),
-            Outcome::Signaled(_) | Outcome::Memory => (Reaction::Crashed, run.outcome.to_string()),
-            Outcome::Timeout | Outcome::Cpu | Outcome::Output => (Reaction::Hung, run.outcome.to_string()),
+            Outcome::Signaled(_) | Outcome::Memory => (Reaction::Crashed, ending(&run.outcome)),
+            Outcome::Timeout | Outcome::Cpu | Outcome::Output => (Reaction::Hung, ending(&run.outcome)),
         })
     }
 
     /// Repeats a suspect in its shortest form, and failing that as it was.
     fn confirm(&self, (injection, reaction): &Suspect) -> Result<Option<Finding>> {
-        for injection in [&Injection { nth: None, ..injection.clone() }, injection] {
+        let every_call = (!injection.must_aim).then(|| Injection { nth: None, ..injection.clone() });
+        for injection in every_call.iter().chain([injection]) {
             if self.inject(injection)? == *reaction {
                 let (kind, detail) = reaction.clone();
                 let mut flags = injection.flag().to_vec();

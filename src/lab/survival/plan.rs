@@ -1,6 +1,6 @@
 //! Chooses what to inject, from the calls that a program was seen to make.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use crate::abi::Errno::{self, *};
@@ -22,6 +22,8 @@ pub struct Injection {
     pub nth: Option<u64>,
     /// What the call was about when nothing was injected.
     pub path: Option<Text>,
+    /// The dynamic linker makes this call too, so if every one fails the program is never reached.
+    pub must_aim: bool,
 }
 
 impl Injection {
@@ -61,18 +63,26 @@ pub struct Planner {
     counts: BTreeMap<u64, u64>,
     sites: BTreeMap<Site, Visits>,
     started: bool,
+    /// The processes in which the dynamic linker is at work, and the calls that it has made.
+    linking: BTreeSet<i32>,
+    linker_calls: BTreeSet<u64>,
 }
 
 impl Planner {
     pub fn add(&mut self, event: &Event) {
         let Some(row) = event.syscall.as_deref().and_then(table::named) else { return };
+        let is_linker = self.follow_linker(event, row);
         if !self.started || event.kind != EventKind::Call || event.verdict == Verdict::Deny {
             self.started |= event.access == Some(FileAccess::Execute) && event.succeeded();
             return;
         }
         let count = self.counts.entry(row.number).or_default();
         *count += 1;
-        if !event.succeeded() || realistic(row, false).is_empty() || self.sites.len() >= MOST_SITES {
+        if is_linker
+            || !event.succeeded()
+            || realistic(row, false).is_empty()
+            || self.sites.len() >= MOST_SITES
+        {
             return;
         }
         let takes_descriptor = row.args.first().is_some_and(|arg| arg.kind == Kind::Fd);
@@ -83,6 +93,22 @@ impl Planner {
         visits.ordinals.push(*count);
         visits.last_seq = event.seq;
         visits.writes |= event.access.is_some_and(FileAccess::writes);
+    }
+
+    /// Whether the call is the dynamic linker's, whose faults are not the program's.
+    ///
+    /// It has mapped the libraries by the time that it sets up thread-local storage.
+    fn follow_linker(&mut self, event: &Event, row: &Row) -> bool {
+        if row.name == "arch_prctl" {
+            self.linking.remove(&event.pid);
+        }
+        let is_linker = self.linking.contains(&event.pid);
+        if is_linker {
+            self.linker_calls.insert(row.number);
+        } else if !event.interpreters.is_empty() {
+            self.linking.insert(event.pid);
+        }
+        is_linker
     }
 
     /// Every injection worth trying, the most promising first.
@@ -96,14 +122,16 @@ impl Planner {
             let Some(row) = table::row(site.number) else { continue };
             let is_system = site.path.as_ref().is_some_and(|path| is_system_file(&path.to_path_buf()));
             let rank = |round| (is_system, round, std::cmp::Reverse(visits.last_seq));
-            let injection = |errno, nth| Injection { syscall: row.name, errno, nth, path: site.path.clone() };
+            let must_aim = self.linker_calls.contains(&row.number);
+            let injection =
+                |errno, nth| Injection { syscall: row.name, errno, nth, path: site.path.clone(), must_aim };
             for (variety, errno) in realistic(row, visits.writes).iter().enumerate() {
                 let last_first = visits.ordinals.iter().cycle().skip(visits.ordinals.len() - 1);
                 for (round, nth) in last_first.take(visits.ordinals.len()).enumerate() {
                     ranked.push((rank(round + 2 * variety), injection(Some(*errno), Some(*nth))));
                 }
             }
-            if !denied.contains(&row.number) {
+            if !must_aim && !denied.contains(&row.number) {
                 denied.push(row.number);
                 ranked.push(((false, 1, rank(1).2), Injection { path: None, ..injection(None, None) }));
             }

@@ -14,7 +14,7 @@ use self::trace::OpenCall;
 use crate::abi::{Cause, Fail, Pid};
 use crate::audit::{Event, EventKind, FileAccess, Level, Recorder, Secrets, Verdict};
 use crate::syscalls::Notes;
-use crate::table::{Route, Row};
+use crate::table::{self, Route, Row};
 use crate::task::{Load, Task};
 use crate::wire::{Channel, Job, ToFront};
 
@@ -135,6 +135,14 @@ impl Account {
         }
     }
 
+    /// A sleeping call that was interrupted or killed, and so has no result. A trace has it open already.
+    pub fn abandoned(&self, task: &Task, (number, args): (u64, [u64; 6])) {
+        if self.log.as_ref().is_some_and(|log| log.level == Level::Calls) {
+            let (row, notes) = (table::row(number), Notes::default());
+            self.call(Finished { task, number, row, args: &args, result: None, notes });
+        }
+    }
+
     /// A call under a foreign ABI, which ends the job.
     pub fn foreign_call(&self, task: &Task, number: u64) {
         self.denied.fetch_add(1, Relaxed);
@@ -186,6 +194,8 @@ impl Account {
         tracing::debug!(tid = task.tid, wait_status, "exited");
         let Some(log) = &self.log else { return };
         log.settle(task, None);
+        let sleeping = task.state.lock().kept.as_ref().map(|kept| kept.call);
+        sleeping.into_iter().for_each(|call| self.abandoned(task, call));
         if task.is_leader() {
             log.execs.lock().remove(&task.pid());
             let signal = libc::WIFSIGNALED(wait_status).then(|| libc::WTERMSIG(wait_status));
