@@ -3,7 +3,8 @@
 use std::io::Cursor;
 
 use super::input::{BASE, Input};
-use crate::audit::decode::{Decoder, Peek};
+use crate::abi::{Errno, GuestMemory, SysResult};
+use crate::audit::decode::Decoder;
 use crate::audit::{LogReader, Secrets};
 use crate::lab::report::{Page, Report};
 
@@ -31,11 +32,15 @@ pub fn audit_log(data: &[u8]) {
 
 struct Memory<'a>(&'a [u8]);
 
-impl Peek for Memory<'_> {
-    fn peek(&self, address: u64, buffer: &mut [u8]) -> Option<()> {
-        let rest = self.0.get(address.checked_sub(BASE)? as usize..)?;
-        buffer.copy_from_slice(rest.get(..buffer.len())?);
-        Some(())
+impl GuestMemory for Memory<'_> {
+    fn read(&self, address: u64, buffer: &mut [u8]) -> SysResult<()> {
+        let rest = self.0.get(address.wrapping_sub(BASE) as usize..).ok_or(Errno::EFAULT)?;
+        buffer.copy_from_slice(rest.get(..buffer.len()).ok_or(Errno::EFAULT)?);
+        Ok(())
+    }
+
+    fn write(&self, _: u64, _: &[u8]) -> SysResult<()> {
+        panic!("the decoder must never write");
     }
 }
 
@@ -48,6 +53,6 @@ pub fn trace_line(data: &[u8]) {
     let mut memory = input.0.to_vec();
     memory.resize(4096, 0);
     let decoder = Decoder { memory: &Memory(&memory), secrets: &Secrets::default() };
-    let line = decoder.finish(decoder.enter(row, args), Some(result));
+    let line = decoder.finish(decoder.enter(row.number, args), Some(result));
     assert!(line.len() < 1 << 20 && !line.contains(char::is_control), "{line:?}");
 }
