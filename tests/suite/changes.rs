@@ -126,6 +126,28 @@ fn an_edit_on_the_host_is_never_overwritten() {
 }
 
 #[test]
+fn a_file_added_between_two_runs_is_not_deleted_with_its_folder() {
+    let scratch = project();
+    scratch.sh(SAVE, "rm -r a").output().success();
+    scratch.write("p/a/deep/mine", "mine");
+    scratch.sh([&SAVE[..], &["--resume", "saved"]].concat(), "test ! -e a").output().success();
+    assert!(scratch.fumehood(["apply", "saved"]).output().exits(125).stderr.contains("a/deep/mine"));
+    scratch.fumehood(["apply", "saved", "--exclude", "a/deep/mine"]).output().success();
+    assert!(scratch.join("p/a/deep/mine").exists() && !scratch.join("p/a/1").exists());
+}
+
+#[test]
+fn a_save_inside_its_own_mount_is_out_of_the_guests_reach() {
+    let scratch = project();
+    scratch
+        .sh(["--cow", ".", "--changes", "saved"], "echo forged >saved/changes.json; rm p/e")
+        .output()
+        .success();
+    scratch.fumehood(["apply", "saved"]).output().success();
+    assert_eq!(listed(&scratch), "deleted p/e");
+}
+
+#[test]
 fn changes_and_output_are_saved_however_the_run_ends() {
     let endings: [(&[&str], &str, i32); 4] = [
         (&[], "kill -9 $$", 137),
@@ -162,8 +184,9 @@ fn what_cannot_be_brought_out_is_reported() {
 #[test]
 fn mistakes_are_found_before_the_run() {
     let scratch = project();
-    scratch.sh(SAVE, "rm e").output().success();
-    let mistakes: [(&[&str], &str); 6] = [
+    scratch.sh(SAVE, "mv e new; head -c 2M /dev/zero >new").output().success();
+    let mistakes: [(&[&str], &str); 7] = [
+        (&["--cow", "p", "--resume", "saved", "--disk", "1M"], "raise --disk"),
         (&["--changes", "new"], "add --cow"),
         (&["--cow", "p", "--changes", "p"], "holds other files"),
         (&["--cow", "p/a", "--rw", "p/b", "--changes", "p/b/new"], "inside an --rw mount"),
@@ -174,7 +197,8 @@ fn mistakes_are_found_before_the_run() {
     for (options, complaint) in mistakes {
         assert_eq!(scratch.sh(options, "echo ran").output().exits(125).complains(complaint).stdout, "");
     }
-    assert_eq!(listed(&scratch), "deleted e");
+    scratch.run(SAVE, ["mistyped"]).output().exits(127);
+    assert_eq!(listed(&scratch), "deleted e, added new");
 }
 
 #[test]

@@ -60,7 +60,11 @@ impl<'a> Review<'a> {
                 [&old, &new].into_iter().flatten().map(|side| quote("", &side.0)).collect();
             names.dedup();
             let states = [&old, &new].map(|side| side.as_ref().map(|side| side.1));
-            rows.push((names.join(" => "), self.counts(states)?, states.map(size)));
+            rows.push((
+                names.join(" => "),
+                self.counts(states)?,
+                states.map(|state| state.map_or(0, State::size)),
+            ));
         }
         let name_width = rows.iter().map(|row| row.0.chars().count()).max().unwrap_or(0).min(60);
         let counts = || rows.iter().filter_map(|row| row.1);
@@ -106,7 +110,7 @@ impl<'a> Review<'a> {
     }
 
     fn changes(&self, mount: &'a Mount) -> impl Iterator<Item = &'a Change> {
-        mount.changes.iter().filter(|change| !self.exclusions.cover(mount, &change.path))
+        mount.changes.iter().filter(|change| !self.saved.leaves_out(mount, &change.path, self.exclusions))
     }
 
     /// Every change, named relative to the deepest host folder that holds all the changed mounts.
@@ -158,7 +162,7 @@ impl<'a> Review<'a> {
                 pair => pairs.push(pair),
             }
         }
-        let digest = |side: &Side<'a>| side.as_ref().filter(|side| size(Some(side.1)) > 0)?.1.digest();
+        let digest = |side: &Side<'a>| side.as_ref().filter(|side| side.1.size() > 0)?.1.digest();
         let mut deleted: HashMap<_, Vec<usize>> = HashMap::new();
         for (at, (old, _)) in pairs.iter().enumerate().rev().filter(|(_, pair)| pair.1.is_none()) {
             deleted.entry(digest(old)).or_default().push(at);
@@ -252,10 +256,6 @@ fn git_mode(state: &State) -> u32 {
         State::Folder { mode } => libc::S_IFDIR | mode,
         State::Symlink { .. } => libc::S_IFLNK,
     }
-}
-
-fn size(state: Option<&State>) -> u64 {
-    if let Some(State::File { size, .. }) = state { *size } else { 0 }
 }
 
 /// A number with its noun.

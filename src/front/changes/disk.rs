@@ -113,20 +113,20 @@ pub fn copy(from: &File, size: u64, to: Option<&File>) -> io::Result<Digest> {
 
 /// A name under which something is made, before a rename puts it in place.
 ///
-/// The name depends only on the final one, so a second attempt removes what a killed one left.
+/// The name depends only on a key, such as the final name, so a second attempt removes what a killed one left.
 pub struct Draft<'a> {
     folder: &'a File,
     pub name: String,
 }
 
 impl<'a> Draft<'a> {
-    pub fn name_for(target: &OsStr) -> String {
-        let digest = Digest::of(Sha256::new_with_prefix(target.as_bytes()));
+    pub fn name_for(key: &OsStr) -> String {
+        let digest = Digest::of(Sha256::new_with_prefix(key.as_bytes()));
         format!(".fumehood-{}.tmp", &digest.as_str()[..16])
     }
 
-    pub fn new(folder: &'a File, target: &OsStr) -> Self {
-        let draft = Self { folder, name: Self::name_for(target) };
+    pub fn new(folder: &'a File, key: &OsStr) -> Self {
+        let draft = Self { folder, name: Self::name_for(key) };
         draft.remove();
         draft
     }

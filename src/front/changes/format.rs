@@ -109,6 +109,10 @@ pub fn is_folder(state: Option<&State>) -> bool {
 }
 
 impl State {
+    pub fn size(&self) -> u64 {
+        if let Self::File { size, .. } = self { *size } else { 0 }
+    }
+
     pub fn digest(&self) -> Option<&Digest> {
         if let Self::File { sha256, .. } = self { Some(sha256) } else { None }
     }

@@ -105,7 +105,9 @@ impl Delivery<'_> {
             return omit("the lengths of the files add up to more than --disk");
         };
         self.room = room;
-        let draft = Draft::new(&parent, name);
+        // Sandboxes that run side by side may share the folder.
+        let writer = format!("{} {}", std::process::id(), nix::unistd::gettid());
+        let draft = Draft::new(&parent, writer.as_ref());
         disk::copy(&file, size, Some(&draft.create(mode)?))?;
         draft.publish(name)?;
         Ok(None)

@@ -51,7 +51,7 @@ impl<'a> Plan<'a> {
             plan.refuse_unsaved(mount, exclusions);
             for change in &mount.changes {
                 let path = mount.host.join(&change.path);
-                if exclusions.cover(mount, &change.path) || path.starts_with(&saved.path) {
+                if saved.leaves_out(mount, &change.path, exclusions) {
                     left_out.push(path);
                 } else if !with_git_settings && git::is_setting(&path, leaves(change)) {
                     plan.git_settings.push(shown(&path));

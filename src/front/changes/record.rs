@@ -243,6 +243,11 @@ impl Recorder {
             change.raced = old.raced;
             change.before.clone_from(&old.before);
         }
+        // The host has added it to a folder that the resumed run had deleted, so no guest ever saw it.
+        let was_deleted = |old: &&Change| is_folder(old.before.as_ref()) && !is_folder(old.after.as_ref());
+        change.raced |= change.before.is_some()
+            && !resumed.contains_key(&*change.path)
+            && change.path.ancestors().any(|above| resumed.get(above).is_some_and(was_deleted));
         Ok(differs && (change.before.is_some() || change.after.is_some()))
     }
 }

@@ -10,6 +10,7 @@ use sha2::{Digest as _, Sha256};
 
 use super::disk::{self, shown};
 use super::format::{CONTENTS, Digest, MANIFEST, Manifest, Mount, VERSION};
+use super::select::Exclusions;
 use crate::error::Context;
 use crate::{Error, Result};
 
@@ -34,6 +35,11 @@ impl Saved {
         let manifest = disk::open_regular(&folder, MANIFEST.as_ref()).context(MANIFEST).map_err(unusable)?;
         let mounts = parse(&manifest).context(shown(&typed.join(MANIFEST)))?;
         Ok(Self { path, folder, mounts })
+    }
+
+    /// A saved folder may lie inside its own mount, where the guest could write to a copy of it.
+    pub(super) fn leaves_out(&self, mount: &Mount, path: &Path, exclusions: &Exclusions) -> bool {
+        exclusions.cover(mount, path) || mount.host.join(path).starts_with(&self.path)
     }
 
     /// Opens saved contents without checking their digest.

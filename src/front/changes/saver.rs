@@ -93,6 +93,14 @@ impl Saver {
     /// Puts the resumed changes into the sandbox, before its first job.
     pub fn resume(&self, channel: &Channel) -> Result<()> {
         let Some(saved) = &self.resumed else { return Ok(()) };
+        let mounts = self.overlays.overlays.iter().filter_map(|overlay| overlay.resumed.as_ref());
+        let afters = mounts.flat_map(|mount| &mount.changes).filter_map(|change| change.after.as_ref());
+        let size = afters.map(State::size).fold(0, u64::saturating_add);
+        if size > self.overlays.disk_limit {
+            let cause =
+                format!("--resume {} holds {size} bytes, which is over the disk limit", shown(&saved.path));
+            return Err(Error::new(cause).mend("raise --disk"));
+        }
         for overlay in &self.overlays.overlays {
             let Some(mount) = &overlay.resumed else { continue };
             let entries = mount.changes.iter().map(|change| entry(saved, mount, change));

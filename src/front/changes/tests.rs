@@ -110,7 +110,7 @@ fn plan<'a>(saved: &'a Saved, excluded: &[&str]) -> Plan<'a> {
 
 fn patch(saved: &Saved, raw: bool) -> Vec<u8> {
     let mut out = Vec::new();
-    Review::new(saved, &Exclusions::default())
+    Review::new(saved, &Exclusions::new(&[]).unwrap())
         .write_patch(&mut Page { out: &mut out, colour: false, raw })
         .unwrap();
     out
@@ -210,7 +210,7 @@ fn hidden_excluded_and_git_files_stay_with_their_folders() {
         ".git .git/HEAD .git/config .git/hooks a a/.env b b/keep.log sub sub/build"
     );
     assert_eq!(fs::read(run.at("host/.git/config")).unwrap(), b"");
-    Plan::new(&saved, &Exclusions::default(), true).unwrap().apply().unwrap();
+    Plan::new(&saved, &Exclusions::new(&[]).unwrap(), true).unwrap().apply().unwrap();
     assert_eq!(fs::read(run.at("host/.git/hooks/x")).unwrap(), b"evil\n");
 }
 
