@@ -21,6 +21,8 @@ const RACY: &[&str] = &["futex", "madvise", "mprotect", "munmap", "sched_yield"]
 pub struct Learned {
     pub policy: Policy,
     pub remarks: Remarks,
+    /// What the user should know.
+    pub notes: Vec<String>,
 }
 
 /// Watches runs under one policy, which bounds whatever is learned.
@@ -95,11 +97,17 @@ impl Learner {
                 Error::new("the run did more than could be recorded").mend("learn from a shorter one")
             );
         }
-        let mut learned = Learned { policy: usage.policy.clone(), remarks: Remarks::new() };
+        let mut learned =
+            Learned { policy: usage.policy.clone(), remarks: Remarks::new(), notes: Vec::new() };
         learned.narrow_mounts(&usage);
         learned.narrow_programs(&usage, self.merged_programs)?;
         learned.narrow_calls(&usage, self.merged_calls);
         learned.narrow_network(&usage);
+        if usage.cut_off {
+            let note =
+                "a process was killed before it finished, and may get further next time; --runs N sees more";
+            learned.notes.push(note.into());
+        }
         learned.policy.account = Default::default();
         learned.policy.faults.clear();
         learned.policy.trap = Trap::Named;
@@ -122,6 +130,11 @@ impl Learned {
             _ => Some(mount.clone()),
         };
         self.policy.mounts = given.mounts.iter().filter_map(narrow).collect();
+        let is_kept = |mount: &&Mount| self.policy.mounts.iter().any(|kept| kept.guest == mount.guest);
+        let left_out = given.mounts.iter().filter(|mount| !is_kept(mount));
+        self.notes.extend(
+            left_out.map(|mount| format!("left out {}, which was never touched", mount.guest.display())),
+        );
         self.remark("ro", "What it read and never changed.");
         self.remark("cow", "What it changed, inside the sandbox.");
         self.remark("rw", "What it changed on the host.");

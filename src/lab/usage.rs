@@ -11,6 +11,8 @@ use crate::table::{self, Row};
 /// A guest can invent names without end, so only so many of each kind are kept.
 const MOST_NAMES: usize = 10_000;
 
+const ALWAYS_THERE: &[&str] = &["/", "/dev", "/etc", "/home", "/home/user", "/tmp", "/usr", "/var", "/work"];
+
 /// Gathers events, as they concern one policy.
 pub struct Usage {
     pub policy: Policy,
@@ -21,9 +23,13 @@ pub struct Usage {
     pub programs: BTreeSet<Vec<u8>>,
     /// By guest path, with whether anything was written there.
     pub mounts: BTreeMap<PathBuf, bool>,
+    /// Folders that were touched, and that exist for the sake of a mount inside them.
+    ancestors: BTreeSet<PathBuf>,
     /// The `allow-net` rules that were needed, each narrowed to one name or address.
     pub destinations: Vec<Destination>,
     pub threaded: bool,
+    /// Some process was killed, as those are that outlive the command, and might have done more.
+    pub cut_off: bool,
     /// Events were lost, or there were too many names to keep.
     pub incomplete: bool,
     started: bool,
@@ -52,8 +58,10 @@ impl Usage {
             calls: BTreeMap::new(),
             programs: BTreeSet::new(),
             mounts: BTreeMap::new(),
+            ancestors: BTreeSet::new(),
             destinations: Vec::new(),
             threaded: false,
+            cut_off: false,
             incomplete: false,
             started: false,
         };
@@ -69,6 +77,7 @@ impl Usage {
     pub fn add(&mut self, event: &Event) {
         self.incomplete |= event.kind == EventKind::Dropped;
         self.threaded |= event.tid.is_some();
+        self.cut_off |= event.kind == EventKind::Exit && event.signal == Some(libc::SIGKILL);
         let is_start = !self.started && event.access == Some(FileAccess::Execute);
         self.started |= is_start && event.succeeded();
         if !is_start && let Some(row) = event.syscall.as_deref().and_then(table::named) {
@@ -116,12 +125,9 @@ impl Usage {
         if let Some(mount) = holder.max_by_key(|mount| mount.guest.as_os_str().len()) {
             *self.mounts.entry(mount.guest.clone()).or_default() |= access.writes();
         }
-        // A mount shows in the listing of its parent, and may be why its parents exist at all.
-        let exists_anyway = ["/", "/work"].map(Path::new).contains(&path);
-        if access == FileAccess::Read || !exists_anyway {
-            for mount in self.policy.mounts.iter().filter(|mount| mount.guest.starts_with(path)) {
-                self.mounts.entry(mount.guest.clone()).or_default();
-            }
+        let leads_to_mount = self.policy.mounts.iter().any(|mount| mount.guest.starts_with(path));
+        if leads_to_mount && !ALWAYS_THERE.iter().any(|folder| path == Path::new(folder)) {
+            self.ancestors.insert(path.into());
         }
     }
 
@@ -150,8 +156,12 @@ impl Usage {
         }
     }
 
+    /// Showing in a listing is not being needed: Python lists a script's folder before every import.
     pub fn needs_mount(&self, mount: &Mount) -> bool {
-        self.mounts.contains_key(&mount.guest)
+        let would_vanish = |folder: &PathBuf| {
+            mount.guest.starts_with(folder) && !self.mounts.keys().any(|kept| kept.starts_with(folder))
+        };
+        self.mounts.contains_key(&mount.guest) || self.ancestors.iter().any(would_vanish)
     }
 
     /// Whether a writable mount could have been read-only.

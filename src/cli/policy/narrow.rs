@@ -77,8 +77,9 @@ pub fn learn(args: &LearnArgs) -> Result<ExitCode> {
         }
         finished &= matches!(outcome, Outcome::Exited(_));
     }
-    let Learned { policy, remarks } = learner.finish()?;
+    let Learned { policy, remarks, notes } = learner.finish()?;
     let heading = format!("Learned from: {}", command_line(&args.command, &given));
+    notes.iter().for_each(|note| say(printable(note)));
     print_policy(&policy.to_toml(&heading, &remarks), args.json)?;
     Ok(if finished { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
