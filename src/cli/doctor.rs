@@ -30,7 +30,7 @@ struct Report {
 
 /// Each limit that a result can call exact, with the check that it needs to be so.
 const LIMITS: [(&str, Option<&str>); 4] =
-    [("memory", Some("cgroup")), ("disk", Some("tmpfs")), ("pids", None), ("output", None)];
+    [("memory", Some("cgroup")), ("disk", Some("tmpfs")), ("pids", None), ("max-output", None)];
 
 /// Exits with 1 if no sandbox can run here.
 pub fn execute(args: Args) -> Result<ExitCode> {
@@ -52,7 +52,7 @@ impl Report {
             ready: checks.iter().all(|check| check.status != Status::Failed),
             walls: ["namespaces", "landlock"].into_iter().filter(|wall| has(wall)).collect(),
             exact_limits: limits(true).collect(),
-            sampled_limits: limits(false).chain(["cpu"]).collect(),
+            sampled_limits: limits(false).chain(["cpu-time"]).collect(),
             checks,
         }
     }

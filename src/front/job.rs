@@ -9,7 +9,7 @@ use super::streams::Streams;
 use super::watch::{Ready, Watch};
 use super::{Outcome, Output, Status, not_started};
 use crate::error::Context;
-use crate::wire::{JobEnd, NotStarted, Stop};
+use crate::wire::{JobEnd, NotStarted, Stop, Usage};
 use crate::{Error, Result};
 
 /// How long the guest has to act on a signal that asks it to end.
@@ -138,17 +138,21 @@ impl Job {
             (Some(Stop::Policy(reason)), _) => Outcome::Policy(reason),
             (Some(Stop::Memory), _) => Outcome::Memory,
             (Some(Stop::Cpu), _) => Outcome::Cpu,
+            (Some(Stop::Disk), _) => Outcome::Disk,
             (None, Some(verdict)) => verdict?,
             (None, None) => Outcome::of_wait_status(end.wait_status),
         };
+        let Usage { cpu_ms, peak_memory_bytes, mut limits_hit, mut exact_limits } = end.usage;
+        limits_hit.extend(outcome.limit().map(String::from).filter(|limit| !limits_hit.contains(limit)));
+        exact_limits.push("max-output".into());
         let status = Status {
             notices: Vec::new(),
             wall_time: ended - self.started,
-            cpu_time: Duration::from_millis(end.cpu_ms),
-            peak_memory: end.peak_memory_bytes,
+            cpu_time: Duration::from_millis(cpu_ms),
+            peak_memory: peak_memory_bytes,
             denied: end.denied,
-            limits_hit: outcome.limit().map(String::from).into_iter().collect(),
-            exact_limits: Vec::new(),
+            limits_hit,
+            exact_limits,
             walls: site.walls().into_iter().map(String::from).collect(),
             outcome,
         };

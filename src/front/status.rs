@@ -19,6 +19,8 @@ pub enum Outcome {
     Cpu,
     /// The sandbox ran out of memory.
     Memory,
+    /// Its files kept growing past the disk limit, although its writes were failing.
+    Disk,
     /// It wrote more than the limit on output.
     Output,
     /// It did something that the policy ends a run for, as described.
@@ -41,7 +43,7 @@ pub struct Status {
     pub denied: u64,
     /// The limits that were reached, named as their options are, such as `pids`.
     pub limits_hit: Vec<String>,
-    /// The limits that the kernel enforced. The supervisor measured the others, which may overshoot.
+    /// The limits that could not be passed at all. The supervisor measured the others, which may overshoot.
     pub exact_limits: Vec<String>,
     /// The outer walls that stood: `namespaces` and `landlock`.
     pub walls: Vec<String>,
@@ -90,7 +92,7 @@ impl Outcome {
             Self::Exited(code) => *code,
             Self::Signaled(signal) => 128 | *signal as u8,
             Self::Timeout | Self::Cpu => 124,
-            Self::Memory | Self::Output | Self::Policy(_) => 137,
+            Self::Memory | Self::Disk | Self::Output | Self::Policy(_) => 137,
         }
     }
 
@@ -102,6 +104,7 @@ impl Outcome {
             Self::Timeout => "timeout",
             Self::Cpu => "cpu",
             Self::Memory => "memory",
+            Self::Disk => "disk",
             Self::Output => "output",
             Self::Policy(_) => "policy",
         }
@@ -113,6 +116,7 @@ impl Outcome {
             Self::Timeout => Some("timeout"),
             Self::Cpu => Some("cpu-time"),
             Self::Memory => Some("memory"),
+            Self::Disk => Some("disk"),
             Self::Output => Some("max-output"),
             Self::Exited(_) | Self::Signaled(_) | Self::Policy(_) => None,
         }
@@ -135,6 +139,7 @@ impl fmt::Display for Outcome {
             Self::Timeout => f.write_str("timed out"),
             Self::Cpu => f.write_str("ran out of CPU time"),
             Self::Memory => f.write_str("ran out of memory"),
+            Self::Disk => f.write_str("ran out of disk"),
             Self::Output => f.write_str("wrote too much output"),
             // As an error, the reason has its control characters escaped.
             Self::Policy(reason) => write!(f, "killed by the policy: {}", crate::Error::new(reason)),

@@ -9,6 +9,7 @@ pub mod doorbell;
 pub mod files;
 pub mod landlock;
 pub mod launch;
+pub mod lease;
 pub mod memory;
 pub mod notify;
 pub mod proc_dir;

@@ -8,6 +8,7 @@ use parking_lot::Mutex;
 
 use super::account::Account;
 use super::confine::Confined;
+use super::monitor::Monitor;
 use super::named_files::named_files;
 use crate::abi::Fail;
 use crate::host::doorbell::Doorbell;
@@ -30,6 +31,7 @@ pub struct Engine {
     pub kernel: Kernel,
     pub rules: Rules,
     pub account: Account,
+    pub monitor: Monitor,
     pub front: Arc<Channel>,
     pub user: User,
     on_deny: OnDeny,
@@ -62,7 +64,7 @@ pub enum Request {
 impl Engine {
     /// Must be called on the thread that is to be the tracer.
     pub fn new(front: &Arc<Channel>, setup: Setup, confined: &Confined) -> io::Result<Self> {
-        let Setup { policy, view, owner: (uid, gid), audit, .. } = setup;
+        let Setup { policy, view, site, owner: (uid, gid), audit, .. } = setup;
         let proc = Arc::new(ProcDir::new(confined.proc.try_clone()?));
         let vfs = Vfs::new(&policy, view, User { uid, gid }, confined.store.try_clone()?, &proc)
             .map_err(io::Error::other)?;
@@ -81,6 +83,7 @@ impl Engine {
             kernel,
             rules: Rules::new(&policy).map_err(io::Error::other)?,
             account: Account::new(front, audit, &policy.secrets)?,
+            monitor: Monitor::new(&policy.limits, site.cgroups.memory, confined)?,
             front: Arc::clone(front),
             user: policy.user,
             on_deny: policy.on_deny,

@@ -10,6 +10,7 @@ mod control;
 mod engine;
 mod files;
 mod launcher;
+mod monitor;
 mod named_files;
 mod program;
 mod tracer;
@@ -46,7 +47,9 @@ fn serve(front: &Arc<Channel>) -> io::Result<()> {
     let launcher = Launcher::start(&confined, &setup.policy)?;
     let engine = Arc::new(Engine::new(front, setup, &confined)?);
     let tracer = Tracer::new(&engine, &launcher)?;
+    monitor::open_ledger(&engine)?;
     confine::seal()?;
     engine.spawn("control", move |engine| control::serve(engine, &launcher))?;
+    engine.spawn("monitor", monitor::watch)?;
     tracer.run()
 }

@@ -25,6 +25,8 @@ pub struct Task {
     pub state: Mutex<State>,
     /// A thread that was cloned without `CLONE_FILES`.
     has_own_descriptors: bool,
+    /// Shared with the threads and processes that were cloned with `CLONE_VM`.
+    address_space: Arc<()>,
     /// While this is read-locked and true, the tracer has not reaped the thread, so `tid` is its.
     is_unreaped: RecursiveRwLock<bool>,
     slot: Arc<Slot>,
@@ -118,7 +120,10 @@ impl Task {
         } else {
             Arc::new(Mutex::new(self.workplace.lock().clone()))
         };
-        let child = Self::new(tid, process, workplace, self.credentials(), Arc::new(slot));
+        let mut child = Self::new(tid, process, workplace, self.credentials(), Arc::new(slot));
+        if has(libc::CLONE_VM) {
+            child.address_space = Arc::clone(&self.address_space);
+        }
         Self { has_own_descriptors: has(libc::CLONE_THREAD) && !has(libc::CLONE_FILES), ..child }
     }
 
@@ -146,6 +151,7 @@ impl Task {
             credentials: Mutex::new(credentials),
             state: Mutex::default(),
             has_own_descriptors: false,
+            address_space: Arc::new(()),
             is_unreaped: RecursiveRwLock::new(true),
             slot,
         }

@@ -5,7 +5,7 @@
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
 
 use parking_lot::{Mutex, RwLock};
 
@@ -25,6 +25,7 @@ pub struct Tasks {
     pub launchers: Mutex<HashSet<Pid>>,
     taken: Arc<AtomicU32>,
     limit: u32,
+    refusals: AtomicU64,
     proc: Arc<ProcDir>,
 }
 
@@ -39,8 +40,8 @@ impl Drop for Slot {
 
 impl Tasks {
     pub fn new(limit: u32, proc: &Arc<ProcDir>) -> Self {
-        let (live, zombies, launchers) = Default::default();
-        Self { live, zombies, launchers, taken: Arc::default(), limit, proc: Arc::clone(proc) }
+        let (live, zombies, launchers, refusals) = Default::default();
+        Self { live, zombies, launchers, taken: Arc::default(), limit, refusals, proc: Arc::clone(proc) }
     }
 
     pub fn take_slot(&self) -> SysResult<Slot> {
@@ -50,7 +51,24 @@ impl Tasks {
             self.forget_reaped_zombies();
             take()
         });
-        taken.map(|_| Slot(Arc::clone(&self.taken))).map_err(|_| Fail::denied(Errno::EAGAIN, "pids limit"))
+        taken.map(|_| Slot(Arc::clone(&self.taken))).map_err(|_| {
+            self.refusals.fetch_add(1, Relaxed);
+            Fail::denied(Errno::EAGAIN, "pids limit")
+        })
+    }
+
+    /// How often a thread has been refused a place.
+    pub fn refusals(&self) -> u64 {
+        self.refusals.load(Relaxed)
+    }
+
+    /// The threads, in groups that share all their memory.
+    pub fn address_spaces(&self) -> Vec<Vec<Pid>> {
+        let mut spaces = HashMap::<_, Vec<_>>::new();
+        for task in self.live.read().values() {
+            spaces.entry(Arc::as_ptr(&task.address_space)).or_default().push(task.tid);
+        }
+        spaces.into_values().collect()
     }
 
     /// Takes the place of a thread with the same id, if an exec has left one.

@@ -13,11 +13,20 @@ const SMALLEST: u64 = 4096 * NAME_COST;
 pub struct Budget {
     pub limit: u64,
     used: AtomicU64,
+    refusals: AtomicU64,
 }
 
 impl Budget {
     pub fn new(disk_limit: u64) -> Arc<Self> {
-        Arc::new(Self { limit: disk_limit.max(SMALLEST), used: AtomicU64::new(0) })
+        Arc::new(Self {
+            limit: disk_limit.max(SMALLEST),
+            used: AtomicU64::new(0),
+            refusals: AtomicU64::new(0),
+        })
+    }
+
+    pub fn refusals(&self) -> u64 {
+        self.refusals.load(Relaxed)
     }
 
     pub fn free(&self) -> u64 {
@@ -43,10 +52,10 @@ impl Charge {
 
     pub fn grow(&mut self, bytes: u64) -> SysResult<()> {
         let fits = |used: u64| used.checked_add(bytes).filter(|&total| total <= self.budget.limit);
-        self.budget
-            .used
-            .fetch_update(Relaxed, Relaxed, fits)
-            .map_err(|_| Fail::denied(Errno::ENOSPC, "disk limit"))?;
+        self.budget.used.fetch_update(Relaxed, Relaxed, fits).map_err(|_| {
+            self.budget.refusals.fetch_add(1, Relaxed);
+            Fail::denied(Errno::ENOSPC, "disk limit")
+        })?;
         self.bytes += bytes;
         Ok(())
     }

@@ -51,6 +51,7 @@ impl Vfs {
             }
         }
         match &*bytes {
+            Bytes::Host if will_change => self.count_host_file(self.open_host_file(handle, flags)?, false),
             Bytes::Host => self.open_host_file(handle, flags),
             Bytes::Stored(stored) => Ok(stored.open(flags)?),
             Bytes::Unnamed(id) => Ok(self.proc.reopen(self.pin_file(handle, *id)?.as_fd(), flags)?),
@@ -92,9 +93,7 @@ impl Vfs {
         let mut copy = File::from(copy);
         if keep_content {
             let mut original = File::from(self.open_host_file(handle, OpenFlags::RDONLY)?);
-            if files::stat(&original)?.size as u64 > self.budget.limit {
-                return Err(Fail::denied(Errno::ENOSPC, "disk limit"));
-            }
+            self.check_room(files::stat(&original)?.size as u64)?;
             std::io::copy(&mut original, &mut copy)?;
         }
         let Stat { atime, mtime, .. } = node.meta.lock().stat;
@@ -108,6 +107,9 @@ impl Vfs {
     pub(super) fn release_bytes(&self, node: &Arc<Node>) {
         let Body::File(bytes) = &node.body else { return };
         let mut bytes = bytes.lock();
+        if let (Bytes::Host, Some(origin)) = (&*bytes, &node.origin) {
+            self.discount_host_file(origin.id);
+        }
         if let Bytes::Stored(stored) = &*bytes {
             self.open_files.insert(stored.id, node, None);
             if !node.meta.lock().has_stand_in {

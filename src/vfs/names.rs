@@ -96,6 +96,7 @@ impl Vfs {
         match new {
             NewNode::File(flags) => {
                 let file = layer.create_file(parent.as_fd(), last.name, flags & STATUS_FLAGS, mode)?;
+                let file = self.count_host_file(file, true)?;
                 let stat = files::stat(&file)?;
                 let node = host_child(&last.folder, last.name, &stat, Body::File(Mutex::new(Bytes::Host)));
                 self.open_files.insert(FileId::of(&stat), &node, None);

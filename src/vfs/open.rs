@@ -175,6 +175,7 @@ impl Vfs {
                 flags,
                 mode,
             )?;
+            let file = self.count_host_file(file, true)?;
             let stat = files::stat(&file)?;
             let node = host_child(
                 folder,
@@ -185,7 +186,7 @@ impl Vfs {
             self.open_files.insert(FileId::of(&stat), &node, None);
             return Ok(file);
         }
-        let file = self.store.create_unnamed(flags)?;
+        let file = self.count_unnamed(self.store.create_unnamed(flags)?)?;
         let node = self.unnamed_node(&folder.volume, &file, mode, owner)?;
         node.set_place(folder, format!("#{}", node.ino).as_bytes());
         Ok(file)
@@ -194,6 +195,7 @@ impl Vfs {
     pub fn create_memfd(&self, caller: &Caller, name: &[u8], flags: u32) -> SysResult<OwnedFd> {
         self.make_room(caller)?;
         let file = memfd_create(name, MFdFlags::from_bits_retain(flags) | MFdFlags::MFD_CLOEXEC)?;
+        let file = self.count_memfd(file)?;
         let owner = (caller.credentials.user.file, caller.credentials.group.file);
         let node = self.unnamed_node(&self.scratch, &file, files::stat(&file)?.mode & 0o777, owner)?;
         node.set_place(&self.root, &[b"memfd:", name].concat());

@@ -11,6 +11,7 @@ use nix::sys::time::TimeSpec;
 use nix::unistd::{UnlinkatFlags, linkat, mkfifoat, unlinkat};
 use parking_lot::Mutex;
 
+use super::ledger::Ledger;
 use super::node::{FileId, Node};
 use crate::abi::{Errno, OpenFlags, Stat, Timespec};
 use crate::host::files;
@@ -21,6 +22,7 @@ const PRIVATE: Mode = Mode::S_IRUSR.union(Mode::S_IWUSR);
 pub struct Store {
     folder: OwnedFd,
     pub id: FileId,
+    pub ledger: Ledger,
     next_number: AtomicU64,
     /// The node that each stored file belongs to.
     nodes: Mutex<HashMap<FileId, Weak<Node>>>,
@@ -36,13 +38,18 @@ pub struct Stored {
 impl Store {
     pub fn new(folder: OwnedFd) -> Result<Arc<Self>, Errno> {
         let id = FileId::of(&files::stat(&folder)?);
-        Ok(Arc::new(Self { folder, id, next_number: AtomicU64::new(0), nodes: Mutex::default() }))
+        Ok(Arc::new(Self {
+            folder,
+            id,
+            ledger: Ledger::default(),
+            next_number: AtomicU64::new(0),
+            nodes: Mutex::default(),
+        }))
     }
 
     pub fn create_file(self: &Arc<Self>, flags: OpenFlags) -> Result<(Stored, OwnedFd), Errno> {
         let mut stored = self.new_entry();
-        let flags = files::host_flags(flags | OpenFlags::CREAT | OpenFlags::EXCL);
-        let file = openat(&self.folder, stored.name().as_str(), flags, PRIVATE)?;
+        let file = stored.open(flags | OpenFlags::CREAT | OpenFlags::EXCL)?;
         stored.id = FileId::of(&files::stat(&file)?);
         Ok((stored, file))
     }
@@ -68,7 +75,10 @@ impl Store {
     /// Gives a name to a file from `create_unnamed`.
     pub fn adopt(self: &Arc<Self>, proc: &ProcDir, file: BorrowedFd) -> Result<Stored, Errno> {
         let source = ProcDir::own_path(file);
-        self.create_with(|name| linkat(proc, source.as_str(), &self.folder, name, AtFlags::AT_SYMLINK_FOLLOW))
+        let stored = self.create_with(|name| {
+            linkat(proc, source.as_str(), &self.folder, name, AtFlags::AT_SYMLINK_FOLLOW)
+        })?;
+        self.ledger.changing(stored.number, || Ok(stored))
     }
 
     pub fn assign(&self, id: FileId, node: &Arc<Node>) {
@@ -106,7 +116,10 @@ impl AsFd for Store {
 
 impl Stored {
     pub fn open(&self, flags: OpenFlags) -> Result<OwnedFd, Errno> {
-        openat(&self.store.folder, self.name().as_str(), files::host_flags(flags), Mode::empty())
+        let open = || openat(&self.store.folder, self.name().as_str(), files::host_flags(flags), PRIVATE);
+        let is_for_change =
+            flags.writes() && !flags.contains(OpenFlags::ACCESS_MODE) || flags.contains(OpenFlags::TRUNC);
+        if is_for_change { self.store.ledger.changing(self.number, open) } else { open() }
     }
 
     pub fn stat(&self) -> Result<Stat, Errno> {
@@ -127,6 +140,7 @@ impl Drop for Stored {
     fn drop(&mut self) {
         self.store.nodes.lock().remove(&self.id);
         // Whatever stays behind goes with the whole store.
-        let _ = unlinkat(&self.store.folder, self.name().as_str(), UnlinkatFlags::NoRemoveDir);
+        let unlink = || _ = unlinkat(&self.store.folder, self.name().as_str(), UnlinkatFlags::NoRemoveDir);
+        self.store.ledger.removing(self.store.as_fd(), self.number, unlink);
     }
 }

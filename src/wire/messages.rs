@@ -139,10 +139,19 @@ pub struct JobEnd {
     pub wait_status: i32,
     /// Set when the supervisor ended the job.
     pub stopped: Option<Stop>,
-    pub cpu_ms: u64,
-    pub peak_memory_bytes: u64,
+    pub usage: Usage,
     /// Denials since the sandbox started.
     pub denied: u64,
+}
+
+/// What a job used. Limits are named as their options are.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Usage {
+    pub cpu_ms: u64,
+    pub peak_memory_bytes: u64,
+    /// The limits that refused something while it ran.
+    pub limits_hit: Vec<String>,
+    pub exact_limits: Vec<String>,
 }
 
 /// Why the supervisor ended a run.
@@ -152,4 +161,6 @@ pub enum Stop {
     Policy(String),
     Memory,
     Cpu,
+    /// The files kept growing after writes had been stopped.
+    Disk,
 }

@@ -34,8 +34,6 @@ pub struct CgroupFiles {
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct MemoryFiles {
-    /// Every byte that is charged, page cache included.
-    pub usage: Passed,
     pub stat: Passed,
     /// Has an `oom_kill` line.
     pub events: Passed,

@@ -123,7 +123,9 @@ impl Experiment<'_> {
                 (Reaction::Crashed, ending(&run.outcome))
             }
             Outcome::Exited(_) | Outcome::Policy(_) => (Reaction::Handled, String::new()),
-            Outcome::Signaled(_) | Outcome::Memory => (Reaction::Crashed, ending(&run.outcome)),
+            Outcome::Signaled(_) | Outcome::Memory | Outcome::Disk => {
+                (Reaction::Crashed, ending(&run.outcome))
+            }
             Outcome::Timeout | Outcome::Cpu | Outcome::Output => (Reaction::Hung, ending(&run.outcome)),
         })
     }

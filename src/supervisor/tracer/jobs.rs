@@ -1,7 +1,6 @@
 //! A job is a command and all its descendants. It ends, whole, when its first process does.
 
 use std::io;
-use std::time::Duration;
 
 use super::Tracer;
 use super::exec::kill;
@@ -22,12 +21,11 @@ pub struct Job {
     /// Any process that still appears is killed at once.
     is_ending: bool,
     stopped: Option<Stop>,
-    cpu_time: Duration,
-    peak_memory: u64,
 }
 
 impl Tracer {
     pub(super) fn begin_job(&mut self, id: JobId, first: Pid) {
+        self.engine.monitor.begin_job(&self.engine.kernel, id);
         self.jobs.insert(id, Job { first, is_ending: self.is_finishing, ..Job::default() });
     }
 
@@ -39,18 +37,10 @@ impl Tracer {
         }
     }
 
-    pub(super) fn count_out_of_job(
-        &mut self,
-        task: &Task,
-        wait_status: i32,
-        cpu_time: Duration,
-        peak_memory: u64,
-    ) -> io::Result<()> {
+    pub(super) fn count_out_of_job(&mut self, task: &Task, wait_status: i32) -> io::Result<()> {
         let id = task.process.job;
         let Some(job) = self.jobs.get_mut(&id) else { return Ok(()) };
         job.threads -= 1;
-        job.cpu_time += cpu_time;
-        job.peak_memory = job.peak_memory.max(peak_memory);
         if task.tid == job.first && job.wait_status.is_none() {
             job.wait_status = Some(wait_status);
             self.kill_jobs(Some(id), None);
@@ -62,8 +52,7 @@ impl Tracer {
         let end = JobEnd {
             wait_status: job.wait_status.unwrap_or(wait_status),
             stopped: job.stopped,
-            cpu_ms: job.cpu_time.as_millis() as u64,
-            peak_memory_bytes: job.peak_memory,
+            usage: self.engine.monitor.end_job(&self.engine.kernel, id),
             denied: self.engine.account.denied(),
         };
         self.engine.account.flush();

@@ -10,7 +10,7 @@ use crate::host::clock;
 use crate::host::ptrace::{self, Dead, StopKind, Stopped};
 use crate::supervisor::worker;
 use crate::task::Task;
-use crate::wire::JobId;
+use crate::wire::{JobId, Stop};
 
 /// More would only wait for the same locks.
 const MAX_WORKERS: usize = 16;
@@ -120,7 +120,7 @@ impl Tracer {
             dead.reap();
             self.kill_abandoned();
             return if was_launcher && !self.is_finishing {
-                Err(launcher_failure(wait_status))
+                Err(launcher_failure(wait_status, self.engine.monitor.ran_out_of_memory()))
             } else {
                 Ok(())
             };
@@ -131,12 +131,15 @@ impl Tracer {
         }
         self.engine.account.exited(&task, wait_status);
         let cpu_time = if task.is_leader() { clock::cpu_time(tid) } else { std::time::Duration::ZERO };
-        let peak_memory = dead.reap();
+        self.engine.monitor.count_ended(task.process.job, cpu_time, dead.reap());
+        if wait_status == libc::SIGKILL && self.engine.monitor.ran_out_of_memory() {
+            self.kill_jobs(None, Some(Stop::Memory));
+        }
         if task.is_leader() {
             self.forget_vanished_threads(tid);
         }
         self.kill_abandoned();
-        self.count_out_of_job(&task, wait_status, cpu_time, peak_memory)
+        self.count_out_of_job(&task, wait_status)
     }
 
     /// A thread that is killed after its exec has taken the leader's id is reported only under that.
@@ -148,8 +151,9 @@ impl Tracer {
     }
 }
 
-fn launcher_failure(wait_status: i32) -> io::Error {
+fn launcher_failure(wait_status: i32, is_out_of_memory: bool) -> io::Error {
     let cause = match libc::WIFEXITED(wait_status) {
+        _ if is_out_of_memory => "it ran out of memory; raise --memory".to_owned(),
         true => Errno::from_raw(libc::WEXITSTATUS(wait_status)).desc().to_owned(),
         false => format!("its first process got signal {}", libc::WTERMSIG(wait_status)),
     };

@@ -18,6 +18,9 @@ pub struct TimedWait {
 
 impl Tracer {
     pub(super) fn on_signal(&mut self, task: &Task, stopped: Stopped, signal: i32) {
+        if signal == libc::SIGXFSZ && self.engine.monitor.limits_file_sizes() {
+            return blame_full_disk(stopped);
+        }
         self.engine.account.signalled(task, signal, || {
             stopped
                 .registers()
@@ -77,4 +80,16 @@ impl Tracer {
         *known = Some(wait);
         Some(restart::IF_NO_HANDLER)
     }
+}
+
+/// The monitor stops writes with a limit on file sizes. The guest should see what a full disk gives.
+fn blame_full_disk(stopped: Stopped) {
+    if let Ok(mut registers) = stopped.registers()
+        && registers.call_number().is_some()
+        && registers.result() == -(Errno::EFBIG as i64)
+    {
+        registers.set_result(-(Errno::ENOSPC as i64));
+        let _ = stopped.set_registers(&registers);
+    }
+    stopped.resume();
 }

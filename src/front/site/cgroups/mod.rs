@@ -111,18 +111,18 @@ impl Group<'_> {
             Ok(with_swap) => limits.insert(0, with_swap),
             Err(_) => _ = self.set("memory.swappiness", 0),
         }
-        self.memory_files("memory.usage_in_bytes", "memory.oom_control", limits)
+        self.memory_files("memory.oom_control", limits)
     }
 
     fn limit_memory_v2(&self, bytes: u64) -> io::Result<MemoryFiles> {
         // Absent if the kernel has no swap.
         _ = self.set("memory.swap.max", 0);
-        self.memory_files("memory.current", "memory.events", vec![self.set("memory.max", bytes)?])
+        self.memory_files("memory.events", vec![self.set("memory.max", bytes)?])
     }
 
-    fn memory_files(&self, usage: &str, events: &str, limits: Vec<Passed>) -> io::Result<MemoryFiles> {
+    fn memory_files(&self, events: &str, limits: Vec<Passed>) -> io::Result<MemoryFiles> {
         let read = |name| self.open(name, OFlag::O_RDONLY);
-        Ok(MemoryFiles { usage: read(usage)?, stat: read("memory.stat")?, events: read(events)?, limits })
+        Ok(MemoryFiles { stat: read("memory.stat")?, events: read(events)?, limits })
     }
 
     fn set(&self, name: &str, value: u64) -> io::Result<Passed> {
