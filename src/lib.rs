@@ -39,6 +39,7 @@ pub mod fuzzing;
 mod host;
 mod lab;
 mod logging;
+mod net;
 mod policy;
 mod supervisor;
 mod syscalls;

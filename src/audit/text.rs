@@ -129,6 +129,12 @@ impl From<&str> for Text {
     }
 }
 
+impl From<String> for Text {
+    fn from(text: String) -> Self {
+        text.as_str().into()
+    }
+}
+
 impl From<&OsStr> for Text {
     fn from(text: &OsStr) -> Self {
         text.as_bytes().into()

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use super::Status;
 use super::audit::Auditor;
+use super::relay::Relay;
 use crate::policy::Policy;
 use crate::wire::{Channel, Job, Setup, ToFront};
 use crate::{Error, Result};
@@ -44,6 +45,9 @@ pub type Companions = Vec<Box<dyn Companion>>;
 pub fn for_policy(policy: &Policy) -> Result<Companions> {
     let mut companions = Companions::new();
     let trail = Arc::default();
+    if let Some(relay) = Relay::for_policy(&policy.network, &trail)? {
+        companions.push(Box::new(relay));
+    }
     // The log closes last, after whatever the others record as they finish.
     if let Some(auditor) = Auditor::for_policy(policy, &trail)? {
         companions.push(Box::new(auditor));

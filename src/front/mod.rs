@@ -9,6 +9,7 @@ mod environment;
 mod job;
 mod not_started;
 pub mod record;
+mod relay;
 pub mod remote;
 mod session;
 pub mod site;

@@ -20,5 +20,6 @@ pub mod registers;
 pub mod requirements;
 pub mod rights;
 pub mod sigsys;
+pub mod sockets;
 pub mod streams;
 pub mod wait_queue;

@@ -50,6 +50,18 @@ impl Registers {
         self.0.rip
     }
 
+    /// Sets a thread that is leaving a call to make it again, with no help from the kernel.
+    pub fn rewind(&mut self) {
+        const SYSCALL_LENGTH: u64 = 2;
+        (self.0.rax, self.0.orig_rax) = (self.0.orig_rax, u64::MAX);
+        self.0.rip = self.0.rip.wrapping_sub(SYSCALL_LENGTH);
+    }
+
+    /// The address of a byte that holds nothing: the first below the stack's red zone.
+    pub fn spare_stack_byte(&self) -> u64 {
+        self.0.rsp.wrapping_sub(129)
+    }
+
     /// Tells a call that was restarted from another one.
     pub fn call_site(&self) -> [u64; 3] {
         [self.0.rip, self.0.rsp, self.0.orig_rax]

@@ -32,7 +32,7 @@ pub use fault::Fault;
 pub use file::read_text;
 pub use globs::{Hidden, literal_pattern};
 pub use mount::{Access, Mount};
-pub use network::{Destination, HostPattern, Net, Network, Publish};
+pub use network::{Destination, HostPattern, MADE_UP_BLOCK, Net, Network, Publish, made_up_address};
 pub use rules::Rules;
 pub use settings::Settings;
 pub use text::errno;

@@ -1,15 +1,24 @@
 //! What the guest may reach, and what may reach it.
 
+use std::collections::BTreeSet;
 use std::fmt;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::str::FromStr;
 
 use clap::ValueEnum;
-use ipnet::IpNet;
+use ipnet::{IpNet, Ipv4Net};
 use serde::{Deserialize, Serialize};
 
 use super::text::serde_as_text;
 use crate::{Error, Result};
+
+/// Where the addresses that stand for host names come from. RFC 2544 keeps it off real networks.
+pub const MADE_UP_BLOCK: Ipv4Net = Ipv4Net::new_assert(Ipv4Addr::new(198, 18, 0, 0), 15);
+
+/// The block's first two addresses are left for the network and for the sandbox itself.
+pub fn made_up_address(index: usize) -> Ipv4Addr {
+    Ipv4Addr::from_bits(MADE_UP_BLOCK.addr().to_bits() + 2 + index as u32)
+}
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Network {
@@ -64,6 +73,15 @@ serde_as_text!(Destination);
 serde_as_text!(Publish);
 
 impl Network {
+    /// The names that rules give in full, with the addresses that stand for them in the sandbox.
+    pub fn made_up_hosts(&self) -> Vec<(Ipv4Addr, &str)> {
+        let names = self.allow.iter().filter_map(|rule| match &rule.host {
+            HostPattern::Name(name) if name != "localhost" => Some(name.as_str()),
+            _ => None,
+        });
+        (0..).map(made_up_address).zip(names.collect::<BTreeSet<_>>()).collect()
+    }
+
     pub(super) fn validate(&self) -> Result<()> {
         if self.mode == Net::None && !(self.allow.is_empty() && self.publish.is_empty()) {
             return Err(Error::new("--net none refuses the sockets that --allow-net and --publish need")

@@ -15,6 +15,7 @@ use crate::host::doorbell::Doorbell;
 use crate::host::notify::{Listener, Notification};
 use crate::host::proc_dir::ProcDir;
 use crate::host::{launch, proxy};
+use crate::net::Network;
 use crate::policy::{OnDeny, Rules, User};
 use crate::syscalls::{Kernel, Sleep};
 use crate::table::Row;
@@ -34,7 +35,7 @@ pub struct Engine {
     pub monitor: Monitor,
     pub front: Arc<Channel>,
     pub user: User,
-    on_deny: OnDeny,
+    pub on_deny: OnDeny,
     /// Set as soon as the launcher has handed it over, which is before any call is trapped.
     pub listener: OnceLock<Listener>,
     /// Jobs that the launcher has been told to start.
@@ -64,7 +65,7 @@ pub enum Request {
 impl Engine {
     /// Must be called on the thread that is to be the tracer.
     pub fn new(front: &Arc<Channel>, setup: Setup, confined: &Confined) -> io::Result<Self> {
-        let Setup { policy, view, site, owner: (uid, gid), audit, .. } = setup;
+        let Setup { policy, view, site, owner: (uid, gid), audit, relay } = setup;
         let proc = Arc::new(ProcDir::new(confined.proc.try_clone()?));
         let vfs = Vfs::new(&policy, view, User { uid, gid }, confined.store.try_clone()?, &proc)
             .map_err(io::Error::other)?;
@@ -74,6 +75,7 @@ impl Engine {
         let kernel = Kernel {
             vfs,
             tasks: Tasks::new(policy.limits.pids, &proc),
+            network: Network::new(&policy.network, &proc, relay),
             proc,
             limits: policy.limits.clone(),
             processors,

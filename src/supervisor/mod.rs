@@ -12,6 +12,7 @@ mod files;
 mod launcher;
 mod monitor;
 mod named_files;
+mod network;
 mod program;
 mod tracer;
 mod worker;
@@ -49,6 +50,7 @@ fn serve(front: &Arc<Channel>) -> io::Result<()> {
     let tracer = Tracer::new(&engine, &launcher)?;
     monitor::open_ledger(&engine)?;
     confine::seal()?;
+    network::open(&engine)?;
     engine.spawn("control", move |engine| control::serve(engine, &launcher))?;
     engine.spawn("monitor", monitor::watch)?;
     tracer.run()

@@ -10,6 +10,7 @@ use crate::abi::{AtFlags, Errno, GuestMemory, OpenFlags, PathPtr, Pid, ResolveFl
 use crate::host::doorbell::Doorbell;
 use crate::host::proc_dir::ProcDir;
 use crate::host::wait_queue::Waker;
+use crate::net::Network;
 use crate::policy::Limits;
 use crate::task::{Task, Tasks};
 use crate::vfs::{Caller, Handle, Last, Vfs, Walk};
@@ -21,6 +22,7 @@ pub const LOOKUP_FLAGS: AtFlags = AtFlags::SYMLINK_NOFOLLOW.union(AtFlags::EMPTY
 pub struct Kernel {
     pub vfs: Vfs,
     pub tasks: Tasks,
+    pub network: Arc<Network>,
     pub proc: Arc<ProcDir>,
     pub limits: Limits,
     /// The mask of the processors that the guest may run on.
@@ -53,6 +55,14 @@ pub struct Sleep {
     pub deadline: Option<Instant>,
     /// The next attempt gets this from `Call::resumed`.
     pub keep: Box<dyn Any + Send>,
+    /// If given, the caller does not wait, but reads one byte from this socket of its own.
+    pub token: Option<RawFd>,
+}
+
+impl Sleep {
+    pub fn until(waker: Arc<Waker>, deadline: Option<Instant>, keep: impl Any + Send) -> Self {
+        Self { waker, deadline, keep: Box::new(keep), token: None }
+    }
 }
 
 impl Reply {
@@ -88,6 +98,8 @@ pub struct Notes {
     pub climbing_path: Option<Vec<u8>>,
     pub open_flags: Option<OpenFlags>,
     pub address: Option<String>,
+    /// The rule that lets the call leave the sandbox.
+    pub rule: Option<String>,
 }
 
 impl<'a> Call<'a> {
@@ -120,8 +132,13 @@ impl<'a> Call<'a> {
         self.kept.take()?.downcast().ok().map(|kept| *kept)
     }
 
-    pub fn note_address(&self, address: String) {
-        self.notes.borrow_mut().address = Some(address);
+    pub fn note_destination(&self, address: Option<String>, rule: Option<String>) {
+        let mut notes = self.notes.borrow_mut();
+        (notes.address, notes.rule) = (address, rule);
+    }
+
+    pub fn take_destination(&self) -> Option<String> {
+        self.notes.borrow_mut().address.take()
     }
 
     pub fn note_open_flags(&self, flags: OpenFlags) {

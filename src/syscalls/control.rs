@@ -5,7 +5,10 @@ use crate::abi::{Errno, Fail, SysResult};
 
 const F_SETOWN_EX: i32 = 15;
 
-pub fn ioctl(call: &Call, fd: i32, request: u32, _argument: u64) -> SysResult<Reply> {
+pub fn ioctl(call: &Call, fd: i32, request: u32, argument: u64) -> SysResult<Reply> {
+    if let Some(reply) = super::sockets::interface_request(call, fd, request.into(), argument) {
+        return reply;
+    }
     call.open_file(fd)?;
     Err(match libc::Ioctl::from(request) {
         libc::TIOCSTI | libc::TIOCLINUX | libc::TIOCSETD | libc::TIOCCONS => {

@@ -78,7 +78,7 @@ fn reply(call: &Call, opened: Opened, cloexec: bool) -> Reply {
     let waker = call.new_waker();
     match pending.poll(&waker) {
         Opened::Ready(fd) => Reply::Descriptor { fd, cloexec },
-        Opened::Waiting(pending) => Reply::Sleep(Sleep { waker, deadline: None, keep: Box::new(pending) }),
+        Opened::Waiting(pending) => Reply::Sleep(Sleep::until(waker, None, pending)),
     }
 }
 

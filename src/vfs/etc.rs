@@ -1,19 +1,25 @@
 //! The files of `/etc` that are made up, so that the host's users and names stay unknown.
 
-use crate::policy::User;
+use std::net::Ipv4Addr;
+
+use crate::policy::{Network, User};
 
 pub const HOSTNAME: &str = "fumehood";
+pub const NAME_SERVER: Ipv4Addr = Ipv4Addr::new(127, 0, 0, 53);
 pub const HOME: &str = "/home/user";
 
 /// What describes the sandbox's network, and so replaces even an image's own files.
-pub fn network_files() -> Vec<(&'static str, String)> {
+pub fn network_files(network: &Network) -> Vec<(&'static str, String)> {
+    // For resolvers that only speak UDP, whose answers come with no sender's address.
+    let allowed: String =
+        network.made_up_hosts().iter().map(|(ip, name)| format!("{ip}\t{name}\n")).collect();
     vec![
         ("/etc/hostname", format!("{HOSTNAME}\n")),
         (
             "/etc/hosts",
-            format!("127.0.0.1\tlocalhost {HOSTNAME}\n::1\tlocalhost ip6-localhost ip6-loopback\n"),
+            format!("127.0.0.1\tlocalhost {HOSTNAME}\n::1\tlocalhost ip6-localhost ip6-loopback\n{allowed}"),
         ),
-        ("/etc/resolv.conf", "nameserver 127.0.0.1\noptions use-vc\n".into()),
+        ("/etc/resolv.conf", format!("nameserver {NAME_SERVER}\noptions use-vc\n")),
     ]
 }
 

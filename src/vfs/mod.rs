@@ -39,7 +39,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 
 pub use credentials::{Credentials, Ids};
-pub use etc::HOSTNAME;
+pub use etc::{HOSTNAME, NAME_SERVER};
 pub use fifo::PendingFifo;
 pub use handle::Handle;
 pub use ledger::{Measured, Terms};
@@ -70,6 +70,7 @@ pub struct Vfs {
     ptys: Arc<devices::Ptys>,
     hidden: Hidden,
     budget: Arc<budget::Budget>,
+    socket_tables: std::sync::OnceLock<procfs::SocketTables>,
     /// Roughly how many host names are cached.
     cached_names: AtomicUsize,
 }

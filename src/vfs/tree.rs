@@ -70,6 +70,7 @@ impl Builder {
             ptys: Ptys::new(ptys),
             hidden,
             budget: Budget::new(policy.limits.disk),
+            socket_tables: Default::default(),
             cached_names: 0.into(),
         };
         Self { vfs, skeleton, owners }
@@ -83,7 +84,7 @@ impl Builder {
             etc::system_files(policy.user).into_iter().try_for_each(|(at, text)| self.add_text(at, text))?;
             self.add_link("/etc/mtab", "/proc/self/mounts")?;
         }
-        etc::network_files().into_iter().try_for_each(|(at, text)| self.add_text(at, text))?;
+        etc::network_files(&policy.network).into_iter().try_for_each(|(at, text)| self.add_text(at, text))?;
         for at in ["/tmp", "/var/tmp", "/dev/shm"] {
             self.add_scratch(at.as_bytes(), 0o1777, ROOT)?;
         }

@@ -21,6 +21,8 @@ pub struct Setup {
     pub owner: (u32, u32),
     /// How much to tell the front; `None` when nobody listens.
     pub audit: Option<Level>,
+    /// A channel to the front's relay, if anything may go out or come in.
+    pub relay: Option<Passed>,
 }
 
 /// The parts of the host that the guest's tree is made from. The front opens them all, with `O_PATH`.

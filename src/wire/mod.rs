@@ -3,6 +3,7 @@
 mod channel;
 mod files;
 mod messages;
+mod network;
 mod passed;
 mod site;
 mod tree;
@@ -10,6 +11,7 @@ mod tree;
 pub use channel::Channel;
 pub use files::{FileAnswer, FileRequest, Listed, MAX_LISTED_BYTES, MAX_LISTING};
 pub use messages::*;
+pub use network::*;
 pub use passed::Passed;
 pub use site::*;
 pub use tree::*;

@@ -143,6 +143,14 @@ impl Account {
         }
     }
 
+    /// Something that the network did outside any call.
+    pub fn network_event(&self, event: Event) {
+        self.denied.fetch_add((event.verdict == Verdict::Deny).into(), Relaxed);
+        if let Some(log) = &self.log {
+            log.record(event);
+        }
+    }
+
     /// A call under a foreign ABI, which ends the job.
     pub fn foreign_call(&self, task: &Task, number: u64) {
         self.denied.fetch_add(1, Relaxed);

@@ -52,6 +52,8 @@ const NARROWED: &[(Sysno, u8, i32, i32)] = &[
     // Memory, but no new code.
     (mmap, 2, libc::PROT_EXEC, 0),
     (mprotect, 2, libc::PROT_EXEC, 0),
+    // A name as long as a netlink address, for a socket that is connected already.
+    (bind, 2, !0, 12),
     // Naming a thread.
     (prctl, 0, !0, libc::PR_SET_NAME),
     // Stream and seqpacket pairs, whose types differ in one bit. A datagram socket could address the host.

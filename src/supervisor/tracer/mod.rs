@@ -3,6 +3,7 @@
 //! It alone reaps, so the id of any tracee that it knows is safe to use.
 
 mod calls;
+mod errand;
 mod exec;
 mod jobs;
 mod lifecycle;
@@ -108,6 +109,7 @@ impl Tracer {
         let Some(task) = self.tracees.get(&stopped.tid).map(|tracee| Arc::clone(&tracee.task)) else {
             return self.on_other_stop(stopped, kind);
         };
+        let Some(stopped) = self.sleepers.run_errand(stopped, kind) else { return Ok(()) };
         if self.sleepers.on_stop(&task, &stopped, kind) {
             stopped.resume();
             return Ok(());

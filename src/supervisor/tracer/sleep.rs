@@ -9,6 +9,7 @@ use std::io;
 use std::time::Instant;
 
 use super::Tracer;
+use super::errand::{Errand, Step};
 use crate::abi::Pid;
 use crate::host::doorbell::Doorbell;
 use crate::host::notify::Notification;
@@ -20,6 +21,7 @@ use crate::task::Task;
 #[derive(Default)]
 pub struct Sleepers {
     threads: HashMap<Pid, Sleeper>,
+    errands: HashMap<Pid, Errand>,
     /// Made for the first deadline, and set for the next one.
     alarm: Option<Doorbell>,
     next_deadline: Option<Instant>,
@@ -43,11 +45,15 @@ impl Tracer {
         if sleep.deadline.is_some() && self.sleepers.alarm.is_none() {
             self.sleepers.alarm = Some(Doorbell::for_this_thread()?);
         }
+        let result = if sleep.token.is_some() { restart::ALWAYS } else { restart::IF_HANDLER_ALLOWS };
         if self.tracees.contains_key(&tid) {
             ptrace::interrupt(tid);
-            self.sleepers.threads.insert(tid, Sleeper { sleep, registers: None });
+            match sleep.token {
+                Some(fd) => _ = self.sleepers.errands.insert(tid, Errand::Ordered(fd)),
+                None => _ = self.sleepers.threads.insert(tid, Sleeper { sleep, registers: None }),
+            }
         }
-        self.engine.listener.wait().answer(notification, restart::IF_HANDLER_ALLOWS);
+        self.engine.listener.wait().answer(notification, result);
         Ok(())
     }
 }
@@ -78,6 +84,20 @@ impl Sleepers {
 
     pub fn forget(&mut self, tid: Pid) {
         self.threads.remove(&tid);
+        self.errands.remove(&tid);
+    }
+
+    /// Hands the thread back unless the stop was a step of an errand.
+    pub fn run_errand(&mut self, stopped: Stopped, kind: StopKind) -> Option<Stopped> {
+        match self.errands.remove(&stopped.tid).map(|errand| errand.on_stop(&stopped, kind)) {
+            None | Some(Step::CalledOff) => return Some(stopped),
+            Some(Step::Done) => stopped.resume(),
+            Some(Step::Next(errand)) => {
+                self.errands.insert(stopped.tid, errand);
+                stopped.resume_until_exit();
+            }
+        }
+        None
     }
 
     /// Returns whether the stop was only a step of the sleep, so that the thread is just to go on.

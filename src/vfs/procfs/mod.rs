@@ -2,12 +2,14 @@
 
 mod machine;
 mod maps;
+mod network;
 mod process;
 mod status;
 
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
 
+pub use self::network::SocketTables;
 use super::folder::Folder;
 use super::node::{Body, Kind, Node, Target};
 use super::tree::Builder;
@@ -68,5 +70,6 @@ pub(super) fn add_to(tree: &mut Builder, limits: &Limits, host_proc: OwnedFd) ->
     link("/proc/self", |caller| caller.pid.to_string())?;
     link("/proc/thread-self", |caller| format!("{}/task/{}", caller.pid, caller.tid))?;
     tree.add_link("/proc/mounts", "self/mounts")?;
+    network::add_to(tree)?;
     machine::add_to(tree, limits, host_proc)
 }

@@ -1,0 +1,40 @@
+//! Socket calls that never wait and never raise `SIGPIPE`, whatever the socket's own mode.
+
+use std::os::fd::{AsFd, AsRawFd};
+
+use nix::errno::Errno;
+use nix::poll::PollFlags;
+use nix::sys::socket::{self, MsgFlags};
+
+/// The other end will send no more.
+pub const END_OF_STREAM: PollFlags = PollFlags::from_bits_retain(libc::POLLRDHUP);
+
+pub fn send(socket: impl AsFd, bytes: &[u8]) -> Result<usize, Errno> {
+    socket::send(socket.as_fd().as_raw_fd(), bytes, MsgFlags::MSG_DONTWAIT | MsgFlags::MSG_NOSIGNAL)
+}
+
+/// Descriptors that come with the bytes are closed.
+pub fn receive(socket: impl AsFd, buffer: &mut [u8]) -> Result<usize, Errno> {
+    socket::recv(socket.as_fd().as_raw_fd(), buffer, MsgFlags::MSG_DONTWAIT)
+}
+
+pub fn peek(socket: impl AsFd, buffer: &mut [u8]) -> Result<usize, Errno> {
+    socket::recv(socket.as_fd().as_raw_fd(), buffer, MsgFlags::MSG_DONTWAIT | MsgFlags::MSG_PEEK)
+}
+
+/// Whether `event` holds at this moment.
+pub fn is_ready(socket: impl AsFd, event: PollFlags) -> bool {
+    let mut polled = libc::pollfd { fd: socket.as_fd().as_raw_fd(), events: event.bits(), revents: 0 };
+    // SAFETY: the kernel writes only to the one `pollfd`. The wrapper in `nix` cannot report `POLLRDHUP`.
+    while Errno::result(unsafe { libc::poll(&raw mut polled, 1, 0) }) == Err(Errno::EINTR) {}
+    polled.revents & event.bits() != 0
+}
+
+/// Whether the other end of a Unix pair has yet to read something that this end sent.
+pub fn has_unread_output(socket: impl AsFd) -> bool {
+    let mut memory: libc::c_int = 0;
+    // SAFETY: TIOCOUTQ writes one int.
+    unsafe { libc::ioctl(socket.as_fd().as_raw_fd(), libc::TIOCOUTQ, &raw mut memory) };
+    // The kernel holds one unit back while it frees a buffer.
+    memory > 1
+}
