@@ -17,3 +17,6 @@ pub use structs::*;
 
 /// A process or thread id, which is the same for the guest and the supervisor.
 pub type Pid = i32;
+
+/// Stands for every parent outside the sandbox. It seems to exist, and to be someone else's.
+pub const INIT: Pid = 1;

@@ -1,5 +1,6 @@
 //! The real `/proc` of the guest's pid namespace, through which its descriptors are recognised.
 
+use std::cell::RefCell;
 use std::fs::File;
 use std::io::Read;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
@@ -13,6 +14,11 @@ use crate::abi::{Errno, OpenFlags, Pid, Stat};
 
 /// Bounds what one read of a file such as `maps` may allocate.
 const READ_LIMIT: u64 = 16 << 20;
+
+thread_local! {
+    /// The `fd` folder last looked in. Calls come in runs, and this halves the walk for each.
+    static LAST_FOLDER: RefCell<Option<(Pid, OwnedFd)>> = const { RefCell::new(None) };
+}
 
 pub struct ProcDir(OwnedFd);
 
@@ -48,7 +54,18 @@ impl ProcDir {
     }
 
     pub fn stat_descriptor(&self, tid: Pid, fd: RawFd) -> Result<Stat, Errno> {
-        self.stat(&format!("{tid}/fd/{fd}")).map_err(|_| Errno::EBADF)
+        let name = fd.to_string();
+        let stat = |folder: &OwnedFd| fstatat(folder, name.as_str(), AtFlags::empty()).map(Stat::from);
+        LAST_FOLDER.with_borrow_mut(|last| {
+            // If its thread has gone, the folder is empty for good, whoever has the id now.
+            if let Some(Ok(found)) =
+                last.as_ref().filter(|(known, _)| *known == tid).map(|(_, folder)| stat(folder))
+            {
+                return Ok(found);
+            }
+            let folder = self.open(&format!("{tid}/fd"), OFlag::O_PATH).map_err(|_| Errno::EBADF)?;
+            stat(&last.insert((tid, folder)).1).map_err(|_| Errno::EBADF)
+        })
     }
 
     /// An `O_PATH` descriptor for whatever the guest's descriptor is at this moment.

@@ -6,7 +6,7 @@ use std::os::fd::{BorrowedFd, OwnedFd, RawFd};
 use std::sync::Arc;
 use std::time::Instant;
 
-use crate::abi::{AtFlags, Errno, GuestMemory, OpenFlags, PathPtr, Pid, ResolveFlags, SysResult, path};
+use crate::abi::{AtFlags, Errno, GuestMemory, INIT, OpenFlags, PathPtr, Pid, ResolveFlags, SysResult, path};
 use crate::host::doorbell::Doorbell;
 use crate::host::proc_dir::ProcDir;
 use crate::host::wait_queue::Waker;
@@ -217,7 +217,7 @@ impl<'a> Call<'a> {
     /// Acts on a thread that the guest names, while it is pinned. Zero is the caller.
     pub fn with_thread<T>(&self, tid: Pid, act: impl FnOnce(&Task) -> Result<T, Errno>) -> SysResult<T> {
         let tid = if tid == 0 { self.task.tid } else { tid };
-        Ok(self.kernel.tasks.with(tid, |task| act(task)).unwrap_or(Err(Errno::ESRCH))?)
+        Ok(self.kernel.tasks.with(tid, |task| act(task)).unwrap_or(Err(not_a_guest(tid)))?)
     }
 
     /// Asks something that changes nothing, of a thread or of a zombie. A zombie cannot be pinned,
@@ -232,6 +232,11 @@ impl<'a> Call<'a> {
             answer => answer,
         }
     }
+}
+
+/// The error for an id that is no live guest's.
+pub fn not_a_guest(pid: Pid) -> Errno {
+    if pid == INIT { Errno::EPERM } else { Errno::ESRCH }
 }
 
 /// Refuses any flag that the call does not know.

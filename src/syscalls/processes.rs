@@ -1,7 +1,7 @@
 //! Making processes, and asking about them.
 
 use super::{Call, Reply};
-use crate::abi::{Errno, Fail, Pid, Ptr, Rlimit, SysResult};
+use crate::abi::{Errno, Fail, INIT, Pid, Ptr, Rlimit, SysResult};
 use crate::host::proxy::{self, Plain};
 use crate::task::Task;
 
@@ -52,7 +52,7 @@ pub fn clone(
 
 /// A parent outside the sandbox appears as init.
 pub fn getppid(call: &Call) -> SysResult<Reply> {
-    Ok(Reply::Value(call.kernel.tasks.parent_of(call.task.pid()).unwrap_or(1).into()))
+    Ok(Reply::Value(call.kernel.tasks.parent_of(call.task.pid()).unwrap_or(INIT).into()))
 }
 
 pub fn getpgid(call: &Call, pid: Pid) -> SysResult<Reply> {

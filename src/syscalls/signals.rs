@@ -3,6 +3,7 @@
 //! A caller's own ids cannot be reused while it waits, so what it sends to itself is let through.
 //! For any other target the supervisor sends the signal, with the target pinned.
 
+use super::call::not_a_guest;
 use super::{Call, Reply};
 use crate::abi::{Errno, Pid, Ptr, SigInfo, SysResult};
 use crate::host::proxy::{self, Plain};
@@ -89,7 +90,7 @@ pub fn mend_signal_info(task: &Task, info: SigInfo) -> Option<SigInfo> {
 fn send_to_process(call: &Call, pid: Pid, info: &SigInfo) -> SysResult<Reply> {
     match call.kernel.tasks.with(pid, |_| proxy::queue_signal(pid, None, info)) {
         Some(sent) => Ok(Reply::Value(sent?)),
-        None if !call.kernel.tasks.is_zombie(pid) => Err(Errno::ESRCH.into()),
+        None if !call.kernel.tasks.is_zombie(pid) => Err(not_a_guest(pid).into()),
         None if (0..=LAST_SIGNAL).contains(&info.signal) => Ok(Reply::DONE),
         None => Err(Errno::EINVAL.into()),
     }

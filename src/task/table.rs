@@ -20,7 +20,7 @@ const PARENT_FIELD: usize = 4;
 pub struct Tasks {
     live: RwLock<HashMap<Pid, Arc<Task>>>,
     /// Processes that have ended, and that a guest parent may not have waited for yet.
-    zombies: Mutex<HashMap<Pid, Arc<Slot>>>,
+    zombies: Mutex<HashMap<Pid, Arc<Task>>>,
     /// The supervisor's own processes that run under the guest's filter, before their exec.
     pub launchers: Mutex<HashSet<Pid>>,
     taken: Arc<AtomicU32>,
@@ -81,9 +81,9 @@ impl Tasks {
     }
 
     /// Call before the thread's id is freed. Waits for those who have it pinned.
-    pub fn retire(&self, task: &Task) {
+    pub fn retire(&self, task: &Arc<Task>) {
         if task.is_leader() {
-            self.zombies.lock().insert(task.tid, Arc::clone(&task.slot));
+            self.zombies.lock().insert(task.tid, Arc::clone(task));
         }
         self.live.write().remove(&task.tid);
         *task.is_unreaped.write() = false;
@@ -133,6 +133,11 @@ impl Guests for Tasks {
         self.ids(Task::is_leader)
     }
 
+    fn zombies(&self) -> Vec<Pid> {
+        self.forget_reaped_zombies();
+        self.zombies.lock().keys().copied().collect()
+    }
+
     fn threads(&self, pid: Pid) -> Vec<Pid> {
         self.ids(|task| task.pid() == pid)
     }
@@ -147,19 +152,28 @@ impl Guests for Tasks {
         holders.map(|task| task.tid).collect()
     }
 
-    fn inspect(&self, tid: Pid, visit: &mut dyn FnMut(&Inspected)) {
-        self.with(tid, |task| {
-            let workplace = task.workplace.lock().clone();
-            let process = task.process.state.lock().clone();
-            visit(&Inspected {
-                tid,
-                pid: task.pid(),
-                credentials: task.credentials(),
-                cwd: workplace.cwd,
-                umask: workplace.umask,
-                program: process.program,
-                script_words: process.script_words,
-            });
-        });
+    fn inspect(&self, tid: Pid, visit: &mut dyn FnMut(&Inspected)) -> bool {
+        if self.with(tid, |task| visit(&inspected(task, false))).is_some() {
+            return true;
+        }
+        // A zombie cannot be pinned, so it must be one both before and after.
+        let zombie = self.zombies.lock().get(&tid).cloned();
+        zombie.filter(|_| self.is_zombie(tid)).map(|task| visit(&inspected(&task, true))).is_some()
+            && self.is_zombie(tid)
+    }
+}
+
+fn inspected(task: &Task, is_zombie: bool) -> Inspected {
+    let workplace = task.workplace.lock().clone();
+    let process = task.process.state.lock().clone();
+    Inspected {
+        tid: task.tid,
+        pid: task.pid(),
+        is_zombie,
+        credentials: task.credentials(),
+        cwd: workplace.cwd,
+        umask: workplace.umask,
+        program: process.program,
+        script_words: process.script_words,
     }
 }

@@ -4,7 +4,6 @@ use std::ops::ControlFlow;
 use std::sync::Arc;
 
 use super::folder::{FIRST_POSITION, Key, Listed};
-use super::lookup::FRESH_FOR_MS;
 use super::node::{Kind, Node};
 use super::{Caller, Vfs};
 use crate::abi::{Errno, SysResult};
@@ -67,7 +66,8 @@ impl Vfs {
         let Some(origin) = &folder.origin else { return Ok(Arc::default()) };
         let now = clock::coarse_millis();
         if let Some((listing, listed_at)) = &body.entries.lock().listing {
-            let is_fresh = folder.volume.access != Access::ReadWrite && now < listed_at + FRESH_FOR_MS;
+            let is_fresh =
+                folder.volume.access != Access::ReadWrite && now < listed_at + folder.volume.cache_lifetime();
             if is_fresh || !is_start {
                 return Ok(Arc::clone(listing));
             }

@@ -17,8 +17,6 @@ use crate::abi::{Errno, Fail, Stat, SysResult, path};
 use crate::host::clock;
 use crate::policy::Access;
 
-/// How long a change on the host can go unseen in a read-only or copy-on-write mount.
-pub const FRESH_FOR_MS: u64 = 1000;
 /// Past this many cached names, those not in use are dropped.
 const CACHE_LIMIT: usize = 100_000;
 
@@ -149,7 +147,9 @@ fn is_in_use(node: &Arc<Node>) -> bool {
 fn is_fresh(cached: &Cached, volume: &Volume) -> bool {
     let may_be_cached =
         volume.access != Access::ReadWrite || cached.node.as_ref().is_some_and(|node| node.is_folder());
-    may_be_cached && clock::coarse_millis() < cached.checked_at + FRESH_FOR_MS
+    may_be_cached
+        && cached.checked_at > 0
+        && clock::coarse_millis() < cached.checked_at + volume.cache_lifetime()
 }
 
 fn is_same(known: &Node, stat: &Stat, body: &Body) -> bool {

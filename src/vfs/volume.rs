@@ -66,7 +66,17 @@ impl Volume {
         if self.access != Access::ReadOnly {
             return Ok(());
         }
+        // Runtimes try to tune themselves there, and expect this answer.
+        if matches!(self.source, Source::Proc) {
+            return Err(Errno::EACCES.into());
+        }
         Err(Fail::denied(Errno::EROFS, format!("read-only mount {}", String::from_utf8_lossy(&self.at))))
+    }
+
+    /// How many milliseconds a change on the host can go unseen. An open always gets the current file.
+    pub fn cache_lifetime(&self) -> u64 {
+        // The default view changes only when packages are installed.
+        if self.layer().is_some_and(|layer| layer.public_only) { 30_000 } else { 1000 }
     }
 
     /// The filesystem's name and magic number.

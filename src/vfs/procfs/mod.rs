@@ -21,16 +21,20 @@ use crate::policy::{Access, Limits};
 /// The guest's processes, as far as the VFS needs to know them.
 pub trait Guests {
     fn processes(&self) -> Vec<Pid>;
+    /// Those that have ended, and that a parent has yet to wait for.
+    fn zombies(&self) -> Vec<Pid>;
     fn threads(&self, pid: Pid) -> Vec<Pid>;
     /// One live thread for each table of descriptors.
     fn descriptor_holders(&self) -> Vec<Pid>;
-    /// Calls `visit` if `tid` is a guest's, and keeps the id from being reused meanwhile.
-    fn inspect(&self, tid: Pid, visit: &mut dyn FnMut(&Inspected));
+    /// Calls `visit` if `tid` is a guest's. What that saw counts only if this returns true: then the
+    /// id was the guest's throughout.
+    fn inspect(&self, tid: Pid, visit: &mut dyn FnMut(&Inspected)) -> bool;
 }
 
 pub struct Inspected {
     pub tid: Pid,
     pub pid: Pid,
+    pub is_zombie: bool,
     pub credentials: Arc<Credentials>,
     pub cwd: Arc<Node>,
     pub umask: u32,
@@ -46,6 +50,10 @@ impl Guests for NoGuests {
         Vec::new()
     }
 
+    fn zombies(&self) -> Vec<Pid> {
+        Vec::new()
+    }
+
     fn threads(&self, _: Pid) -> Vec<Pid> {
         Vec::new()
     }
@@ -54,7 +62,9 @@ impl Guests for NoGuests {
         Vec::new()
     }
 
-    fn inspect(&self, _: Pid, _: &mut dyn FnMut(&Inspected)) {}
+    fn inspect(&self, _: Pid, _: &mut dyn FnMut(&Inspected)) -> bool {
+        false
+    }
 }
 
 pub(super) fn add_to(tree: &mut Builder, limits: &Limits, host_proc: OwnedFd) -> SysResult<()> {

@@ -11,7 +11,8 @@ use crate::vfs::{Caller, Handle, Vfs};
 type Read = fn(&Vfs, &Caller, &Inspected) -> SysResult<Vec<u8>>;
 type Follow = fn(&Vfs, &Inspected) -> Arc<Node>;
 
-const FILES: [(&str, Read); 16] = [
+const FILES: [(&str, Read); 17] = [
+    ("auxv", |vfs, _, thread| Ok(status::auxiliary_vector(thread, &real(vfs, thread, "auxv")?))),
     ("cgroup", |_, _, _| Ok(b"0::/\n".to_vec())),
     ("cmdline", |vfs, _, thread| command_line(vfs, thread)),
     ("comm", |vfs, _, thread| real(vfs, thread, "comm")),
@@ -38,8 +39,11 @@ const LINKS: [(&str, Follow); 3] = [
 
 fn inspect<T>(caller: &Caller, tid: Pid, look: impl Fn(&Inspected) -> SysResult<T>) -> SysResult<T> {
     let mut result = Err(Errno::ENOENT.into());
-    caller.guests.inspect(tid, &mut |thread| result = look(thread));
-    result
+    if caller.guests.inspect(tid, &mut |thread| result = look(thread)) {
+        result
+    } else {
+        Err(Errno::ENOENT.into())
+    }
 }
 
 /// The host's version of a file. A process's is the sum of its threads, and another thread's is its own.
@@ -99,7 +103,7 @@ impl Generator for Processes {
     }
 
     fn list(&self, _: &Vfs, caller: &Caller) -> SysResult<Vec<(String, Kind)>> {
-        Ok(numbered(caller.guests.processes(), Kind::Folder))
+        Ok(numbered([caller.guests.processes(), caller.guests.zombies()].concat(), Kind::Folder))
     }
 }
 
@@ -133,7 +137,9 @@ impl Generator for Thread {
         } else if let Some(&(_, follow)) = LINKS.iter().find(|(known, _)| known.as_bytes() == name) {
             (Kind::Link, magic_link(tid, move |vfs, thread| Ok(follow(vfs, thread).into())))
         } else if name == b"fd" {
-            (Kind::Folder, Folder::generated(Descriptors(tid)))
+            (Kind::Folder, Folder::generated(Descriptors { tid, shown_as: Kind::Link }))
+        } else if name == b"fdinfo" {
+            (Kind::Folder, Folder::generated(Descriptors { tid, shown_as: Kind::File }))
         } else if name == b"task" && self.has_threads {
             (Kind::Folder, Folder::generated(Threads(inspect(caller, tid, |thread| Ok(thread.pid))?)))
         } else {
@@ -150,8 +156,10 @@ impl Generator for Thread {
     fn list(&self, _: &Vfs, _: &Caller) -> SysResult<Vec<(String, Kind)>> {
         let files = FILES.iter().map(|(name, _)| (*name, Kind::File));
         let links = LINKS.iter().map(|(name, _)| (*name, Kind::Link));
-        let folders =
-            ["fd"].into_iter().chain(self.has_threads.then_some("task")).map(|name| (name, Kind::Folder));
+        let folders = ["fd", "fdinfo"]
+            .into_iter()
+            .chain(self.has_threads.then_some("task"))
+            .map(|name| (name, Kind::Folder));
         Ok(files.chain(links).chain(folders).map(|(name, kind)| (name.to_owned(), kind)).collect())
     }
 }
@@ -161,11 +169,20 @@ fn magic_link(
     find: impl Fn(&Vfs, &Inspected) -> SysResult<Handle> + Send + Sync + 'static,
 ) -> Body {
     Body::GeneratedLink(Box::new(move |vfs, caller| {
-        inspect(caller, tid, |thread| find(vfs, thread)).map(Target::Magic)
+        inspect(
+            caller,
+            tid,
+            |thread| if thread.is_zombie { Err(Errno::ENOENT.into()) } else { find(vfs, thread) },
+        )
+        .map(Target::Magic)
     }))
 }
 
-struct Descriptors(Pid);
+/// `fd` has a link for each, and `fdinfo` a file.
+struct Descriptors {
+    tid: Pid,
+    shown_as: Kind,
+}
 
 impl Generator for Descriptors {
     fn lookup(&self, vfs: &Vfs, caller: &Caller, folder: &Arc<Node>, name: &[u8]) -> SysResult<Arc<Node>> {
@@ -173,11 +190,22 @@ impl Generator for Descriptors {
         let find = move |vfs: &Vfs, thread: &Inspected| {
             vfs.descriptor(thread.tid, fd).map_err(|_| Errno::ENOENT.into())
         };
-        inspect(caller, self.0, |thread| find(vfs, thread))?;
-        node(caller, folder, name, self.0, Kind::Link, magic_link(self.0, find))
+        let tid = self.tid;
+        inspect(caller, tid, |thread| find(vfs, thread))?;
+        let describe = move |vfs: &Vfs, caller: &Caller| {
+            inspect(caller, tid, |thread| {
+                Ok(status::descriptor(&find(vfs, thread)?, &real(vfs, thread, &format!("fdinfo/{fd}"))?))
+            })
+        };
+        let body = if self.shown_as == Kind::Link {
+            magic_link(tid, find)
+        } else {
+            Body::GeneratedFile(Box::new(describe))
+        };
+        node(caller, folder, name, tid, self.shown_as, body)
     }
 
     fn list(&self, vfs: &Vfs, caller: &Caller) -> SysResult<Vec<(String, Kind)>> {
-        inspect(caller, self.0, |thread| Ok(numbered(vfs.proc.descriptors(thread.tid)?, Kind::Link)))
+        inspect(caller, self.tid, |thread| Ok(numbered(vfs.proc.descriptors(thread.tid)?, self.shown_as)))
     }
 }
