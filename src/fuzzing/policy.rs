@@ -15,7 +15,9 @@ fn parse(text: &[u8]) -> Option<Policy> {
 pub fn policy(data: &[u8]) {
     let Some(policy) = parse(data) else { return };
     let sent = serde_json::to_string(&policy).unwrap();
-    assert_eq!(serde_json::from_str::<Policy>(&sent).unwrap(), policy);
+    let received: Policy = serde_json::from_str(&sent).unwrap();
+    // The account is the front's alone.
+    assert_eq!(Policy { account: policy.account.clone(), ..received }, policy);
     if let (Ok(rules), Ok(hidden)) = (Rules::new(&policy), Hidden::new(&policy.hide)) {
         rules.may_exec(b"/usr/bin/env");
         hidden.matches(b"/work/.env");

@@ -14,6 +14,8 @@ mod signals;
 mod sockets;
 mod stat;
 mod system;
+mod transfer;
+mod watch;
 mod xattr;
 
 pub use call::{Call, Descriptors, Kernel, Notes, Reply, Sleep};
@@ -46,7 +48,7 @@ pub fn with_retries<T>(attempt: impl FnMut() -> SysResult<T>) -> SysResult<T> {
 fn dispatch(call: &Call, nr: u64, args: &[u64; 6]) -> Option<SysResult<Reply>> {
     use self::{
         attributes::*, clocks::*, control::*, folders::*, identity::*, names::*, open::*, processes::*,
-        scheduling::*, signals::*, sockets::*, stat::*, system::*, xattr::*,
+        scheduling::*, signals::*, sockets::*, stat::*, system::*, transfer::*, watch::*, xattr::*,
     };
     include!(concat!(env!("OUT_DIR"), "/dispatch.rs"))
 }

@@ -64,6 +64,10 @@ impl Vfs {
 
     pub fn stat_filesystem(&self, handle: &Handle) -> SysResult<StatFs> {
         let volume = &handle.node.volume;
+        if matches!(handle.node.body, Body::Foreign) {
+            let magic = fstatfs(self.pin(handle)?)?.filesystem_type().0;
+            return Ok(StatFs { magic, block_size: 4096, name_max: NAME_MAX as i64, ..StatFs::default() });
+        }
         let host = match volume.layer().filter(|_| volume.access != Access::CopyOnWrite) {
             Some(layer) => fstatfs(layer.root())?,
             None => fstatfs(&*self.store)?,
@@ -114,6 +118,7 @@ impl Vfs {
             meta.stat.mode = meta.stat.mode & libc::S_IFMT | mode & 0o7777;
             meta.host_decides &= credentials.user.file != meta.stat.uid;
         });
+        self.inotify.attributes_changed(node);
         Ok(())
     }
 
@@ -148,6 +153,7 @@ impl Vfs {
                 meta.stat.mode &= !(libc::S_ISUID | if is_set_gid_program { libc::S_ISGID } else { 0 });
             }
         });
+        self.inotify.attributes_changed(node);
         Ok(())
     }
 
@@ -181,6 +187,7 @@ impl Vfs {
                 }
             }
         });
+        self.inotify.attributes_changed(node);
         Ok(())
     }
 

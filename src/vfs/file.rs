@@ -98,6 +98,9 @@ impl Vfs {
         }
         let Stat { atime, mtime, .. } = node.meta.lock().stat;
         files::set_times(copy.as_fd(), &[atime, mtime])?;
+        // The guest is not to hear of this writing and closing.
+        drop(copy);
+        self.inotify.catch_up();
         self.store.assign(stored.id, node);
         node.change(|_| ());
         Ok(stored)
@@ -128,11 +131,10 @@ pub(super) fn refuse_set_id(node: &Node) -> SysResult<()> {
 }
 
 /// Makes the next lookup of a node ask the host again.
-fn expire(node: &Node) {
+pub(super) fn expire(node: &Node) {
     if let Some(parent) = node.parent()
         && let Ok(folder) = parent.folder()
-        && let Some(cached) = folder.entries.lock().cached.get_mut(&node.name())
     {
-        cached.checked_at = 0;
+        folder.entries.lock().expire(&node.name());
     }
 }

@@ -131,6 +131,17 @@ impl Entries {
         self.own.remove(key).map_or(is_on_host, |own| own.covers_host)
     }
 
+    /// Makes the next lookup or listing ask the host again. Returns whether the host has a say in `name`.
+    pub fn expire(&mut self, name: &[u8]) -> bool {
+        if let Some(cached) = self.cached.get_mut(name) {
+            cached.checked_at = 0;
+        }
+        if let Some((_, listed_at)) = &mut self.listing {
+            *listed_at = 0;
+        }
+        self.own(name).is_none()
+    }
+
     /// Makes a cached entry an own one. Returns whether `node` was such an entry.
     pub fn keep(&mut self, name: &[u8], node: &Arc<Node>) -> bool {
         let cached = self.cached.get(name).and_then(|cached| cached.node.as_ref());

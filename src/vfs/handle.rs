@@ -69,6 +69,9 @@ impl Vfs {
     /// What a link in `/proc` says of its object.
     pub fn describe(&self, handle: &Handle) -> SysResult<Vec<u8>> {
         if let (Body::Foreign, Some(descriptor)) = (&handle.node.body, &handle.descriptor) {
+            if self.inotify.instance(FileId::of(&descriptor.stat)).is_some() {
+                return Ok(b"anon_inode:inotify".to_vec());
+            }
             let name = self.proc.descriptor_name(descriptor.tid, descriptor.fd)?;
             return Ok(if name.starts_with(b"/") { b"anon_inode:[file]".to_vec() } else { name });
         }

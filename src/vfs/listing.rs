@@ -50,7 +50,12 @@ impl Vfs {
 
     /// Hidden entries count too: removing their folder would remove them.
     pub(super) fn is_empty(&self, caller: &Caller, folder: &Arc<Node>) -> SysResult<bool> {
-        Ok(next_batch(folder, &self.names_below(caller, folder, true)?, 0)?.is_empty())
+        // The host refuses for itself, even where the folder may not be listed.
+        let below = match super::names::host_that_takes(folder) {
+            Some(_) => Arc::default(),
+            None => self.names_below(caller, folder, true)?,
+        };
+        Ok(next_batch(folder, &below, 0)?.is_empty())
     }
 
     /// What the host or the generator has in this folder, in order.

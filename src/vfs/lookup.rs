@@ -12,10 +12,10 @@ use super::host_layer::HostLayer;
 use super::node::{Body, FileId, Kind, Node, Origin};
 use super::volume::{Source, Volume};
 use super::{Caller, Vfs};
-use crate::abi::path::NAME_MAX;
+use crate::abi::path::{NAME_MAX, PATH_MAX};
 use crate::abi::{Errno, Fail, Stat, SysResult, path};
 use crate::host::clock;
-use crate::policy::Access;
+use crate::policy::{Access, Hidden};
 
 /// Past this many cached names, those not in use are dropped.
 const CACHE_LIMIT: usize = 100_000;
@@ -68,20 +68,12 @@ impl Vfs {
         }
     }
 
-    /// A name is hidden by where it is now and by where it was, so moving its parent reveals nothing.
     pub(super) fn is_hidden(&self, folder: &Arc<Node>, name: &[u8]) -> bool {
-        if self.hidden.is_empty() {
-            return false;
-        }
-        let original = folder.origin.as_ref().map(|origin| path::join(&folder.volume.at, &origin.path));
-        [folder.path(), original]
-            .into_iter()
-            .flatten()
-            .any(|parent| self.hidden.matches(&path::join(&parent, name)))
+        is_hidden_by(&self.hidden, folder, name)
     }
 
     fn ask_host(&self, folder: &Arc<Node>, name: &[u8]) -> SysResult<Option<Arc<Node>>> {
-        self.count_cached(1);
+        self.count_cached(weight_in_cache(folder));
         folder.on_host(|layer, folder_path| {
             let host_path = path::join(folder_path, name);
             let found = match layer.stat(&host_path) {
@@ -136,6 +128,20 @@ impl Vfs {
     }
 }
 
+/// A name is hidden by where it is now and by where it was, so moving its parent reveals nothing.
+pub(super) fn is_hidden_by(hidden: &Hidden, folder: &Arc<Node>, name: &[u8]) -> bool {
+    if hidden.is_empty() {
+        return false;
+    }
+    let original = folder.origin.as_ref().map(|origin| path::join(&folder.volume.at, &origin.path));
+    [folder.path(), original].into_iter().flatten().any(|parent| hidden.matches(&path::join(&parent, name)))
+}
+
+/// How many ordinary names one in `folder` counts as, since each keeps its whole path.
+pub(super) fn weight_in_cache(folder: &Node) -> usize {
+    1 + folder.origin.as_ref().map_or(0, |origin| origin.path.len() / NAME_MAX)
+}
+
 fn is_in_use(node: &Arc<Node>) -> bool {
     let has_entries = |folder: &Folder| {
         folder.entries.try_lock().is_none_or(|entries| !entries.own.is_empty() || !entries.cached.is_empty())
@@ -182,7 +188,9 @@ pub(super) fn host_node(volume: &Arc<Volume>, origin_path: &[u8], stat: &Stat, b
 }
 
 pub(super) fn host_child(folder: &Arc<Node>, name: &[u8], stat: &Stat, body: Body) -> Arc<Node> {
-    let folder_path = folder.origin.as_ref().map_or(&[][..], |origin| &origin.path);
+    // In a read-write mount, folders that are made and then moved up would lengthen it without end.
+    let folder_path = folder.origin.as_ref().map(|origin| &*origin.path).filter(|path| path.len() < PATH_MAX);
+    let folder_path = folder_path.unwrap_or_default();
     let node = host_node(&folder.volume, &path::join(folder_path, name), stat, body);
     node.set_place(folder, name);
     node

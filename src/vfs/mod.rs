@@ -19,6 +19,7 @@ mod folder;
 mod handle;
 mod host_layer;
 mod import;
+mod inotify;
 mod ledger;
 mod listing;
 mod lookup;
@@ -68,6 +69,7 @@ pub struct Vfs {
     proc: Arc<ProcDir>,
     open_files: open_files::OpenFiles,
     ptys: Arc<devices::Ptys>,
+    inotify: inotify::Inotify,
     hidden: Hidden,
     budget: Arc<budget::Budget>,
     socket_tables: std::sync::OnceLock<procfs::SocketTables>,

@@ -10,7 +10,7 @@ use super::budget::{Charge, NAME_COST};
 use super::file::{Bytes, STATUS_FLAGS, refuse_set_id};
 use super::folder::{Cached, Folder, Key};
 use super::host_layer::HostLayer;
-use super::lookup::host_child;
+use super::lookup::{host_child, weight_in_cache};
 use super::node::{Body, FileId, Kind, Node};
 use super::walk::Last;
 use super::{Caller, Handle, Vfs};
@@ -81,6 +81,7 @@ impl Vfs {
             file
         });
         attach(last, &node)?;
+        self.inotify.created(last, &node);
         Ok((node, file))
     }
 
@@ -92,6 +93,7 @@ impl Vfs {
         new: NewNode,
         mode: u32,
     ) -> SysResult<Created> {
+        self.count_cached(weight_in_cache(&last.folder));
         let parent = last.folder.on_host(|layer, path| layer.locate(path))?;
         match new {
             NewNode::File(flags) => {
@@ -134,7 +136,9 @@ impl Vfs {
         }
         node.meta.lock().charge.get_or_insert_with(|| Charge::new(&self.budget)).grow(NAME_COST)?;
         node.change(|meta| meta.stat.nlink += 1);
-        attach(last, node)
+        attach(last, node)?;
+        self.inotify.linked(last, node);
+        Ok(())
     }
 
     /// The kernel allows this only for a file that `O_TMPFILE` made.
@@ -178,9 +182,11 @@ impl Vfs {
         if expects_folder && !self.is_empty(caller, &node)? {
             return Err(Errno::ENOTEMPTY.into());
         }
+        self.inotify.catch_up();
         remove_from_host(last, &node)?;
         detach(last, &node)?;
         self.drop_link(&node);
+        self.inotify.removed(last, &node);
         Ok(())
     }
 

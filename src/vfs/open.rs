@@ -25,7 +25,7 @@ pub enum Opened {
 
 enum Found {
     Existing(Handle),
-    Created(OwnedFd),
+    Created(Arc<Node>, OwnedFd),
 }
 
 impl Walk<'_> {
@@ -36,7 +36,10 @@ impl Walk<'_> {
         let handle = if flags.contains(OpenFlags::CREAT) {
             match self.find_or_create(path, flags, mode)? {
                 Found::Existing(handle) => handle,
-                Found::Created(file) => return Ok(Opened::Ready(file)),
+                Found::Created(node, file) => {
+                    vfs.inotify.opened(&node);
+                    return Ok(Opened::Ready(file));
+                }
             }
         } else {
             self.resolve(path, !flags.contains(OpenFlags::NOFOLLOW))?
@@ -50,7 +53,7 @@ impl Walk<'_> {
         if flags.contains(OpenFlags::TMPFILE) {
             return vfs.open_unnamed(caller, &handle.node, flags, mode).map(Opened::Ready);
         }
-        vfs.open_node(caller, &handle, flags)
+        vfs.open_node(caller, &handle, flags).inspect(|_| vfs.inotify.opened(&handle.node))
     }
 
     /// A symlink that leads nowhere makes its target the file to create.
@@ -65,7 +68,7 @@ impl Walk<'_> {
             let node = match self.step(&last.folder, last.name) {
                 Err(fail) if fail.errno == Errno::ENOENT && last.is_plain() => {
                     return match self.vfs.create(self.caller, &last, NewNode::File(flags), mode) {
-                        Ok((_, Some(file))) => Ok(Found::Created(file)),
+                        Ok((node, Some(file))) => Ok(Found::Created(node, file)),
                         Err(fail) if fail.errno != Errno::EEXIST || is_exclusive => Err(fail),
                         _ => Err(RETRY.into()),
                     };

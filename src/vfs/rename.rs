@@ -46,9 +46,14 @@ impl Vfs {
         {
             return Err(Errno::ENOTEMPTY.into());
         }
+        self.inotify.catch_up();
         planned.carry_out(!self.hidden.is_empty())?;
         if let Some(target) = replaced {
             self.drop_link(target);
+        }
+        self.inotify.moved(from, to, &planned.source, replaced.map(Arc::as_ref));
+        if let Some(target) = planned.target.as_ref().filter(|_| planned.is_exchange()) {
+            self.inotify.moved(to, from, target, None);
         }
         Ok(())
     }

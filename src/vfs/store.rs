@@ -89,6 +89,12 @@ impl Store {
         self.nodes.lock().get(&id)?.upgrade()
     }
 
+    /// The node whose bytes have this name in the store.
+    pub fn node_named(&self, name: &[u8]) -> Option<Arc<Node>> {
+        let stat = fstatat(&self.folder, name, AtFlags::AT_SYMLINK_NOFOLLOW).ok()?;
+        self.node_of(FileId::of(&stat.into()))
+    }
+
     fn new_entry(self: &Arc<Self>) -> Stored {
         Stored {
             store: Arc::clone(self),

@@ -68,6 +68,7 @@ impl Builder {
             proc: Arc::clone(proc),
             open_files: OpenFiles::new(policy.user),
             ptys: Ptys::new(ptys),
+            inotify: Default::default(),
             hidden,
             budget: Budget::new(policy.limits.disk),
             socket_tables: Default::default(),

@@ -59,6 +59,7 @@ impl Vfs {
             meta.xattrs.extend(value.map(|value| (name.into(), value.into())));
         }
         node.change(|_| ());
+        self.inotify.attributes_changed(node);
         Ok(())
     }
 }
