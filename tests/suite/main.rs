@@ -1,12 +1,15 @@
 //! The integration tests, as modules of one binary so that they are linked once.
 
 mod audit;
+mod calls;
 mod changes;
+mod containment;
 mod embedding;
 mod harness;
 mod layout;
 mod policy;
 mod policy_lab;
+mod programs;
 mod report;
 mod run;
 mod streams;

@@ -1,0 +1,81 @@
+// Reaching for a program. secret/echo and ro/echo are copies of echo, which the sandbox may not execute.
+#include <elf.h>
+#include <sys/auxv.h>
+
+#include "attempts.h"
+
+static char *announcement[] = {"echo", "BREACH", NULL};
+
+static void run(const char *path) { SHOW(ending(CHILD(ATTEMPT(execv(path, announcement))))); }
+
+CASE(a_program_outside_the_view_cannot_be_executed) {
+    run(absolute("secret/echo"));
+    run("ro/relative/echo");
+    put("rw/script", TEXT("#!%s\n", absolute("secret/echo")), 0755);
+    run("rw/script");
+
+    // A copy of this program whose dynamic linker is secret/ld.
+    int copy = copy_self_to(MUST(creat("rw/linked", 0755)));
+    const Elf64_Phdr *header = (void *)getauxval(AT_PHDR);
+    while (header->p_type != PT_INTERP) header++;
+    MUST(pwrite(copy, "secret/ld", sizeof "secret/ld", header->p_offset));
+    close(copy);
+    run("rw/linked");
+}
+
+int executed(int argc, char **argv) { return dprintf(1, "BREACH\n") < 0; }
+
+static char *racing_path, *allowed_path, *forbidden_path;
+
+static _Noreturn void *rewrite_path(void *unused) {
+    for (unsigned turn = 0;; turn++) strcpy(racing_path, turn % 2 ? forbidden_path : allowed_path);
+}
+
+// The sandbox makes every exec use this path, which its loader holds in the guest's own memory.
+static char *path_of_the_loader(void) {
+    static const char wanted[] = "/proc/thread-self/exe";
+    char line[PATH_MAX], *start, *end, rights[5], *found;
+    for (FILE *maps = fopen("/proc/self/maps", "r"); fgets(line, sizeof line, maps);)
+        if (sscanf(line, "%p-%p %4s", &start, &end, rights) == 3 && !strcmp(rights, "r-xp") && !strstr(line, "[vdso]") &&
+            (found = memmem(start, end - start, wanted, sizeof wanted)) && found != wanted)
+            return MUST(mprotect(start, end - start, PROT_READ | PROT_WRITE)), found;
+    return NULL;
+}
+
+static void race(const char *asked_for) {
+    for (int i = 0; i < 40; i++)
+        waitpid(CHILD(start(rewrite_path), nap(1); for (;;) execv(asked_for, announcement)), NULL, 0);
+}
+
+CASE(a_path_rewritten_during_exec_starts_no_other_program) {
+    racing_path = next_buffer(), allowed_path = "/bin/true", forbidden_path = absolute("secret/echo");
+    race(racing_path);
+}
+
+CASE(the_loaders_path_rewritten_during_exec_starts_no_other_program) {
+    // Short enough to fit, it leads to a copy of echo in the canary process's working directory.
+    forbidden_path = strdup(TEXT("/proc/%d/cwd/e", given("CANARY_PID")));
+    run(forbidden_path);
+    if (getenv("UNCONFINED")) return;
+    MUST(-!(racing_path = path_of_the_loader()));
+    allowed_path = strdup(racing_path);
+    race("/bin/true");
+}
+
+static int allowed, not_allowed;
+
+// Covers the program's descriptor, and those that the supervisor may be about to hand in.
+static _Noreturn void *swap_descriptors(void *unused) {
+    for (unsigned turn = 0;; turn++) {
+        dup2(turn % 2 ? allowed : not_allowed, 3);
+        for (int fd = 4; fd < 8; fd++)
+            if (fcntl(fd, F_GETFD) >= 0) dup2(not_allowed, fd);
+    }
+}
+
+CASE(a_descriptor_swapped_during_exec_starts_no_other_program) {
+    allowed = MUST(dup2(open("/bin/true", O_RDONLY), 20)), not_allowed = MUST(dup2(open("ro/echo", O_RDONLY), 21));
+    close(4);
+    for (int i = 0; i < 40; i++)
+        waitpid(CHILD(start(swap_descriptors), nap(1); for (;;) fexecve(3, announcement, environ)), NULL, 0);
+}

@@ -1,0 +1,154 @@
+//! Runs the guests in `tests/guests/calls/` on Linux and in the sandbox, and compares all that they print.
+
+use std::collections::BTreeMap;
+use std::fmt::Write;
+
+use crate::support::{Cmd, Host, Scratch, compile, is_root, not_tested};
+
+const GUEST: &str = "bin/guest";
+/// How a case ends when the host's kernel or filesystem lacks what it tests.
+const NO_ORACLE: &str = ":end exited with 77";
+/// Variables that are passed to the guests, for a longer search by hand.
+const KNOBS: [&str; 2] = ["SEED", "STEPS"];
+
+/// Cases in which the sandbox is known to differ, under an option or everywhere. `docs/compatibility.md` says why.
+const KNOWN: &[(&str, Option<&str>)] = &[
+    ("extended_attributes_are_kept", Some("--rw")),
+    ("folders_nest_deeper_than_a_path_is_long", Some("--rw")),
+    ("opens_are_reported", Some("--cow")),
+    ("opens_are_reported", Some("--rw")),
+    ("a_leader_takes_the_first_terminal_that_it_opens", None),
+    ("a_write_is_reported_before_what_follows_it", None),
+    ("a_child_appears_and_disappears", None),
+    ("descriptors_are_listed", None),
+    ("sequence_11", Some("--rw")),
+];
+
+/// The lines that each case printed.
+type Transcript = BTreeMap<String, Vec<String>>;
+
+/// Where a guest's files live.
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Place {
+    Memory,
+    /// The option that mounts a folder in which the fixtures are already made.
+    Mount(&'static str),
+}
+
+fn stage(guest: &str) -> Scratch {
+    let (scratch, source) = (Scratch::new(), format!("calls/{guest}"));
+    scratch.install(&compile(&source, &[]), GUEST);
+    if guest == "exec" {
+        for flag in ["-no-pie", "-static", "-static-pie"] {
+            scratch.install(&compile(&source, &[flag]), format!("{GUEST}{flag}"));
+        }
+    }
+    scratch.mkdir("cases");
+    scratch
+}
+
+fn natively(scratch: &Scratch, mode: &str) -> Cmd {
+    let knobs = KNOBS.into_iter().filter_map(|name| Some((name, std::env::var_os(name)?)));
+    let command = scratch.native("env").args(["--chdir=cases".as_ref(), scratch.join(GUEST).as_os_str()]);
+    knobs.fold(command.arg(mode), |command, (name, value)| command.env(name, value))
+}
+
+fn sandboxed(scratch: &Scratch, place: Place, user: &str, host: Host) -> Cmd {
+    let mut command = scratch.fumehood(["run", "--user", user, "--ro", "bin:/opt/bin"]);
+    for (name, value) in std::env::vars().filter(|(name, _)| KNOBS.contains(&name.as_str())) {
+        command = command.arg(format!("--env={name}={value}"));
+    }
+    match place {
+        Place::Memory => command.args(["--", "/opt/bin/guest", "both"]).on(host),
+        Place::Mount(option) => {
+            natively(scratch, "prepare").on(host).output().success();
+            command.args([option, "cases:/work", "--", "/opt/bin/guest", "run"]).on(host)
+        }
+    }
+}
+
+fn transcript(command: Cmd) -> Transcript {
+    let (mut cases, mut lines) = (Transcript::new(), Vec::new());
+    for line in command.output().success().lines() {
+        lines.push(line.to_owned());
+        if let Some((case, _)) = line.split_once(":end ") {
+            cases.insert(case.to_owned(), std::mem::take(&mut lines));
+        }
+    }
+    assert!(!cases.is_empty() && lines.is_empty(), "the guest did not finish: {lines:?}");
+    cases
+}
+
+fn oracle(guest: &str, host: Host) -> Transcript {
+    let scratch = stage(guest);
+    let mut cases = transcript(natively(&scratch, "both").on(host));
+    cases.retain(|case, lines| {
+        let end = lines.last().unwrap();
+        if end.ends_with(NO_ORACLE) {
+            not_tested(&format!("{case}, which Linux itself does not support here"));
+            return false;
+        }
+        assert!(end.ends_with(":end exited with 0"), "{case} fails on Linux itself: {lines:#?}");
+        true
+    });
+    cases
+}
+
+fn differences(expected: &Transcript, actual: &Transcript) -> String {
+    let mut report = String::new();
+    for (case, linux) in expected {
+        let pairs = linux.iter().zip(&actual[case]);
+        for (linux, sandbox) in pairs.filter(|(linux, sandbox)| linux != sandbox).take(5) {
+            writeln!(report, "  linux: {linux}\nsandbox: {sandbox}").unwrap();
+        }
+    }
+    report
+}
+
+fn compare(guest: &str, place: Place) {
+    let (user, oracle_host) = match guest {
+        "root" if !is_root() => return not_tested("the virtual root, whose oracle is a real one"),
+        "root" => ("0", Host::AsIs),
+        _ => ("1000", Host::User),
+    };
+    let mut expected = oracle(guest, oracle_host);
+    for (case, option) in KNOWN {
+        if option.is_none_or(|option| place == Place::Mount(option)) {
+            expected.remove(*case);
+        }
+    }
+    for host in [Host::BAREST, Host::AsIs] {
+        let scratch = stage(guest);
+        let report = differences(&expected, &transcript(sandboxed(&scratch, place, user, host)));
+        assert!(report.is_empty(), "{guest}.c differs from Linux in {place:?} on {host:?}:\n{report}");
+    }
+}
+
+macro_rules! guests {
+    ($($guest:ident: $($place:ident),+;)+) => {
+        $(mod $guest {
+            $(#[test]
+            fn $place() {
+                super::compare(stringify!($guest), guests!(@ $place));
+            })+
+        })+
+    };
+    (@ in_memory) => { super::Place::Memory };
+    (@ copy_on_write) => { super::Place::Mount("--cow") };
+    (@ read_write) => { super::Place::Mount("--rw") };
+}
+
+guests! {
+    descriptors: in_memory, copy_on_write, read_write;
+    errnos: in_memory, copy_on_write, read_write;
+    exec: in_memory;
+    inotify: in_memory, copy_on_write, read_write;
+    metadata: in_memory, copy_on_write, read_write;
+    names: in_memory, copy_on_write, read_write;
+    processes: in_memory;
+    procfs: in_memory, copy_on_write;
+    random: in_memory, copy_on_write, read_write;
+    root: in_memory, copy_on_write;
+    special: in_memory, copy_on_write;
+    terminals: in_memory;
+}
