@@ -5,7 +5,7 @@ from typing import AnyStr, Generic, Literal
 
 from fumehood._errors import CommandFailed
 
-Outcome = Literal["exited", "signaled", "timeout", "cpu", "memory", "output", "policy"]
+Outcome = Literal["exited", "signaled", "timeout", "cpu", "memory", "disk", "output", "policy"]
 
 
 @dataclass(frozen=True)

@@ -157,7 +157,9 @@ fn serve(session: &mut Session, inbox: Inbox) -> Result<()> {
     loop {
         let turn = session.turn(inbox.bell.as_fd())?;
         for (id, output) in turn.done {
-            let _ = replies.remove(&id).map(|reply| reply.send(output));
+            if let Some(reply) = replies.remove(&id) {
+                let _ = reply.send(output);
+            }
         }
         for request in turn.woken.then(|| inbox.take()).into_iter().flatten() {
             match request {

@@ -42,6 +42,16 @@ fn a_timeout_ends_one_command_and_closing_ends_all() {
 }
 
 #[test]
+fn memory_ends_a_command_and_cpu_time_is_spent_for_good() {
+    let sandbox = Sandbox::new(&Policy::new().memory(64 << 20).cpu_time(Duration::from_secs(2))).unwrap();
+    let python = |code| sandbox.command("python3").args(["-c", code]).status().unwrap().outcome;
+    assert_eq!(python("import time; hoard = b'x' * (256 << 20); time.sleep(60)"), Outcome::Memory);
+    assert_eq!(python("pass"), Outcome::Exited(0));
+    assert_eq!(python("while True: pass"), Outcome::Cpu);
+    assert_eq!(python("import time; time.sleep(60)"), Outcome::Cpu);
+}
+
+#[test]
 fn files_are_reached_with_the_guests_rights() {
     let scratch = Scratch::new();
     let canary = scratch.write("canary", "safe");

@@ -146,7 +146,7 @@ fn a_killed_front_leaves_a_whole_result() {
     let running = scratch.run(["--result", "r"], ["sleep", "600"]).spawn();
     eventually("the result is replaced", || scratch.read("r") != "stale");
     running.signal(Signal::SIGKILL);
-    running.wait();
+    assert_eq!(running.wait().signal, Some(Signal::SIGKILL as i32));
     assert_eq!(scratch.json("r")["outcome"], "error");
 }
 

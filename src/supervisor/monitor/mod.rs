@@ -46,6 +46,8 @@ pub struct Monitor {
     has_shut_valve: AtomicBool,
     jobs: Mutex<HashMap<JobId, Tally>>,
     job_begun: Condvar,
+    /// The CPU time of the jobs that have ended.
+    spent: Mutex<Duration>,
 }
 
 impl Monitor {
@@ -59,6 +61,7 @@ impl Monitor {
             has_shut_valve: AtomicBool::new(false),
             jobs: Mutex::default(),
             job_begun: Condvar::new(),
+            spent: Mutex::default(),
         })
     }
 
@@ -146,14 +149,17 @@ pub fn watch(engine: &Arc<Engine>) -> io::Result<()> {
     }
 }
 
-/// Returns the time that all jobs have used, and the least that one has left.
+/// Returns the time that all jobs have used, and what is left to them.
 fn check_cpu(engine: &Engine) -> (Duration, Duration) {
+    // Read first, so that a job which ends meanwhile is not counted twice.
+    let spent = *engine.monitor.spent.lock();
     let times = engine.monitor.cpu_times(&engine.kernel);
+    let used = spent + times.values().sum::<Duration>();
     let limit = engine.kernel.limits.cpu_time.unwrap_or(Duration::MAX);
-    for (&job, _) in times.iter().filter(|(_, used)| **used >= limit) {
-        engine.request(Request::Kill(Some(job), Some(Stop::Cpu)));
+    if used >= limit {
+        times.keys().for_each(|&job| engine.request(Request::Kill(Some(job), Some(Stop::Cpu))));
     }
-    (times.values().sum(), limit.saturating_sub(times.values().max().copied().unwrap_or_default()))
+    (used, limit.saturating_sub(used))
 }
 
 /// Also returns how much can be written before it matters.

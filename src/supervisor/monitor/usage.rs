@@ -39,6 +39,7 @@ impl Monitor {
 
     pub fn end_job(&self, kernel: &Kernel, job: JobId) -> Usage {
         let tally = self.jobs.lock().remove(&job).unwrap_or_default();
+        *self.spent.lock() += tally.cpu_time;
         let files = kernel.vfs.measure(&kernel.tasks);
         if files.store.saturating_add(files.host) > self.disk_limit {
             kernel.vfs.ledger().note_full();
