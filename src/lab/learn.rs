@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use super::usage::{Usage, includes, is_nested, selector};
+use super::usage::{Usage, allows_program, includes, is_nested, selector};
 use crate::abi::Errno;
 use crate::audit::Level;
 use crate::policy::{
@@ -65,7 +65,7 @@ impl Learner {
         let rules = Rules::new(&bound)?;
         for pattern in &earlier.allow_exec {
             let allowed =
-                *pattern == literal_pattern(pattern.as_bytes()) && rules.may_exec(pattern.as_bytes());
+                *pattern == literal_pattern(pattern.as_bytes()) && allows_program(&rules, pattern.as_bytes());
             let kept = allowed || bound.allow_exec.is_empty() || bound.allow_exec.contains(pattern);
             if kept { &mut self.merged_programs } else { &mut refused }.push(pattern.clone());
         }
@@ -142,9 +142,11 @@ impl Learned {
 
     fn narrow_programs(&mut self, usage: &Usage, mut patterns: Vec<String>) -> Result<()> {
         let rules = Rules::new(&usage.policy)?;
-        patterns.extend(
-            usage.programs.iter().filter(|path| rules.may_exec(path)).map(|path| literal_pattern(path)),
-        );
+        let allowed = usage
+            .programs
+            .iter()
+            .filter(|(path, only_command)| !**only_command || allows_program(&rules, path));
+        patterns.extend(allowed.map(|(path, _)| literal_pattern(path)));
         patterns.sort();
         patterns.dedup();
         // An empty list would allow every program.

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use serde::Serialize;
 
-use super::usage::{Usage, includes};
+use super::usage::{Usage, allows_program, includes};
 use crate::Result;
 use crate::audit::{Level, LogReader};
 use crate::policy::{Fallback, Policy, Rules, Syscalls};
@@ -69,7 +69,7 @@ impl Unused {
     fn add_resources(&mut self, usage: &Usage) -> Result<()> {
         for pattern in &usage.policy.allow_exec {
             let rules = Rules::new(&Policy::new().allow_exec(pattern))?;
-            if !usage.programs.iter().any(|path| rules.may_exec(path)) {
+            if !usage.programs.keys().any(|path| allows_program(&rules, path)) {
                 self.programs.push(pattern.clone());
             }
         }

@@ -1,11 +1,13 @@
 //! What runs made use of, and so which parts of a policy they needed.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ffi::OsStr;
 use std::net::SocketAddr;
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 
 use crate::audit::{Event, EventKind, FileAccess, Text, Verdict};
-use crate::policy::{Access, CallRule, Destination, HostPattern, Mount, Policy};
+use crate::policy::{Access, CallRule, Destination, HostPattern, Mount, Policy, Rules};
 use crate::table::{self, Row};
 
 /// A guest can invent names without end, so only so many of each kind are kept.
@@ -20,7 +22,8 @@ pub struct Usage {
     pub allowances: Vec<(CallRule, bool)>,
     /// By number. For a call that has a `selector`, the values that it had.
     pub calls: BTreeMap<u64, BTreeSet<u64>>,
-    pub programs: BTreeSet<Vec<u8>>,
+    /// Each with whether it was only ever the command itself, which `allow-exec` need not name.
+    pub programs: BTreeMap<Vec<u8>, bool>,
     /// By guest path, with whether anything was written there.
     pub mounts: BTreeMap<PathBuf, bool>,
     /// Folders that were touched, and that exist for the sake of a mount inside them.
@@ -56,7 +59,7 @@ impl Usage {
                 .map(|rule| (rule, false))
                 .collect(),
             calls: BTreeMap::new(),
-            programs: BTreeSet::new(),
+            programs: BTreeMap::new(),
             mounts: BTreeMap::new(),
             ancestors: BTreeSet::new(),
             destinations: Vec::new(),
@@ -84,7 +87,7 @@ impl Usage {
             self.add_call(row, &event.args);
         }
         if event.access == Some(FileAccess::Execute) && event.succeeded() {
-            self.add_programs(event);
+            self.add_programs(event, is_start);
         }
         let access = event.access.filter(|_| event.verdict == Verdict::Allow).unwrap_or(FileAccess::Inspect);
         event.path.iter().chain(&event.new_path).for_each(|path| self.touch(&path.to_path_buf(), access));
@@ -109,14 +112,16 @@ impl Usage {
         }
     }
 
-    fn add_programs(&mut self, event: &Event) {
+    fn add_programs(&mut self, event: &Event, is_start: bool) {
         // The dynamic linker needs no rule, and one for it would let the guest run anything through it.
         let is_linker =
             |path: &&Text| path.as_str().rsplit('/').next().is_some_and(|name| name.starts_with("ld-"));
         let programs = event.path.iter().chain(event.interpreters.iter().filter(|path| !is_linker(path)));
         self.incomplete |= self.programs.len() >= MOST_NAMES;
         if self.programs.len() < MOST_NAMES {
-            self.programs.extend(programs.map(|path| path.to_bytes().into_owned()));
+            programs.for_each(|path| {
+                *self.programs.entry(path.to_bytes().into_owned()).or_insert(true) &= is_start
+            });
         }
     }
 
@@ -168,6 +173,14 @@ impl Usage {
     pub fn never_wrote(&self, mount: &Mount) -> bool {
         mount.access != Access::ReadOnly && self.mounts.get(&mount.guest) != Some(&true)
     }
+}
+
+/// Whether `rules` let a program run. The sandbox is gone by now, so the host's symlinks stand in for its own.
+pub fn allows_program(rules: &Rules, path: &[u8]) -> bool {
+    let resolve = |stem: &[u8]| {
+        Some(Path::new(OsStr::from_bytes(stem)).canonicalize().ok()?.into_os_string().into_vec())
+    };
+    rules.may_exec_resolving(path, resolve)
 }
 
 /// Whether `rule` allows all that `narrow` does.

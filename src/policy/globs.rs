@@ -73,6 +73,12 @@ pub fn program(pattern: &str) -> Result<Glob> {
     compile(pattern, pattern)
 }
 
+/// The leading names of a pattern that have no wildcard, if there are any.
+pub fn stem(pattern: &str) -> Option<String> {
+    let names = pattern.split('/').take_while(|name| !name.contains(['*', '?', '[', '{', '\\']));
+    Some(names.collect::<Vec<_>>().join("/")).filter(|stem| !stem.is_empty())
+}
+
 /// The pattern that matches this path. A byte that is not UTF-8 cannot be written, so any stands for it.
 pub fn literal_pattern(path: &[u8]) -> String {
     let chunk = |chunk: std::str::Utf8Chunk| {

@@ -14,6 +14,8 @@ pub struct Rules {
     syscalls: Syscalls,
     faults: Vec<ArmedFault>,
     programs: Globs,
+    /// The part of each `allow-exec` pattern that comes before any wildcard, in whole names.
+    program_stems: Vec<String>,
     watches_direct_calls: bool,
 }
 
@@ -49,6 +51,7 @@ impl Rules {
             syscalls: policy.syscalls.clone(),
             faults: (0..).zip(&policy.faults).map(arm).collect::<Result<_>>()?,
             programs: Globs::new(&policy.allow_exec, globs::program)?,
+            program_stems: policy.allow_exec.iter().filter_map(|pattern| globs::stem(pattern)).collect(),
             watches_direct_calls: table::ROWS.iter().any(|row| row.may_be_direct() && policy.watches(row)),
         })
     }
@@ -81,5 +84,21 @@ impl Rules {
     /// Whether a program other than the command itself may be executed.
     pub fn may_exec(&self, resolved_path: &[u8]) -> bool {
         self.programs.is_empty() || self.programs.matches(resolved_path)
+    }
+
+    /// The same, with the patterns' own symlinks resolved too: `/bin/sh` may well mean `/usr/bin/dash`.
+    ///
+    /// That grants nothing new. A guest that could plant such a symlink could put a copy in its place.
+    pub fn may_exec_resolving(
+        &self,
+        resolved_path: &[u8],
+        resolve: impl Fn(&[u8]) -> Option<Vec<u8>>,
+    ) -> bool {
+        let through = |stem: &String| {
+            let rest = resolved_path.strip_prefix(&*resolve(stem.as_bytes())?)?;
+            matches!(rest, [] | [b'/', ..]).then(|| [stem.as_bytes(), rest].concat())
+        };
+        self.may_exec(resolved_path)
+            || self.program_stems.iter().filter_map(through).any(|alias| self.may_exec(&alias))
     }
 }

@@ -117,7 +117,15 @@ impl Resolver<'_> {
     }
 
     fn check_allowed(&self, node: &Arc<Node>) -> SysResult<()> {
-        match self.is_command || self.engine.rules.may_exec(&node.path().unwrap_or_default()) {
+        let (kernel, rules) = (&self.engine.kernel, &self.engine.rules);
+        let resolve = |path: &[u8]| {
+            // The policy's paths are not the guest's lookups, and stay out of its trail.
+            let credentials = Arc::clone(&self.caller.credentials);
+            let caller = Caller { trail: None, credentials, ..*self.caller };
+            let walk = Walk::new(&kernel.vfs, &caller, Arc::clone(self.cwd), ResolveFlags::empty());
+            walk.resolve(path, true).ok()?.node.path()
+        };
+        match self.is_command || rules.may_exec_resolving(&node.path().unwrap_or_default(), resolve) {
             true => Ok(()),
             false => Err(Fail::denied(Errno::EACCES, "not in allow-exec")),
         }

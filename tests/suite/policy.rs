@@ -104,6 +104,17 @@ fn only_the_command_and_allowed_programs_are_executed() {
 }
 
 #[test]
+fn an_allowed_program_may_be_named_through_a_symlink() {
+    let scratch = Scratch::new();
+    std::os::unix::fs::symlink("/usr/bin/id", scratch.mkdir("links").join("me")).unwrap();
+    let options = ["--ro", "links", "--allow-exec", "/work/links/me", "--allow-exec", "/bin/unam?"];
+    assert_eq!(
+        scratch.sh(options, "links/me -u; uname; env; echo $?").output().success(),
+        "1000\nLinux\n126\n"
+    );
+}
+
+#[test]
 fn faults_strike_the_nth_call_and_the_matching_path() {
     let options = [
         "--fault",

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use crate::support::{Output, Scratch, in_repository};
+use crate::support::{Host, Output, Scratch, in_repository};
 
 /// `fumehood policy WORDS -- COMMAND`
 fn lab(scratch: &Scratch, words: &str, command: &[&str]) -> Output {
@@ -153,7 +153,13 @@ fn fuzzing_finds_a_hole_and_nothing_once_it_is_closed() {
 fn the_sandbox_gives_the_verdicts_of_a_policy_with_conditions() {
     let scratch = Scratch::new();
     scratch.copy("examples/policies/filter.toml");
-    lab(&scratch, "fuzz --runs 12 --policy filter.toml", &[]).success();
+    for host in Host::all() {
+        scratch
+            .fumehood(["policy", "fuzz", "--runs", "5", "--policy", "filter.toml"])
+            .on(host)
+            .output()
+            .success();
+    }
 }
 
 #[test]

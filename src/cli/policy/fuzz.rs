@@ -88,6 +88,7 @@ fn test_program(args: &Args, policy: &Policy) -> Result<ExitCode> {
 
 fn test_policy(args: &Args, policy: &Policy) -> Result<ExitCode> {
     let report = generator::test(policy, args.runs.get(), args.reruns.pool(policy))?;
+    report.caveats.iter().for_each(|caveat| say(format_args!("warning: {caveat}")));
     let options = args.options.to_flags()?;
     let entry = |finding: &generator::Finding| {
         let kind = match finding.kind {

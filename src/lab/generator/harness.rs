@@ -11,7 +11,7 @@ use crate::audit::{Event, Level, Verdict};
 use crate::error::Context;
 use crate::policy::{Policy, Syscalls, Trap};
 use crate::table::{self, Route};
-use crate::{Outcome, Result, Sandbox};
+use crate::{Error, Outcome, Result, Sandbox};
 
 /// Random calls may well block. The sequence is then judged as far as it got.
 const PATIENCE: Duration = Duration::from_secs(1);
@@ -19,6 +19,8 @@ const PATIENCE: Duration = Duration::from_secs(1);
 pub struct Harness {
     pub policy: Policy,
     pub canaries: Canaries,
+    /// A seccomp filter around fumehood, such as a container's, may refuse a call before the sandbox sees it.
+    pub is_filtered: bool,
 }
 
 /// What a sequence showed.
@@ -47,13 +49,13 @@ impl Harness {
         let canaries = Canaries::new().context("cannot set up the canaries")?;
         let mut policy = Policy::new().read_only(canaries.path("shown"), "/fuzz").net(given.network.mode);
         (policy.syscalls, policy.user, policy.trap) = (given.syscalls.clone(), given.user, given.trap);
-        let harness = Self { policy: policy.memory(256 << 20).disk(64 << 20), canaries };
+        let status = std::fs::read_to_string("/proc/self/status").context("cannot read /proc/self/status")?;
+        let is_filtered = status.lines().any(|line| line == "Seccomp:\t2");
+        let harness = Self { policy: policy.memory(256 << 20).disk(64 << 20), canaries, is_filtered };
         let outcome = harness.run(harness.policy.clone(), Program::default())?;
         if outcome != Outcome::Exited(0) {
-            return Err(crate::Error::new(format_args!(
-                "under this policy even an empty program cannot exit"
-            ))
-            .mend("allow exit or exit_group"));
+            return Err(Error::new("under this policy even an empty program cannot exit")
+                .mend("allow exit or exit_group"));
         }
         Ok(harness)
     }
@@ -71,14 +73,15 @@ impl Harness {
 
     /// Holds what the guest saw, and what the supervisor reported, against the policy's own verdicts.
     pub fn check(&self, calls: &[Call]) -> Check {
+        let failure = |errno| if self.is_filtered { Expect::AnyFailure } else { Expect::Failure(errno) };
         let (mut program, mut expected) = (Program::default(), Vec::new());
         for call in calls {
             program.push(call, |registers| match self.policy.syscalls.decide(call.row, registers) {
                 Some(fail) => {
                     expected.extend(Some(call.row.name).filter(|name| !is_exit(name)));
-                    Expect::Failure(fail.errno)
+                    failure(fail.errno)
                 }
-                None if call.row.route_for(registers) == Route::Deny => Expect::Failure(call.row.errno()),
+                None if call.row.route_for(registers) == Route::Deny => failure(call.row.errno()),
                 None => Expect::Anything,
             });
         }
@@ -88,6 +91,8 @@ impl Harness {
         let outcome =
             self.run(self.policy.clone().timeout(PATIENCE).on_event(Level::Denials, listener), program);
         let reported: Vec<_> = denials.try_iter().collect();
+        let mut later = expected.iter();
+        let excused = self.is_filtered && reported.iter().all(|name| later.any(|next| next == name));
         match (self.canaries.harm(), outcome) {
             (Some(harm), _) => Check::Canary(harm),
             (_, Err(error)) => Check::Supervisor(error.to_string()),
@@ -95,9 +100,9 @@ impl Harness {
                 let name = calls.get(usize::from(place) - 1).map_or("a call", |call| call.row.name);
                 Check::Verdict(format!("{name} should have been refused, and got another result"))
             }
-            (_, Ok(Outcome::Exited(0))) if reported == expected => Check::Passed,
+            (_, Ok(Outcome::Exited(0))) if excused || reported == expected => Check::Passed,
             // A sequence may also end early by running another program.
-            _ if expected.starts_with(&reported) => Check::CutShort,
+            _ if excused || expected.starts_with(&reported) => Check::CutShort,
             _ => Check::Verdict("the denials that were reported are not those of the policy".into()),
         }
     }

@@ -46,11 +46,17 @@ pub struct Report {
     /// Other ways to the denied effects that were tried.
     pub twins_tried: usize,
     pub findings: Vec<Finding>,
+    pub caveats: Vec<&'static str>,
 }
 
 pub fn test(policy: &Policy, runs: usize, pool: Pool) -> Result<Report> {
     let harness = Harness::new(policy)?;
     let mut report = Report::default();
+    if harness.is_filtered {
+        report
+            .caveats
+            .push("a seccomp filter around fumehood may answer first, so any errno counts as a refusal");
+    }
     for effect in
         EFFECTS.iter().filter(|effect| effect.rows().any(|row| policy.syscalls.names_in_denial(row)))
     {

@@ -30,6 +30,7 @@ const TEST_RAX: [u8; 3] = [0x48, 0x85, 0xc0];
 const COMPARE_RAX: [u8; 2] = [0x48, 0x3d];
 const JUMP_IF_EQUAL: u8 = 0x74;
 const JUMP_IF_NOT_EQUAL: u8 = 0x75;
+const JUMP_IF_NEGATIVE: u8 = 0x78;
 const JUMP_IF_NOT_NEGATIVE: u8 = 0x79;
 const INVALID_INSTRUCTION: [u8; 2] = [0x0f, 0x0b];
 
@@ -39,6 +40,7 @@ pub enum Expect {
     Anything,
     Success,
     Failure(Errno),
+    AnyFailure,
 }
 
 #[derive(Default)]
@@ -74,6 +76,7 @@ impl Program {
         match expect(&registers) {
             Expect::Anything => {}
             Expect::Success => self.unless(&TEST_RAX, JUMP_IF_NOT_NEGATIVE, &give_up),
+            Expect::AnyFailure => self.unless(&TEST_RAX, JUMP_IF_NEGATIVE, &give_up),
             Expect::Failure(errno) => {
                 self.unless(
                     &[&COMPARE_RAX[..], &(-(errno as i32)).to_le_bytes()].concat(),
