@@ -3,12 +3,13 @@
 use std::fmt::Write as _;
 use std::io::Write as _;
 use std::process::ExitCode;
+use std::time::Duration;
 
 use serde::Serialize;
 
-use crate::Result;
 use crate::error::Context;
 use crate::front::site::survey::{Finding, Status, survey};
+use crate::{Command, Result};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -34,11 +35,22 @@ const LIMITS: [(&str, Option<&str>); 4] =
 
 /// Exits with 1 if no sandbox can run here.
 pub fn execute(args: Args) -> Result<ExitCode> {
-    let report = Report::of(survey());
+    let mut checks = survey();
+    checks.push(trial());
+    let report = Report::of(checks);
     let text =
         if args.json { serde_json::to_string(&report).context("cannot write JSON")? } else { report.text() };
     writeln!(std::io::stdout(), "{text}").context("cannot write the report")?;
     Ok(if report.ready { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+/// Finds what no probe can, such as a security module's objections.
+fn trial() -> Finding {
+    match Command::new("true").timeout(Duration::from_secs(20)).output().map(|output| output.status) {
+        Ok(status) if status.success() => Finding::new("trial", Status::Ok, "a sandbox ran `true`"),
+        Ok(status) => Finding::new("trial", Status::Failed, format_args!("`true` {}", status.outcome)),
+        Err(error) => Finding::new("trial", Status::Failed, error),
+    }
 }
 
 impl Report {

@@ -101,7 +101,7 @@ fn identity(site: &Site) -> Result<&'static str, Lack> {
 }
 
 fn cgroup(plan: &SitePlan) -> Result<&'static str, Lack> {
-    plan.cgroups.memory.as_ref().map(|_| "the kernel counts and caps memory").ok_or(Lack {
+    plan.cgroups.memory.as_ref().map(|_| "the kernel caps memory; once a guest writes files, at --memory plus --disk").ok_or(Lack {
         cause: "no memory cgroup can be made, so memory is sampled and a guest can overshoot",
         mend: "start fumehood alone in a delegated cgroup: systemd-run --user --scope -p Delegate=yes fumehood ...",
     })

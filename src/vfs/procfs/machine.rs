@@ -3,6 +3,9 @@
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
 
+use nix::sched::{CpuSet, sched_getaffinity};
+use nix::unistd::Pid;
+
 use crate::abi::SysResult;
 use crate::host::clock;
 use crate::host::proc_dir::ProcDir;
@@ -12,8 +15,7 @@ use crate::vfs::volume::Source;
 use crate::vfs::{HOSTNAME, Vfs};
 
 /// Facts about the hardware and the kernel that hold nothing of other processes.
-const FROM_HOST: [&str; 10] = [
-    "cpuinfo",
+const FROM_HOST: [&str; 9] = [
     "version",
     "sys/fs/pipe-max-size",
     "sys/kernel/osrelease",
@@ -33,13 +35,16 @@ pub fn add_to(tree: &Builder, limits: &Limits, host_proc: OwnedFd) -> SysResult<
         let host = Arc::clone(&host);
         tree.add_generated(&format!("/proc/{name}"), Box::new(move |_, _| Ok(host.read(name)?)))?;
     }
-    for name in ["online", "possible", "present"] {
-        let host = Arc::clone(&host);
+    tree.add_generated("/sys/devices/system/cpu/online", Box::new(|_, _| Ok(list(&processors()?).into())))?;
+    for name in ["possible", "present"] {
+        let up_to_last = || processors().map(|ours| list(&Vec::from_iter(0..=*ours.last().unwrap_or(&0))));
         tree.add_generated(
             &format!("/sys/devices/system/cpu/{name}"),
-            Box::new(move |_, _| processor_range(&host)),
+            Box::new(move |_, _| Ok(up_to_last()?.into())),
         )?;
     }
+    let for_cpuinfo = Arc::clone(&host);
+    tree.add_generated("/proc/cpuinfo", Box::new(move |_, _| processor_facts(&for_cpuinfo)))?;
     tree.add_generated("/proc/stat", Box::new(move |_, _| processor_times(&host)))?;
     tree.add_generated(
         "/proc/uptime",
@@ -52,7 +57,16 @@ pub fn add_to(tree: &Builder, limits: &Limits, host_proc: OwnedFd) -> SysResult<
     )?;
     tree.add_text("/proc/sys/kernel/hostname", format!("{HOSTNAME}\n"))?;
     tree.add_text("/proc/meminfo", memory_info(limits.memory))?;
-    tree.add_text(&format!("{CGROUP_MOUNT}/memory.max"), format!("{}\n", limits.memory))
+    let cgroup = [
+        ("cgroup.controllers", "cpu memory pids".to_owned()),
+        ("cpu.max", limits.cpus.map_or("max 100000".into(), |count| format!("{count}00000 100000"))),
+        ("memory.max", limits.memory.to_string()),
+        ("memory.high", "max".into()),
+        ("pids.max", limits.pids.to_string()),
+    ];
+    cgroup
+        .into_iter()
+        .try_for_each(|(name, value)| tree.add_text(&format!("{CGROUP_MOUNT}/{name}"), value + "\n"))
 }
 
 fn memory_info(limit: u64) -> String {
@@ -63,23 +77,44 @@ fn memory_info(limit: u64) -> String {
     whole.concat() + &none.concat()
 }
 
-/// Leaves out the counts of interrupts and processes, which tell what else the host does.
-fn processor_times(host: &ProcDir) -> SysResult<Vec<u8>> {
-    let real = host.read("stat")?;
-    let kept = real
-        .split_inclusive(|&byte| byte == b'\n')
-        .filter(|line| line.starts_with(b"cpu") || line.starts_with(b"btime"));
-    Ok(kept
-        .flatten()
-        .chain(b"intr 0\nctxt 0\nprocesses 1\nprocs_running 1\nprocs_blocked 0\n")
-        .copied()
-        .collect())
+/// The processors that the sandbox may run on. They keep the host's numbers, as in an affinity mask.
+fn processors() -> SysResult<Vec<usize>> {
+    let allowed = sched_getaffinity(Pid::from_raw(0))?;
+    Ok((0..CpuSet::count()).filter(|&number| allowed.is_set(number) == Ok(true)).collect())
 }
 
-fn processor_range(host: &ProcDir) -> SysResult<Vec<u8>> {
-    let is_processor = |line: &&[u8]| matches!(line, [b'c', b'p', b'u', b'0'..=b'9', ..]);
-    let count = host.read("stat")?.split(|&byte| byte == b'\n').filter(is_processor).count();
-    Ok(if count > 1 { format!("0-{}\n", count - 1) } else { "0\n".to_owned() }.into())
+/// As the kernel writes one: `0-3,8`.
+fn list(numbers: &[usize]) -> String {
+    let range = |run: &[usize]| match run {
+        [first, .., last] => format!("{first}-{last}"),
+        only => only.iter().map(usize::to_string).collect(),
+    };
+    numbers.chunk_by(|one, next| one + 1 == *next).map(range).collect::<Vec<_>>().join(",") + "\n"
+}
+
+/// Whether `text` is about no one processor, or about one of `ours`: the number that follows `label`.
+fn concerns(text: &str, label: &str, ours: &[usize]) -> bool {
+    let number = text.strip_prefix(label).and_then(|rest| rest.split([' ', '\n']).next()?.parse().ok());
+    number.is_none_or(|number| ours.contains(&number))
+}
+
+fn processor_facts(host: &ProcDir) -> SysResult<Vec<u8>> {
+    let (real, ours) = (host.read("cpuinfo")?, processors()?);
+    let real = String::from_utf8_lossy(&real);
+    Ok(real
+        .split_inclusive("\n\n")
+        .filter(|facts| concerns(facts, "processor\t: ", &ours))
+        .collect::<String>()
+        .into())
+}
+
+/// Leaves out the counts of interrupts and processes, which tell what else the host does.
+fn processor_times(host: &ProcDir) -> SysResult<Vec<u8>> {
+    let (real, ours) = (host.read("stat")?, processors()?);
+    let is_shown =
+        |line: &&str| line.starts_with("cpu") && concerns(line, "cpu", &ours) || line.starts_with("btime");
+    let shown: String = String::from_utf8_lossy(&real).split_inclusive('\n').filter(is_shown).collect();
+    Ok((shown + "intr 0\nctxt 0\nprocesses 1\nprocs_running 1\nprocs_blocked 0\n").into())
 }
 
 struct MountLine {
