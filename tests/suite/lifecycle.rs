@@ -1,0 +1,125 @@
+//! However a run ends, nothing of it stays on the host.
+
+use std::fs;
+use std::path::PathBuf;
+
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+use procfs::process::Process;
+
+use crate::support::{DEFAULTS, Host, Running, Scratch, eventually};
+
+/// Leaves a file, a daemon and a stopped process, and takes no notice of polite signals.
+const STUBBORN: &str = "trap '' HUP INT TERM; echo x > file; (setsid sleep 100 &)
+                        sleep 100 & kill -STOP $!; echo ready; read line";
+
+/// A running sandbox, and all that it has on the host.
+struct Footprint {
+    front: Running,
+    /// The supervisor comes first.
+    processes: Vec<Process>,
+    folders: Vec<PathBuf>,
+}
+
+impl Footprint {
+    fn start(scratch: &Scratch, host: Host, walls: &str) -> Self {
+        let mut front = scratch.sh(["--walls", walls], STUBBORN).on(host).spawn();
+        front.wait_for("ready");
+        let processes = descendants(front.pid().cast_signed());
+        assert!(processes.len() >= 4, "expected a supervisor, a shell and two sleepers on {host:?}");
+        let folders = places().into_iter().flat_map(|place| claims(place, front.pid())).collect();
+        Self { front, processes, folders }
+    }
+}
+
+pub fn descendants(pid: i32) -> Vec<Process> {
+    let all: Vec<_> = procfs::process::all_processes().unwrap().flatten().flat_map(|it| it.stat()).collect();
+    let mut found = vec![pid];
+    let mut next = 0;
+    while let Some(&parent) = found.get(next) {
+        found.extend(all.iter().filter(|it| it.ppid == parent).map(|it| it.pid));
+        next += 1;
+    }
+    found[1..].iter().filter_map(|&pid| Process::new(pid).ok()).collect()
+}
+
+/// Where stores and cgroups are made.
+fn places() -> Vec<PathBuf> {
+    let cgroups = Process::myself().unwrap().cgroups().unwrap().0.into_iter();
+    let cgroups = cgroups.map(|it| format!("/sys/fs/cgroup/{}{}", it.controllers.join(","), it.pathname));
+    cgroups.chain(["/dev/shm", "/tmp", "/var/tmp"].map(String::from)).map(PathBuf::from).collect()
+}
+
+/// The folders in `place` that `owner` has locked.
+fn claims(place: PathBuf, owner: u32) -> Vec<PathBuf> {
+    use std::os::unix::fs::MetadataExt;
+    let locks = procfs::locks().unwrap();
+    let held: Vec<_> = locks.iter().filter(|lock| lock.pid == Some(owner.cast_signed())).collect();
+    let entries = fs::read_dir(place).into_iter().flatten().flatten();
+    let is_held = |entry: &fs::DirEntry| {
+        entry.metadata().is_ok_and(|it| {
+            held.iter()
+                .any(|lock| (libc::makedev(lock.devmaj, lock.devmin), lock.inode) == (it.dev(), it.ino()))
+        })
+    };
+    entries.filter(is_held).map(|entry| entry.path()).collect()
+}
+
+fn each_kind_of_site(check: impl Fn(&Scratch, Host, Footprint)) {
+    for (host, walls) in
+        [(Host::AsIs, "auto"), (Host::AsIs, "none"), (Host::User, "auto"), (Host::BAREST, "auto")]
+    {
+        let scratch = Scratch::new();
+        check(&scratch, host, Footprint::start(&scratch, host, walls));
+    }
+}
+
+fn all_dead(processes: &[Process]) -> bool {
+    processes.iter().all(|process| !process.is_alive())
+}
+
+fn all_gone(folders: &[PathBuf]) -> bool {
+    folders.iter().all(|folder| !folder.exists())
+}
+
+#[test]
+fn an_ordinary_end_leaves_nothing() {
+    each_kind_of_site(|_, host, Footprint { mut front, processes, folders }| {
+        assert!(host != Host::BAREST || !folders.is_empty(), "the store was not found");
+        front.send("\n");
+        front.wait().success();
+        assert!(all_dead(&processes) && all_gone(&folders), "{host:?} left some of {folders:?}");
+    });
+}
+
+#[test]
+fn killing_the_supervisor_kills_the_guest_and_leaves_nothing() {
+    each_kind_of_site(|_, host, Footprint { front, processes, folders }| {
+        kill(Pid::from_raw(processes[0].pid), Signal::SIGKILL).unwrap();
+        front.wait().exits(125).complains("supervisor");
+        eventually("every guest process is dead", || all_dead(&processes));
+        assert!(all_gone(&folders), "{host:?} left some of {folders:?}");
+    });
+}
+
+#[test]
+fn killing_the_front_kills_the_guest_and_the_next_start_sweeps_up() {
+    each_kind_of_site(|scratch, host, Footprint { front, processes, folders }| {
+        // A stopped supervisor cannot notice anything, so the kernel has to do it.
+        kill(Pid::from_raw(processes[0].pid), Signal::SIGSTOP).unwrap();
+        front.signal(Signal::SIGKILL);
+        eventually("every process is dead", || all_dead(&processes));
+        drop(front);
+        scratch.run(DEFAULTS, ["true"]).on(host).output().success();
+        // Another test's start may be the one that is sweeping.
+        eventually("the folders are swept up", || all_gone(&folders));
+    });
+}
+
+#[test]
+fn a_start_sweeps_up_nothing_of_a_live_sandbox() {
+    each_kind_of_site(|scratch, host, Footprint { front: _alive, processes, folders }| {
+        scratch.run(DEFAULTS, ["true"]).on(host).output().success();
+        assert!(folders.iter().all(|folder| folder.exists()) && processes.iter().all(Process::is_alive));
+    });
+}

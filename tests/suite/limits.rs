@@ -1,0 +1,249 @@
+//! Runaway guests end within their limits, both where the kernel enforces them and where the supervisor measures.
+//!
+//! `tests/guests/runaway.c` has a cap of its own, so a limit that fails cannot hurt the machine.
+
+use std::time::{Duration, Instant};
+
+use serde_json::Value;
+
+use crate::support::{Host, Output, Scratch, not_tested};
+
+/// With all that this machine offers, with namespaces but no cgroup, with the reverse, and with neither.
+const SITES: [(Host, &str); 4] =
+    [(Host::AsIs, "auto"), (Host::User, "auto"), (Host::AsIs, "none"), (Host::BAREST, "none")];
+const MIB: u64 = 1 << 20;
+
+struct Run {
+    output: Output,
+    result: Value,
+}
+
+impl Run {
+    fn lists(&self, field: &str, limit: &str) -> bool {
+        self.result[field].as_array().unwrap().contains(&limit.into())
+    }
+
+    #[track_caller]
+    fn ended_by(&self, outcome: &str, limit: &str, status: i32) {
+        self.output.exits(status);
+        assert!(self.result["outcome"] == outcome && self.lists("limits_hit", limit), "{}", self.result);
+    }
+
+    /// How far the runaway got before `errno` stopped it.
+    #[track_caller]
+    fn stopped_by(&self, errno: &str, limit: &str) -> u64 {
+        let count = self.output.success().strip_suffix(&format!(" {errno}\n"));
+        assert!(count.is_some() && self.lists("limits_hit", limit), "{} from {:?}", self.result, self.output);
+        count.unwrap().parse().unwrap()
+    }
+
+    fn number(&self, field: &str) -> u64 {
+        self.result[field].as_u64().unwrap()
+    }
+}
+
+/// Runs a shell script that has `runaway` on its path.
+fn on(sites: &[(Host, &str)], options: &str, script: &str, check: impl Fn(Run)) {
+    for &(host, walls) in sites {
+        let scratch = Scratch::new();
+        scratch.guest("runaway");
+        scratch.mkdir("host");
+        let fixed = ["--walls", walls, "--result", "result", "--ro", "runaway:/guest/runaway"];
+        let options =
+            fixed.into_iter().chain(["--env", "PATH=/guest:/usr/bin:/bin"]).chain(options.split_whitespace());
+        let output = scratch.sh(options, script).on(host).output();
+        check(Run { output, result: scratch.json("result") });
+    }
+}
+
+fn everywhere(options: &str, script: &str, check: impl Fn(Run)) {
+    on(&SITES, options, script, check);
+}
+
+/// For what needs nothing of the host.
+fn once(options: &str, script: &str, check: impl Fn(Run)) {
+    on(&[(Host::BAREST, "none")], options, script, check);
+}
+
+#[test]
+fn every_kind_of_memory_counts() {
+    for kind in ["private_memory", "shared_memory", "memfd"] {
+        everywhere("--memory 32M", &format!("runaway {kind} 256 keep"), |run| {
+            run.ended_by("memory", "memory", 137)
+        });
+    }
+}
+
+#[test]
+fn memory_is_summed_over_processes_and_still_counts_once_files_are_written() {
+    let script = "echo > file; for i in 1 2 3 4; do runaway private_memory 16 keep & done; wait";
+    everywhere("--memory 40M", script, |run| run.ended_by("memory", "memory", 137));
+}
+
+#[test]
+fn pages_that_processes_share_count_once() {
+    let script =
+        "python3 -Ic 'import os, time; held = b\"x\" * (40 << 20); os.fork(); os.fork(); time.sleep(0.3)'";
+    everywhere("--memory 100M", script, |run| {
+        run.output.success();
+        assert!((40 * MIB..100 * MIB).contains(&run.number("peak_memory_bytes")), "{}", run.result);
+    });
+}
+
+#[test]
+fn files_count_as_disk_and_not_as_memory() {
+    everywhere(
+        "--memory 32M --disk 128M",
+        "runaway many_files 64; rm file-*; runaway sparse_file 64; sleep 0.1",
+        |run| {
+            assert_eq!(run.output.success(), "64 done\n64 done\n");
+            assert_eq!(run.result["limits_hit"], Value::Array(Vec::new()));
+        },
+    );
+}
+
+#[test]
+fn a_full_disk_fails_writes_however_the_files_are_held() {
+    for kind in ["one_file", "many_files", "unlinked_file", "mapped_files"] {
+        everywhere("--disk 8M", &format!("runaway {kind} 1024"), |run| {
+            let written = run.stopped_by("ENOSPC", "disk");
+            assert!(
+                written >= 8 && (written == 8 || !run.lists("exact_limits", "disk")),
+                "{kind}: {written}"
+            );
+        });
+    }
+}
+
+#[test]
+fn removing_files_makes_room_again() {
+    everywhere("--disk 8M", "runaway one_file 1024 >/dev/null; rm file-0; runaway many_files 4", |run| {
+        assert_eq!(run.output.success(), "4 done\n");
+        assert!(run.lists("limits_hit", "disk"));
+    });
+}
+
+#[test]
+fn a_mapping_cannot_pass_the_disk_limit() {
+    everywhere("--disk 8M", "exec runaway sparse_file 1024 keep", |run| {
+        match run.lists("exact_limits", "disk") {
+            true => run.ended_by("signaled", "disk", 128 + libc::SIGBUS),
+            false => run.ended_by("disk", "disk", 137),
+        }
+    });
+}
+
+#[test]
+fn what_is_added_to_a_writable_mount_counts_as_disk() {
+    let options = "--disk 8M --rw host:/work";
+    everywhere(options, "runaway many_files 1024", |run| {
+        assert!(run.stopped_by("ENOSPC", "disk") >= 7 && !run.lists("exact_limits", "disk"));
+    });
+    let churn = "for i in 1 2 3 4 5 6; do runaway one_file 3; sleep 0.02; : > file-0; runaway one_file 3; rm file-0; done";
+    once(options, churn, |run| assert_eq!(run.output.success(), "3 done\n".repeat(12)));
+}
+
+#[test]
+fn empty_files_and_deep_folders_count_as_disk() {
+    for kind in ["empty_files", "deep_folders"] {
+        once("--disk 8M", &format!("runaway {kind} 50000"), |run| {
+            assert!(run.stopped_by("ENOSPC", "disk") <= 4096)
+        });
+    }
+}
+
+#[test]
+fn processes_threads_and_zombies_count_as_pids() {
+    for kind in ["processes", "threads", "zombies"] {
+        everywhere("--pids 20", &format!("exec runaway {kind} 200"), |run| {
+            assert_eq!(run.stopped_by("EAGAIN", "pids"), 19)
+        });
+    }
+}
+
+#[test]
+fn a_fork_bomb_is_held_and_killed() {
+    everywhere("--pids 32 --timeout 1s", "exec runaway bomb 9 keep", |run| {
+        run.ended_by("timeout", "timeout", 124);
+        assert!(run.lists("limits_hit", "pids"));
+    });
+}
+
+#[test]
+fn cpu_time_is_summed_over_living_and_ended_processes() {
+    let spin = "while :; do :; done";
+    for script in [format!("{spin} & {spin}"), "while :; do /bin/true; done".into()] {
+        once("--cpu-time 300ms", &script, |run| {
+            run.ended_by("cpu", "cpu-time", 124);
+            assert!(run.number("cpu_ms") >= 300, "{}", run.result);
+        });
+    }
+    once("--cpu-time 300ms", "sleep 0.5", |run| _ = run.output.success());
+}
+
+#[test]
+fn a_guest_cannot_widen_its_processors() {
+    let script =
+        "python3 -Ic 'import os; os.sched_setaffinity(0, range(1024)); print(len(os.sched_getaffinity(0)))'";
+    everywhere("--cpus 1", script, |run| assert_eq!(run.output.success(), "1\n"));
+}
+
+#[test]
+fn a_flood_of_output_is_cut_off() {
+    once("--max-output 1M", "runaway output 200", |run| {
+        run.ended_by("output", "max-output", 137);
+        assert_eq!(run.output.stdout_bytes.len() as u64, MIB);
+    });
+}
+
+#[test]
+fn floods_neither_swell_the_supervisor_nor_put_off_the_timeout() {
+    for (kind, count) in [("trapped_calls", "16"), ("blocked_opens", "400"), ("sockets", "100000")] {
+        let scratch = Scratch::new();
+        scratch.guest("runaway");
+        let command = scratch.run(["--timeout", "2s", "--ro", "runaway"], ["./runaway", kind, count, "keep"]);
+        let (started, mut running) = (Instant::now(), command.on(Host::BAREST).spawn());
+        running.wait_for("\n");
+        let supervisor = crate::lifecycle::descendants(running.pid().cast_signed()).remove(0);
+        let mut peak = 0;
+        while let Some(kibibytes) = supervisor.status().ok().and_then(|status| status.vmhwm) {
+            peak = kibibytes << 10;
+            std::thread::sleep(Duration::from_millis(20));
+        }
+        running.wait().exits(124);
+        // Both bounds are far from what is measured. The guest would go on for 100 s.
+        assert!(
+            peak > 0 && peak < 64 * MIB && started.elapsed() < Duration::from_secs(30),
+            "{kind}: {peak} bytes"
+        );
+    }
+}
+
+#[test]
+fn runtimes_see_the_limits_and_not_the_hosts() {
+    let script = "cat /sys/fs/cgroup/memory.max; grep MemTotal /proc/meminfo | tr -dc '0-9\n'
+                  echo $(($(getconf _PHYS_PAGES) * 4)); nproc; getconf _NPROCESSORS_ONLN";
+    once("--memory 256M --cpus 1", script, |run| {
+        assert_eq!(run.output.success(), "268435456\n262144\n262144\n1\n1\n")
+    });
+    let node = "command -v node >/dev/null && node -p '[os.totalmem(), v8.getHeapStatistics().heap_size_limit < 3e8].join()'";
+    on(&SITES[..1], "--memory 256M", node, |run| match run.output.code {
+        Some(127) => not_tested("Node's view of the memory limit, since /usr has no node"),
+        _ => assert_eq!(run.output.success(), "268435456,true\n"),
+    });
+}
+
+#[test]
+fn doctor_says_what_a_run_gets() {
+    for host in Host::all() {
+        let report = Scratch::new().fumehood(["doctor", "--json"]).on(host).output();
+        let report: Value = serde_json::from_str(report.success()).unwrap();
+        assert_eq!(report["ready"], true);
+        on(&[(host, "auto")], "", "true", |run| {
+            assert_eq!(
+                (&report["walls"], &report["exact_limits"]),
+                (&run.result["walls"], &run.result["exact_limits"])
+            );
+        });
+    }
+}
