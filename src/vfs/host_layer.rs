@@ -170,7 +170,10 @@ impl HostLayer {
     pub fn present(&self, mut stat: Stat) -> Stat {
         stat.ino = self.present_ino(stat.dev, stat.ino);
         if !self.public_only && stat.uid == self.owners.invoker.uid {
-            (stat.uid, stat.gid) = (self.owners.guest.uid, self.owners.guest.gid);
+            let Owners { invoker, guest, .. } = self.owners;
+            // To a virtual root, groups such as an image's `shadow` mean something.
+            let keeps_group = guest.uid == 0 && stat.gid != invoker.gid;
+            (stat.uid, stat.gid) = (guest.uid, if keeps_group { stat.gid } else { guest.gid });
         } else if self.public_only {
             (stat.uid, stat.gid) = (0, 0);
         }

@@ -6,6 +6,7 @@ mod changes;
 mod containment;
 mod embedding;
 mod harness;
+mod images;
 mod layout;
 mod lifecycle;
 mod limits;

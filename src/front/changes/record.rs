@@ -31,14 +31,22 @@ pub struct Keeper<'a> {
     /// Room for the host's former contents, which only `diff` reads.
     former_bytes: u64,
     name_bytes: usize,
+    kept: HashSet<Digest>,
     /// By device, inode and time of change, since a running guest's inode numbers are reused.
     known: HashMap<(u64, u64, i64, i64), (u64, Digest)>,
 }
 
 impl<'a> Keeper<'a> {
     pub fn new(store: Option<&'a Store>, disk_limit: u64) -> Self {
-        let known = HashMap::new();
-        Self { store, free_bytes: disk_limit, former_bytes: disk_limit, name_bytes: MAX_NAME_BYTES, known }
+        let (kept, known) = Default::default();
+        Self {
+            store,
+            free_bytes: disk_limit,
+            former_bytes: disk_limit,
+            name_bytes: MAX_NAME_BYTES,
+            kept,
+            known,
+        }
     }
 
     fn keep(&mut self, file: &File) -> io::Result<(u64, Digest)> {
@@ -60,13 +68,17 @@ impl<'a> Keeper<'a> {
             Some(store) => store.keep(file, size)?,
             None => disk::copy(file, size, None)?,
         };
+        self.kept.insert(digest.clone());
         self.known.insert(identity, (size, digest.clone()));
         Ok((size, digest))
     }
 
     /// Keeps what the host has at `path`, if there is room and `diff` could show it.
-    fn keep_former(&mut self, path: &Path, size: u64) -> io::Result<()> {
-        if let Some(store) = self.store.filter(|_| size <= MAX_TEXT.min(self.former_bytes)) {
+    fn keep_former(&mut self, path: &Path, size: u64, digest: &Digest) -> io::Result<()> {
+        if let Some(store) = self.store
+            && size <= MAX_TEXT.min(self.former_bytes)
+            && self.kept.insert(digest.clone())
+        {
             self.former_bytes -= size;
             store.keep(&disk::open_regular(AT_FDCWD, path)?, size)?;
         }
@@ -231,8 +243,8 @@ impl Recorder {
             Some(State::Folder { mode }) => *mode |= 0o700,
             _ => {}
         }
-        if let Some(State::File { size, .. }) = now {
-            keeper.keep_former(&host, size)?;
+        if let Some(State::File { size, sha256, .. }) = &now {
+            keeper.keep_former(&host, *size, sha256)?;
         }
         let differs = now != change.after;
         change.raced =
