@@ -111,8 +111,8 @@ pub static EFFECTS: &[Effect] = &[
     ] },
     Effect {
         does: "accept a connection",
-        setup: r#"socket(AF_UNIX, SOCK_STREAM, 0); bind(3, [010073], 4); listen(3, 1);
-                  socket(AF_UNIX, SOCK_STREAM, 0); connect(4, [010073], 4)"#,
+        setup: "socket(AF_UNIX, SOCK_STREAM, 0); bind(3, [010073], 4); listen(3, 1); \
+                socket(AF_UNIX, SOCK_STREAM, 0); connect(4, [010073], 4)",
         ways: &["accept(3, 0, 0)", "accept4(3, 0, 0, 0)"],
     },
     Effect { does: "change memory protection", setup: PAGE, ways: &[

@@ -1,5 +1,7 @@
 //! Learning, shrinking and fuzzing policies.
 
+use std::net::TcpListener;
+
 use serde_json::Value;
 
 use crate::support::{Host, Output, Scratch, in_repository};
@@ -40,6 +42,30 @@ fn a_learned_policy_runs_the_command_again_and_refuses_the_rest() {
     let options = ["--policy", "p.toml", "--on-deny", "kill"];
     assert_eq!(scratch.run(options, ["python3", "script.py"]).output().success(), "ran\n");
     scratch.run(options, ["python3", "script.py", "more"]).output().exits(137).complains("mkdir");
+}
+
+#[test]
+fn learning_keeps_only_the_mounts_and_destinations_that_were_used() {
+    let scratch = Scratch::new();
+    for folder in ["read", "written", "idle"] {
+        scratch.write(format!("{folder}/file"), "text");
+    }
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let port = listener.local_addr().unwrap().port();
+    let options = format!(
+        "learn --rw read --cow written --ro idle --allow-net 127.0.0.0/30:{port} --allow-net a.invalid:1"
+    );
+    let script = format!(
+        "import _socket; open('written/file', 'w').write(open('read/file').read()); _socket.socket().connect(('127.0.0.1', {port}))"
+    );
+    let policy = save(&scratch, "p.toml", &lab(&scratch, &options, &["python3", "-ISc", &script]));
+    let places =
+        |key| strings(&policy, key).iter().map(|mount| mount.rsplit(':').next().unwrap()).collect::<Vec<_>>();
+    assert_eq!(
+        [places("ro"), places("cow"), places("rw")],
+        [vec!["/work/read"], vec!["/work/written"], vec![]]
+    );
+    assert_eq!(strings(&policy, "allow-net"), [format!("127.0.0.1:{port}")]);
 }
 
 #[test]
