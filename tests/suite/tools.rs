@@ -31,11 +31,11 @@ fn cargo_tests_a_checkout_without_its_tokens() {
     scratch.write("home/registry/crate", "downloaded\n");
     let run = scratch.sh(
         ["--tool", env!("CARGO"), "--cow", "p:/work"],
-        "cat $CARGO_HOME/*.toml $CARGO_HOME/*/crate; cargo test",
+        "cat $CARGO_HOME/*.toml $CARGO_HOME/*/crate; echo $CARGO_NET_OFFLINE; cargo test",
     );
     let output = run.env("CARGO_HOME", scratch.join("home")).output();
     assert!(
-        output.success().starts_with("downloaded\n") && output.stdout.contains("1 passed"),
+        output.success().starts_with("downloaded\ntrue\n") && output.stdout.contains("1 passed"),
         "{}",
         output.stdout
     );

@@ -16,7 +16,7 @@ pub fn mount(policy: &Policy, view: &mut View, environment: &mut Environment) ->
     if policy.tools.is_empty() {
         return Ok(());
     }
-    let tools = Tools::resolve(&policy.tools, &Shell::current())?;
+    let mut tools = Tools::resolve(&policy.tools, &Shell::current())?;
     if let Some(program) = tools.system_program.as_ref().filter(|_| policy.rootfs.is_some()) {
         let cause = format!("--tool needs the host's {}, which --rootfs replaces", program.display());
         return Err(Error::new(cause).mend("install the tool in the image"));
@@ -38,6 +38,10 @@ pub fn mount(policy: &Policy, view: &mut View, environment: &mut Environment) ->
     view.links.extend(links.map(|(at, target)| (at.into(), target.into())));
     view.scratch.extend(tools.scratch.into_iter().filter(is_needed).map(Into::into));
 
+    // Without a lock file, Cargo would wait for the index and never try the crates that it has.
+    if tools.env.contains_key("CARGO_HOME") && policy.network.allow.is_empty() {
+        tools.env.insert("CARGO_NET_OFFLINE", "true".into());
+    }
     for (name, value) in tools.env {
         environment.entry(name.into()).or_insert(value);
     }
