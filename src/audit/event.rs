@@ -204,7 +204,7 @@ impl FileAccess {
 pub enum Level {
     /// Denials, injected faults, limits, and lookups outside the view.
     Denials,
-    /// Every call on a path that failed.
+    /// Every call on a path or an address that failed.
     Failures,
     /// Processes, files opened or changed, signals sent, and the network.
     #[default]
@@ -228,7 +228,11 @@ impl Event {
             _ if self.verdict != Verdict::Allow || self.outside_view => Level::Denials,
             EventKind::Limit | EventKind::Dropped => Level::Denials,
             EventKind::Signal => Level::Trace,
-            EventKind::Call if self.path.is_some() && self.errno.is_some() => Level::Failures,
+            EventKind::Call
+                if self.errno.is_some() && (self.path.is_some() || self.destination().is_some()) =>
+            {
+                Level::Failures
+            }
             EventKind::Call if !touches_file && self.destination().is_none() && self.target.is_none() => {
                 Level::Calls
             }
@@ -247,7 +251,7 @@ impl Event {
         if self.kind == EventKind::Limit {
             Some(rule)
         } else {
-            rule.strip_suffix(" limit").filter(|_| self.verdict == Verdict::Deny)
+            rule.trim_start_matches("--").strip_suffix(" limit").filter(|_| self.verdict == Verdict::Deny)
         }
     }
 

@@ -34,6 +34,9 @@ impl Hints {
                 let is_missing = event.errno.as_deref() == Some("ENOENT") && !places::is_system(path);
                 (event.outside_view || is_missing) && !places::is_routine_probe(path)
             }
+            None if event.errno.as_deref() == Some("ECONNREFUSED") => {
+                event.rule.is_none() && is_loopback(event)
+            }
             // The limits that end a run have a message of their own.
             None => event
                 .limit()
@@ -84,6 +87,12 @@ fn hint(event: &Event, host: &Surroundings) -> Option<String> {
             (refused(&format_args!("changing {path}")), writable_mount(path, host))
         }
         (Some(path), _) => (refused(&format_args!("{} of {path}", event.syscall.as_deref()?)), None),
+        (None, Some(address)) if event.verdict != Verdict::Deny => {
+            return Some(format!(
+                "{address} is the sandbox's own loopback; --allow-net {} reaches the host's",
+                word(address)
+            ));
+        }
         (None, Some(destination)) => {
             (refused(&format_args!("reaching {destination}")), network_flag(destination))
         }
@@ -122,6 +131,10 @@ fn writable_mount(path: &Text, host: &Surroundings) -> Option<String> {
             path_word(guest.ancestors().skip(1).find(|folder| folder.is_dir() && folder.parent().is_some())?)
         ),
     })
+}
+
+fn is_loopback(event: &Event) -> bool {
+    event.address.as_ref().is_some_and(|address| address.as_str().starts_with("127.0.0.1:"))
 }
 
 fn network_flag(destination: &Text) -> Option<String> {
@@ -168,6 +181,15 @@ mod tests {
             r#""path":"/work/typo","errno":"ENOENT""#,
         ]);
         assert_eq!(lines, ["/work/my data is not in the sandbox; --ro 'my data' would show it"]);
+    }
+
+    #[test]
+    fn a_closed_loopback_port_may_have_been_meant_for_the_host() {
+        let lines = hints(&[r#""address":"127.0.0.1:80","errno":"ECONNREFUSED""#]);
+        assert_eq!(
+            lines,
+            ["127.0.0.1:80 is the sandbox's own loopback; --allow-net 127.0.0.1:80 reaches the host's"]
+        );
     }
 
     #[test]

@@ -55,6 +55,8 @@ pub struct Network(pub Tally<Destination>);
 pub struct Destination {
     #[serde(flatten)]
     pub attempts: Count,
+    /// False for the sandbox's private loopback and its own Unix sockets.
+    pub outside: bool,
     pub denied: u64,
     pub failed: u64,
     pub bytes_sent: u64,
@@ -66,6 +68,7 @@ impl Network {
         // The C library tries the name service cache's socket whenever it looks up a user.
         let name = event.destination().filter(|name| !name.as_str().ends_with("/nscd/socket"));
         let Some(row) = name.and_then(|name| self.0.row(name)) else { return };
+        row.outside |= event.rule.is_some() && event.verdict != Verdict::Fault;
         row.bytes_sent = row.bytes_sent.saturating_add(event.bytes_sent.unwrap_or(0));
         row.bytes_received = row.bytes_received.saturating_add(event.bytes_received.unwrap_or(0));
         if event.kind != EventKind::Connection {

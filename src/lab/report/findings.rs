@@ -56,6 +56,8 @@ impl FindingKind {
             .then_some(Self::Network)
         } else if event.target.is_some() {
             denied.then_some(Self::Signal)
+        } else if event.syscall.as_deref() == Some("socket") {
+            denied.then_some(Self::Network)
         } else {
             // libuv tries io_uring when it starts, and carries on without.
             (denied && event.syscall.as_deref() != Some("io_uring_setup")).then_some(Self::Kernel)

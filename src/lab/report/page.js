@@ -121,10 +121,10 @@ function showFiles() {
 }
 
 function showNetwork() {
-  const { items, omitted } = report.network;
-  const row = (item) => [code(item.name), subjectLink(item), ...[item.denied, item.failed, item.bytes_sent, item.bytes_received].map(number)];
-  const headings = ["Destination", "Attempts", "Refused", "Failed", "Bytes out", "Bytes in"];
-  byId("network").append(items.length ? table(headings, items, row, 10) : make("p.aside", "No attempts recorded."), omittedNote(omitted));
+  const items = report.network.items.toSorted((a, b) => b.outside - a.outside);
+  const row = (item) => [[code(item.name), make("span.aside", item.outside ? "" : " within the sandbox")], subjectLink(item), ...[item.denied, item.failed, item.bytes_sent, item.bytes_received].map(number)];
+  const headings = ["Address", "Calls", "Refused", "Failed", "Bytes out", "Bytes in"];
+  byId("network").append(items.length ? table(headings, items, row, 10) : make("p.aside", "No attempts recorded."), omittedNote(report.network.omitted));
 }
 
 const linked = new Set(report.findings.flatMap((finding) => finding.items.flatMap((item) => item.events)));

@@ -36,7 +36,10 @@ impl Display for Report {
             self.processes.omitted,
         )?;
         let (network, files) = (&self.network.0, &self.files);
-        section(f, "Network", network.rows.iter().map(destination_line), network.omitted)?;
+        for (title, outside) in [("Network", true), ("Sockets within the sandbox", false)] {
+            let rows: Vec<_> = network.rows.iter().filter(|(_, row)| row.outside == outside).collect();
+            section(f, title, rows.into_iter().map(destination_line), network.omitted)?;
+        }
         let written = files.written.rows.iter().map(|(path, written)| {
             let access: Vec<_> = written.access.iter().map(|access| access.name()).collect();
             format!("{}  {ASIDE}{}{ASIDE:#}", shorten(path), access.join(", "))
@@ -147,7 +150,7 @@ fn process_line(process: &Process) -> String {
 }
 
 fn destination_line((name, row): (&Text, &Destination)) -> String {
-    let mut facts = vec![counted(row.attempts.count, "attempt")];
+    let mut facts = vec![counted(row.attempts.count, "call")];
     for (count, what) in [
         (row.denied, "refused"),
         (row.failed, "failed"),
