@@ -28,6 +28,9 @@ pub trait Companion: Send {
         Ok(Some(message))
     }
 
+    /// May add to the status of a job that has ended. If it was the last, this may block.
+    fn job_ended(&mut self, _status: &mut Status, _is_last: bool) {}
+
     /// The last chance to send a request. Its answers are received before the supervisor exits.
     fn before_finish(&mut self, _channel: &Channel) -> Result<()> {
         Ok(())

@@ -10,7 +10,7 @@ use nix::sys::socket::{setsockopt, sockopt};
 use super::socket::{Socket, State};
 use super::{Address, Attempt, Kind, Progress, SocketId, Sockets, interfaces, rules};
 use crate::abi::{Errno, Fail, SysResult};
-use crate::audit::{Event, EventKind, Verdict};
+use crate::audit::{Event, Verdict};
 use crate::host::sockets;
 use crate::wire::{Channel, Dial, DialFailure, FromRelay, MAX_OPEN, PADDING, Passed, Target};
 
@@ -148,13 +148,11 @@ impl Sockets {
         let (Some(rule), Some(dialed)) = (&rule, socket.dialed.take_if(|_| rule.is_some())) else { return };
         let name = self.hosts.name_of(dialed.ip());
         (self.witness)(Event {
-            syscall: Some("connect".into()),
             verdict: Verdict::Deny,
-            errno: Some(format!("{errno:?}").into()),
             host: name.map(|name| format!("{name}:{}", dialed.port()).into()),
             address: address.or(name.is_none().then_some(dialed)).map(|address| address.to_string().into()),
             rule: Some(rule.as_str().into()),
-            ..socket.owner.event(EventKind::Call)
+            ..socket.owner.failed_connect(errno)
         });
     }
 

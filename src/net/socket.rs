@@ -130,6 +130,12 @@ impl Identity {
     pub(super) fn event(self, kind: EventKind) -> Event {
         Event { job: self.job, ..Event::now(kind, self.pid) }
     }
+
+    /// For a failure that the call itself did not return.
+    pub(super) fn failed_connect(self, errno: Errno) -> Event {
+        let (syscall, errno) = (Some("connect".into()), Some(format!("{errno:?}").into()));
+        Event { syscall, errno, ..self.event(EventKind::Call) }
+    }
 }
 
 impl Socket {

@@ -13,6 +13,7 @@ use super::socket::{Socket, State};
 use super::table::Held;
 use super::{Address, Family, Identity, Kind, Place, SocketId, Sockets, resolver};
 use crate::abi::{Errno, SysResult};
+use crate::audit::{Event, Text};
 use crate::host::sockets;
 use crate::host::wait_queue::Waker;
 use crate::wire::PADDING;
@@ -191,10 +192,14 @@ impl Sockets {
     }
 
     /// As on Linux, a non-blocking socket learns of it by polling.
-    fn refuse(&mut self, id: SocketId, attempt: &Attempt) -> SysResult<Progress> {
+    fn refuse(&mut self, id: SocketId, attempt: &mut Attempt) -> SysResult<Progress> {
         if attempt.waker.is_some() {
             return Err(Errno::ECONNREFUSED.into());
         }
+        (self.witness)(Event {
+            address: attempt.destination.take().map(Text::from),
+            ..attempt.by.failed_connect(Errno::ECONNREFUSED)
+        });
         self.retire(id);
         self.table.get_mut(id)?.error = Some(Errno::ECONNREFUSED);
         Err(Errno::EINPROGRESS.into())

@@ -10,6 +10,7 @@ mod images;
 mod layout;
 mod lifecycle;
 mod limits;
+mod network;
 mod policy;
 mod policy_lab;
 mod programs;

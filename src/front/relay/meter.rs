@@ -24,8 +24,8 @@ impl Limit {
     /// As the option is called, if there is one.
     pub fn name(self) -> Option<&'static str> {
         match self {
-            Self::Bytes => Some("net_bytes"),
-            Self::Connections => Some("net_connections"),
+            Self::Bytes => Some("net-bytes"),
+            Self::Connections => Some("net-connections"),
             Self::Open => None,
         }
     }

@@ -9,6 +9,7 @@ mod dial;
 mod meter;
 mod pump;
 
+use std::collections::BTreeSet;
 use std::io::{self, ErrorKind, PipeReader, PipeWriter};
 use std::net::TcpListener;
 use std::os::fd::AsFd;
@@ -27,7 +28,7 @@ use self::meter::{Limit, Meter};
 use super::companion::Companion;
 use super::watch::Watch;
 use super::{Outcome, Status};
-use crate::audit::{Event, EventKind, Trail};
+use crate::audit::Trail;
 use crate::error::Context;
 use crate::net::rules;
 use crate::policy::{Destination, Network, Publish};
@@ -61,7 +62,7 @@ struct Hub {
     meter: Mutex<Meter>,
     /// Notified when a connection ends.
     closed: Condvar,
-    limits_reached: Mutex<Vec<Limit>>,
+    limits_hit: Mutex<BTreeSet<&'static str>>,
     stop: PipeReader,
 }
 
@@ -86,7 +87,7 @@ impl Relay {
             trail: Arc::clone(trail),
             meter: Mutex::new(Meter::new(policy)),
             closed: Condvar::new(),
-            limits_reached: Mutex::default(),
+            limits_hit: Mutex::default(),
             stop,
         });
         let shared = Arc::clone(&hub);
@@ -101,6 +102,18 @@ impl Relay {
         Ok(Self { hub, far_end: Some(far_end), running: Some(running), dispatcher: Some(dispatcher?) })
     }
 
+    /// Lets what a guest wrote leave if it exited of its own accord, and then ends every connection.
+    fn stop(&mut self, ending: Option<&Status>) {
+        let Some(running) = self.running.take() else { return };
+        if let Some(Status { outcome: Outcome::Exited(_), .. }) = ending {
+            let needed = LINGER + self.hub.meter.lock().time_for(UNSENT);
+            self.await_connections(needed.min(LONGEST_LINGER));
+        }
+        drop(running);
+        _ = self.dispatcher.take().map(JoinHandle::join);
+        self.await_connections(LAST_WORDS);
+    }
+
     fn await_connections(&self, patience: Duration) {
         self.hub.closed.wait_while_for(&mut self.hub.meter.lock(), |meter| meter.open > 0, patience);
     }
@@ -112,14 +125,15 @@ impl Companion for Relay {
         Ok(())
     }
 
-    fn finish(&mut self, ending: Option<Result<&Status, &Error>>) -> Result<()> {
-        if matches!(ending, Some(Ok(Status { outcome: Outcome::Exited(_), .. }))) {
-            let needed = LINGER + self.hub.meter.lock().time_for(UNSENT);
-            self.await_connections(needed.min(LONGEST_LINGER));
+    fn job_ended(&mut self, status: &mut Status, is_last: bool) {
+        if is_last {
+            self.stop(Some(status));
         }
-        self.running = None;
-        _ = self.dispatcher.take().map(JoinHandle::join);
-        self.await_connections(LAST_WORDS);
+        status.limits_hit.extend(self.hub.limits_hit.lock().iter().map(|&name| name.to_owned()));
+    }
+
+    fn finish(&mut self, ending: Option<Result<&Status, &Error>>) -> Result<()> {
+        self.stop(ending.and_then(Result::ok));
         Ok(())
     }
 }
@@ -184,11 +198,7 @@ impl Hub {
     }
 
     fn reached(&self, limit: Limit) {
-        let mut known = self.limits_reached.lock();
-        if let Some(name) = limit.name().filter(|_| !known.contains(&limit)) {
-            known.push(limit);
-            self.trail.record([Event { rule: Some(name.into()), ..Event::now(EventKind::Limit, 0) }]);
-        }
+        self.limits_hit.lock().extend(limit.name());
     }
 }
 

@@ -67,6 +67,7 @@ pub struct Session {
     /// Why the sandbox is no more.
     failure: Option<Error>,
     last_ending: Option<Result<Status>>,
+    no_job_follows: bool,
     /// Some job's command could not be started.
     never_started: bool,
     /// A job has run, or a file has been put.
@@ -104,6 +105,7 @@ impl Session {
             saver: None,
             failure: None,
             last_ending: None,
+            no_job_follows: false,
             never_started: false,
             used: false,
             supervisor,
@@ -146,6 +148,7 @@ impl Session {
             Streams::open(wiring, limit, self.site.uid()).context("cannot set up the standard streams")?;
         let terminal = streams.has_terminal();
         let job = Job::new(streams, argv[0].clone(), cwd.clone(), timeout.or(self.policy.limits.timeout));
+        self.no_job_follows = last;
         let message = wire::Job { id, argv, env, cwd: cwd.into(), stdio, terminal, last };
         self.companions.iter_mut().try_for_each(|companion| companion.job_starting(&message))?;
         self.send(&ToSupervisor::Start(message))?;
@@ -226,7 +229,10 @@ impl Session {
     }
 
     fn collect(&mut self, job: Job) -> Result<Output> {
-        let output = job.into_output(&self.site);
+        let mut output = job.into_output(&self.site);
+        if let Ok(Output { status, .. }) = &mut output {
+            self.companions.iter_mut().for_each(|companion| companion.job_ended(status, self.no_job_follows));
+        }
         self.last_ending = Some(output.as_ref().map(|output| output.status.clone()).map_err(Error::clone));
         output
     }
