@@ -11,6 +11,8 @@ mod tests;
 #[cfg(any(test, feature = "fuzzing"))]
 pub use interpreter::interpret;
 
+use std::collections::BTreeMap;
+
 use libc::{
     BPF_ABS, BPF_ALU, BPF_AND, BPF_JA, BPF_JEQ, BPF_JGE, BPF_JMP, BPF_LD, BPF_RET, BPF_W, SECCOMP_RET_ALLOW,
     SECCOMP_RET_TRACE, SECCOMP_RET_USER_NOTIF, sock_filter,
@@ -28,12 +30,17 @@ const NUMBER: u32 = 0;
 const ARCH: u32 = 4;
 const ARGS: u32 = 16;
 
+/// A jump to the end, whose distance is filled in last.
+const GO_ON: sock_filter = sock_filter { code: (BPF_JMP | BPF_JA) as u16, jt: 0, jf: 0, k: u32::MAX };
+
 type Code = Vec<sock_filter>;
 
 /// What the filter does with a range of numbers.
 #[derive(Clone, Copy)]
 enum Leaf {
     Always(u32),
+    /// Leaves it to the code that follows.
+    GoOn,
     /// `direct` if the row's conditions hold, else the action of its route.
     Conditional {
         row: &'static Row,
@@ -45,6 +52,23 @@ pub fn compile(policy: &Policy) -> Vec<sock_filter> {
     let mut code =
         vec![load(ARCH), jump(BPF_JEQ, AUDIT_ARCH_X86_64, 1, 0), give(SECCOMP_RET_TRACE), load(NUMBER)];
     code.extend(search(&ranges(policy)));
+    code
+}
+
+/// The start of another filter: gives these native calls their actions, and goes on for all others.
+pub fn by_number(actions: &BTreeMap<u32, u32>) -> Vec<sock_filter> {
+    let past_last = actions.last_key_value().map_or(0, |(number, _)| number + 1);
+    let mut ranges: Vec<_> = (0..=past_last).map(|number| (number, actions.get(&number).copied())).collect();
+    ranges.dedup_by_key(|(_, action)| *action);
+    let leaves: Vec<_> =
+        ranges.into_iter().map(|(first, action)| (first, action.map_or(Leaf::GoOn, Leaf::Always))).collect();
+    let mut code = vec![load(ARCH), jump(BPF_JEQ, AUDIT_ARCH_X86_64, 1, 0), GO_ON, load(NUMBER)];
+    code.extend(search(&leaves));
+    for (to_end, step) in
+        (0..).zip(code.iter_mut().rev()).filter(|(_, step)| (step.code, step.k) == (GO_ON.code, GO_ON.k))
+    {
+        step.k = to_end;
+    }
     code
 }
 
@@ -80,6 +104,7 @@ fn action(route: Route) -> u32 {
 fn search(ranges: &[(u32, Leaf)]) -> Code {
     match ranges {
         [(_, Leaf::Always(action))] => vec![give(*action)],
+        [(_, Leaf::GoOn)] => vec![GO_ON],
         [(_, Leaf::Conditional { row, direct })] => conditional(row, *direct),
         _ => {
             let (low, high) = ranges.split_at(ranges.len() / 2);

@@ -69,3 +69,14 @@ fn the_default_filter_is_short() {
     let length = compile(&Policy::new()).len();
     assert!(length < 600, "{length} instructions");
 }
+
+#[test]
+fn a_start_by_number_leaves_all_other_calls_to_the_rest_of_the_filter() {
+    let actions = [0, 1, 2, 9, 435].into_iter().map(|number| (number, 100 + number / 2)).collect();
+    let code = [by_number(&actions), vec![give(7)]].concat();
+    for number in (0..500).chain([X32_NUMBERS.start, u32::MAX]) {
+        let expected = actions.get(&number).copied().unwrap_or(7);
+        assert_eq!(interpret(&code, AUDIT_ARCH_X86_64, number, &[0; 6]).0, expected, "{number}");
+        assert_eq!(interpret(&code, 0x4000_0003, number, &[0; 6]).0, 7, "{number} of i386");
+    }
+}

@@ -63,3 +63,12 @@ pub fn execute(program: BorrowedFd, argv: &[CString], env: &[CString], tag: u64)
     };
     Errno::last()
 }
+
+/// Keeps each new thread from setting up a heap of its own, which shows in the time to start.
+pub fn share_one_heap() {
+    #[cfg(target_env = "gnu")]
+    // SAFETY: only tunes the allocator.
+    unsafe {
+        libc::mallopt(libc::M_ARENA_MAX, 1)
+    };
+}

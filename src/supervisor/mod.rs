@@ -29,6 +29,7 @@ use crate::wire::{Channel, Setup};
 /// The body of the supervisor process. Returns its exit status.
 pub fn main(socket: UnixStream) -> i32 {
     crate::logging::init();
+    crate::host::launch::share_one_heap();
     let front = Arc::new(Channel::new(socket));
     // A thread that panics must not leave the others serving a guest.
     let report = std::panic::take_hook();

@@ -65,23 +65,18 @@ pub fn enforce() -> Result<(), seccompiler::Error> {
 }
 
 fn program() -> Result<BpfProgram, seccompiler::BackendError> {
-    let allowed = ALLOWED.iter().copied().flatten();
-    let mut rules: BTreeMap<i64, _> = allowed.map(|call| (call.id().into(), Vec::new())).collect();
+    let mut rules = BTreeMap::new();
     for &(call, argument, mask, value) in NARROWED {
         let masked = SeccompCmpOp::MaskedEq(mask.cast_unsigned().into());
         let condition = SeccompCondition::new(argument, SeccompCmpArgLen::Dword, masked, value as u64)?;
         rules.insert(call.id().into(), vec![SeccompRule::new(vec![condition])?]);
     }
     let filter = SeccompFilter::new(rules, SeccompAction::Trap, SeccompAction::Allow, TargetArch::x86_64)?;
-    Ok(without_clone3().into_iter().chain(BpfProgram::try_from(filter)?).collect())
-}
-
-/// A filter cannot read the flags of `clone3`. Told that there is no such call, the C library uses `clone`.
-fn without_clone3() -> [sock_filter; 3] {
-    let step = |code: u32, jf, k| sock_filter { code: code as u16, jt: 0, jf, k };
-    [
-        step(libc::BPF_LD | libc::BPF_W | libc::BPF_ABS, 0, 0),
-        step(libc::BPF_JMP | libc::BPF_JEQ | libc::BPF_K, 1, clone3 as u32),
-        step(libc::BPF_RET | libc::BPF_K, 0, libc::SECCOMP_RET_ERRNO | libc::ENOSYS as u32),
-    ]
+    let allowed = ALLOWED.iter().copied().flatten().map(|call| (call.id() as u32, libc::SECCOMP_RET_ALLOW));
+    // A filter cannot read the flags of `clone3`. Told that there is no such call, the C library uses `clone`.
+    let without_clone3 = (clone3 as u32, libc::SECCOMP_RET_ERRNO | libc::ENOSYS as u32);
+    // As a chain of rules these would take a twentieth of the whole start to install.
+    let by_number = crate::filter::by_number(&allowed.chain([without_clone3]).collect());
+    let step = |libc::sock_filter { code, jt, jf, k }| sock_filter { code, jt, jf, k };
+    Ok(by_number.into_iter().map(step).chain(BpfProgram::try_from(filter)?).collect())
 }
