@@ -1,6 +1,6 @@
 """Pokes at its sandbox, to give `fumehood report` something to find.
 
-    fumehood run --ro examples/poke.py --allow-exec '/usr/bin/sort' --audit poke.jsonl -- python3 poke.py
+    fumehood run --ro examples/poke.py --allow-exec /usr/bin/sort --audit poke.jsonl -- python3 poke.py
     fumehood report poke.jsonl
 
 Every target is made up or inert, so the script is harmless with no sandbox around it.
