@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::io;
 use std::sync::{Arc, OnceLock};
 
-use parking_lot::Mutex;
+use parking_lot::{Mutex, RwLock};
 
 use super::account::Account;
 use super::confine::Confined;
@@ -79,6 +79,7 @@ impl Engine {
             proc,
             limits: policy.limits.clone(),
             processors,
+            handing_over: RwLock::new(()),
             tracer_bell: Arc::new(Doorbell::for_this_thread()?),
         };
         Ok(Self {

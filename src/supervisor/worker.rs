@@ -61,7 +61,7 @@ impl Worker<'_> {
             drop(state);
             return self.serve_loader(task, phase, notification);
         }
-        (state.cloning, state.interrupted_at) = (None, None);
+        (state.cloning, state.interrupted_at, state.blocking_call) = (None, None, None);
         let mut kept = state.kept.take();
         drop(state);
         if let Some(other) = kept.take_if(|kept| kept.call != (notification.number, notification.args)) {
@@ -98,11 +98,14 @@ impl Worker<'_> {
                 listener.answer(notification, added.map_or_else(|fail| -(fail.errno as i64), i64::from));
             }
             Ok(Reply::Descriptor { fd, cloexec }) => {
+                let handing_over = engine.kernel.handing_over.read();
                 let added =
                     listener.answer_with_descriptor(notification, fd.as_fd(), cloexec).map_err(Fail::from);
+                drop((fd, handing_over));
                 record(Some(added.as_ref().map(|&fd| fd.into())));
             }
-            Ok(Reply::LetThrough) => {
+            Ok(reply @ (Reply::LetThrough | Reply::LetBlock)) => {
+                task.state.lock().blocking_call = matches!(reply, Reply::LetBlock).then_some((number, args));
                 record(None);
                 listener.let_through(notification);
             }

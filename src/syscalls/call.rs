@@ -6,6 +6,8 @@ use std::os::fd::{BorrowedFd, OwnedFd, RawFd};
 use std::sync::Arc;
 use std::time::Instant;
 
+use parking_lot::RwLock;
+
 use crate::abi::{AtFlags, Errno, GuestMemory, INIT, OpenFlags, PathPtr, Pid, ResolveFlags, SysResult, path};
 use crate::host::doorbell::Doorbell;
 use crate::host::proc_dir::ProcDir;
@@ -28,6 +30,8 @@ pub struct Kernel {
     /// The mask of the processors that the guest may run on.
     pub processors: Vec<u8>,
     pub tracer_bell: Arc<Doorbell>,
+    /// Read-locked by each worker that still has a copy of a descriptor which a guest may be using.
+    pub handing_over: RwLock<()>,
 }
 
 /// The caller's table of descriptors.
@@ -45,6 +49,8 @@ pub enum Reply {
     },
     /// The host kernel runs the call. Only for a decision made on register values alone.
     LetThrough,
+    /// The same for a call that may then block, and that a signal may therefore interrupt.
+    LetBlock,
     Sleep(Sleep),
 }
 

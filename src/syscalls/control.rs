@@ -1,5 +1,6 @@
 //! The commands of `ioctl`, `fcntl` and `prctl` that the table does not make direct.
 
+use super::locks::take_lock;
 use super::{Call, Reply};
 use crate::abi::{Errno, Fail, SysResult};
 
@@ -25,6 +26,9 @@ pub fn fcntl(call: &Call, fd: i32, command: i32, argument: i32) -> SysResult<Rep
     let own = [0, call.task.pid(), -call.task.pid(), call.task.tid];
     if command == libc::F_SETOWN && own.contains(&argument) {
         return Ok(Reply::LetThrough);
+    }
+    if matches!(command, libc::F_OFD_SETLK | libc::F_OFD_SETLKW) {
+        return Ok(take_lock(call, command == libc::F_OFD_SETLKW));
     }
     call.open_file(fd)?;
     match command {

@@ -6,6 +6,7 @@ mod clocks;
 mod control;
 mod folders;
 mod identity;
+mod locks;
 mod names;
 mod open;
 mod processes;
@@ -47,8 +48,9 @@ pub fn with_retries<T>(attempt: impl FnMut() -> SysResult<T>) -> SysResult<T> {
 /// Made from the table, so an emulated row without a handler does not compile.
 fn dispatch(call: &Call, nr: u64, args: &[u64; 6]) -> Option<SysResult<Reply>> {
     use self::{
-        attributes::*, clocks::*, control::*, folders::*, identity::*, names::*, open::*, processes::*,
-        scheduling::*, signals::*, sockets::*, stat::*, system::*, transfer::*, watch::*, xattr::*,
+        attributes::*, clocks::*, control::*, folders::*, identity::*, locks::*, names::*, open::*,
+        processes::*, scheduling::*, signals::*, sockets::*, stat::*, system::*, transfer::*, watch::*,
+        xattr::*,
     };
     include!(concat!(env!("OUT_DIR"), "/dispatch.rs"))
 }

@@ -9,7 +9,7 @@ use super::{Call, Reply};
 use crate::abi::{Addr, Errno, SysResult};
 
 pub fn sendfile(_: &Call, _out: i32, _in: i32, offset: Addr, _count: usize) -> SysResult<Reply> {
-    if offset.is_null() { Err(Errno::EINVAL.into()) } else { Ok(Reply::LetThrough) }
+    if offset.is_null() { Err(Errno::EINVAL.into()) } else { Ok(Reply::LetBlock) }
 }
 
 pub fn splice(
@@ -21,9 +21,5 @@ pub fn splice(
     _count: usize,
     _flags: u32,
 ) -> SysResult<Reply> {
-    if in_offset.is_null() && out_offset.is_null() {
-        Err(Errno::EINVAL.into())
-    } else {
-        Ok(Reply::LetThrough)
-    }
+    if in_offset.is_null() && out_offset.is_null() { Err(Errno::EINVAL.into()) } else { Ok(Reply::LetBlock) }
 }

@@ -64,6 +64,8 @@ pub struct State {
     pub kept: Option<Kept>,
     /// Where a signal has ended a sleep. That call, unlike others, may fail with `EINTR`.
     pub interrupted_at: Option<[u64; 3]>,
+    /// So may this call, which was last let through to block in the host kernel.
+    pub blocking_call: Option<(u64, [u64; 6])>,
 }
 
 #[derive(Default)]

@@ -19,8 +19,6 @@ const KNOWN: &[(&str, Option<&str>)] = &[
     ("opens_are_reported", Some("--rw")),
     ("a_leader_takes_the_first_terminal_that_it_opens", None),
     ("a_write_is_reported_before_what_follows_it", None),
-    ("a_child_appears_and_disappears", None),
-    ("descriptors_are_listed", None),
     ("sequence_11", Some("--rw")),
 ];
 

@@ -48,9 +48,11 @@ impl Tracer {
         let is_trapped =
             || table::row(number).is_none_or(|row| row.route_for(&registers.args()) != Route::Direct);
         if registers.result() == restart::IF_HANDLER_ALLOWS && is_trapped() {
-            // It was still waiting for a worker, so it has not begun, unless it was asleep.
-            let was_asleep = task.state.lock().interrupted_at == Some(registers.call_site());
-            return (!was_asleep).then_some(restart::ALWAYS);
+            // It was still waiting for a worker, so it has not begun, unless it was blocked.
+            let state = task.state.lock();
+            let was_blocked = state.interrupted_at == Some(registers.call_site())
+                || state.blocking_call == Some((number, registers.args()));
+            return (!was_blocked).then_some(restart::ALWAYS);
         }
         // An ignored signal wakes only a traced thread, and these calls do not restart by themselves.
         (registers.result() == -(Errno::EINTR as i64)).then_some(())?;

@@ -178,6 +178,28 @@ CASE(whole_file_locks_exclude) {
     SHOW(ending(waiter));
 }
 
+CASE(a_lock_ends_with_its_close) {
+    put("lock", "", 0644);
+    int refused = 0;
+    for (int round = 0; round < 500; round++) {
+        int fd = open("lock", O_RDONLY);
+        refused += flock(fd, LOCK_EX | LOCK_NB) != 0;
+        close(fd);
+    }
+    T(refused);
+}
+
+static void on_alarm(int number) { (void)number; }
+
+CASE(a_signal_ends_the_wait_for_a_lock) {
+    put("lock", "", 0644);
+    T(flock(open("lock", O_RDONLY), LOCK_EX));
+    sigaction(SIGALRM, &(struct sigaction){.sa_handler = on_alarm}, NULL);
+    ualarm(20000, 20000);
+    T(flock(open("lock", O_RDONLY), LOCK_EX));
+    ualarm(0, 0);
+}
+
 CASE(folders_can_be_locked) {
     T(flock(open("dir", O_RDONLY), LOCK_EX | LOCK_NB));
     T(flock(open("dir", O_RDONLY), LOCK_EX | LOCK_NB));
