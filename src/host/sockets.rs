@@ -30,11 +30,15 @@ pub fn is_ready(socket: impl AsFd, event: PollFlags) -> bool {
     polled.revents & event.bits() != 0
 }
 
-/// Whether the other end of a Unix pair has yet to read something that this end sent.
-pub fn has_unread_output(socket: impl AsFd) -> bool {
+/// The kernel memory that is taken by what this end of a Unix pair has sent and the other has yet to read.
+pub fn unread_output(socket: impl AsFd) -> usize {
     let mut memory: libc::c_int = 0;
     // SAFETY: TIOCOUTQ writes one int.
     unsafe { libc::ioctl(socket.as_fd().as_raw_fd(), libc::TIOCOUTQ, &raw mut memory) };
+    memory as usize
+}
+
+pub fn has_unread_output(socket: impl AsFd) -> bool {
     // The kernel holds one unit back while it frees a buffer.
-    memory > 1
+    unread_output(socket) > 1
 }

@@ -57,6 +57,7 @@ pub struct Sockets {
     last_lookup: Option<(Pid, Vec<u8>, u16)>,
     /// Room for the longest datagram, from when it is first needed.
     spare_buffer: Vec<u8>,
+    scales: Option<datagrams::Scales>,
 }
 
 impl Network {
@@ -73,6 +74,7 @@ impl Network {
                 witness: Box::new(drop),
                 last_lookup: None,
                 spare_buffer: Vec::new(),
+                scales: None,
             }))
         })
     }

@@ -84,7 +84,7 @@ pub enum State {
     Asking(Vec<u8>),
     /// Its far end is gone, and it has no connection.
     Spent,
-    Datagrams(Mailbox),
+    Datagrams(Box<Mailbox>),
 }
 
 impl Shape {
@@ -120,7 +120,7 @@ impl Shape {
     }
 
     /// Never a real datagram socket, since `sendmsg` could address the host through one.
-    fn pair(self) -> Result<(OwnedFd, OwnedFd), Errno> {
+    pub(super) fn pair(self) -> Result<(OwnedFd, OwnedFd), Errno> {
         let kind = if self.kind == Kind::Stream { SockType::Stream } else { SockType::SeqPacket };
         socketpair(AddressFamily::Unix, kind, None, SockFlag::SOCK_CLOEXEC)
     }
@@ -177,7 +177,7 @@ impl Sockets {
         self.make_room()?;
         let (near, far) = shape.pair()?;
         let state =
-            if shape.kind == Kind::Datagram { State::Datagrams(Mailbox::default()) } else { State::Fresh };
+            if shape.kind == Kind::Datagram { State::Datagrams(Box::default()) } else { State::Fresh };
         let mut socket = Socket::new(shape, state, owner);
         socket.is_padded = shape.is_tcp() && !self.policy.allow.is_empty();
         if socket.is_padded {
@@ -248,7 +248,10 @@ impl Sockets {
         socket.far = None;
         socket.waiters.wake_all();
         match std::mem::replace(&mut socket.state, State::Spent) {
-            State::Datagrams(mailbox) => self.release_senders(mailbox.held_up),
+            State::Datagrams(mailbox) => {
+                mailbox.readers.wake_all();
+                self.release_senders(mailbox.held_up);
+            }
             State::Asking(_) => socket.state = State::Connected,
             _ => {}
         }

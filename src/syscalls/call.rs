@@ -3,7 +3,7 @@
 use std::any::Any;
 use std::cell::{Cell, RefCell};
 use std::os::fd::{BorrowedFd, OwnedFd, RawFd};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
 use parking_lot::RwLock;
@@ -61,13 +61,24 @@ pub struct Sleep {
     pub deadline: Option<Instant>,
     /// The next attempt gets this from `Call::resumed`.
     pub keep: Box<dyn Any + Send>,
-    /// If given, the caller does not wait, but reads one byte from this socket of its own.
-    pub token: Option<RawFd>,
+    /// If given, the caller does this instead of waiting.
+    pub errand: Option<Read>,
+}
+
+/// A read from a socket that only the caller holds. It never waits, and a signal can call it off.
+#[derive(Clone)]
+pub struct Read {
+    pub fd: RawFd,
+    /// Its address and size. With none, one byte is read and thrown away.
+    pub buffer: Option<(u64, u64)>,
+    pub flags: i32,
+    /// As the kernel gave it, if the read was made.
+    pub result: Arc<OnceLock<i64>>,
 }
 
 impl Sleep {
     pub fn until(waker: Arc<Waker>, deadline: Option<Instant>, keep: impl Any + Send) -> Self {
-        Self { waker, deadline, keep: Box::new(keep), token: None }
+        Self { waker, deadline, keep: Box::new(keep), errand: None }
     }
 }
 

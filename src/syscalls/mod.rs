@@ -19,7 +19,7 @@ mod transfer;
 mod watch;
 mod xattr;
 
-pub use call::{Call, Descriptors, Kernel, Notes, Reply, Sleep};
+pub use call::{Call, Descriptors, Kernel, Notes, Read, Reply, Sleep};
 pub use signals::mend_signal_info;
 
 use crate::abi::{Errno, PathPtr, Ptr, SysResult};

@@ -21,7 +21,7 @@ use crate::task::Task;
 #[derive(Default)]
 pub struct Sleepers {
     threads: HashMap<Pid, Sleeper>,
-    errands: HashMap<Pid, Errand>,
+    errands: HashMap<Pid, Box<Errand>>,
     /// Made for the first deadline, and set for the next one.
     alarm: Option<Doorbell>,
     next_deadline: Option<Instant>,
@@ -45,11 +45,11 @@ impl Tracer {
         if sleep.deadline.is_some() && self.sleepers.alarm.is_none() {
             self.sleepers.alarm = Some(Doorbell::for_this_thread()?);
         }
-        let result = if sleep.token.is_some() { restart::ALWAYS } else { restart::IF_HANDLER_ALLOWS };
+        let result = if sleep.errand.is_some() { restart::ALWAYS } else { restart::IF_HANDLER_ALLOWS };
         if self.tracees.contains_key(&tid) {
             ptrace::interrupt(tid);
-            match sleep.token {
-                Some(fd) => _ = self.sleepers.errands.insert(tid, Errand::Ordered(fd)),
+            match sleep.errand {
+                Some(read) => _ = self.sleepers.errands.insert(tid, Errand::new(read)),
                 None => _ = self.sleepers.threads.insert(tid, Sleeper { sleep, registers: None }),
             }
         }

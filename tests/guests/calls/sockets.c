@@ -326,6 +326,49 @@ CASE(datagrams_keep_their_bounds_and_order) {
     }
 }
 
+static const char *receive_from(int fd, int flags, struct address *from) {
+    char *text = next_buffer();
+    *from = (struct address){.length = sizeof from->storage};
+    return recvfrom(fd, text, 4, flags, &from->any, &from->length) < 0 ? strerrorname_np(errno) : text;
+}
+
+CASE(a_datagram_can_be_answered) {
+    for (int is_ip = 0; is_ip < 2; is_ip++) {
+        int fds[3];
+        for (int i = 0; i < 3; i++) fds[i] = bound(is_ip ? ip("127.0.0.1", 0) : named(TEXT("%d", i)), SOCK_DGRAM);
+        struct address from;
+        SHOW(receive_from(fds[0], MSG_DONTWAIT, &from));
+        for (int i = 0; i < 6; i++) MUST(send_to(fds[1 + i % 2], TEXT("%-*d", 1 + 700 * i, i), own(fds[0])));
+        for (int i = 0; i < 6; i++)
+            for (int peek = 1; peek >= 0; peek--) {
+                if (i % 3 == 0) SHOW(peek ? "" : TEXT("%.4s", read_text(fds[0])));
+                else SHOW(receive_from(fds[0], peek * MSG_PEEK, &from)), T(same(from, own(fds[1 + i % 2])));
+            }
+        pid_t late = CHILD(nap(20), send_to(fds[1], "ping", own(fds[0])), SHOW(read_text(fds[1])));
+        SHOW(receive_from(fds[0], 0, &from));
+        MUST(send_to(fds[0], "pong", from));
+        SHOW(ending(late));
+    }
+}
+
+CASE(recvfrom_yields_to_signals_and_loses_nothing) {
+    int ends[2], udp = bound(ip("127.0.0.1", 0), SOCK_DGRAM), intact = 0;
+    struct address from, self = own(udp);
+    MUST(socketpair(AF_UNIX, SOCK_STREAM, 0, ends));
+    catch(SIGALRM, 0);
+    tick_every(20000);
+    SHOW(receive_from(ends[0], 0, &from));
+    SHOW(receive_from(udp, 0, &from));
+    catch(SIGALRM, SA_RESTART);
+    tick_every(1000);
+    for (int i = 1; i <= 200; i++) {
+        MUST(send_to(udp, TEXT("%d", i), self));
+        intact += atoi(receive_from(udp, MSG_DONTWAIT, &from)) == i && same(from, self);
+    }
+    tick_every(0);
+    T(intact);
+}
+
 CASE(a_slow_reader_loses_no_unix_datagram) {
     int server = bound(named("socket"), SOCK_DGRAM), in_order = 0;
     pid_t sender = CHILD({
