@@ -2,9 +2,11 @@
 
 mod audit;
 mod input;
+mod net;
 mod policy;
 
 pub use audit::{audit_log, trace_line};
+pub use net::net;
 pub use policy::{filter, policy};
 
 #[cfg(test)]
@@ -26,5 +28,5 @@ mod tests {
         };
     }
 
-    replay!(audit_log, filter, policy, trace_line);
+    replay!(audit_log, filter, net, policy, trace_line);
 }

@@ -9,10 +9,10 @@
 mod address;
 mod binding;
 mod datagrams;
-mod dns;
+pub mod dns;
 pub mod interfaces;
 mod listing;
-mod netlink;
+pub mod netlink;
 mod options;
 mod outside;
 mod resolver;

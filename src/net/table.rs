@@ -12,7 +12,7 @@ use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags};
 use nix::sys::resource::{Resource, getrlimit};
 
 use super::Sockets;
-use super::socket::Socket;
+use super::socket::{Socket, State};
 use crate::abi::{Errno, Fail, SysResult};
 use crate::host::files;
 use crate::host::proc_dir::ProcDir;
@@ -119,10 +119,12 @@ impl Sockets {
         let living = self.table.living()?;
         let closed: Vec<_> = self.table.iter().map(|(id, _)| id).filter(|id| !living.contains(id)).collect();
         for id in closed {
-            // It may have sent something just before.
+            // It may have sent something just before, which may have to wait for room.
             self.attend(id);
-            self.retire(id);
-            self.table.sockets.remove(&id);
+            if !matches!(self.table.get(id)?.state, State::Datagrams(_)) {
+                self.retire(id);
+                self.table.sockets.remove(&id);
+            }
         }
         self.table.additions_left = SWEEP_INTERVAL.max(self.table.sockets.len() / 2);
         Ok(())

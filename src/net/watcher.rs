@@ -40,10 +40,16 @@ impl Watcher {
         Ok(watched.add(fd, EpollEvent::new(EpollFlags::EPOLLIN, socket.map_or(RELAY, |id| id.0)))?)
     }
 
+    /// Watches `far` again if it has been removed.
     pub fn change(&self, far: impl AsFd, socket: SocketId, interest: EpollFlags) {
-        self.watched
-            .iter()
-            .for_each(|watched| _ = watched.modify(&far, &mut EpollEvent::new(interest, socket.0)));
+        let mut event = EpollEvent::new(interest, socket.0);
+        if let Some(watched) = &self.watched {
+            _ = watched.modify(&far, &mut event).or_else(|_| watched.add(&far, event));
+        }
+    }
+
+    pub fn remove(&self, far: impl AsFd) {
+        self.watched.iter().for_each(|watched| _ = watched.delete(&far));
     }
 }
 

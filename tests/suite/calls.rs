@@ -147,6 +147,7 @@ guests! {
     procfs: in_memory, copy_on_write;
     random: in_memory, copy_on_write, read_write;
     root: in_memory, copy_on_write;
+    sockets: in_memory;
     special: in_memory, copy_on_write;
     terminals: in_memory;
 }

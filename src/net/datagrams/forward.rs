@@ -1,12 +1,15 @@
 //! Passes on what the guest writes to a datagram socket without `sendto`, which arrives at the far end.
 
+use std::os::fd::AsFd;
+
 use nix::poll::PollFlags;
 use nix::sys::epoll::EpollFlags;
 
 use super::{Delivery, LONGEST_DATAGRAM, Mailbox};
 use crate::audit::{Event, EventKind, Verdict};
 use crate::host::sockets;
-use crate::net::socket::State;
+use crate::host::streams::unread_bytes;
+use crate::net::socket::{Socket, State};
 use crate::net::{Address, Family, SocketId, Sockets};
 
 /// How many of one socket's datagrams are passed on before others have a turn.
@@ -17,17 +20,25 @@ const LAST_BATCH: usize = 2048;
 impl Sockets {
     /// Deals with whatever has happened at a datagram socket's far end.
     pub(in crate::net) fn tend_mailbox(&mut self, id: SocketId) {
+        let was_open = self.table.get(id).is_ok_and(Socket::is_open);
         self.pass_on(id);
-        let Ok(socket) = self.table.get(id) else { return };
-        if !socket.is_open() {
+        let Ok(Socket { state: State::Datagrams(mailbox), far: Some(far), waiters, .. }) = self.table.get(id)
+        else {
+            return;
+        };
+        if !was_open && !mailbox.is_held_up {
             return self.retire(id);
         }
-        if socket.far.as_ref().is_some_and(|far| sockets::is_ready(far, PollFlags::POLLOUT)) {
-            socket.waiters.wake_all();
+        if !was_open || sockets::is_ready(far, PollFlags::POLLOUT) {
+            waiters.wake_all();
             let held_up = self.change_mailbox(id, |mailbox| {
                 mailbox.has_sleepers = false;
                 std::mem::take(&mut mailbox.held_up)
             });
+            // What a closed socket sent is still delivered. It is watched again when there is room for that.
+            if let (false, Ok(Socket { far: Some(far), .. })) = (was_open, self.table.get(id)) {
+                self.watcher.remove(far);
+            }
             self.release_senders(held_up.unwrap_or_default());
         }
     }
@@ -40,7 +51,7 @@ impl Sockets {
 
     /// Passes on what the guest has written to a datagram socket.
     pub(super) fn pass_on(&mut self, id: SocketId) {
-        let is_open = self.table.get(id).is_ok_and(|socket| socket.is_open());
+        let is_open = self.table.get(id).is_ok_and(Socket::is_open);
         let mut buffer = std::mem::take(&mut self.spare_buffer);
         buffer.resize(LONGEST_DATAGRAM, 0);
         for _ in 0..if is_open { BATCH } else { LAST_BATCH } {
@@ -56,8 +67,11 @@ impl Sockets {
         let (State::Datagrams(mailbox), Some(far)) = (&socket.state, &socket.far) else { return None };
         let length = sockets::peek(far, buffer).ok()?;
         // The end of the stream reads like an empty datagram.
-        if length == 0 && sockets::is_ready(far, sockets::END_OF_STREAM) {
-            self.change_mailbox(id, |mailbox| mailbox.is_held_up = true);
+        if length == 0
+            && sockets::is_ready(far, sockets::END_OF_STREAM)
+            && matches!(unread_bytes(far.as_fd()), Ok(0))
+        {
+            self.change_mailbox(id, |mailbox| (mailbox.has_ended, mailbox.is_held_up) = (true, false));
             return None;
         }
         let to_kernel = (socket.shape.family == Family::Netlink).then(|| Address::Netlink(0).into());
@@ -101,7 +115,7 @@ impl Sockets {
         let (State::Datagrams(mailbox), Some(far)) = (&mut socket.state, &socket.far) else { return None };
         let result = change(mailbox);
         let mut interest = EpollFlags::empty();
-        interest.set(EpollFlags::EPOLLIN, !mailbox.is_held_up);
+        interest.set(EpollFlags::EPOLLIN, !mailbox.is_held_up && !mailbox.has_ended);
         interest.set(EpollFlags::EPOLLOUT, mailbox.has_sleepers || !mailbox.held_up.is_empty());
         self.watcher.change(far, id, interest);
         Some(result)

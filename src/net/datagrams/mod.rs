@@ -30,6 +30,8 @@ pub struct Mailbox {
     senders: Senders,
     pub readers: WaitQueue,
     is_held_up: bool,
+    /// The guest will write no more.
+    has_ended: bool,
     has_sleepers: bool,
     has_been_refused: bool,
 }

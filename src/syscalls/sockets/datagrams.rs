@@ -63,7 +63,7 @@ pub fn recvfrom(
     let waker = call.new_waker();
     let has_datagram = call.kernel.network.lock().has_datagram(id, &waker);
     match has_datagram {
-        None => Ok(Reply::LetThrough),
+        None => Ok(Reply::LetBlock),
         Some(true) => {
             let read = Read { fd, buffer: Some((buffer, size)), flags, result: Arc::clone(&wait.received) };
             Ok(Reply::Sleep(Sleep { errand: Some(read), ..Sleep::until(waker, None, wait) }))

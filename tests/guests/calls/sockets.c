@@ -378,7 +378,8 @@ CASE(a_slow_reader_loses_no_unix_datagram) {
         for (int i = 400; i < 800; i++) MUST(write(fd, TEXT("%999d", i), 999));
     });
     for (int i = 0; i < 800; i++) {
-        if (i % 200 == 0) nap(30);
+        // The last pause outlasts the sender, if all that it has left fits in its own socket.
+        if (i % 220 == 0) nap(30);
         in_order += events(server, POLLIN, 1000) && atoi(read_text(server)) == i;
         if (in_order <= i) break;
     }
