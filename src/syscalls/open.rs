@@ -1,5 +1,7 @@
 //! Calls that open a file.
 
+use std::os::fd::{AsFd, OwnedFd};
+
 use super::{Call, Reply, Sleep};
 use crate::abi::{Addr, Errno, OpenFlags, OpenHow, PAGE_SIZE, PathPtr, Ptr, ResolveFlags, SysResult};
 use crate::vfs::{Opened, PendingFifo};
@@ -67,19 +69,25 @@ fn open_resolving(
             call.walk(dirfd, &path, resolve)?.open(&path, flags, mode)?
         }
     };
-    Ok(reply(call, opened, flags.contains(OpenFlags::CLOEXEC)))
+    reply(call, opened, flags.contains(OpenFlags::CLOEXEC))
 }
 
-fn reply(call: &Call, opened: Opened, cloexec: bool) -> Reply {
+fn reply(call: &Call, opened: Opened, cloexec: bool) -> SysResult<Reply> {
     let pending = match opened {
-        Opened::Ready(fd) => return Reply::Descriptor { fd, cloexec },
+        Opened::Ready(fd) if call.vfs.is_watched() => return hand_over_only_copy(call, fd, cloexec),
+        Opened::Ready(fd) => return Ok(Reply::Descriptor { fd, cloexec }),
         Opened::Waiting(pending) => pending,
     };
     let waker = call.new_waker();
     match pending.poll(&waker) {
-        Opened::Ready(fd) => Reply::Descriptor { fd, cloexec },
-        Opened::Waiting(pending) => Reply::Sleep(Sleep::until(waker, None, pending)),
+        Opened::Ready(fd) => hand_over_only_copy(call, fd, cloexec),
+        Opened::Waiting(pending) => Ok(Reply::Sleep(Sleep::until(waker, None, pending))),
     }
+}
+
+/// Slower than `Reply::Descriptor`, after which the supervisor's copy can outlast the guest's `close` by a moment.
+fn hand_over_only_copy(call: &Call, fd: OwnedFd, cloexec: bool) -> SysResult<Reply> {
+    Ok(Reply::Value(call.descriptors.install(fd.as_fd(), None, cloexec)?.into()))
 }
 
 pub fn memfd_create(call: &Call, name: Addr, flags: u32) -> SysResult<Reply> {

@@ -40,16 +40,17 @@ pub struct PendingFifo {
     node: Arc<Node>,
     end: OwnedFd,
     flags: OpenFlags,
-    other_opens_before: u64,
+    /// `None` if there is nothing to wait for.
+    other_opens_before: Option<u64>,
 }
 
 impl PendingFifo {
     /// Gives the end if the other one has been opened since, if only for a moment. Otherwise
     /// arranges for `waker` to be woken.
     pub fn poll(self, waker: &Arc<Waker>) -> Opened {
-        if let Body::Fifo(fifo) = &self.node.body {
+        if let (Body::Fifo(fifo), Some(before)) = (&self.node.body, self.other_opens_before) {
             fifo.sleepers.join(waker);
-            if fifo.state.lock().opens_of_other_end(self.flags) == self.other_opens_before {
+            if fifo.state.lock().opens_of_other_end(self.flags) == before {
                 return Opened::Waiting(self);
             }
         }
@@ -67,11 +68,11 @@ impl Vfs {
             empty => empty.insert(self.store.create_fifo()?),
         };
         let may_wait = !flags.contains(OpenFlags::NONBLOCK);
-        let (end, must_wait) = match stored.open(flags | OpenFlags::NONBLOCK) {
+        let (end, must_wait) = match stored.open_fifo(flags) {
             // A write end can only be opened while there is a reader, so be one for a moment.
             Err(Errno::ENXIO) if may_wait => {
-                let _reader = stored.open(OpenFlags::RDWR)?;
-                (stored.open(flags | OpenFlags::NONBLOCK)?, true)
+                let _reader = stored.open_fifo(OpenFlags::RDWR)?;
+                (stored.open_fifo(flags)?, true)
             }
             opened => {
                 let end = opened?;
@@ -85,10 +86,7 @@ impl Vfs {
         state.reader_opens += u64::from(flags.reads());
         state.writer_opens += u64::from(flags.writes());
         fifo.sleepers.wake_all();
-        if !must_wait {
-            return Ok(Opened::Ready(end));
-        }
-        let other_opens_before = state.opens_of_other_end(flags);
+        let other_opens_before = must_wait.then(|| state.opens_of_other_end(flags));
         Ok(Opened::Waiting(PendingFifo { node: Arc::clone(node), end, flags, other_opens_before }))
     }
 }

@@ -122,10 +122,19 @@ impl AsFd for Store {
 
 impl Stored {
     pub fn open(&self, flags: OpenFlags) -> Result<OwnedFd, Errno> {
-        let open = || openat(&self.store.folder, self.name().as_str(), files::host_flags(flags), PRIVATE);
+        let open = || self.open_uncounted(flags);
         let is_for_change =
             flags.writes() && !flags.contains(OpenFlags::ACCESS_MODE) || flags.contains(OpenFlags::TRUNC);
         if is_for_change { self.store.ledger.changing(self.number, open) } else { open() }
+    }
+
+    /// Never waits. A FIFO stays out of the ledger, whose own opens would wait for a writer.
+    pub fn open_fifo(&self, flags: OpenFlags) -> Result<OwnedFd, Errno> {
+        self.open_uncounted(flags | OpenFlags::NONBLOCK)
+    }
+
+    fn open_uncounted(&self, flags: OpenFlags) -> Result<OwnedFd, Errno> {
+        openat(&self.store.folder, self.name().as_str(), files::host_flags(flags), PRIVATE)
     }
 
     pub fn stat(&self) -> Result<Stat, Errno> {

@@ -7,6 +7,7 @@ mod containment;
 mod embedding;
 mod harness;
 mod images;
+mod inotify;
 mod layout;
 mod lifecycle;
 mod limits;

@@ -41,6 +41,11 @@ impl Vfs {
         hub.add_instance(is_nonblocking)
     }
 
+    /// Whether the guest has any watch at all.
+    pub fn is_watched(&self) -> bool {
+        self.inotify.hub.get().is_some_and(|hub| hub.is_watching())
+    }
+
     /// Recognises the caller's descriptor as an instance.
     pub fn watcher(&self, caller: &Caller, fd: RawFd) -> SysResult<Watcher<'_>> {
         let id = FileId::of(&self.proc.stat_descriptor(caller.tid, fd)?);

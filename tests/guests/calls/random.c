@@ -57,7 +57,8 @@ static void show_tree(const char *folder) {
 static void take_step(int step) {
     char *a = random_path(), *b = random_path();
     int slot = below(COUNT(held)), fd = held[slot], flags = random_flags(), at = below(8) ? AT_FDCWD : fd;
-    int mode = PICK(int, 0755, 0755, 0755, 0755, 0700, 0777, 0555, 0644, 0300);
+    // Under --rw, a folder that cannot be searched also cuts off the open descriptors beneath it.
+    int mode = PICK(int, 0755, 0755, 0755, 0755, 0700, 0777, 0555, 0100, 0300);
     struct stat first, second;
     int operation = below(24);
     // Kernels differ in whether a rename first minds a final slash or a folder moved into itself.
