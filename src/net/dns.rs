@@ -21,7 +21,7 @@ const NO_SUCH_NAME: u16 = 3;
 const SAME_NAME: u16 = 0xc000 | HEADER as u16;
 
 pub struct Question<'a> {
-    /// In lower case, with no final dot. A dot inside a label is written `\.`.
+    /// As it was spelt, so that a secret in it is recognised, but with no final dot. A dot inside a label is written `\.`.
     pub name: Vec<u8>,
     pub kind: u16,
     id: u16,
@@ -46,7 +46,7 @@ impl<'a> Question<'a> {
             name.extend((at > HEADER).then_some(b'.'));
             for byte in message.get(at + 1..at + 1 + length)? {
                 name.extend((*byte == b'.').then_some(b'\\'));
-                name.push(byte.to_ascii_lowercase());
+                name.push(*byte);
             }
             at += 1 + length;
         }
@@ -89,7 +89,7 @@ mod tests {
     fn an_answer_repeats_the_question_as_it_was_spelt() {
         let (asked, address) = (query(b"\x01A\x04TeSt", 1), [[198, 18, 0, 2].into()]);
         let question = Question::parse(&asked).unwrap();
-        assert_eq!(question.name, b"a.test");
+        assert_eq!(question.name, b"A.TeSt");
         let record = b"\xc0\x0c\0\x01\0\x01\0\0\x0e\x10\0\x04\xc6\x12\0\x02";
         assert_eq!(
             question.answer(&address),

@@ -21,7 +21,9 @@ const MAX_NAMES: usize = 8192;
 const LONGEST_QUESTION: usize = 1024;
 
 pub struct Hosts {
+    /// As they were first spelt.
     names: HashMap<Ipv4Addr, String>,
+    /// By the name in lower case.
     addresses: HashMap<String, Ipv4Addr>,
 }
 
@@ -38,13 +40,14 @@ impl Hosts {
     }
 
     /// `None` once there are too many.
-    fn address_of(&mut self, name: &str) -> Option<Ipv4Addr> {
-        if !self.addresses.contains_key(name) && self.names.len() < MAX_NAMES {
+    fn address_of(&mut self, spelling: &str) -> Option<Ipv4Addr> {
+        let name = spelling.to_ascii_lowercase();
+        if !self.addresses.contains_key(&name) && self.names.len() < MAX_NAMES {
             let ip = policy::made_up_address(self.names.len());
-            self.names.insert(ip, name.to_owned());
-            self.addresses.insert(name.to_owned(), ip);
+            self.names.insert(ip, spelling.to_owned());
+            self.addresses.insert(name.clone(), ip);
         }
-        self.addresses.get(name).copied()
+        self.addresses.get(&name).copied()
     }
 }
 
@@ -52,14 +55,15 @@ impl Sockets {
     /// Records the question in `message`, and answers it.
     pub(super) fn answer(&mut self, message: &[u8], asker: Identity) -> Option<Vec<u8>> {
         let question = Question::parse(message)?;
-        let name = String::from_utf8_lossy(&question.name);
+        let spelling = String::from_utf8_lossy(&question.name);
+        let name = spelling.to_ascii_lowercase();
         let mut event = Event { host: Some(question.name[..].into()), ..asker.event(EventKind::Lookup) };
         let rule = self.policy.allow.iter().find(|rule| rule.matches_name(&name));
         let found = match (&*name, rule) {
             ("localhost" | HOSTNAME, _) => Ok(vec![Ipv4Addr::LOCALHOST.into(), Ipv6Addr::LOCALHOST.into()]),
             (_, Some(rule)) => {
                 event.rule = Some(rules::describe(rule).into());
-                self.hosts.address_of(&name).map(|ip| vec![ip.into()]).ok_or("host name limit")
+                self.hosts.address_of(&spelling).map(|ip| vec![ip.into()]).ok_or("host name limit")
             }
             _ if is_own_reverse_name(&name) => Ok(Vec::new()),
             _ => Err(rules::NO_RULE),

@@ -15,6 +15,7 @@ const PATIENCE: Duration = Duration::from_secs(3);
 
 /// Asks the host's resolver. As RFC 6761 has it, `localhost` and all beneath it are loopback.
 pub fn resolve(name: &str) -> Vec<IpAddr> {
+    let name = name.to_ascii_lowercase();
     if name.rsplit('.').next() == Some("localhost") {
         return vec![Ipv4Addr::LOCALHOST.into(), Ipv6Addr::LOCALHOST.into()];
     }

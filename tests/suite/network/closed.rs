@@ -45,7 +45,7 @@ import asyncio; asyncio.run(asyncio.sleep(0))";
 fn a_name_without_a_rule_does_not_exist_and_is_recorded() {
     let scratch = Scratch::new();
     // Were this name passed on, the front would answer it without asking anybody.
-    let output = python(&scratch, &[], "socket.getaddrinfo('Secret.localhost', 80)").output();
+    let output = python(&scratch, &[], "socket.getaddrinfo('secret.localhost', 80)").output();
     output.exits(1).complains("gaierror");
     assert_eq!(
         events(&scratch, &["kind", "host", "verdict"]),
@@ -55,6 +55,16 @@ fn a_name_without_a_rule_does_not_exist_and_is_recorded() {
 
     let script = "attempt(socket.getaddrinfo, 'secret.localhost', 80); import time; time.sleep(30)";
     python(&scratch, &["--on-deny=kill"], script).output().exits(137).complains("a name lookup was denied");
+}
+
+#[test]
+fn a_secret_in_a_name_stays_out_of_the_log() {
+    let scratch = Scratch::new();
+    let script = "import os; attempt(ask, os.environ['KEY'] + '.localhost', 2)";
+    let guest =
+        python(&scratch, &["--secret=KEY", "--allow-net=*.localhost:1"], script).env("KEY", "OpenSesame");
+    assert_eq!(guest.output().success(), "ENETUNREACH\n");
+    assert_eq!(events(&scratch, &["host"]), json!([["[secret].localhost"], ["[secret].localhost:2"]]));
 }
 
 #[test]
