@@ -121,3 +121,29 @@ impl Ruleset {
             .map(drop)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::fs::{self, File};
+    use std::io::Write;
+
+    use super::*;
+
+    #[test]
+    fn a_rule_set_allows_only_what_it_names() {
+        let Ok(landlock) = Landlock::probe() else {
+            return writeln!(std::io::stderr(), "NOT TESTED on this machine: Landlock").unwrap();
+        };
+        let folder = tempfile::tempdir().unwrap();
+        let [named, canary] = ["named", "canary"].map(|name| folder.path().join(name));
+        [&named, &canary].iter().for_each(|path| fs::write(path, "").unwrap());
+        let confined = std::thread::spawn(move || {
+            nix::sys::prctl::set_no_new_privs().unwrap();
+            let rules = landlock.deny_all().unwrap();
+            rules.allow(File::open(&named).unwrap(), Rights::READ_FILE | Rights::READ_DIR).unwrap();
+            rules.enforce().unwrap();
+            [fs::read(&named).is_ok(), fs::write(&named, "").is_ok(), fs::read(&canary).is_ok()]
+        });
+        assert_eq!(confined.join().unwrap(), [true, false, false]);
+    }
+}

@@ -21,6 +21,8 @@ use crate::policy::{Limits, Policy, Walls};
 use crate::wire::{Ground, Passed, SitePlan};
 use crate::{Error, Result};
 
+const LEAST_MEMORY: u64 = 1 << 20;
+
 /// Used in this order: [`prepare`](Self::prepare), [`spawn_supervisor`](Self::spawn_supervisor), any work that
 /// can overlap the supervisor's start, [`plan`](Self::plan).
 ///
@@ -38,6 +40,13 @@ pub struct Site {
 
 impl Site {
     pub fn prepare(policy: &Policy) -> Result<Self> {
+        if policy.limits.memory < LEAST_MEMORY {
+            return Err(Error::new(format_args!(
+                "no program starts in {} bytes of memory",
+                policy.limits.memory
+            ))
+            .mend("give --memory a size of at least 1M, such as 256M"));
+        }
         let landlock = match policy.walls {
             Walls::None => false,
             Walls::Auto => Landlock::probe().is_ok(),
