@@ -6,7 +6,9 @@ use std::path::Path;
 use procfs::process::Process;
 
 use crate::lifecycle::descendants;
-use crate::support::{DEFAULTS, FUMEHOOD, Host, Running, Scratch, compile, is_root, not_tested};
+use crate::support::{
+    DEFAULTS, FUMEHOOD, Host, Running, Scratch, compile, in_repository, is_root, not_tested,
+};
 
 const CAP_CHOWN: u64 = 1 << 0;
 const CAP_DAC_OVERRIDE: u64 = 1 << 1;
@@ -151,4 +153,34 @@ fn a_set_id_program_does_not_become_a_supervisor() {
         return not_tested("a set-id program, which has no effect here");
     }
     assert_eq!(status(&copy), Some(125));
+}
+
+#[test]
+fn the_threat_model_names_real_tests_and_counts_the_table() {
+    let page = fs::read_to_string(in_repository("docs/security.md")).unwrap();
+    let scratch = Scratch::new();
+    let search = scratch.native("grep").args(["-rhoE", r"\w+(_\w+){4,}"]);
+    let names = search.args(["src", "tests/suite"].map(in_repository)).output();
+    for cited in page.split('`').skip(1).step_by(2).filter(|code| code.matches('_').count() >= 4) {
+        assert!(names.success().lines().any(|name| name == cited), "there is no test {cited}");
+    }
+    let table: Vec<serde_json::Value> =
+        serde_json::from_str(scratch.fumehood(["syscalls", "--json"]).output().success()).unwrap();
+    let count = |route: &str, is_conditional: bool| {
+        let has_conditions = |row: &serde_json::Value| !row["direct_if"].as_array().unwrap().is_empty();
+        table.iter().filter(|row| row["route"] == route && has_conditions(row) == is_conditional).count()
+    };
+    for line in [
+        format!("Of the {} system calls", table.len()),
+        format!(
+            "| {} | direct | yes; {} of",
+            count("direct", false) + count("direct", true),
+            count("direct", true)
+        ),
+        format!("| {} | emulated, but", count("emulate", true)),
+        format!("| {} | emulated |", count("emulate", false)),
+        format!("| {} | denied |", count("deny", false)),
+    ] {
+        assert!(page.contains(&line), "docs/security.md should say `{line}`, and its total may have changed");
+    }
 }
