@@ -1,13 +1,18 @@
 //! The bodies of the targets in `fuzz/`. Each takes any bytes, and panics only on a fault in fumehood.
 
 mod audit;
+mod files;
 mod input;
 mod net;
 mod policy;
+mod program;
+mod world;
 
 pub use audit::{audit_log, trace_line};
+pub use files::{handlers, walk};
 pub use net::net;
-pub use policy::{filter, policy};
+pub use policy::{filter, policy, profile};
+pub use program::program;
 
 #[cfg(test)]
 mod tests {
@@ -28,5 +33,5 @@ mod tests {
         };
     }
 
-    replay!(audit_log, filter, net, policy, trace_line);
+    replay!(audit_log, filter, handlers, net, policy, profile, program, trace_line, walk);
 }

@@ -4,6 +4,7 @@ use libc::{BPF_MAXINSNS, SECCOMP_RET_ALLOW, SECCOMP_RET_TRACE, SECCOMP_RET_USER_
 
 use super::input::Input;
 use crate::filter::{self, AUDIT_ARCH_X86_64, interpret};
+use crate::lab::profile;
 use crate::policy::{Hidden, Policy, Rules};
 use crate::table::Route;
 
@@ -44,4 +45,14 @@ pub fn filter(data: &[u8]) {
         };
         assert!(expected.contains(&action), "{} {args:x?} gives {action:#x}", row.name);
     }
+}
+
+/// A profile that imports gives a valid policy, which can be exported and imported again.
+pub fn profile(data: &[u8]) {
+    let Some(imported) = str::from_utf8(data).ok().and_then(|json| profile::import(json).ok()) else {
+        return;
+    };
+    imported.value.validate().unwrap();
+    filter::compile(&imported.value);
+    profile::import(&profile::export(&imported.value).value).unwrap();
 }

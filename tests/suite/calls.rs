@@ -18,8 +18,6 @@ const KNOWN: &[(&str, Option<&str>)] = &[
     ("opens_are_reported", Some("--cow")),
     ("opens_are_reported", Some("--rw")),
     ("a_leader_takes_the_first_terminal_that_it_opens", None),
-    ("a_write_is_reported_before_what_follows_it", None),
-    ("sequence_11", Some("--rw")),
 ];
 
 /// The lines that each case printed.
@@ -115,7 +113,9 @@ fn compare(guest: &str, place: Place) {
             expected.remove(*case);
         }
     }
-    for host in [Host::BAREST, Host::AsIs] {
+    // Started by root, the supervisor gives each new host file to root, and a watch sees that too.
+    let fullest = if guest == "inotify" && place == Place::Mount("--rw") { Host::User } else { Host::AsIs };
+    for host in [Host::BAREST, fullest] {
         let scratch = stage(guest);
         let report = differences(&expected, &transcript(sandboxed(&scratch, place, user, host)));
         assert!(report.is_empty(), "{guest}.c differs from Linux in {place:?} on {host:?}:\n{report}");

@@ -1,0 +1,24 @@
+//! The headers of ELF programs and scripts.
+
+use crate::abi::elf::Header;
+use crate::abi::{PAGE_SIZE, shebang};
+
+/// The loader is only ever told to map within the range that it reserves.
+pub fn program(data: &[u8]) {
+    if let Ok(Some(line)) = shebang::parse(data) {
+        let words = [line.interpreter, line.argument.unwrap_or_default()].concat();
+        assert!(!line.interpreter.is_empty() && words.len() < shebang::HEAD_SIZE);
+        assert!(!words.contains(&0) && !words.contains(&b'\n'));
+    }
+    let Ok(header) = Header::parse(data) else { return };
+    let table = data.get(header.table().offset as usize..).and_then(|rest| rest.get(..header.table().length));
+    let Some(image) = table.and_then(|table| header.layout(table).ok()).map(|layout| layout.image) else {
+        return;
+    };
+    assert!(image.low % PAGE_SIZE == 0 && image.high % PAGE_SIZE == 0 && image.high <= 1 << 47);
+    assert!(image.align.is_power_of_two() && (image.low..image.high).contains(&image.entry));
+    for segment in &image.segments[..image.segment_count as usize] {
+        assert!(image.low <= segment.address && segment.address + segment.memory_size <= image.high);
+        assert!(segment.file_size <= segment.memory_size);
+    }
+}

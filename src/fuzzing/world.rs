@@ -1,0 +1,114 @@
+//! A sandbox's kernel with no guest: the calling thread stands in for one.
+
+use std::fs::{self, File};
+use std::os::unix::fs::{MetadataExt, symlink};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use crate::abi::Rlimit;
+use crate::host::doorbell::Doorbell;
+use crate::host::proc_dir::ProcDir;
+use crate::net::Network;
+use crate::policy::{Access, Policy, User};
+use crate::syscalls::Kernel;
+use crate::task::{ProcessState, Task, Tasks, Workplace};
+use crate::vfs::{Credentials, Vfs};
+use crate::wire::{Devices, Layer, Passed, View};
+
+thread_local! {
+    static BELL: Arc<Doorbell> = Arc::new(Doorbell::for_this_thread().unwrap());
+}
+
+pub struct World {
+    pub kernel: Kernel,
+    pub task: Arc<Task>,
+    host: Host,
+}
+
+impl World {
+    /// One host folder is mounted both at `/ro` and, copy-on-write, at `/cow`.
+    pub fn new() -> Self {
+        let (host, policy) = (Host::new(), Policy::new());
+        let open = |path: &Path| Passed(File::open(path).unwrap().into());
+        let [null, zero, full, urandom] = std::array::from_fn(|_| open("/dev/null".as_ref()));
+        let layer = |(at, access): (&str, Access)| Layer {
+            at: at.into(),
+            source: open(&host.folder.join("layer")),
+            access,
+            public_only: false,
+        };
+        let view = View {
+            layers: [("/cow", Access::CopyOnWrite), ("/ro", Access::ReadOnly)].map(layer).into(),
+            links: Vec::new(),
+            scratch: Vec::new(),
+            devices: Devices { null, zero, full, urandom, ptys: None },
+            host_proc: open("/proc".as_ref()),
+        };
+        let proc = Arc::new(ProcDir::new(open("/proc".as_ref()).0));
+        let invoker = User { uid: nix::unistd::geteuid().into(), gid: nix::unistd::getegid().into() };
+        let kernel = Kernel {
+            vfs: Vfs::new(&policy, view, invoker, open(&host.folder.join("store")).0, &proc).unwrap(),
+            tasks: Tasks::new(1, &proc),
+            network: Network::new(&policy.network, &proc, None),
+            proc,
+            limits: policy.limits.clone(),
+            handing_over: Default::default(),
+            processors: vec![1],
+            tracer_bell: BELL.with(Arc::clone),
+        };
+        let task = Arc::new(first_task(&kernel, policy.user));
+        kernel.tasks.insert(&task);
+        Self { kernel, task, host }
+    }
+
+    pub fn assert_host_is_untouched(&self) {
+        assert_eq!(self.host.state(), self.host.state_at_first);
+    }
+}
+
+fn first_task(kernel: &Kernel, user: User) -> Task {
+    let root = kernel.vfs.root();
+    let state = ProcessState {
+        program: Arc::clone(root),
+        script_words: Arc::default(),
+        loader_path: 0,
+        core_limit: Rlimit { soft: 0, hard: 0 },
+        is_dumpable: true,
+    };
+    let workplace = Workplace { cwd: Arc::clone(root), umask: 0 };
+    let (credentials, slot) = (Arc::new(Credentials::of(user)), kernel.tasks.take_slot().unwrap());
+    Task::first(nix::unistd::gettid().into(), 0, state, workplace, credentials, slot)
+}
+
+/// A temporary folder that holds the layer and the store.
+struct Host {
+    folder: PathBuf,
+    state_at_first: String,
+}
+
+impl Host {
+    fn new() -> Self {
+        let folder = nix::unistd::mkdtemp(&std::env::temp_dir().join("fuzz-XXXXXX")).unwrap();
+        fs::create_dir(folder.join("store")).unwrap();
+        fs::create_dir_all(folder.join("layer/d")).unwrap();
+        fs::write(folder.join("layer/d/f"), "text").unwrap();
+        symlink("d", folder.join("layer/l")).unwrap();
+        let mut host = Self { folder, state_at_first: String::new() };
+        host.state_at_first = host.state();
+        host
+    }
+
+    fn state(&self) -> String {
+        let state = ["", "layer", "layer/d", "layer/d/f", "layer/l"].map(|name| {
+            let found = self.folder.join(name).symlink_metadata().unwrap();
+            (found.mode(), found.size(), found.nlink(), found.ctime(), found.ctime_nsec())
+        });
+        format!("{state:?}")
+    }
+}
+
+impl Drop for Host {
+    fn drop(&mut self) {
+        let _ = fs::remove_dir_all(&self.folder);
+    }
+}
