@@ -4,7 +4,7 @@ mod lines;
 
 use std::collections::HashMap;
 use std::fs::File;
-use std::io::{self, IsTerminal, Read, Write};
+use std::io::{self, IsTerminal, Seek, SeekFrom, Write};
 use std::num::NonZero;
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -52,7 +52,6 @@ struct Batch {
     policy: Policy,
     lines: Mutex<Lines>,
     progress: ProgressBar,
-    done: AtomicU64,
     failed: AtomicU64,
     stopping: AtomicBool,
     /// By line number.
@@ -65,7 +64,8 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let mut policy = args.options.policy()?;
     check_shareable(&policy)?;
     policy.limits.max_output.get_or_insert(DEFAULT_MAX_OUTPUT);
-    let (input, progress) = open_input(args.file)?;
+    let input = open_input(args.file)?;
+    let progress = progress_bar(&input)?;
     let termination = Termination::defer()?;
     // A mistake in the options is one error, not one for each job.
     Sandbox::new(&policy)?.close()?;
@@ -73,7 +73,6 @@ pub fn run(args: Args) -> Result<ExitCode> {
         policy,
         lines: Mutex::new(Lines::new(input)),
         progress,
-        done: 0.into(),
         failed: 0.into(),
         stopping: false.into(),
         running: Mutex::default(),
@@ -107,20 +106,28 @@ fn check_shareable(policy: &Policy) -> Result<()> {
     }
 }
 
-/// The bar follows the bytes of a file, and only counts the jobs of a pipe.
-fn open_input(path: Option<PathBuf>) -> Result<(impl Read + Send + 'static, ProgressBar)> {
-    let file = match path.filter(|path| path != "-") {
-        Some(path) => File::open(&path).context(format_args!("cannot read {}", path.display()))?,
-        None => duplicate(io::stdin())?,
+fn open_input(path: Option<PathBuf>) -> Result<File> {
+    match path.filter(|path| path != "-") {
+        Some(path) => File::open(&path).context(format_args!("cannot read {}", path.display())),
+        None => Ok(duplicate(io::stdin())?),
+    }
+}
+
+/// A file's jobs are counted first. A pipe's cannot be.
+fn progress_bar(mut input: &File) -> Result<ProgressBar> {
+    if !io::stderr().is_terminal() {
+        return Ok(ProgressBar::hidden());
+    }
+    let (bar, template) = if input.metadata()?.is_file() {
+        let start = input.stream_position()?;
+        let mut lines = Lines::new(input.try_clone()?);
+        let total = std::iter::from_fn(|| lines.next().ok()?).count();
+        input.seek(SeekFrom::Start(start))?;
+        (ProgressBar::new(total as u64), "{wide_bar} {pos}/{len} done{msg}, {eta} left")
+    } else {
+        (ProgressBar::no_length(), "{pos} done{msg}, in {elapsed}")
     };
-    let metadata = file.metadata()?;
-    let (bar, template) = match metadata.is_file() {
-        _ if !io::stderr().is_terminal() => (ProgressBar::hidden(), ""),
-        true => (ProgressBar::new(metadata.len()), "{wide_bar} {percent}% {msg}, {eta} left"),
-        false => (ProgressBar::no_length(), "{spinner} {msg} in {elapsed}"),
-    };
-    bar.set_style(ProgressStyle::with_template(template).map_err(Error::new)?);
-    Ok((bar.wrap_read(file), bar))
+    Ok(bar.with_style(ProgressStyle::with_template(template).map_err(Error::new)?))
 }
 
 impl Batch {
@@ -190,9 +197,10 @@ impl Batch {
         text.push(b'\n');
         let write = || io::stdout().write_all(&text).context("cannot write the results");
         if io::stdout().is_terminal() { self.progress.suspend(write) } else { write() }?;
-        let done = self.done.fetch_add(1, Relaxed) + 1;
-        let failed = self.failed.fetch_add(failure.into(), Relaxed) + u64::from(failure);
-        self.progress.set_message(format!("{done} done, {failed} failed"));
+        if failure {
+            self.progress.set_message(format!(", {} failed", self.failed.fetch_add(1, Relaxed) + 1));
+        }
+        self.progress.inc(1);
         Ok(())
     }
 
