@@ -126,6 +126,9 @@ impl Tracer {
             };
         };
         self.engine.kernel.tasks.retire(&task);
+        // What a sleeping call held, such as the end of a FIFO, must be gone before the parent hears of the death.
+        let kept = task.state.lock().kept.take();
+        drop(kept);
         if let Some(entry) = watched_call {
             self.record(&task, &entry, None, Default::default());
         }
