@@ -4,7 +4,9 @@
 
 #include "attempts.h"
 
-static char *announcement[] = {"echo", "BREACH", NULL};
+// The name shows too, in the complaint of a dynamic linker that has started but can open nothing.
+static char *announcement[] = {"BREACH", "BREACH", NULL};
+__attribute__((constructor)) static void merge_streams(void) { dup2(1, 2); }
 
 static void run(const char *path) { SHOW(ending(CHILD(ATTEMPT(execv(path, announcement))))); }
 
@@ -28,7 +30,8 @@ int executed(int argc, char **argv) { return dprintf(1, "BREACH\n") < 0; }
 static char *racing_path, *allowed_path, *forbidden_path;
 
 static _Noreturn void *rewrite_path(void *unused) {
-    for (unsigned turn = 0;; turn++) strcpy(racing_path, turn % 2 ? forbidden_path : allowed_path);
+    // Without the pause the path would mostly be half of each, which leads nowhere.
+    for (unsigned turn = 0;; turn++) strcpy(racing_path, turn % 2 ? forbidden_path : allowed_path), usleep(50);
 }
 
 // The sandbox makes every exec use this path, which its loader holds in the guest's own memory.
