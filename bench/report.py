@@ -23,7 +23,12 @@ def events(count: int) -> Iterator[dict[str, object]]:
         if step == 0:
             yield event | {"kind": "spawn", "syscall": None, "parent": 2 + (pid - 2) // 8}
         elif step == 1:
-            yield event | {"syscall": "execve", "path": "/usr/bin/cc", "access": "execute", "argv": ["cc", f"{pid}.c"]}
+            yield event | {
+                "syscall": "execve",
+                "path": "/usr/bin/cc",
+                "access": "execute",
+                "argv": ["cc", f"{pid}.c"],
+            }
         elif step == 199:
             yield event | {"kind": "exit", "syscall": None, "exit_code": 0}
         elif step % 50 == 2:
@@ -32,14 +37,19 @@ def events(count: int) -> Iterator[dict[str, object]]:
         elif step % 2:
             yield event | {"path": f"/usr/include/x86_64-linux-gnu/bits/header-{step}.h", "access": "read"}
         else:
-            yield event | {"path": f"/work/build/{pid}/part-{seq}.o", "access": "write" if step % 4 else "read"}
+            yield event | {
+                "path": f"/work/build/{pid}/part-{seq}.o",
+                "access": "write" if step % 4 else "read",
+            }
 
 
 def write_log(path: Path, count: int) -> None:
     with path.open("w") as log:
         print(json.dumps({"version": 1, "command": ["make"], "level": "access"}), file=log)
         log.writelines(json.dumps(event, separators=(",", ":")) + "\n" for event in events(count))
-        print(json.dumps({"version": 1, "outcome": "exited", "exit_code": 0, "wall_ms": count // 50}), file=log)
+        print(
+            json.dumps({"version": 1, "outcome": "exited", "exit_code": 0, "wall_ms": count // 50}), file=log
+        )
 
 
 def measure(name: str, command: list[str], output: Path) -> None:
@@ -69,7 +79,14 @@ def main() -> None:
         measure("report --html", [*report, "--html", str(page)], page)
         if shutil.which("chromium"):
             offline = ["--host-resolver-rules=MAP * ~NOTFOUND", "--disable-background-networking"]
-            browser = ["chromium", "--headless", "--no-sandbox", *offline, f"--user-data-dir={name}", "--dump-dom"]
+            browser = [
+                "chromium",
+                "--headless",
+                "--no-sandbox",
+                *offline,
+                f"--user-data-dir={name}",
+                "--dump-dom",
+            ]
             measure("an empty page", [*browser, "about:blank"], out)
             measure("opening the page", [*browser, page.as_uri()], out)
 
