@@ -2,11 +2,12 @@
 
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, RawFd};
+use std::sync::{Arc, Once};
 
 use zerocopy::IntoBytes;
 
 use super::account::Finished;
-use super::engine::{Engine, Request};
+use super::engine::{Engine, Request, fail};
 use crate::abi::plan::{DONE, GET_PLAN, LOADER_CALL};
 use crate::abi::{Errno, Fail, GuestMemory, SysResult};
 use crate::host::memory::Memory;
@@ -15,7 +16,7 @@ use crate::syscalls::{self, Call, Descriptors, Reply};
 use crate::table::{self, Route, Row};
 use crate::task::{Kept, Load, Phase, Task};
 
-pub fn serve(engine: &Engine) -> io::Result<()> {
+pub fn serve(engine: &Arc<Engine>) -> io::Result<()> {
     let listener = engine.listener.wait();
     loop {
         match listener.receive() {
@@ -28,7 +29,7 @@ pub fn serve(engine: &Engine) -> io::Result<()> {
 }
 
 struct Worker<'a> {
-    engine: &'a Engine,
+    engine: &'a Arc<Engine>,
     listener: &'a Listener,
 }
 
@@ -43,6 +44,7 @@ impl Descriptors for CallerDescriptors<'_> {
 impl Worker<'_> {
     fn route(&self, notification: Notification) {
         let (tasks, tid) = (&self.engine.kernel.tasks, notification.tid);
+        tasks.note_call(tid, &self.engine.kernel.processors);
         let mut unanswered = Some(notification);
         tasks.with(tid, |task| unanswered.take().map(|notification| self.serve_task(task, notification)));
         match unanswered {
@@ -98,6 +100,7 @@ impl Worker<'_> {
                 listener.answer(notification, added.map_or_else(|fail| -(fail.errno as i64), i64::from));
             }
             Ok(Reply::Descriptor { fd, cloexec }) => {
+                self.stay_near(task);
                 let handing_over = engine.kernel.handing_over.read();
                 let added =
                     listener.answer_with_descriptor(notification, fd.as_fd(), cloexec).map_err(Fail::from);
@@ -121,6 +124,17 @@ impl Worker<'_> {
                     None => listener.answer(notification, -(fail.errno as i64)),
                 }
             }
+        }
+    }
+
+    fn stay_near(&self, task: &Task) {
+        static TIMER: Once = Once::new();
+        let kernel = &self.engine.kernel;
+        if kernel.tasks.note_descriptor(task.tid, kernel.processors.len()) {
+            TIMER.call_once(|| {
+                let started = self.engine.spawn("solo", |engine| engine.kernel.tasks.limit_solos());
+                started.unwrap_or_else(|error| fail(&self.engine.front, error));
+            });
         }
     }
 

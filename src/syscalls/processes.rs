@@ -45,6 +45,7 @@ pub fn clone(
     if flags & !CLONE_FLAGS != 0 {
         return Err(Fail::denied(Errno::EPERM, "no namespaces, and no process that is not traced"));
     }
+    call.kernel.tasks.end_solo();
     let slot = call.kernel.tasks.take_slot()?;
     call.task.state.lock().cloning = Some((u64::from(flags as u32), slot));
     Ok(Reply::LetThrough)

@@ -1,5 +1,6 @@
 //! The guest's threads and processes, as far as the supervisor keeps anything for them.
 
+mod solo;
 mod table;
 
 use std::any::Any;

@@ -10,6 +10,7 @@ use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
 use parking_lot::{Mutex, RwLock};
 
 use super::Task;
+use super::solo::Solo;
 use crate::abi::{Errno, Fail, Pid, SysResult};
 use crate::host::proc_dir::ProcDir;
 use crate::vfs::{Guests, Inspected};
@@ -23,6 +24,7 @@ pub struct Tasks {
     zombies: Mutex<HashMap<Pid, Arc<Task>>>,
     /// The supervisor's own processes that run under the guest's filter, before their exec.
     pub launchers: Mutex<HashSet<Pid>>,
+    pub(super) solo: Solo,
     taken: Arc<AtomicU32>,
     limit: u32,
     refusals: AtomicU64,
@@ -41,7 +43,16 @@ impl Drop for Slot {
 impl Tasks {
     pub fn new(limit: u32, proc: &Arc<ProcDir>) -> Self {
         let (live, zombies, launchers, refusals) = Default::default();
-        Self { live, zombies, launchers, taken: Arc::default(), limit, refusals, proc: Arc::clone(proc) }
+        Self {
+            live,
+            zombies,
+            launchers,
+            solo: Solo::default(),
+            taken: Arc::default(),
+            limit,
+            refusals,
+            proc: Arc::clone(proc),
+        }
     }
 
     pub fn take_slot(&self) -> SysResult<Slot> {
@@ -153,6 +164,7 @@ impl Guests for Tasks {
     }
 
     fn inspect(&self, tid: Pid, visit: &mut dyn FnMut(&Inspected)) -> bool {
+        self.end_solo();
         if self.with(tid, |task| visit(&inspected(task, false))).is_some() {
             return true;
         }

@@ -79,6 +79,7 @@ impl Tracer {
         }
         if !task.is_leader() {
             // The kernel frees this thread's id without a word.
+            engine.kernel.tasks.end_solo();
             engine.kernel.tasks.retire(task);
         }
         self.executing.insert(task.tid, Exec::ByGuest { task: Arc::clone(task), load, argv });

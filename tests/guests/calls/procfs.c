@@ -105,3 +105,18 @@ CASE(what_runtimes_read_is_there) {
         report(__LINE__, paths[i], read(open(TEXT("/proc/%s", paths[i]), O_RDONLY), &(char){0}, 1), 1);
     T(number_in("/proc/meminfo", "MemAvailable") > 0);
 }
+
+static int processors_after_many_opens(void) {
+    cpu_set_t mask;
+    for (int round = 0; round < 50; round++) close(open("file", O_RDONLY));
+    return sched_getaffinity(0, sizeof mask, &mask) ? -1 : CPU_COUNT(&mask);
+}
+
+CASE(many_opens_leave_the_affinity_as_it_was) {
+    SHOW(field("/proc/self/status", "Cpus_allowed_list"));
+    T(processors_after_many_opens());
+    for (int round = 0; round < 50; round++) close(open("file", O_RDONLY));
+    SHOW(field("/proc/self/status", "Cpus_allowed_list"));
+    for (int round = 0; round < 50; round++) close(open("file", O_RDONLY));
+    SHOW(ending(CHILD(_exit(processors_after_many_opens()))));
+}
