@@ -234,12 +234,16 @@ CASE(accept_waits_and_yields) {
     SHOW(read_text(accept(server, NULL, NULL)));
 }
 
+// One signal for each round, at ever later moments. A steady stream could starve a slow machine.
+static void signal_during(int round) { ualarm(1 + 2 * round, 0); }
+
 CASE(no_connection_is_lost_or_made_up_under_signals) {
     int server = listener(named("socket"), SOCK_STREAM | SOCK_NONBLOCK), faults = 0;
     catch(SIGALRM, 0);
-    tick_every(500);
     for (int i = 0; i < 300; i++) {
-        int near = MUST(client(named("socket"))), far = MUST(accept(server, NULL, NULL));
+        int near = MUST(client(named("socket")));
+        signal_during(i);
+        int far = MUST(accept(server, NULL, NULL));
         faults += events(server, POLLIN, 0);
         close(near), close(far);
     }
@@ -360,9 +364,10 @@ CASE(recvfrom_yields_to_signals_and_loses_nothing) {
     SHOW(receive_from(ends[0], 0, &from));
     SHOW(receive_from(udp, 0, &from));
     catch(SIGALRM, SA_RESTART);
-    tick_every(1000);
+    tick_every(0);
     for (int i = 1; i <= 200; i++) {
         MUST(send_to(udp, TEXT("%d", i), self));
+        signal_during(i);
         intact += atoi(receive_from(udp, MSG_DONTWAIT, &from)) == i && same(from, self);
     }
     tick_every(0);
