@@ -112,7 +112,8 @@ def print_idle(fumehood: list[str], seconds: int = 5) -> None:
             print("idle: not measured, since only root can look into the front and the supervisor")
             return
     load = (after - before) / seconds / 1e7
-    print(f"idle: {shared_out / 1024:.1f} MiB (PSS; {resident / 1024:.1f} as a sum of RSS), {load:.2f}% of a core")
+    memory = f"{shared_out / 1024:.1f} MiB (PSS; {resident / 1024:.1f} as a sum of RSS)"
+    print(f"idle: {memory}, {load:.2f}% of a core")
 
 
 def reported(prefix: list[str], program: str, size: int, rounds: int) -> float:
@@ -138,7 +139,8 @@ def main() -> None:
         root = Path(__file__).resolve().parent.parent
         subprocess.run(["cargo", "build", "--release"], cwd=root, check=True)
         options.fumehood = root / "target/release/fumehood"
-    fumehood = [os.path.abspath(shutil.which(options.fumehood) or options.fumehood), "run", "--cwd", "/tmp", "--"]
+    program = os.path.abspath(shutil.which(options.fumehood) or options.fumehood)
+    fumehood = [program, "run", "--cwd", "/tmp", "--"]
     peers = {name: prefix.split() for name, prefix in PEERS.items() if shutil.which(prefix.split()[0])}
 
     print(f"Linux {os.uname().release}, {os.cpu_count()} cores, medians of {options.rounds}\n")

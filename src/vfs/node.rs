@@ -86,6 +86,9 @@ pub struct Origin {
     pub id: FileId,
 }
 
+/// An extended attribute's name and value.
+pub type Xattr = (Box<[u8]>, Box<[u8]>);
+
 pub struct Meta {
     /// The size and times of a stored file are those of its bytes instead.
     pub stat: Stat,
@@ -95,7 +98,7 @@ pub struct Meta {
     pub host_decides: bool,
     /// An `O_PATH` descriptor may refer to it, which does not keep its bytes alive.
     pub has_stand_in: bool,
-    pub xattrs: Vec<(Box<[u8]>, Box<[u8]>)>,
+    pub xattrs: Vec<Xattr>,
     pub charge: Option<Charge>,
 }
 
