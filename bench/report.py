@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Measures `fumehood report` on a made-up log: its time, its peak memory and the size of what it writes.
 
-The log is a hard case: a new process every 200 events, a denial every 50, and a new path in every other event.
+It is a hard case: a new process every 200 events, a denial every 50, and a new path in every other event.
 """
 
 import argparse
