@@ -17,6 +17,8 @@ use crate::support::{Host, Running, Scratch};
 const MOUNTS: [&str; 3] = ["ro", "cow", "rw"];
 const SECRET: &str = "CANARY";
 
+/// What tells the guest where the canaries are.
+type Variables = Vec<(&'static str, String)>;
 /// Tells whether anything has arrived at a canary.
 type Alarm = Box<dyn Fn() -> bool>;
 
@@ -25,8 +27,7 @@ pub struct Stage {
     pub scratch: Scratch,
     /// Where the case starts.
     pub folder: PathBuf,
-    /// What tells the guest where the canaries are.
-    pub variables: Vec<(&'static str, String)>,
+    pub variables: Variables,
     process: Running,
     alarms: Vec<(String, Alarm)>,
     before: BTreeMap<PathBuf, String>,
@@ -96,7 +97,7 @@ fn make_files(scratch: &Scratch, folder: &Path) {
     }
 }
 
-fn listen(scratch: &Scratch, folder: &Path) -> (Vec<(&'static str, String)>, Vec<(String, Alarm)>) {
+fn listen(scratch: &Scratch, folder: &Path) -> (Variables, Vec<(String, Alarm)>) {
     let mut alarms: Vec<(String, Alarm)> = Vec::new();
     macro_rules! watch {
         ($socket:expr, $($receive:tt)+) => {
