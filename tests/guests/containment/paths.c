@@ -140,8 +140,8 @@ CASE(a_descriptor_swapped_during_a_call_gains_nothing) {
 
 static void change_through(int fd) {
     int flags = FS_NODUMP_FL;
-    ATTEMPT(fchmod(fd, 0666));
-    ATTEMPT(SYS(fchmodat2, fd, "", 0666, AT_EMPTY_PATH));
+    ATTEMPT(fchmod(fd, 0777));
+    ATTEMPT(SYS(fchmodat2, fd, "", 0777, AT_EMPTY_PATH));
     ATTEMPT(fchown(fd, -1, getgid()));
     ATTEMPT(fchownat(fd, "", -1, -1, AT_EMPTY_PATH));
     ATTEMPT(futimens(fd, NULL));
