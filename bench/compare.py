@@ -80,7 +80,7 @@ def medians(script: str, runners: dict[str, list[str]], rounds: int) -> dict[str
 def print_workloads(runners: dict[str, list[str]], rounds: int) -> None:
     sandboxes = list(runners)[1:]
     print("| workload | native | " + " | ".join(sandboxes) + " |\n|---|" + "--:|" * len(runners))
-    ratios = []
+    ratios: list[list[float]] = []
     for workload, script in [*WORKLOADS.items(), ("start to exit", START)]:
         if script is START:
             means = (statistics.geometric_mean(column) for column in zip(*ratios, strict=True))

@@ -113,8 +113,10 @@ impl HostLayer {
 
     /// Opens a regular file for the guest. Anything else that is there by now is `RETRY`.
     pub fn open_file(&self, path: &[u8], flags: OpenFlags) -> SysResult<(OwnedFd, Stat)> {
-        // If the host has swapped in a FIFO, or holds a lease, the open must not wait.
-        let file = self.open(path, flags | OpenFlags::NONBLOCK)?;
+        // If the host has swapped in a FIFO, or holds a lease, the open must not wait. In the default view
+        // only the host's administrator could do either.
+        let opened_with = if self.public_only { flags } else { flags | OpenFlags::NONBLOCK };
+        let file = self.open(path, opened_with)?;
         let stat = self.vet(file.as_fd())?;
         if Kind::of(stat.mode) != Kind::File {
             return Err(super::RETRY.into());
@@ -122,7 +124,7 @@ impl HostLayer {
         if self.public_only && stat.mode & libc::S_IROTH == 0 {
             return Err(Errno::EACCES.into());
         }
-        if !flags.contains(OpenFlags::NONBLOCK) {
+        if opened_with != flags {
             files::set_status_flags(&file, flags)?;
         }
         Ok((file, stat))

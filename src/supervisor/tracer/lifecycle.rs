@@ -13,7 +13,7 @@ use crate::task::Task;
 use crate::wire::{JobId, Stop};
 
 /// More would only wait for the same locks.
-const MAX_WORKERS: usize = 16;
+const MAX_WORKERS: usize = 32;
 
 impl Tracer {
     /// Makes a thread known, to the guest too.
@@ -49,16 +49,18 @@ impl Tracer {
         }
         first_stop.into_iter().for_each(Stopped::resume);
         stopped.resume();
-        self.add_worker();
+        self.add_workers();
         Ok(())
     }
 
-    /// One for each thread that could be making a call, up to one for each processor.
-    fn add_worker(&mut self) {
+    /// Two for each thread that can run at once. Then a call nearly always finds one waiting, which comes
+    /// to the caller's processor; a busy one would pull the caller over to its own.
+    fn add_workers(&mut self) {
         let processors =
             self.engine.kernel.processors.iter().map(|byte| byte.count_ones() as usize).sum::<usize>();
-        if self.workers < self.tracees.len().min(processors.clamp(2, MAX_WORKERS)) {
-            self.workers += usize::from(self.engine.spawn("worker", |engine| worker::serve(engine)).is_ok());
+        let wanted = (2 * self.tracees.len().min(processors)).min(MAX_WORKERS);
+        while self.workers < wanted && self.engine.spawn("worker", worker::serve).is_ok() {
+            self.workers += 1;
         }
     }
 
