@@ -120,3 +120,12 @@ pub fn pty_number(master: BorrowedFd) -> Result<u32, Errno> {
     // SAFETY: this request fills an unsigned int.
     Errno::result(unsafe { libc::ioctl(master.as_raw_fd(), libc::TIOCGPTN, &raw mut number) }).map(|_| number)
 }
+
+/// Whether executing the file would grant capabilities.
+pub fn has_capabilities(file: BorrowedFd) -> bool {
+    // SAFETY: with a size of zero nothing is written, and the name is a valid string.
+    let size = unsafe {
+        libc::fgetxattr(file.as_raw_fd(), c"security.capability".as_ptr(), std::ptr::null_mut(), 0)
+    };
+    !matches!(Errno::result(size), Err(Errno::ENODATA | Errno::EOPNOTSUPP))
+}

@@ -51,7 +51,9 @@ impl Vfs {
             }
         }
         match &*bytes {
-            Bytes::Host if will_change => self.count_host_file(self.open_host_file(handle, flags)?, false),
+            Bytes::Host if will_change => {
+                self.count_host_file(refuse_capabilities(self.open_host_file(handle, flags)?)?, false)
+            }
             Bytes::Host => self.open_host_file(handle, flags),
             Bytes::Stored(stored) => Ok(stored.open(flags)?),
             Bytes::Unnamed(id) => Ok(self.proc.reopen(self.pin_file(handle, *id)?.as_fd(), flags)?),
@@ -128,6 +130,14 @@ pub(super) fn refuse_set_id(node: &Node) -> SysResult<()> {
         0 => Ok(()),
         _ => Err(Fail::denied(Errno::EPERM, "set-id files on the host cannot be changed")),
     }
+}
+
+/// As for a set-id bit.
+fn refuse_capabilities(file: OwnedFd) -> SysResult<OwnedFd> {
+    if files::has_capabilities(file.as_fd()) {
+        return Err(Fail::denied(Errno::EPERM, "files with capabilities on the host cannot be changed"));
+    }
+    Ok(file)
 }
 
 /// Makes the next lookup of a node ask the host again.

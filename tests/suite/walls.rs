@@ -184,3 +184,17 @@ fn the_threat_model_names_real_tests_and_counts_the_table() {
         assert!(page.contains(&line), "docs/security.md should say `{line}`, and its total may have changed");
     }
 }
+
+#[test]
+fn a_host_file_with_capabilities_cannot_be_rewritten() {
+    if !is_root() {
+        return not_tested("file capabilities, which only root can set");
+    }
+    let scratch = Scratch::new();
+    scratch.write("tool", "harmless");
+    // Version 2, with no capability in it.
+    let mark = "import os; os.setxattr('tool', 'security.capability', bytes([0, 0, 0, 2] + [0] * 16))";
+    scratch.native("/usr/bin/python3").args(["-c", mark]).output().success();
+    let script = "cat tool; exec 3<tool; (exec 4<>tool) || (exec 4<>/proc/self/fd/3) || echo ' refused'";
+    assert_eq!(scratch.sh(["--rw", "."], script).output().success(), "harmless refused\n");
+}

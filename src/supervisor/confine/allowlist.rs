@@ -26,6 +26,7 @@ const ALLOWED: &[&[Sysno]] = &[
     &[ftruncate, copy_file_range, sendfile, splice, tee, getdents64],
     // Looking into the layers, the store and /proc.
     &[openat, openat2, fstat, newfstatat, statx, fstatfs, readlink, readlinkat, faccessat, faccessat2],
+    &[fgetxattr],
     // Changing the store and read-write mounts.
     &[mkdirat, mknodat, unlinkat, renameat, renameat2, linkat, symlinkat, utimensat],
     &[fchmod, fchmodat, fchmodat2, fchown, fchownat],
