@@ -47,7 +47,7 @@ impl Files<'_> {
             Ok(_) => return Err(Errno::ENXIO.into()),
         }
         match self.walk().open(path, flags, 0o666)? {
-            Opened::Ready(file) => Ok(FileAnswer::File(Passed(file))),
+            Opened::Ready(file) | Opened::End(file) => Ok(FileAnswer::File(Passed(file))),
             Opened::Waiting(_) => Err(Errno::ENXIO.into()),
         }
     }

@@ -76,11 +76,12 @@ fn reply(call: &Call, opened: Opened, cloexec: bool) -> SysResult<Reply> {
     let pending = match opened {
         Opened::Ready(fd) if call.vfs.is_watched() => return hand_over_only_copy(call, fd, cloexec),
         Opened::Ready(fd) => return Ok(Reply::Descriptor { fd, cloexec }),
+        Opened::End(fd) => return hand_over_only_copy(call, fd, cloexec),
         Opened::Waiting(pending) => pending,
     };
     let waker = call.new_waker();
     match pending.poll(&waker) {
-        Opened::Ready(fd) => hand_over_only_copy(call, fd, cloexec),
+        Opened::Ready(fd) | Opened::End(fd) => hand_over_only_copy(call, fd, cloexec),
         Opened::Waiting(pending) => Ok(Reply::Sleep(Sleep::until(waker, None, pending))),
     }
 }

@@ -54,7 +54,7 @@ impl PendingFifo {
                 return Opened::Waiting(self);
             }
         }
-        Opened::Ready(self.end)
+        Opened::End(self.end)
     }
 }
 

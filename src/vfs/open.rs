@@ -7,6 +7,7 @@ use nix::sys::memfd::{MFdFlags, memfd_create};
 use parking_lot::Mutex;
 
 use super::budget::Charge;
+use super::devices::Device;
 use super::fifo::PendingFifo;
 use super::file::{Bytes, STATUS_FLAGS};
 use super::lookup::host_child;
@@ -19,6 +20,8 @@ use crate::host::files;
 
 pub enum Opened {
     Ready(OwnedFd),
+    /// One end of a pipe or a pty, whose other end can tell when the last copy is closed.
+    End(OwnedFd),
     /// A FIFO, whose other end has yet to be opened.
     Waiting(PendingFifo),
 }
@@ -106,9 +109,16 @@ impl Vfs {
             Body::File(_) => self.open_bytes(handle, flags)?,
             Body::Folder(_) => self.open_folder(node, flags)?.0,
             Body::Fifo(_) => return self.open_fifo(node, flags),
-            Body::Device(device) => self.open_device(caller, node, device, flags & STATUS_FLAGS)?,
+            Body::Device(device) => {
+                let opened = self.open_device(caller, node, device, flags & STATUS_FLAGS)?;
+                let is_pty =
+                    Arc::ptr_eq(&node.volume, &self.ptys.volume) || !matches!(device, Device::Host(_));
+                return Ok(if is_pty { Opened::End(opened) } else { Opened::Ready(opened) });
+            }
             Body::GeneratedFile(generate) => self.open_generated(node, &generate(self, caller)?)?,
-            Body::Foreign if node.kind == Kind::Fifo => self.reopen_pipe(handle, flags & STATUS_FLAGS)?,
+            Body::Foreign if node.kind == Kind::Fifo => {
+                return self.reopen_pipe(handle, flags & STATUS_FLAGS).map(Opened::End);
+            }
             Body::Inert if node.kind != Kind::Socket => {
                 return Err(Fail::denied(Errno::EACCES, "host device"));
             }

@@ -105,7 +105,9 @@ fn files_count_as_disk_and_not_as_memory() {
 #[test]
 fn a_full_disk_fails_writes_however_the_files_are_held() {
     for kind in ["one_file", "many_files", "unlinked_file", "mapped_files"] {
-        everywhere("--disk 8M", &format!("runaway {kind} 1024"), |run| {
+        // A full disk is only seen by measuring, so the files must last for a moment.
+        let script = format!("(runaway {kind} 1024 keep &) | (head -n 1; sleep 0.5)");
+        everywhere("--disk 8M", &script, |run| {
             let written = run.stopped_by("ENOSPC", "disk");
             assert!(
                 written >= 8 && (written == 8 || !run.lists("exact_limits", "disk")),

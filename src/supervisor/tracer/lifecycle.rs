@@ -128,13 +128,13 @@ impl Tracer {
             };
         };
         self.engine.kernel.tasks.retire(&task);
-        // What a sleeping call held, such as the end of a FIFO, must be gone before the parent hears of the death.
-        let kept = task.state.lock().kept.take();
-        drop(kept);
         if let Some(entry) = watched_call {
             self.record(&task, &entry, None, Default::default());
         }
         self.engine.account.exited(&task, wait_status);
+        // What a sleeping call held, such as the end of a FIFO, must be gone before the parent hears of the death.
+        let kept = task.state.lock().kept.take();
+        drop(kept);
         let cpu_time = if task.is_leader() { clock::cpu_time(tid) } else { std::time::Duration::ZERO };
         self.engine.monitor.count_ended(task.process.job, cpu_time, dead.reap());
         if wait_status == libc::SIGKILL && self.engine.monitor.ran_out_of_memory() {
