@@ -14,9 +14,9 @@ WORKLOADS: dict[str, str] = {
     """,
     "copy": """
         mkdir first second
-        cp -a /usr/include/linux first
+        cp -r /usr/include/linux first
         tar -c -C first . | tar -x -C second
-        diff -r first second && ls second/linux | wc -l
+        cat second/linux/*.h | cksum
         rm -r first second
     """,
     "git": """
