@@ -35,7 +35,8 @@ step("until stty size | grep 132; do :; done\r", "50 132")
 step("(echo $((6 * 7)); exec sleep 600)\r", "42\r\n")
 step("\x1a", "Stopped")
 step("kill %1; fg\r", "Terminated")
-step("(echo $((6 * 7)); exec sleep 600)\r", "42\r\n")
+# The program itself must say that it runs: bash drops a SIGINT that comes just before its exec.
+step("cat - /dev/tty <<<$((6 * 7))\r", "42\r\n")
 step("\x03", "prompt:")
 step("echo code $?\r", "code 130")
 
