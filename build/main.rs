@@ -1,9 +1,11 @@
-//! Turns the syscall table into Rust, and compiles the loader.
+//! Turns the syscall table into Rust, compiles the loader, and tunes how the command is linked.
 
 mod loader;
 mod table;
+mod unwinder;
 
 fn main() {
     table::generate();
     loader::compile();
+    unwinder::link_statically();
 }

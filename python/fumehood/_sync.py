@@ -17,8 +17,8 @@ T = TypeVar("T")
 class Sandbox:
     """A sandbox that stays open for many commands, which share its files and its limits.
 
-    `timeout` and `max_output` apply to each command. Threads may share it. It ends when it is closed or
-    collected, or when this process dies. Relative paths start from its working directory.
+    `timeout` applies to each command. Threads may share it. It ends when it is closed or collected,
+    or when this process dies. Relative paths start from its working directory.
     """
 
     def __init__(self, **options: Unpack[Options]) -> None:

@@ -1,5 +1,7 @@
 //! Checks filters without installing them.
 
+use libc::{BPF_ABS, BPF_ALU, BPF_AND, BPF_JA, BPF_JMP, BPF_LD, BPF_RET, BPF_W};
+
 use super::*;
 
 /// Runs a filter as the kernel would. Also tells whether it looked at an argument.

@@ -3,6 +3,7 @@
 //! The program is a binary search over ranges of syscall numbers. It loads an argument only for the rows
 //! that have conditions, so the kernel caches the verdict of every other direct call and skips the filter.
 
+mod assembler;
 #[cfg(any(test, feature = "fuzzing"))]
 mod interpreter;
 #[cfg(test)]
@@ -13,11 +14,9 @@ pub use interpreter::interpret;
 
 use std::collections::BTreeMap;
 
-use libc::{
-    BPF_ABS, BPF_ALU, BPF_AND, BPF_JA, BPF_JEQ, BPF_JGE, BPF_JMP, BPF_LD, BPF_RET, BPF_W, SECCOMP_RET_ALLOW,
-    SECCOMP_RET_TRACE, SECCOMP_RET_USER_NOTIF, sock_filter,
-};
+use libc::{BPF_JEQ, BPF_JGE, SECCOMP_RET_ALLOW, SECCOMP_RET_TRACE, SECCOMP_RET_USER_NOTIF, sock_filter};
 
+use self::assembler::{Assembler, Target};
 use crate::policy::Policy;
 use crate::table::{self, Route, Row, Test};
 
@@ -30,10 +29,8 @@ const NUMBER: u32 = 0;
 const ARCH: u32 = 4;
 const ARGS: u32 = 16;
 
-/// A jump to the end, whose distance is filled in last.
-const GO_ON: sock_filter = sock_filter { code: (BPF_JMP | BPF_JA) as u16, jt: 0, jf: 0, k: u32::MAX };
-
-type Code = Vec<sock_filter>;
+/// The code that follows.
+const GO_ON: Target = Target::Before(0);
 
 /// What the filter does with a range of numbers.
 #[derive(Clone, Copy)]
@@ -49,10 +46,7 @@ enum Leaf {
 }
 
 pub fn compile(policy: &Policy) -> Vec<sock_filter> {
-    let mut code =
-        vec![load(ARCH), jump(BPF_JEQ, AUDIT_ARCH_X86_64, 1, 0), give(SECCOMP_RET_TRACE), load(NUMBER)];
-    code.extend(search(&ranges(policy)));
-    code
+    assemble(&ranges(policy), Target::Give(SECCOMP_RET_TRACE))
 }
 
 /// The start of another filter: gives these native calls their actions, and goes on for all others.
@@ -62,14 +56,16 @@ pub fn by_number(actions: &BTreeMap<u32, u32>) -> Vec<sock_filter> {
     ranges.dedup_by_key(|(_, action)| *action);
     let leaves: Vec<_> =
         ranges.into_iter().map(|(first, action)| (first, action.map_or(Leaf::GoOn, Leaf::Always))).collect();
-    let mut code = vec![load(ARCH), jump(BPF_JEQ, AUDIT_ARCH_X86_64, 1, 0), GO_ON, load(NUMBER)];
-    code.extend(search(&leaves));
-    for (to_end, step) in
-        (0..).zip(code.iter_mut().rev()).filter(|(_, step)| (step.code, step.k) == (GO_ON.code, GO_ON.k))
-    {
-        step.k = to_end;
-    }
-    code
+    assemble(&leaves, GO_ON)
+}
+
+fn assemble(ranges: &[(u32, Leaf)], foreign: Target) -> Vec<sock_filter> {
+    let mut code = Assembler::default();
+    let search = search(&mut code, ranges);
+    let native = code.load(NUMBER, search);
+    let by_arch = code.branch(BPF_JEQ, AUDIT_ARCH_X86_64, native, foreign);
+    code.load(ARCH, by_arch);
+    code.finish()
 }
 
 /// Each range's first number and leaf, from 0 upwards.
@@ -101,66 +97,36 @@ fn action(route: Route) -> u32 {
 }
 
 /// Finds the range that holds the number in the accumulator.
-fn search(ranges: &[(u32, Leaf)]) -> Code {
+fn search(code: &mut Assembler, ranges: &[(u32, Leaf)]) -> Target {
     match ranges {
-        [(_, Leaf::Always(action))] => vec![give(*action)],
-        [(_, Leaf::GoOn)] => vec![GO_ON],
-        [(_, Leaf::Conditional { row, direct })] => conditional(row, *direct),
+        [(_, Leaf::Always(action))] => Target::Give(*action),
+        [(_, Leaf::GoOn)] => GO_ON,
+        [(_, Leaf::Conditional { row, direct })] => {
+            let tests = row.direct_if.iter().rev();
+            tests.fold(Target::Give(*direct), |passed, test| check(code, row, test, passed))
+        }
         _ => {
             let (low, high) = ranges.split_at(ranges.len() / 2);
-            let below = search(low);
-            let branch = match u8::try_from(below.len()) {
-                Ok(length) => vec![jump(BPF_JGE, high[0].0, length, 0)],
-                Err(_) => vec![jump(BPF_JGE, high[0].0, 0, 1), jump(BPF_JA, below.len() as u32, 0, 0)],
-            };
-            [branch, below, search(high)].concat()
+            let (above, below) = (search(code, high), search(code, low));
+            code.branch(BPF_JGE, high[0].0, above, below)
         }
     }
 }
 
-/// Built from the end, so that each test knows how far away the refusal is.
-fn conditional(row: &Row, direct: u32) -> Code {
-    row.direct_if.iter().rev().fold(vec![give(direct), give(action(row.route))], |rest, test| {
-        let wide = row.args[test.arg].kind.significant_bits() > u32::MAX.into();
-        [check(test, wide, rest.len() - 1), rest].concat()
-    })
-}
-
-/// Falls through if the test holds, and else skips a further `to_refusal` instructions.
-fn check(test: &Test, wide: bool, to_refusal: usize) -> Code {
-    let offset = |skipped: usize| u8::try_from(skipped).expect("no row of the table has so many values");
-    let low_half = ARGS + 8 * test.arg as u32;
-    let mut code = vec![load(low_half)];
+/// Goes to `passed` if the test holds, and else gives the action of the row's route.
+fn check(code: &mut Assembler, row: &Row, test: &Test, passed: Target) -> Target {
+    let failed = Target::Give(action(row.route));
+    let (found, missing) = if test.negated { (failed, passed) } else { (passed, failed) };
+    let mut start =
+        test.values.iter().rev().fold(missing, |next, &value| code.branch(BPF_JEQ, value, found, next));
     if test.mask != u32::MAX {
-        code.push(statement(BPF_ALU | BPF_AND, test.mask));
+        start = code.and(test.mask, start);
     }
-    let (if_found, if_not) = if test.negated { (to_refusal, 0) } else { (0, to_refusal) };
-    for (later, value) in (0..test.values.len()).rev().zip(test.values) {
-        code.push(jump(
-            BPF_JEQ,
-            *value,
-            offset(later + if_found),
-            if later == 0 { offset(if_not) } else { 0 },
-        ));
+    let low_half = ARGS + 8 * test.arg as u32;
+    start = code.load(low_half, start);
+    if row.args[test.arg].kind.significant_bits() > u32::MAX.into() {
+        let is_narrow = code.branch(BPF_JEQ, 0, start, failed);
+        start = code.load(low_half + 4, is_narrow);
     }
-    if wide {
-        code.splice(0..0, [load(low_half + 4), jump(BPF_JEQ, 0, 0, offset(code.len() + to_refusal))]);
-    }
-    code
-}
-
-fn load(offset: u32) -> sock_filter {
-    statement(BPF_LD | BPF_W | BPF_ABS, offset)
-}
-
-fn give(action: u32) -> sock_filter {
-    statement(BPF_RET, action)
-}
-
-fn statement(code: u32, k: u32) -> sock_filter {
-    sock_filter { code: code as u16, jt: 0, jf: 0, k }
-}
-
-fn jump(comparison: u32, k: u32, jt: u8, jf: u8) -> sock_filter {
-    sock_filter { code: (BPF_JMP | comparison) as u16, jt, jf, k }
+    start
 }

@@ -67,14 +67,17 @@ fn unknown_numbers_are_notified_and_foreign_abis_traced() {
 #[test]
 fn the_default_filter_is_short() {
     let length = compile(&Policy::new()).len();
-    assert!(length < 600, "{length} instructions");
+    assert!(length < 400, "{length} instructions");
 }
 
 #[test]
 fn a_start_by_number_leaves_all_other_calls_to_the_rest_of_the_filter() {
-    let actions = [0, 1, 2, 9, 435].into_iter().map(|number| (number, 100 + number / 2)).collect();
-    let code = [by_number(&actions), vec![give(7)]].concat();
-    for number in (0..500).chain([X32_NUMBERS.start, u32::MAX]) {
+    // Enough of them that jumps cannot reach their targets in one step.
+    let numbers = [0, 1, 2, 9].into_iter().chain((20..1400).step_by(3));
+    let actions = numbers.map(|number| (number, 100 + number / 2 % 5)).collect();
+    let code =
+        [by_number(&actions), vec![sock_filter { code: libc::BPF_RET as u16, jt: 0, jf: 0, k: 7 }]].concat();
+    for number in (0..1500).chain([X32_NUMBERS.start, u32::MAX]) {
         let expected = actions.get(&number).copied().unwrap_or(7);
         assert_eq!(interpret(&code, AUDIT_ARCH_X86_64, number, &[0; 6]).0, expected, "{number}");
         assert_eq!(interpret(&code, 0x4000_0003, number, &[0; 6]).0, 7, "{number} of i386");

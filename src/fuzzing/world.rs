@@ -48,12 +48,11 @@ impl World {
         let invoker = User { uid: nix::unistd::geteuid().into(), gid: nix::unistd::getegid().into() };
         let kernel = Kernel {
             vfs: Vfs::new(&policy, view, invoker, open(&host.folder.join("store")).0, &proc).unwrap(),
-            tasks: Tasks::new(1, &proc),
+            tasks: Tasks::new(1, &proc, BELL.with(Arc::clone)),
             network: Network::new(&policy.network, &proc, None),
             proc,
             limits: policy.limits.clone(),
             handing_over: Default::default(),
-            processors: vec![1],
             tracer_bell: BELL.with(Arc::clone),
         };
         let task = Arc::new(first_task(&kernel, policy.user));

@@ -1,7 +1,7 @@
 //! The steps by which the launcher becomes a guest process.
 
 use std::ffi::CString;
-use std::os::fd::{AsRawFd, BorrowedFd};
+use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 
 use nix::sys::signal::{SigHandler, Signal};
 use nix::unistd::ForkResult;
@@ -62,6 +62,14 @@ pub fn execute(program: BorrowedFd, argv: &[CString], env: &[CString], tag: u64)
         )
     };
     Errno::last()
+}
+
+/// Grows the table of descriptors now. Once a second thread shares it, each growth waits for milliseconds.
+pub fn make_room_for_descriptors(any: BorrowedFd) {
+    if let Ok(high) = nix::fcntl::fcntl(any, nix::fcntl::FcntlArg::F_DUPFD_CLOEXEC(255)) {
+        // SAFETY: the descriptor is new, and nothing else owns it.
+        drop(unsafe { OwnedFd::from_raw_fd(high) });
+    }
 }
 
 /// Keeps each new thread from setting up a heap of its own, which shows in the time to start.

@@ -13,6 +13,7 @@ pub mod lease;
 pub mod memory;
 pub mod notify;
 pub mod proc_dir;
+pub mod processors;
 pub mod proxy;
 pub mod ptrace;
 pub mod reexec;

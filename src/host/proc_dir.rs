@@ -1,6 +1,5 @@
 //! The real `/proc` of the guest's pid namespace, through which its descriptors are recognised.
 
-use std::cell::RefCell;
 use std::fs::File;
 use std::io::Read;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
@@ -8,6 +7,8 @@ use std::os::unix::ffi::OsStringExt;
 
 use nix::fcntl::{AtFlags, OFlag, openat, readlinkat};
 use nix::sys::stat::{Mode, fstatat};
+use nix::sys::uio::pread;
+use parking_lot::Mutex;
 
 use super::files;
 use crate::abi::{Errno, OpenFlags, Pid, Stat};
@@ -15,12 +16,24 @@ use crate::abi::{Errno, OpenFlags, Pid, Stat};
 /// Bounds what one read of a file such as `maps` may allocate.
 const READ_LIMIT: u64 = 16 << 20;
 
-thread_local! {
-    /// The `fd` folder last looked in. Calls come in runs, and this halves the walk for each.
-    static LAST_FOLDER: RefCell<Option<(Pid, OwnedFd)>> = const { RefCell::new(None) };
+/// How many entries are kept open.
+const KEPT: usize = 32;
+/// More than `fdinfo` says of any descriptor that lists nothing, as an epoll does.
+const PLAIN_INFO: usize = 160;
+
+pub struct ProcDir {
+    folder: OwnedFd,
+    /// Calls come in runs, and opening an entry costs more than using it.
+    kept: [Mutex<Option<(Entry, OwnedFd)>>; KEPT],
 }
 
-pub struct ProcDir(OwnedFd);
+/// Once its thread has gone, an open one only gives errors, whoever has the id by then.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Entry {
+    Descriptors(Pid),
+    /// Describes whichever file has that number at the time of reading.
+    Info(Pid, RawFd),
+}
 
 /// What `fdinfo` says of a descriptor.
 pub struct DescriptorInfo {
@@ -31,12 +44,12 @@ pub struct DescriptorInfo {
 
 impl ProcDir {
     pub fn new(fd: OwnedFd) -> Self {
-        Self(fd)
+        Self { folder: fd, kept: Default::default() }
     }
 
     /// Follows links, so `7/exe` gives the program that process 7 runs.
     pub fn stat(&self, path: &str) -> Result<Stat, Errno> {
-        fstatat(&self.0, path, AtFlags::empty()).map(Stat::from)
+        fstatat(&self.folder, path, AtFlags::empty()).map(Stat::from)
     }
 
     pub fn read(&self, path: &str) -> Result<Vec<u8>, Errno> {
@@ -55,17 +68,8 @@ impl ProcDir {
 
     pub fn stat_descriptor(&self, tid: Pid, fd: RawFd) -> Result<Stat, Errno> {
         let name = fd.to_string();
-        let stat = |folder: &OwnedFd| fstatat(folder, name.as_str(), AtFlags::empty()).map(Stat::from);
-        LAST_FOLDER.with_borrow_mut(|last| {
-            // If its thread has gone, the folder is empty for good, whoever has the id now.
-            if let Some(Ok(found)) =
-                last.as_ref().filter(|(known, _)| *known == tid).map(|(_, folder)| stat(folder))
-            {
-                return Ok(found);
-            }
-            let folder = self.open(&format!("{tid}/fd"), OFlag::O_PATH).map_err(|_| Errno::EBADF)?;
-            stat(&last.insert((tid, folder)).1).map_err(|_| Errno::EBADF)
-        })
+        let stat = |folder: &OwnedFd| fstatat(folder, name.as_str(), AtFlags::empty());
+        self.using(Entry::Descriptors(tid), stat, |_| true).map(Stat::from)
     }
 
     /// An `O_PATH` descriptor for whatever the guest's descriptor is at this moment.
@@ -75,13 +79,14 @@ impl ProcDir {
 
     /// The kernel's name for a descriptor, which may be a host path.
     pub fn descriptor_name(&self, tid: Pid, fd: RawFd) -> Result<Vec<u8>, Errno> {
-        readlinkat(&self.0, format!("{tid}/fd/{fd}").as_str()).map(OsStringExt::into_vec)
+        readlinkat(&self.folder, format!("{tid}/fd/{fd}").as_str()).map(OsStringExt::into_vec)
     }
 
     pub fn descriptor_info(&self, tid: Pid, fd: RawFd) -> Result<DescriptorInfo, Errno> {
-        let file = self.open(&format!("{tid}/fdinfo/{fd}"), OFlag::O_RDONLY).map_err(|_| Errno::EBADF)?;
-        let mut text = [0; 160];
-        let length = nix::unistd::read(&file, &mut text).map_err(|_| Errno::EBADF)?;
+        let mut text = [0; PLAIN_INFO];
+        // The kernel keeps all of a long text for as long as its entry is open.
+        let is_short = |length: &usize| *length < PLAIN_INFO;
+        let length = self.using(Entry::Info(tid, fd), |file| pread(file, &mut text, 0), is_short)?;
         let field = |name: &[u8], radix| {
             let value =
                 text[..length].split(|&byte| byte == b'\n').find_map(|line| line.strip_prefix(name))?;
@@ -114,13 +119,47 @@ impl ProcDir {
         format!("self/fd/{}", fd.as_raw_fd())
     }
 
+    /// Calls `act` on an entry, which then stays open if the result `is_worth_keeping`.
+    fn using<T>(
+        &self,
+        entry: Entry,
+        mut act: impl FnMut(&OwnedFd) -> Result<T, Errno>,
+        is_worth_keeping: impl Fn(&T) -> bool,
+    ) -> Result<T, Errno> {
+        let slot = &self.kept[entry.slot()];
+        let kept = slot.lock().take_if(|(known, _)| *known == entry);
+        let (result, file) = match kept.and_then(|(_, file)| Some((act(&file).ok()?, file))) {
+            Some(done) => done,
+            None => self.open_entry(entry).and_then(|file| Ok((act(&file)?, file))).or(Err(Errno::EBADF))?,
+        };
+        if is_worth_keeping(&result) {
+            let _evicted = slot.lock().replace((entry, file));
+        }
+        Ok(result)
+    }
+
+    fn open_entry(&self, entry: Entry) -> Result<OwnedFd, Errno> {
+        match entry {
+            Entry::Descriptors(tid) => self.open(&format!("{tid}/fd"), OFlag::O_PATH),
+            Entry::Info(tid, fd) => self.open(&format!("{tid}/fdinfo/{fd}"), OFlag::O_RDONLY),
+        }
+    }
+
     fn open(&self, path: &str, flags: OFlag) -> Result<OwnedFd, Errno> {
-        openat(&self.0, path, flags | OFlag::O_CLOEXEC, Mode::empty())
+        openat(&self.folder, path, flags | OFlag::O_CLOEXEC, Mode::empty())
+    }
+}
+
+impl Entry {
+    fn slot(self) -> usize {
+        let (Self::Descriptors(tid) | Self::Info(tid, _)) = self;
+        let offset = if let Self::Info(_, fd) = self { fd.wrapping_add(1) } else { 0 };
+        tid.wrapping_mul(11).wrapping_add(offset) as usize % KEPT
     }
 }
 
 impl AsFd for ProcDir {
     fn as_fd(&self) -> BorrowedFd<'_> {
-        self.0.as_fd()
+        self.folder.as_fd()
     }
 }

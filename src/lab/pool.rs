@@ -6,6 +6,7 @@ use std::thread;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
 use crate::Result;
+use crate::front::site::Series;
 
 #[derive(Clone, Copy)]
 pub struct Pool {
@@ -26,6 +27,7 @@ impl Pool {
             .with_message(doing.to_owned())
             .with_finish(ProgressFinish::AndClear);
         let (next, results) = (AtomicUsize::new(0), parking_lot::Mutex::new(Vec::new()));
+        let _series = Series::join();
         let worker = || {
             loop {
                 let index = next.fetch_add(1, Ordering::Relaxed);

@@ -33,7 +33,12 @@ impl Watcher {
                 let watched = Arc::new(Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?);
                 let (network, shared) = (Weak::clone(&self.network), Arc::clone(&watched));
                 let thread = std::thread::Builder::new().name("network".into()).stack_size(STACK_SIZE);
-                thread.spawn(move || run(&network, &shared)).map_err(|_| Errno::ENOBUFS)?;
+                thread
+                    .spawn(move || {
+                        crate::host::processors::free(0);
+                        run(&network, &shared)
+                    })
+                    .map_err(|_| Errno::ENOBUFS)?;
                 empty.insert(watched)
             }
         };

@@ -21,7 +21,7 @@ const UMASK: u32 = 0o022;
 pub fn serve(engine: &Arc<Engine>, launcher: &Launcher) -> io::Result<()> {
     let listener = launcher.receive_listener()?;
     engine.listener.get_or_init(|| listener);
-    engine.spawn("worker", worker::serve)?;
+    worker::hire(engine, 1)?;
     while let Some(order) = engine.front.recv()? {
         match order {
             ToSupervisor::Start(job) => start(engine, launcher, &job)?,

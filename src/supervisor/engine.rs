@@ -12,9 +12,9 @@ use super::monitor::Monitor;
 use super::named_files::named_files;
 use crate::abi::Fail;
 use crate::host::doorbell::Doorbell;
+use crate::host::launch;
 use crate::host::notify::{Listener, Notification};
 use crate::host::proc_dir::ProcDir;
-use crate::host::{launch, proxy};
 use crate::net::Network;
 use crate::policy::{OnDeny, Rules, User};
 use crate::syscalls::{Kernel, Sleep};
@@ -40,6 +40,7 @@ pub struct Engine {
     pub listener: OnceLock<Listener>,
     /// Jobs that the launcher has been told to start.
     pub launching: Mutex<HashMap<JobId, Launch>>,
+    pub workers: Mutex<usize>,
     requests: Mutex<Vec<Request>>,
 }
 
@@ -69,16 +70,12 @@ impl Engine {
         let proc = Arc::new(ProcDir::new(confined.proc.try_clone()?));
         let vfs = Vfs::new(&policy, view, User { uid, gid }, confined.store.try_clone()?, &proc)
             .map_err(io::Error::other)?;
-        let mut processors = vec![0; 1024];
-        let filled = proxy::affinity(0, &mut processors)?;
-        processors.truncate(filled);
         let kernel = Kernel {
             vfs,
-            tasks: Tasks::new(policy.limits.pids, &proc),
+            tasks: Tasks::new(policy.limits.pids, &proc, Arc::new(Doorbell::for_this_thread()?)),
             network: Network::new(&policy.network, &proc, relay),
             proc,
             limits: policy.limits.clone(),
-            processors,
             handing_over: RwLock::new(()),
             tracer_bell: Arc::new(Doorbell::for_this_thread()?),
         };
@@ -92,6 +89,7 @@ impl Engine {
             on_deny: policy.on_deny,
             listener: OnceLock::new(),
             launching: Mutex::default(),
+            workers: Mutex::new(0),
             requests: Mutex::default(),
         })
     }

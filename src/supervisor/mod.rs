@@ -18,6 +18,7 @@ mod tracer;
 mod worker;
 
 use std::io;
+use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
 use std::sync::Arc;
 
@@ -30,6 +31,7 @@ use crate::wire::{Channel, Setup};
 pub fn main(socket: UnixStream) -> i32 {
     crate::logging::init();
     crate::host::launch::share_one_heap();
+    crate::host::launch::make_room_for_descriptors(socket.as_fd());
     let front = Arc::new(Channel::new(socket));
     // A thread that panics must not leave the others serving a guest.
     let report = std::panic::take_hook();

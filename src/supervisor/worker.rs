@@ -2,21 +2,36 @@
 
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, RawFd};
-use std::sync::{Arc, Once};
+use std::sync::Arc;
 
 use zerocopy::IntoBytes;
 
 use super::account::Finished;
-use super::engine::{Engine, Request, fail};
+use super::engine::{Engine, Request};
 use crate::abi::plan::{DONE, GET_PLAN, LOADER_CALL};
 use crate::abi::{Errno, Fail, GuestMemory, SysResult};
 use crate::host::memory::Memory;
 use crate::host::notify::{Listener, Notification};
+use crate::host::processors;
 use crate::syscalls::{self, Call, Descriptors, Reply};
 use crate::table::{self, Route, Row};
 use crate::task::{Kept, Load, Phase, Task};
 
-pub fn serve(engine: &Arc<Engine>) -> io::Result<()> {
+/// More would only wait for the same locks.
+const MAX_WORKERS: usize = 32;
+
+/// Starts workers until there are `wanted`.
+pub fn hire(engine: &Arc<Engine>, wanted: usize) -> io::Result<()> {
+    let mut workers = engine.workers.lock();
+    while *workers < wanted.min(MAX_WORKERS) {
+        engine.spawn("worker", serve)?;
+        *workers += 1;
+    }
+    Ok(())
+}
+
+fn serve(engine: &Arc<Engine>) -> io::Result<()> {
+    engine.kernel.tasks.solo.enlist();
     let listener = engine.listener.wait();
     loop {
         match listener.receive() {
@@ -44,7 +59,11 @@ impl Descriptors for CallerDescriptors<'_> {
 impl Worker<'_> {
     fn route(&self, notification: Notification) {
         let (tasks, tid) = (&self.engine.kernel.tasks, notification.tid);
-        tasks.note_call(tid, &self.engine.kernel.processors);
+        if tasks.solo.note_call(tid) {
+            // Two for each thread that can run at once. Then a call nearly always finds one waiting, which
+            // comes to the caller's processor; a busy one would pull the caller over to its own.
+            _ = hire(self.engine, 2 * tasks.count().min(processors::count()));
+        }
         let mut unanswered = Some(notification);
         tasks.with(tid, |task| unanswered.take().map(|notification| self.serve_task(task, notification)));
         match unanswered {
@@ -100,7 +119,7 @@ impl Worker<'_> {
                 listener.answer(notification, added.map_or_else(|fail| -(fail.errno as i64), i64::from));
             }
             Ok(Reply::Descriptor { fd, cloexec }) => {
-                self.stay_near(task);
+                engine.kernel.tasks.solo.begin(task.tid);
                 let handing_over = engine.kernel.handing_over.read();
                 let added =
                     listener.answer_with_descriptor(notification, fd.as_fd(), cloexec).map_err(Fail::from);
@@ -127,17 +146,6 @@ impl Worker<'_> {
         }
     }
 
-    fn stay_near(&self, task: &Task) {
-        static TIMER: Once = Once::new();
-        let kernel = &self.engine.kernel;
-        if kernel.tasks.note_descriptor(task.tid, kernel.processors.len()) {
-            TIMER.call_once(|| {
-                let started = self.engine.spawn("solo", |engine| engine.kernel.tasks.limit_solos());
-                started.unwrap_or_else(|error| fail(&self.engine.front, error));
-            });
-        }
-    }
-
     fn run(&self, call: &Call, row: &Row, args: &[u64; 6], kept: Option<Kept>) -> SysResult<Reply> {
         match kept {
             Some(kept) => call.kept.set(Some(kept.value)),
@@ -158,6 +166,7 @@ impl Worker<'_> {
                 if load.plan.report_done != 0 {
                     task.state.lock().phase = Phase::Mapping;
                 }
+                self.engine.kernel.tasks.solo.begin(task.tid);
                 let Load { plan, program, interpreter, .. } = &mut { *load };
                 let sent = interpreter.iter().try_for_each(|fd| {
                     let installed = self.listener.install(&notification, fd.as_fd(), None, true);

@@ -27,8 +27,6 @@ pub struct Kernel {
     pub network: Arc<Network>,
     pub proc: Arc<ProcDir>,
     pub limits: Limits,
-    /// The mask of the processors that the guest may run on.
-    pub processors: Vec<u8>,
     pub tracer_bell: Arc<Doorbell>,
     /// Read-locked by each worker that still has a copy of a descriptor which a guest may be using.
     pub handing_over: RwLock<()>,
@@ -209,7 +207,7 @@ impl<'a> Call<'a> {
                 Arc::clone(self.vfs.root())
             }
             libc::AT_FDCWD => self.task.cwd(),
-            _ => self.vfs.descriptor(self.task.tid, dirfd)?.node,
+            _ => self.vfs.start_of_walk(self.task.tid, dirfd)?,
         };
         Ok(Walk::new(self.vfs, caller, start, flags))
     }

@@ -3,7 +3,7 @@
 use super::{Call, Reply};
 use crate::abi::{Errno, Fail, INIT, Pid, Ptr, Rlimit, SysResult};
 use crate::host::proxy::{self, Plain};
-use crate::task::Task;
+use crate::task::{Cloning, Task};
 
 /// Namespaces, and the two flags that bear on tracing, are left out.
 const CLONE_FLAGS: i32 = libc::CSIGNAL
@@ -45,9 +45,13 @@ pub fn clone(
     if flags & !CLONE_FLAGS != 0 {
         return Err(Fail::denied(Errno::EPERM, "no namespaces, and no process that is not traced"));
     }
-    call.kernel.tasks.end_solo();
-    let slot = call.kernel.tasks.take_slot()?;
-    call.task.state.lock().cloning = Some((u64::from(flags as u32), slot));
+    let (slot, solo) = (call.kernel.tasks.take_slot()?, &call.kernel.tasks.solo);
+    // A thread is made to run beside its maker. A process is most often waited for.
+    let is_held = flags & libc::CLONE_THREAD == 0 && solo.begin(call.task.tid);
+    if !is_held {
+        solo.end();
+    }
+    call.task.state.lock().cloning = Some(Cloning { flags: u64::from(flags as u32), slot, is_held });
     Ok(Reply::LetThrough)
 }
 

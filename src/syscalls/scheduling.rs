@@ -2,11 +2,10 @@
 
 use super::{Call, Reply};
 use crate::abi::{Addr, Errno, PAGE_SIZE, Pid, Ptr, SysResult, Timespec};
+use crate::host::processors::{self, MASK_LIMIT};
 use crate::host::proxy::{self, Plain, Timed};
 use crate::vfs::Guests;
 
-/// Room for 8,192 processors, the most that Linux is built for.
-const MASK_LIMIT: usize = 1024;
 /// `ioprio_get` and `ioprio_set` number their three kinds of target from here, and the others from zero.
 const IOPRIO_WHO_PROCESS: i32 = 1;
 
@@ -15,17 +14,17 @@ fn not_negative(tid: Pid) -> Result<Pid, Errno> {
 }
 
 pub fn sched_getaffinity(call: &Call, tid: Pid, size: u32, out: Addr) -> SysResult<Reply> {
-    call.kernel.tasks.end_solo();
+    call.kernel.tasks.solo.end();
     let mut mask = vec![0; (size as usize).min(MASK_LIMIT)];
     let filled = call.with_thread(tid, |task| proxy::affinity(task.tid, &mut mask))?;
     call.memory.write(out.0, &mask[..filled]).map(|()| Reply::count(filled))
 }
 
 pub fn sched_setaffinity(call: &Call, tid: Pid, size: u32, mask: Addr) -> SysResult<Reply> {
-    call.kernel.tasks.end_solo();
+    call.kernel.tasks.solo.end();
     let wanted = mask.read_bytes(call.memory, (size as usize).min(MASK_LIMIT))?;
     let mask: Vec<_> =
-        wanted.iter().zip(&call.kernel.processors).map(|(wanted, allowed)| wanted & allowed).collect();
+        wanted.iter().zip(processors::mask()).map(|(wanted, allowed)| wanted & allowed).collect();
     call.with_thread(tid, |task| proxy::set_affinity(task.tid, &mask)).map(Reply::Value)
 }
 

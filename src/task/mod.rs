@@ -60,13 +60,21 @@ pub struct Workplace {
 #[derive(Default)]
 pub struct State {
     pub phase: Phase,
-    /// The flags of a clone that has been let through, and the new thread's place under the limit.
-    pub cloning: Option<(u64, Slot)>,
+    pub cloning: Option<Cloning>,
     pub kept: Option<Kept>,
     /// Where a signal has ended a sleep. That call, unlike others, may fail with `EINTR`.
     pub interrupted_at: Option<[u64; 3]>,
     /// So may this call, which was last let through to block in the host kernel.
     pub blocking_call: Option<(u64, [u64; 6])>,
+}
+
+/// A clone that has been let through.
+pub struct Cloning {
+    pub flags: u64,
+    /// The new thread's place under the limit.
+    pub slot: Slot,
+    /// It inherits a mask of one processor.
+    pub is_held: bool,
 }
 
 #[derive(Default)]

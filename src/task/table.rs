@@ -12,6 +12,7 @@ use parking_lot::{Mutex, RwLock};
 use super::Task;
 use super::solo::Solo;
 use crate::abi::{Errno, Fail, Pid, SysResult};
+use crate::host::doorbell::Doorbell;
 use crate::host::proc_dir::ProcDir;
 use crate::vfs::{Guests, Inspected};
 
@@ -24,7 +25,7 @@ pub struct Tasks {
     zombies: Mutex<HashMap<Pid, Arc<Task>>>,
     /// The supervisor's own processes that run under the guest's filter, before their exec.
     pub launchers: Mutex<HashSet<Pid>>,
-    pub(super) solo: Solo,
+    pub solo: Solo,
     taken: Arc<AtomicU32>,
     limit: u32,
     refusals: AtomicU64,
@@ -41,13 +42,13 @@ impl Drop for Slot {
 }
 
 impl Tasks {
-    pub fn new(limit: u32, proc: &Arc<ProcDir>) -> Self {
+    pub fn new(limit: u32, proc: &Arc<ProcDir>, solo_alarm: Arc<Doorbell>) -> Self {
         let (live, zombies, launchers, refusals) = Default::default();
         Self {
             live,
             zombies,
             launchers,
-            solo: Solo::default(),
+            solo: Solo::new(solo_alarm),
             taken: Arc::default(),
             limit,
             refusals,
@@ -98,6 +99,7 @@ impl Tasks {
         }
         self.live.write().remove(&task.tid);
         *task.is_unreaped.write() = false;
+        self.solo.forget(task.tid);
     }
 
     /// Calls `act` with the thread pinned, if `tid` is a live guest's.
@@ -164,7 +166,7 @@ impl Guests for Tasks {
     }
 
     fn inspect(&self, tid: Pid, visit: &mut dyn FnMut(&Inspected)) -> bool {
-        self.end_solo();
+        self.solo.end();
         if self.with(tid, |task| visit(&inspected(task, false))).is_some() {
             return true;
         }

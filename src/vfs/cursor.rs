@@ -10,7 +10,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use nix::unistd::{Whence, lseek};
 
-use super::node::{FileId, Node};
+use super::node::Node;
 use super::open_files::Role;
 use super::{Caller, Vfs};
 use crate::abi::{Errno, OpenFlags, SysResult};
@@ -39,10 +39,7 @@ impl Vfs {
     pub fn cursor(&self, caller: &Caller, fd: RawFd) -> SysResult<Cursor> {
         self.make_room(caller)?;
         let info = self.proc.descriptor_info(caller.tid, fd)?;
-        // Only stand-ins are real folders, so the device goes without saying.
-        let known = self.open_files.get(FileId { dev: self.store.id.dev, ino: info.ino });
-        let Some((folder, Role::FolderStandIn)) = known.filter(|_| info.flags.contains(OpenFlags::DIRECTORY))
-        else {
+        let Some(folder) = self.folder_behind(&info) else {
             return Err(if self.descriptor(caller.tid, fd)?.is_path_only {
                 Errno::EBADF
             } else {

@@ -98,9 +98,16 @@ pub struct Entries {
     pub cached: HashMap<Box<[u8]>, Cached>,
     /// What the host last listed, in order, and when.
     pub listing: Option<(Arc<[Listed]>, u64)>,
+    /// The host has lacked a name since then, which the listing may still hold.
+    pub has_misses: bool,
 }
 
 impl Entries {
+    /// Whether what lies below is the whole listing.
+    pub fn adds_nothing(&self) -> bool {
+        self.own.is_empty() && !self.has_misses
+    }
+
     pub fn own(&self, name: &[u8]) -> Option<&Own> {
         if self.own.is_empty() {
             return None;

@@ -6,8 +6,9 @@ use std::sync::Arc;
 use super::node::{Body, FileId, Node};
 use super::open_files::Role;
 use super::{RETRY, Vfs};
-use crate::abi::{Errno, Pid, Stat, SysResult};
+use crate::abi::{Errno, OpenFlags, Pid, Stat, SysResult};
 use crate::host::files;
+use crate::host::proc_dir::DescriptorInfo;
 
 #[derive(Clone)]
 pub struct Handle {
@@ -53,6 +54,21 @@ impl Vfs {
         });
         let descriptor = (role == Role::Real).then(|| Box::new(Descriptor { tid, fd, stat }));
         Ok(Handle { node, descriptor, is_path_only: role == Role::PathStandIn })
+    }
+
+    /// Like `descriptor`, but cheaper for a folder.
+    pub fn start_of_walk(&self, tid: Pid, fd: RawFd) -> SysResult<Arc<Node>> {
+        match self.folder_behind(&self.proc.descriptor_info(tid, fd)?) {
+            Some(folder) => Ok(folder),
+            None => Ok(self.descriptor(tid, fd)?.node),
+        }
+    }
+
+    pub(super) fn folder_behind(&self, info: &DescriptorInfo) -> Option<Arc<Node>> {
+        // Only stand-ins are real folders, so the device goes without saying.
+        let is_folder = info.flags & (OpenFlags::DIRECTORY | OpenFlags::TMPFILE) == OpenFlags::DIRECTORY;
+        let (node, role) = self.open_files.get(FileId { dev: self.store.id.dev, ino: info.ino })?;
+        (is_folder && role == Role::FolderStandIn).then_some(node)
     }
 
     /// Takes hold of the object behind a descriptor, if it is still the one that was recognised.

@@ -33,16 +33,19 @@ impl Vfs {
                 return Ok(());
             }
         }
+        let mut visit_unhidden = |entry: &Listed| match self.is_hidden(folder, &entry.key.name) {
+            true => ControlFlow::Continue(()),
+            false => visit(entry),
+        };
+        if folder.folder()?.entries.lock().adds_nothing() {
+            _ = following(&below, after).iter().try_for_each(visit_unhidden);
+            return Ok(());
+        }
         loop {
             let batch = next_batch(folder, &below, after)?;
             let Some(last) = batch.last() else { return Ok(()) };
             after = last.key.position;
-            if batch
-                .iter()
-                .filter(|entry| !self.is_hidden(folder, &entry.key.name))
-                .try_for_each(&mut visit)
-                .is_break()
-            {
+            if batch.iter().try_for_each(&mut visit_unhidden).is_break() {
                 return Ok(());
             }
         }
@@ -89,6 +92,7 @@ impl Vfs {
         let listing = sorted(found);
         let mut entries = body.entries.lock();
         entries.cached.retain(|_, cached| cached.node.is_some());
+        entries.has_misses = false;
         entries.listing = Some((Arc::clone(&listing), now));
         Ok(listing)
     }
@@ -99,11 +103,15 @@ fn sorted(mut entries: Vec<Listed>) -> Arc<[Listed]> {
     entries.into()
 }
 
+fn following(entries: &[Listed], position: u64) -> &[Listed] {
+    &entries[entries.partition_point(|entry| entry.key.position <= position)..]
+}
+
 /// Merges the folder's own entries with those below it.
 fn next_batch(folder: &Node, below: &[Listed], after: u64) -> SysResult<Vec<Listed>> {
     let entries = folder.folder()?.entries.lock();
     let is_gone = |name: &[u8]| entries.cached.get(name).is_some_and(|cached| cached.node.is_none());
-    let mut below = below[below.partition_point(|entry| entry.key.position <= after)..].iter().peekable();
+    let mut below = following(below, after).iter().peekable();
     let mut own = entries.own.range(Key::at(after.saturating_add(1))..).peekable();
     let mut batch = Vec::new();
     while batch.len() < BATCH {

@@ -93,6 +93,7 @@ impl Vfs {
                 }
                 None => host_child(folder, name, &stat, body),
             });
+            entries.has_misses |= node.is_none();
             entries
                 .cached
                 .insert(name.into(), Cached { node: node.clone(), checked_at: clock::coarse_millis() });

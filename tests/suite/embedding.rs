@@ -52,6 +52,16 @@ fn memory_ends_a_command_and_cpu_time_is_spent_for_good() {
 }
 
 #[test]
+fn the_commands_of_an_open_sandbox_share_its_limit_on_output() {
+    let sandbox = Sandbox::new(&Policy::new().max_output(6)).unwrap();
+    let echo = || sandbox.command("echo").arg("abc").output().unwrap();
+    let endings = [echo(), echo(), echo()].map(|output| (output.status.outcome, output.stdout));
+    let expected = [(Outcome::Exited(0), "abc\n"), (Outcome::Output, "ab"), (Outcome::Output, "")];
+    assert_eq!(endings, expected.map(|(outcome, text)| (outcome, text.into())));
+    assert!(sandbox.command("true").status().unwrap().success());
+}
+
+#[test]
 fn files_are_reached_with_the_guests_rights() {
     let scratch = Scratch::new();
     let canary = scratch.write("canary", "safe");

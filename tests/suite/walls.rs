@@ -1,5 +1,6 @@
 //! The supervisor's own confinement and the outer walls, seen from the host.
 
+use std::collections::HashSet;
 use std::fs;
 use std::path::Path;
 
@@ -7,7 +8,7 @@ use procfs::process::Process;
 
 use crate::lifecycle::descendants;
 use crate::support::{
-    DEFAULTS, FUMEHOOD, Host, Running, Scratch, compile, in_repository, is_root, not_tested,
+    DEFAULTS, FUMEHOOD, Host, Running, Scratch, compile, eventually, in_repository, is_root, not_tested,
 };
 
 const CAP_CHOWN: u64 = 1 << 0;
@@ -99,6 +100,26 @@ fn namespaces_leave_an_empty_root_and_no_network() {
             );
         }
     }
+}
+
+#[test]
+fn sandboxes_that_run_together_never_share_a_network() {
+    let scratch = Scratch::new();
+    if !walls(&scratch, Host::AsIs).contains(&"namespaces".into()) {
+        return not_tested("namespaces");
+    }
+    // The short jobs leave their namespaces behind for the long ones.
+    let jobs = [r#"{"command": ["true"]}"#; 4].into_iter().chain([r#"{"command": ["sleep", "600"]}"#; 3]);
+    scratch.write("jobs", jobs.collect::<Vec<_>>().join("\n"));
+    let front = scratch.fumehood(["batch", "--jobs", "3", "jobs"]).spawn();
+    let networks = || -> Vec<_> {
+        let all = descendants(front.pid().cast_signed()).into_iter();
+        let sleepers = all.filter(|process| process.stat().is_ok_and(|stat| stat.comm == "sleep"));
+        sleepers.map(|guest| fs::read_link(format!("/proc/{}/ns/net", guest.pid)).unwrap()).collect()
+    };
+    eventually("three jobs sleep", || networks().len() == 3);
+    let own = fs::read_link("/proc/self/ns/net").unwrap();
+    assert_eq!(networks().into_iter().chain([own]).collect::<HashSet<_>>().len(), 4);
 }
 
 #[test]

@@ -24,6 +24,7 @@ use super::termination::Termination;
 use crate::error::Context;
 use crate::front::console::duplicate;
 use crate::front::remote::JobRemote;
+use crate::front::site::Series;
 use crate::{Command, Error, Output, Policy, Result, Sandbox};
 
 /// Output is held in memory until its job ends.
@@ -67,6 +68,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let input = open_input(args.file)?;
     let progress = progress_bar(&input)?;
     let termination = Termination::defer()?;
+    let _series = Series::join();
     // A mistake in the options is one error, not one for each job.
     Sandbox::new(&policy)?.close()?;
     let batch = Arc::new(Batch {

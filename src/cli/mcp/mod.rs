@@ -15,9 +15,6 @@ use super::termination::{Termination, close};
 use crate::error::Context;
 use crate::{Result, Sandbox};
 
-/// Far more is cut from what the model sees, but a command should not die for being talkative.
-const DEFAULT_MAX_OUTPUT: u64 = 64 << 20;
-
 #[derive(clap::Args)]
 pub struct Args {
     #[command(flatten)]
@@ -25,8 +22,7 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
-    let mut policy = args.options.policy()?;
-    policy.limits.max_output.get_or_insert(DEFAULT_MAX_OUTPUT);
+    let policy = args.options.policy()?;
     let termination = Termination::defer()?;
     let sandbox = Arc::new(Sandbox::new(&policy)?);
     let interrupted = sandbox.clone();

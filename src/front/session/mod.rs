@@ -18,7 +18,7 @@ use super::environment::{self, Environment};
 use super::job::{Job, Need};
 use super::remote::Reply;
 use super::site::{Site, Supervisor};
-use super::streams::{Destination, Streams, Wiring};
+use super::streams::{Allowance, Destination, Streams, Wiring};
 use super::watch::Watch;
 use super::{Output, Status, tools, view};
 use crate::error::Context;
@@ -28,7 +28,7 @@ use crate::{Error, Result};
 
 /// How long the supervisor may dawdle in the middle of a message.
 const MESSAGE_PATIENCE: Duration = Duration::from_secs(10);
-/// The limit on output that is kept in memory, where the policy sets none.
+/// The limit on one job's output that is kept in memory, where the policy sets none.
 const MAX_CAPTURED: u64 = 256 << 20;
 
 /// A command to start.
@@ -61,6 +61,8 @@ pub struct Session {
     file_replies: VecDeque<Reply<FileAnswer>>,
     /// The denials that earlier jobs have been told of.
     denied: u64,
+    /// The policy's limit, which all jobs share.
+    output_allowance: Option<Allowance>,
     companions: Companions,
     /// Gone once it has saved.
     saver: Option<Saver>,
@@ -96,6 +98,7 @@ impl Session {
         companions.iter_mut().try_for_each(|companion| companion.prepare(&mut setup))?;
         let mut session = Self {
             environment,
+            output_allowance: policy.limits.max_output.map(Allowance::of),
             policy,
             channel: Arc::new(Channel::new(socket)),
             jobs: BTreeMap::new(),
@@ -143,9 +146,10 @@ impl Session {
             return Err(Error::new("an argument, variable or path holds a NUL byte"));
         }
         let captures = [&wiring.stdout, &wiring.stderr].iter().any(|to| matches!(to, Destination::Memory));
-        let limit = self.policy.limits.max_output.or(captures.then_some(MAX_CAPTURED));
-        let (streams, stdio) =
-            Streams::open(wiring, limit, self.site.uid()).context("cannot set up the standard streams")?;
+        let own = || Allowance::of(if captures { MAX_CAPTURED } else { u64::MAX });
+        let allowance = self.output_allowance.clone().unwrap_or_else(own);
+        let (streams, stdio) = Streams::open(wiring, allowance, self.site.uid())
+            .context("cannot set up the standard streams")?;
         let terminal = streams.has_terminal();
         let job = Job::new(streams, argv[0].clone(), cwd.clone(), timeout.or(self.policy.limits.timeout));
         self.no_job_follows = last;

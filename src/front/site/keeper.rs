@@ -14,6 +14,7 @@ use std::sync::{Arc, OnceLock};
 use nix::errno::Errno;
 use nix::sched::CloneFlags;
 
+use super::Series;
 use crate::error::Context;
 use crate::host::child::Child;
 use crate::host::reexec::{self, Launch, LaunchError};
@@ -75,18 +76,29 @@ impl Supervisor {
 }
 
 impl Life {
-    fn keep(&self, channel: UnixStream, walls: Walls, namespaces: CloneFlags) {
+    fn keep(&self, channel: UnixStream, walls: Walls, mut namespaces: CloneFlags) {
+        let series = Series::join();
+        let may_reuse = walls != Walls::None && !namespaces.contains(CloneFlags::CLONE_NEWUSER);
+        let network = may_reuse.then(|| series.enter_network()).flatten();
+        namespaces.set(CloneFlags::CLONE_NEWNET, network.is_none());
         let (start, errors) = match start(channel, walls, namespaces) {
             Ok((started, errors)) => (Ok(started), Some(errors)),
             Err(error) => (Err(error), None),
         };
         let start = self.start.get_or_init(|| start);
-        super::sweep();
+        if series.is_sweep_due() {
+            super::sweep();
+        }
         if let Some(mut errors) = errors {
             // Only the log and the supervisor's last words. It never holds the caller's terminal itself.
             _ = io::copy(&mut errors, &mut io::LineWriter::new(Unlocked));
         }
-        _ = self.end.set(start.as_ref().ok().and_then(|started| started.child.wait()));
+        let status = start.as_ref().ok().and_then(|started| started.child.wait());
+        // The end of a pid namespace's first process is reported after that of all others.
+        let is_deserted = status.is_some() && start.as_ref().is_ok_and(|started| started.namespaces.is_ok());
+        network.filter(|_| is_deserted).into_iter().for_each(|network| series.give_back(network));
+        drop(series);
+        _ = self.end.set(status);
     }
 }
 

@@ -4,6 +4,7 @@ mod cgroups;
 mod claim;
 mod identity;
 mod keeper;
+mod series;
 mod store;
 pub mod survey;
 
@@ -12,6 +13,7 @@ use std::os::unix::net::UnixStream;
 use self::cgroups::Cgroups;
 use self::identity::Identity;
 pub use self::keeper::Supervisor;
+pub use self::series::Series;
 use self::store::Store;
 use self::survey::no_landlock;
 use crate::error::Context;

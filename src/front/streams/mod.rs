@@ -13,7 +13,8 @@ use std::os::unix::fs::{MetadataExt, fchown};
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
 
 use self::input::Input;
-use self::output::{Allowance, Output, Sink};
+pub use self::output::Allowance;
+use self::output::{Output, Sink};
 use self::port::Port;
 use self::terminal::Terminal;
 use super::watch::{Ready, Watch};
@@ -58,8 +59,7 @@ pub struct Streams {
 
 impl Streams {
     /// Also returns the guest's ends, which are given to `uid` so that it can reopen them.
-    pub fn open(wiring: Wiring, limit: Option<u64>, uid: Option<u32>) -> io::Result<(Self, [Passed; 3])> {
-        let allowance = Allowance { left: limit.unwrap_or(u64::MAX), exceeded: false };
+    pub fn open(wiring: Wiring, allowance: Allowance, uid: Option<u32>) -> io::Result<(Self, [Passed; 3])> {
         let mut streams = Self { input: None, outputs: Vec::new(), allowance, terminal: None };
         // One pipe for both keeps the order of what `2>&1` merges.
         let merged = wiring.stdout.is_same_as(&wiring.stderr);

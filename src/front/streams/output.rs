@@ -2,6 +2,8 @@
 
 use std::io::{self, ErrorKind};
 use std::os::fd::AsFd;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use super::CHUNK;
 use super::port::{Port, is_transient};
@@ -16,10 +18,24 @@ pub enum Sink {
     Nowhere,
 }
 
-/// What is left of the output limit, which a job's streams share.
+/// What is left of a limit on output. Its clones draw on the same bytes.
+#[derive(Clone)]
 pub struct Allowance {
-    pub left: u64,
-    pub exceeded: bool,
+    left: Arc<AtomicU64>,
+    /// This clone has been refused some.
+    pub(super) exceeded: bool,
+}
+
+impl Allowance {
+    pub fn of(bytes: u64) -> Self {
+        Self { left: Arc::new(bytes.into()), exceeded: false }
+    }
+
+    fn take(&mut self, wanted: usize) -> usize {
+        let before = self.left.update(Relaxed, Relaxed, |left| left.saturating_sub(wanted as u64));
+        self.exceeded |= before < wanted as u64;
+        before.min(wanted as u64) as usize
+    }
 }
 
 /// Holds at most one chunk, so a slow reader slows the guest down.
@@ -98,9 +114,7 @@ impl Output {
             Ok(count) => count,
         };
         self.left_behind = self.left_behind.map(|left| left - count);
-        let allowed = allowance.left.min(count as u64) as usize;
-        allowance.left -= allowed as u64;
-        allowance.exceeded |= allowed < count;
+        let allowed = allowance.take(count);
         match &mut self.sink {
             Sink::Port(_) => self.pending.extend_from_slice(&chunk[..allowed]),
             Sink::Memory(bytes) => bytes.extend_from_slice(&chunk[..allowed]),

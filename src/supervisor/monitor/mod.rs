@@ -27,7 +27,7 @@ use self::pace::Slack;
 use self::usage::Tally;
 use super::confine::Confined;
 use super::engine::{Engine, Request};
-use crate::host::launch;
+use crate::host::{launch, processors};
 use crate::policy::Limits;
 use crate::vfs::{Measured, Terms};
 use crate::wire::{JobId, MemoryFiles, Stop};
@@ -120,14 +120,13 @@ fn before_write(engine: &Engine) {
 /// The body of the monitor's thread.
 pub fn watch(engine: &Arc<Engine>) -> io::Result<()> {
     let (monitor, kernel) = (&engine.monitor, &engine.kernel);
-    let processors = kernel.processors.iter().map(|byte| byte.count_ones()).sum::<u32>();
+    let runners = processors::count() as u32;
     let own_time = || clock_gettime(ClockId::CLOCK_THREAD_CPUTIME_ID).map(Duration::from);
     let mut sampler = Sampler::default();
     let (mut last_used, mut last_active) = (Duration::ZERO, Instant::now());
     let bytes = kernel.limits.memory.min(monitor.disk_limit);
     let cpu_time = kernel.limits.cpu_time.unwrap_or(Duration::MAX);
-    let mut slack =
-        Slack { bytes, cpu_time, runners: processors, idle: Duration::ZERO, cost: Duration::ZERO };
+    let mut slack = Slack { bytes, cpu_time, runners, idle: Duration::ZERO, cost: Duration::ZERO };
     loop {
         std::thread::sleep(pace::pause(&slack));
         monitor.job_begun.wait_while(&mut monitor.jobs.lock(), |jobs| jobs.is_empty());

@@ -79,8 +79,11 @@ impl Tracer {
         }
         if !task.is_leader() {
             // The kernel frees this thread's id without a word.
-            engine.kernel.tasks.end_solo();
+            engine.kernel.tasks.solo.end();
             engine.kernel.tasks.retire(task);
+        } else {
+            engine.kernel.tasks.solo.note_call(task.tid);
+            engine.kernel.tasks.solo.begin(task.tid);
         }
         self.executing.insert(task.tid, Exec::ByGuest { task: Arc::clone(task), load, argv });
         stopped.resume_until_exit();

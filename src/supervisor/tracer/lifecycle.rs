@@ -9,11 +9,8 @@ use crate::abi::{Errno, Pid};
 use crate::host::clock;
 use crate::host::ptrace::{self, Dead, StopKind, Stopped};
 use crate::supervisor::worker;
-use crate::task::Task;
+use crate::task::{Cloning, Task};
 use crate::wire::{JobId, Stop};
-
-/// More would only wait for the same locks.
-const MAX_WORKERS: usize = 32;
 
 impl Tracer {
     /// Makes a thread known, to the guest too.
@@ -39,29 +36,20 @@ impl Tracer {
 
     pub(super) fn on_cloned(&mut self, parent: &Task, stopped: Stopped) -> io::Result<()> {
         let Ok(tid) = stopped.event_pid() else { return Ok(()) };
-        let (flags, slot) = parent.state.lock().cloning.take().ok_or(Errno::EPROTO)?;
+        let Cloning { flags, slot, is_held } = parent.state.lock().cloning.take().ok_or(Errno::EPROTO)?;
         let first_stop = self.unclaimed.remove(&tid);
         // It may have been killed, and reaped as a stranger, already.
         if first_stop.is_some() || ptrace::is_tracee(tid) {
             let child = parent.child(tid, flags, slot);
             self.engine.account.cloned(parent, &child);
+            self.engine.kernel.tasks.solo.pass_on(parent.tid, tid, is_held);
             self.adopt(child);
         }
+        // So that one thread's slow call holds up no other's. More come when calls overlap.
+        _ = worker::hire(&self.engine, 2);
         first_stop.into_iter().for_each(Stopped::resume);
         stopped.resume();
-        self.add_workers();
         Ok(())
-    }
-
-    /// Two for each thread that can run at once. Then a call nearly always finds one waiting, which comes
-    /// to the caller's processor; a busy one would pull the caller over to its own.
-    fn add_workers(&mut self) {
-        let processors =
-            self.engine.kernel.processors.iter().map(|byte| byte.count_ones() as usize).sum::<usize>();
-        let wanted = (2 * self.tracees.len().min(processors)).min(MAX_WORKERS);
-        while self.workers < wanted && self.engine.spawn("worker", worker::serve).is_ok() {
-            self.workers += 1;
-        }
     }
 
     /// A stop of a launcher, or the first one of a thread that its parent has yet to report.

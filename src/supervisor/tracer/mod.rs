@@ -37,7 +37,6 @@ pub struct Tracer {
     jobs: HashMap<JobId, Job>,
     /// The device and inode of the loader.
     loader: (u64, u64),
-    workers: usize,
     is_finishing: bool,
 }
 
@@ -60,14 +59,15 @@ impl Tracer {
             sleepers: Sleepers::default(),
             jobs: HashMap::new(),
             loader: (loader.dev, loader.ino),
-            workers: 1,
             is_finishing: false,
         })
     }
 
     /// Returns once the front has asked for the end and every tracee is gone.
     pub fn run(mut self) -> io::Result<()> {
+        self.engine.kernel.tasks.solo.enlist();
         loop {
+            self.engine.kernel.tasks.solo.end_if_due();
             if self.engine.kernel.tracer_bell.is_ringing() || self.sleepers.is_due() {
                 self.answer_bell()?;
             }

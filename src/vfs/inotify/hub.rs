@@ -38,7 +38,10 @@ impl Hub {
         let hub =
             Arc::new(Self { watches, is_watching: false.into(), epoll, store: Arc::clone(store), hidden });
         let served = Arc::clone(&hub);
-        std::thread::Builder::new().name("inotify".into()).spawn(move || served.serve())?;
+        std::thread::Builder::new().name("inotify".into()).spawn(move || {
+            crate::host::processors::free(0);
+            served.serve()
+        })?;
         Ok(hub)
     }
 

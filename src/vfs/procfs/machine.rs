@@ -3,12 +3,9 @@
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
 
-use nix::sched::{CpuSet, sched_getaffinity};
-use nix::unistd::Pid;
-
 use crate::abi::SysResult;
-use crate::host::clock;
 use crate::host::proc_dir::ProcDir;
+use crate::host::{clock, processors};
 use crate::policy::{Access, Limits};
 use crate::vfs::tree::Builder;
 use crate::vfs::volume::Source;
@@ -35,12 +32,15 @@ pub fn add_to(tree: &Builder, limits: &Limits, host_proc: OwnedFd) -> SysResult<
         let host = Arc::clone(&host);
         tree.add_generated(&format!("/proc/{name}"), Box::new(move |_, _| Ok(host.read(name)?)))?;
     }
-    tree.add_generated("/sys/devices/system/cpu/online", Box::new(|_, _| Ok(list(&processors()?).into())))?;
+    tree.add_generated(
+        "/sys/devices/system/cpu/online",
+        Box::new(|_, _| Ok(list(&our_processors()).into())),
+    )?;
     for name in ["possible", "present"] {
-        let up_to_last = || processors().map(|ours| list(&Vec::from_iter(0..=*ours.last().unwrap_or(&0))));
+        let up_to_last = || list(&Vec::from_iter(0..=processors::numbers().last().unwrap_or(0)));
         tree.add_generated(
             &format!("/sys/devices/system/cpu/{name}"),
-            Box::new(move |_, _| Ok(up_to_last()?.into())),
+            Box::new(move |_, _| Ok(up_to_last().into())),
         )?;
     }
     let for_cpuinfo = Arc::clone(&host);
@@ -78,9 +78,8 @@ fn memory_info(limit: u64) -> String {
 }
 
 /// The processors that the sandbox may run on. They keep the host's numbers, as in an affinity mask.
-fn processors() -> SysResult<Vec<usize>> {
-    let allowed = sched_getaffinity(Pid::from_raw(0))?;
-    Ok((0..CpuSet::count()).filter(|&number| allowed.is_set(number) == Ok(true)).collect())
+fn our_processors() -> Vec<usize> {
+    processors::numbers().collect()
 }
 
 /// As the kernel writes one: `0-3,8`.
@@ -99,7 +98,7 @@ fn concerns(text: &str, label: &str, ours: &[usize]) -> bool {
 }
 
 fn processor_facts(host: &ProcDir) -> SysResult<Vec<u8>> {
-    let (real, ours) = (host.read("cpuinfo")?, processors()?);
+    let (real, ours) = (host.read("cpuinfo")?, our_processors());
     let real = String::from_utf8_lossy(&real);
     Ok(real
         .split_inclusive("\n\n")
@@ -110,7 +109,7 @@ fn processor_facts(host: &ProcDir) -> SysResult<Vec<u8>> {
 
 /// Leaves out the counts of interrupts and processes, which tell what else the host does.
 fn processor_times(host: &ProcDir) -> SysResult<Vec<u8>> {
-    let (real, ours) = (host.read("stat")?, processors()?);
+    let (real, ours) = (host.read("stat")?, our_processors());
     let is_shown =
         |line: &&str| line.starts_with("cpu") && concerns(line, "cpu", &ours) || line.starts_with("btime");
     let shown: String = String::from_utf8_lossy(&real).split_inclusive('\n').filter(is_shown).collect();

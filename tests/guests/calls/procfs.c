@@ -119,4 +119,26 @@ CASE(many_opens_leave_the_affinity_as_it_was) {
     SHOW(field("/proc/self/status", "Cpus_allowed_list"));
     for (int round = 0; round < 50; round++) close(open("file", O_RDONLY));
     SHOW(ending(CHILD(_exit(processors_after_many_opens()))));
+    int fewest = CPU_SETSIZE;
+    for (int round = 0; round < 200; round++) {
+        int online = sysconf(_SC_NPROCESSORS_ONLN);
+        fewest = online < fewest ? online : fewest;
+    }
+    T(fewest >= processors_after_many_opens());
+}
+
+CASE(a_child_gets_the_affinity_of_its_parent) {
+    int all = processors_after_many_opens(), narrowed = 0;
+    for (int round = 0; round < 40; round++) {
+        // Some children outlast the time for which a thread is held on one processor.
+        const char *end = ending(CHILD(usleep(round % 8 ? 0 : 12000); _exit(processors_after_many_opens() != all)));
+        narrowed += strcmp(end, ending(CHILD(_exit(0)))) != 0;
+    }
+    T(narrowed);
+    cpu_set_t one;
+    CPU_ZERO(&one);
+    CPU_SET(sched_getcpu(), &one);
+    T(sched_setaffinity(0, sizeof one, &one));
+    T(processors_after_many_opens());
+    SHOW(ending(CHILD(_exit(processors_after_many_opens()))));
 }

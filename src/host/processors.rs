@@ -1,0 +1,46 @@
+//! The processors that this process was given, whichever of them one of its threads is held on just now.
+
+use std::sync::LazyLock;
+
+use super::proxy;
+use crate::abi::Pid;
+
+/// Room for 8,192 processors, the most that Linux is built for.
+pub const MASK_LIMIT: usize = 1024;
+
+/// Nothing can be held before this is read.
+static GIVEN: LazyLock<Vec<u8>> = LazyLock::new(|| mask_of(0));
+
+pub fn mask() -> &'static [u8] {
+    &GIVEN
+}
+
+pub fn numbers() -> impl Iterator<Item = usize> {
+    (0..8 * GIVEN.len()).filter(|number| GIVEN[number / 8] >> (number % 8) & 1 == 1)
+}
+
+pub fn count() -> usize {
+    GIVEN.iter().map(|byte| byte.count_ones() as usize).sum::<usize>().max(1)
+}
+
+/// Whether a thread may run on all of them.
+pub fn is_free(tid: Pid) -> bool {
+    *GIVEN == mask_of(tid)
+}
+
+pub fn hold(tid: Pid, processor: usize) {
+    let mut only = vec![0; GIVEN.len().max(processor / 8 + 1)];
+    only[processor / 8] = 1 << (processor % 8);
+    _ = proxy::set_affinity(tid, &only);
+}
+
+/// A new thread calls this with 0, in case the one that made it was held.
+pub fn free(tid: Pid) {
+    _ = proxy::set_affinity(tid, &GIVEN);
+}
+
+fn mask_of(tid: Pid) -> Vec<u8> {
+    let mut mask = [0; MASK_LIMIT];
+    let filled = proxy::affinity(tid, &mut mask).unwrap_or(0);
+    mask[..filled].to_vec()
+}
