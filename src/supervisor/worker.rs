@@ -31,9 +31,11 @@ pub fn hire(engine: &Arc<Engine>, wanted: usize) -> io::Result<()> {
 }
 
 fn serve(engine: &Arc<Engine>) -> io::Result<()> {
-    engine.kernel.tasks.solo.enlist();
+    let solo = &engine.kernel.tasks.solo;
+    let own_id = solo.enlist();
     let listener = engine.listener.wait();
     loop {
+        solo.rest_if_spare(own_id);
         match listener.receive() {
             Ok(notification) => Worker { engine, listener }.route(notification),
             Err(Errno::ENOENT) if listener.is_deserted() => return Ok(()),

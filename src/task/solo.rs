@@ -2,13 +2,13 @@
 //!
 //! An ordinary answer hands the processor straight back to the guest. A descriptor handed in and a
 //! ptrace stop do not: the kernel wakes the other side on whichever processor is idle, which costs
-//! more than the rest of the call. So for a few milliseconds at a time, and only while no second
+//! more than the rest of the call. So for some milliseconds at a time, and only while no second
 //! thread makes calls, all of them are held together. The guest never sees the narrowed mask.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use parking_lot::Mutex;
+use parking_lot::{Condvar, Mutex};
 
 use crate::abi::Pid;
 use crate::host::doorbell::Doorbell;
@@ -20,9 +20,15 @@ const CALM: u32 = 16;
 const BREAK: u32 = 4;
 /// Bounds the loss if the thread now computes on a processor that others want.
 const HOLD: Duration = Duration::from_millis(8);
+/// Bounds the loss if a parent does not wait for its child after all.
+const HOLD_WITH_PARENT: Duration = Duration::from_millis(3);
+/// This many calls renew a hold, up to the longest.
+const RENEWING_CALLS: u32 = 64;
+const LONGEST_HOLD: Duration = Duration::from_millis(50);
 
 pub struct Solo {
     state: Mutex<State>,
+    ended: Condvar,
     /// Has the tracer call `end_if_due`.
     alarm: Arc<Doorbell>,
 }
@@ -37,36 +43,56 @@ struct State {
     hold: Option<Hold>,
 }
 
+/// No thread in it has been reaped.
 struct Hold {
     processor: usize,
+    began: Instant,
     until: Instant,
-    /// Only one is ever held, so that no two share a processor by force. It has not been reaped.
+    calls: u32,
     guest: Option<Pid>,
+    /// Takes the guest's place when that ends.
+    parent: Option<Pid>,
+    /// The one that answers. It needs no waking, since the guest has only preempted it.
+    worker: Option<Pid>,
 }
 
 impl Solo {
     pub fn new(alarm: Arc<Doorbell>) -> Self {
-        Self { state: Mutex::default(), alarm }
+        Self { state: Mutex::default(), ended: Condvar::new(), alarm }
     }
 
-    /// Counts the calling thread among those that are held with the guest.
-    pub fn enlist(&self) {
-        let mut state = self.state.lock();
-        state.servers.push(nix::unistd::gettid().as_raw());
+    /// Counts the calling thread among those that are held with the guest, and returns its id.
+    pub fn enlist(&self) -> Pid {
+        let (mut state, server) = (self.state.lock(), nix::unistd::gettid().as_raw());
+        state.servers.push(server);
         match &state.hold {
-            Some(hold) => processors::hold(0, hold.processor),
-            None => processors::free(0),
+            Some(hold) => processors::hold(server, hold.processor),
+            None => processors::free(server),
         }
+        server
+    }
+
+    /// Keeps all workers but one waiting while a hold lasts. Precondition: the caller has nothing pinned.
+    pub fn rest_if_spare(&self, worker: Pid) {
+        let is_spare = |hold: &mut Hold| *hold.worker.get_or_insert(worker) != worker;
+        self.ended.wait_while(&mut self.state.lock(), |state| state.hold.as_mut().is_some_and(is_spare));
     }
 
     /// Call for each trapped call. Returns whether threads seem to run side by side.
     pub fn note_call(&self, tid: Pid) -> bool {
-        let mut state = self.state.lock();
+        let state = &mut *self.state.lock();
         let is_out_of_turn = state.turn.replace(tid).is_some_and(|expected| expected != tid);
-        if is_out_of_turn {
-            self.release(&mut state, CALM);
-        } else {
-            state.calls_to_wait = state.calls_to_wait.saturating_sub(1);
+        match &mut state.hold {
+            _ if is_out_of_turn => self.release(state, CALM),
+            Some(hold) if hold.guest.is_some_and(|guest| guest != tid) => self.release(state, 0),
+            Some(hold) => {
+                hold.calls = (hold.calls + 1) % RENEWING_CALLS;
+                if hold.calls == 0 {
+                    hold.parent.take().into_iter().for_each(processors::free);
+                    self.renew(hold, HOLD);
+                }
+            }
+            None => state.calls_to_wait = state.calls_to_wait.saturating_sub(1),
         }
         is_out_of_turn
     }
@@ -84,9 +110,9 @@ impl Solo {
         let Ok(processor) = nix::sched::sched_getcpu() else { return false };
         let hold = state.hold.get_or_insert_with(|| {
             state.servers.iter().for_each(|&server| processors::hold(server, processor));
-            let until = Instant::now() + HOLD;
+            let began = Instant::now();
             self.alarm.ring_after(HOLD);
-            Hold { processor, until, guest: None }
+            Hold { processor, began, until: began + HOLD, calls: 0, guest: None, parent: None, worker: None }
         });
         processors::hold(tid, hold.processor);
         hold.guest = Some(tid);
@@ -101,8 +127,9 @@ impl Solo {
         }
         match &mut state.hold {
             Some(hold) if was_held && hold.guest == Some(parent) => {
-                hold.guest = Some(child);
-                processors::free(parent);
+                (hold.guest, hold.calls) = (Some(child), 0);
+                hold.parent.replace(parent).into_iter().for_each(processors::free);
+                self.renew(hold, HOLD_WITH_PARENT);
             }
             _ if was_held => processors::free(child),
             _ => {}
@@ -114,7 +141,10 @@ impl Solo {
         let mut state = self.state.lock();
         state.turn.take_if(|turn| *turn == tid);
         if let Some(hold) = &mut state.hold {
-            hold.guest.take_if(|guest| *guest == tid);
+            hold.parent.take_if(|parent| *parent == tid);
+            if hold.guest == Some(tid) {
+                hold.guest = hold.parent.take();
+            }
         }
     }
 
@@ -130,11 +160,18 @@ impl Solo {
         }
     }
 
+    fn renew(&self, hold: &mut Hold, length: Duration) {
+        let now = Instant::now();
+        hold.until = (now + length).min(hold.began + LONGEST_HOLD);
+        self.alarm.ring_after(hold.until.saturating_duration_since(now));
+    }
+
     fn release(&self, state: &mut State, calls_to_wait: u32) {
         state.calls_to_wait = state.calls_to_wait.max(calls_to_wait);
-        if let Some(hold) = state.hold.take() {
-            hold.guest.iter().chain(&state.servers).for_each(|&thread| processors::free(thread));
+        if let Some(Hold { guest, parent, .. }) = state.hold.take() {
+            guest.iter().chain(&parent).chain(&state.servers).for_each(|&thread| processors::free(thread));
             self.alarm.answer();
+            self.ended.notify_all();
         }
     }
 }

@@ -62,6 +62,20 @@ fn the_commands_of_an_open_sandbox_share_its_limit_on_output() {
 }
 
 #[test]
+fn a_job_of_a_batch_inherits_neither_the_limits_nor_the_faults_of_the_one_before() {
+    let scratch = Scratch::new();
+    let hoard = "python3 -c 'import time; hoard = b\"x\" * (400 << 20); time.sleep(60)'";
+    let scripts = ["true", "head -c 100M /dev/zero > big", hoard, "kill -9 $$", "true", hoard, "true"];
+    scratch
+        .write("jobs", scripts.map(|script| json!({"command": ["sh", "-c", script]}).to_string()).join("\n"));
+    let results = scratch.fumehood(["batch", "--jobs", "1", "--memory", "256M", "jobs"]).output().success();
+    let results = json_lines(&results);
+    let outcomes: Vec<_> = results.iter().map(|result| &result["outcome"]).collect();
+    assert_eq!(outcomes, ["exited", "exited", "memory", "signaled", "exited", "memory", "exited"]);
+    assert_eq!(results[0]["exact_limits"], results[6]["exact_limits"]);
+}
+
+#[test]
 fn files_are_reached_with_the_guests_rights() {
     let scratch = Scratch::new();
     let canary = scratch.write("canary", "safe");

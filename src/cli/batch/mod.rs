@@ -68,7 +68,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let input = open_input(args.file)?;
     let progress = progress_bar(&input)?;
     let termination = Termination::defer()?;
-    let _series = Series::join();
+    let series = Series::begin();
     // A mistake in the options is one error, not one for each job.
     Sandbox::new(&policy)?.close()?;
     let batch = Arc::new(Batch {
@@ -80,11 +80,12 @@ pub fn run(args: Args) -> Result<ExitCode> {
         running: Mutex::default(),
         busy: RwLock::default(),
     });
-    let interrupted = batch.clone();
+    let (interrupted, spares) = (batch.clone(), Arc::downgrade(&series));
     termination.on_signal(move || {
         interrupted.stop();
         // Waits for the results of the killed jobs, and lets no other job start.
         std::mem::forget(interrupted.busy.write());
+        spares.upgrade().inspect(|series| series.remove_spares());
         Ok(())
     })?;
     let jobs = args.jobs.map_or_else(|| thread::available_parallelism().map_or(1, NonZero::get), usize::from);

@@ -77,16 +77,16 @@ impl Supervisor {
 
 impl Life {
     fn keep(&self, channel: UnixStream, walls: Walls, mut namespaces: CloneFlags) {
-        let series = Series::join();
+        let series = Series::current();
         let may_reuse = walls != Walls::None && !namespaces.contains(CloneFlags::CLONE_NEWUSER);
-        let network = may_reuse.then(|| series.enter_network()).flatten();
+        let network = series.as_ref().filter(|_| may_reuse).and_then(|series| series.enter_network());
         namespaces.set(CloneFlags::CLONE_NEWNET, network.is_none());
         let (start, errors) = match start(channel, walls, namespaces) {
             Ok((started, errors)) => (Ok(started), Some(errors)),
             Err(error) => (Err(error), None),
         };
         let start = self.start.get_or_init(|| start);
-        if series.is_sweep_due() {
+        if series.is_none() {
             super::sweep();
         }
         if let Some(mut errors) = errors {
@@ -96,8 +96,9 @@ impl Life {
         let status = start.as_ref().ok().and_then(|started| started.child.wait());
         // The end of a pid namespace's first process is reported after that of all others.
         let is_deserted = status.is_some() && start.as_ref().is_ok_and(|started| started.namespaces.is_ok());
-        network.filter(|_| is_deserted).into_iter().for_each(|network| series.give_back(network));
-        drop(series);
+        if let Some((series, network)) = series.zip(network).filter(|_| is_deserted) {
+            series.keep_network(network);
+        }
         _ = self.end.set(status);
     }
 }

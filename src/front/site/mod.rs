@@ -54,6 +54,7 @@ impl Site {
             Walls::Auto => Landlock::probe().is_ok(),
             Walls::Required => Landlock::probe().map(|_| true).map_err(|why| required(&no_landlock(why)))?,
         };
+        let spare_cgroups = Series::current().and_then(|series| series.take_cgroups(&policy.limits));
         Ok(Self {
             walls: policy.walls,
             limits: policy.limits.clone(),
@@ -61,7 +62,7 @@ impl Site {
             landlock,
             namespaces: false,
             supervisor: None,
-            cgroups: Cgroups::prepare(),
+            cgroups: spare_cgroups.unwrap_or_else(Cgroups::prepare),
             store: None,
         })
     }
@@ -110,8 +111,12 @@ impl Site {
 
 impl Drop for Site {
     fn drop(&mut self) {
-        if let Some(supervisor) = &self.supervisor {
-            supervisor.kill();
+        let Some(supervisor) = &self.supervisor else { return };
+        supervisor.kill();
+        if let Some(series) = Series::current() {
+            supervisor.wait();
+            series.keep_cgroups(std::mem::take(&mut self.cgroups));
+        } else {
             // After an orderly end the cgroups are empty already, and go while the supervisor exits.
             self.cgroups.remove_if_empty();
             supervisor.wait();

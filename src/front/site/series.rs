@@ -1,32 +1,42 @@
-//! What sandboxes that follow one another in a front need not each do anew.
+//! What the sandboxes of a batch hand on to one another, because the kernel is slow to make it and to destroy it.
 
 use std::fs::File;
 use std::sync::{Arc, Weak};
-use std::time::{Duration, Instant};
 
 use nix::sched::{CloneFlags, setns, unshare};
 use parking_lot::Mutex;
 
-const SWEEP_INTERVAL: Duration = Duration::from_secs(1);
+use super::cgroups::Cgroups;
+use crate::policy::Limits;
 
 static CURRENT: Mutex<Weak<Series>> = Mutex::new(Weak::new());
 
-/// Lasts while any sandbox does. Hold one to bridge the gaps between them.
+/// While one lasts, every sandbox of this process takes part in it. No two ever have the same spare at once.
 #[derive(Default)]
 pub struct Series {
-    /// Network namespaces that no process is in. To make and destroy one is a fifth of a sandbox's cost.
-    spare_networks: Mutex<Vec<File>>,
-    swept_at: Mutex<Option<Instant>>,
+    networks: Mutex<Vec<File>>,
+    cgroups: Mutex<Vec<Cgroups>>,
 }
 
 impl Series {
-    pub fn join() -> Arc<Self> {
+    /// Also sweeps up after crashed runs, which its sandboxes then leave out.
+    pub fn begin() -> Arc<Self> {
         let mut current = CURRENT.lock();
         current.upgrade().unwrap_or_else(|| {
+            super::sweep();
             let series = Arc::default();
             *current = Arc::downgrade(&series);
             series
         })
+    }
+
+    /// For a process that is about to exit without dropping this.
+    pub fn remove_spares(&self) {
+        self.cgroups.lock().clear();
+    }
+
+    pub(super) fn current() -> Option<Arc<Self>> {
+        CURRENT.lock().upgrade()
     }
 
     /// Moves the calling thread, for good, into an empty network that no sandbox is using. Only root can.
@@ -34,7 +44,7 @@ impl Series {
     /// Nothing of an earlier sandbox is left in it: sockets go with their holders, and a change to the
     /// network itself takes a capability that neither guest nor supervisor has.
     pub(super) fn enter_network(&self) -> Option<File> {
-        let spare = self.spare_networks.lock().pop();
+        let spare = self.networks.lock().pop();
         match spare {
             Some(network) => setns(&network, CloneFlags::CLONE_NEWNET).ok().map(|()| network),
             None => {
@@ -44,17 +54,16 @@ impl Series {
         }
     }
 
-    /// Precondition: every process of its sandbox is dead.
-    pub(super) fn give_back(&self, network: File) {
-        self.spare_networks.lock().push(network);
+    pub(super) fn keep_network(&self, network: File) {
+        self.networks.lock().push(network);
     }
 
-    /// Whether it is the caller's turn to look for what crashed runs left behind.
-    pub(super) fn is_sweep_due(&self) -> bool {
-        let mut swept_at = self.swept_at.lock();
-        swept_at.take_if(|time| time.elapsed() >= SWEEP_INTERVAL);
-        let is_due = swept_at.is_none();
-        swept_at.get_or_insert_with(Instant::now);
-        is_due
+    pub(super) fn take_cgroups(&self, limits: &Limits) -> Option<Cgroups> {
+        let spare = self.cgroups.lock().pop();
+        spare.filter(|cgroups| cgroups.are_fit_for(limits))
+    }
+
+    pub(super) fn keep_cgroups(&self, cgroups: Cgroups) {
+        self.cgroups.lock().push(cgroups);
     }
 }

@@ -9,6 +9,7 @@ use std::os::fd::OwnedFd;
 use std::path::Path;
 use std::time::Duration;
 
+use nix::errno::Errno;
 use nix::fcntl::{OFlag, openat};
 use nix::sys::stat::Mode;
 
@@ -24,20 +25,27 @@ const PID_MAX_LIMIT: u32 = 4 << 20;
 /// The process that jobs are forked from is in the cgroup too, and is not the guest's.
 const LAUNCHERS: u32 = 1;
 
+/// What the kernel may still charge to a cgroup that is used again. It is caches, and records about to be freed.
+const MOST_LEFT_BEHIND: u64 = 2 << 20;
+
 /// Removed on drop.
+#[derive(Default)]
 pub struct Cgroups {
     made: Vec<Claim>,
+    /// The limit that they were made with.
+    memory: u64,
     _vacated: Option<Vacated>,
 }
 
 impl Cgroups {
     /// Must come before the supervisor starts.
     pub fn prepare() -> Self {
-        Self { made: Vec::new(), _vacated: Vacated::if_alone() }
+        Self { made: Vec::new(), memory: 0, _vacated: Vacated::if_alone() }
     }
 
     /// Makes what the host allows. The supervisor's own accounting stands in for the rest.
     pub fn create(&mut self, limits: &Limits) -> CgroupFiles {
+        self.memory = limits.memory;
         let mut files = CgroupFiles::default();
         for parent in PARENTS.iter() {
             if let Err(error) = self.create_in(parent, limits, &mut files) {
@@ -58,7 +66,11 @@ impl Cgroups {
         if !memory && (unified || !pids) {
             return Ok(());
         }
-        let group = Group(self.made.push_mut(Claim::create(&parent.path)?));
+        let group =
+            Group(match self.made.iter().position(|claim| claim.path.parent() == Some(&parent.path)) {
+                Some(index) => &self.made[index],
+                None => self.made.push_mut(Claim::create(&parent.path)?),
+            });
         // Moving one thread through `tasks` avoids a lock that takes milliseconds.
         let door = group.open(if unified { "cgroup.procs" } else { "tasks" }, OFlag::O_WRONLY)?;
         if pids {
@@ -70,6 +82,13 @@ impl Cgroups {
         }
         files.doors.push(door);
         Ok(())
+    }
+
+    /// Whether another sandbox can have these, and hardly tell them from new ones.
+    pub fn are_fit_for(&self, limits: &Limits) -> bool {
+        let most_left = MOST_LEFT_BEHIND.min(limits.memory / 64);
+        self.memory == limits.memory
+            && self.made.iter().all(|claim| Group(claim).is_clean(most_left) == Ok(true))
     }
 
     pub fn remove_if_empty(&mut self) {
@@ -104,6 +123,26 @@ fn try_remove(path: &Path) -> bool {
 struct Group<'a>(&'a Claim);
 
 impl Group<'_> {
+    fn is_clean(&self, most_left: u64) -> nix::Result<bool> {
+        let read_either = |names: [&str; 2]| match self.read(names[0]).or_else(|_| self.read(names[1])) {
+            // It has no memory controller.
+            Err(Errno::ENOENT) => Ok(None),
+            read => read.map(Some),
+        };
+        let used = read_either(["memory.usage_in_bytes", "memory.current"])?;
+        let events = read_either(["memory.oom_control", "memory.events"])?;
+        Ok(self.read("cgroup.procs")?.is_empty()
+            && used.is_none_or(|text| text.trim().parse().is_ok_and(|bytes: u64| bytes <= most_left))
+            && events.is_none_or(|text| text.lines().any(|line| line == "oom_kill 0")))
+    }
+
+    fn read(&self, name: &str) -> nix::Result<String> {
+        let file = openat(&self.0.folder, name, OFlag::O_RDONLY | OFlag::O_CLOEXEC, Mode::empty())?;
+        let mut text = [0; 256];
+        let length = nix::unistd::read(file, &mut text)?;
+        Ok(String::from_utf8_lossy(&text[..length]).into_owned())
+    }
+
     fn limit_memory_v1(&self, bytes: u64) -> io::Result<MemoryFiles> {
         let mut limits = vec![self.set("memory.limit_in_bytes", bytes)?];
         // Swap would hide memory from the limit. It is counted only if the host has turned that on.
