@@ -20,6 +20,7 @@ pub mod reexec;
 pub mod registers;
 pub mod requirements;
 pub mod rights;
+mod seats;
 pub mod sigsys;
 pub mod sockets;
 pub mod streams;

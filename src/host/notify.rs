@@ -3,9 +3,14 @@
 use std::mem::MaybeUninit;
 use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
 
+use nix::sched::sched_getcpu;
+
 use super::memory::Memory;
+use super::processors;
+use super::seats::Seats;
 use crate::abi::{Errno, GuestMemory, Pid, SysResult};
 
+/// Hands the processor straight from guest to worker and back.
 const SYNC_WAKE_UP: libc::c_ulong = 1;
 
 /// Installs `program` on the calling thread and returns the descriptor on which its traps arrive.
@@ -22,7 +27,11 @@ pub fn install_filter(program: &[libc::sock_filter]) -> Result<OwnedFd, Errno> {
     Ok(unsafe { OwnedFd::from_raw_fd(fd as RawFd) })
 }
 
-pub struct Listener(OwnedFd);
+pub struct Listener {
+    fd: OwnedFd,
+    /// Absent if the kernel cannot hand a processor over.
+    seats: Option<Seats>,
+}
 
 /// A trapped call. Its thread waits until an answer uses this up.
 #[must_use]
@@ -35,11 +44,9 @@ pub struct Notification {
 
 impl Listener {
     pub fn new(fd: OwnedFd) -> Self {
-        // Hands the processor straight from guest to worker and back. Kernels before 6.6 refuse it,
-        // and are only slower for that.
-        // SAFETY: the argument is passed by value.
-        unsafe { libc::ioctl(fd.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_SET_FLAGS, SYNC_WAKE_UP) };
-        Self(fd)
+        let listener = Self { fd, seats: None };
+        let seats = || Seats::new(processors::numbers().last().map_or(0, |last| last + 1));
+        Self { seats: listener.set_flags(SYNC_WAKE_UP).then(seats), ..listener }
     }
 
     /// Waits for a call. `ENOENT` means that one was withdrawn, or that no guest is left.
@@ -61,7 +68,7 @@ impl Listener {
     /// Whether every process that had the filter is gone.
     pub fn is_deserted(&self) -> bool {
         use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
-        let mut polled = [PollFd::new(std::os::fd::AsFd::as_fd(&self.0), PollFlags::empty())];
+        let mut polled = [PollFd::new(std::os::fd::AsFd::as_fd(&self.fd), PollFlags::empty())];
         poll(&mut polled, PollTimeout::ZERO) == Ok(1)
             && polled[0].revents().is_some_and(|events| events.contains(PollFlags::POLLHUP))
     }
@@ -69,13 +76,13 @@ impl Listener {
     /// Makes the call return `result`, which is a negated errno on failure.
     pub fn answer(&self, call: Notification, result: i64) {
         let error = if (-4095..0).contains(&result) { result as i32 } else { 0 };
-        self.send(libc::seccomp_notif_resp { id: call.id, val: result, error, flags: 0 });
+        self.send(call.tid, libc::seccomp_notif_resp { id: call.id, val: result, error, flags: 0 });
     }
 
     /// Lets the host kernel run the call. Precondition: that was decided on register values alone.
     pub fn let_through(&self, call: Notification) {
         let flags = libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE as u32;
-        self.send(libc::seccomp_notif_resp { id: call.id, val: 0, error: 0, flags });
+        self.send(call.tid, libc::seccomp_notif_resp { id: call.id, val: 0, error: 0, flags });
     }
 
     /// Makes the call return a copy of `fd`, or the reason why the guest cannot take it.
@@ -127,19 +134,31 @@ impl Listener {
         unsafe { self.request(libc::SECCOMP_IOCTL_NOTIF_ADDFD, &raw mut request) }
     }
 
-    fn send(&self, mut response: libc::seccomp_notif_resp) {
+    fn send(&self, tid: Pid, mut response: libc::seccomp_notif_resp) {
+        let is_crowded = |seats: &Seats| sched_getcpu().is_ok_and(|processor| !seats.claim(processor, tid));
+        // The flag is for all calls. One that meets it cleared is only slower for that.
+        let lets_scheduler_choose = self.seats.as_ref().is_some_and(is_crowded) && self.set_flags(0);
         // The only other failure is that the caller has been killed, which needs nothing more.
         // SAFETY: this request reads a `seccomp_notif_resp`.
         while unsafe { self.request(libc::SECCOMP_IOCTL_NOTIF_SEND, &raw mut response) } == Err(Errno::EINTR)
         {
         }
+        if lets_scheduler_choose {
+            self.set_flags(SYNC_WAKE_UP);
+        }
+    }
+
+    /// Kernels before 6.6 refuse.
+    fn set_flags(&self, flags: libc::c_ulong) -> bool {
+        // SAFETY: the argument is passed by value.
+        unsafe { libc::ioctl(self.fd.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_SET_FLAGS, flags) == 0 }
     }
 
     /// # Safety
     /// `argument` must point to what `request` expects.
     unsafe fn request<T>(&self, request: libc::Ioctl, argument: *mut T) -> Result<i32, Errno> {
         // SAFETY: the caller's promise.
-        Errno::result(unsafe { libc::ioctl(self.0.as_raw_fd(), request, argument) })
+        Errno::result(unsafe { libc::ioctl(self.fd.as_raw_fd(), request, argument) })
     }
 }
 

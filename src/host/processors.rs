@@ -34,9 +34,16 @@ pub fn hold(tid: Pid, processor: usize) {
     _ = proxy::set_affinity(tid, &only);
 }
 
-/// A new thread calls this with 0, in case the one that made it was held.
 pub fn free(tid: Pid) {
     _ = proxy::set_affinity(tid, &GIVEN);
+}
+
+/// Wraps the body of a new thread, which would inherit the mask of a maker that is held.
+pub fn unheld<T>(body: impl FnOnce() -> T) -> impl FnOnce() -> T {
+    || {
+        free(0);
+        body()
+    }
 }
 
 fn mask_of(tid: Pid) -> Vec<u8> {

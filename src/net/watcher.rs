@@ -10,6 +10,7 @@ use parking_lot::MutexGuard;
 use super::socket::State;
 use super::{Network, SocketId, Sockets};
 use crate::abi::{Errno, SysResult};
+use crate::host::processors::unheld;
 
 /// No socket has this inode number.
 const RELAY: u64 = u64::MAX;
@@ -33,12 +34,7 @@ impl Watcher {
                 let watched = Arc::new(Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?);
                 let (network, shared) = (Weak::clone(&self.network), Arc::clone(&watched));
                 let thread = std::thread::Builder::new().name("network".into()).stack_size(STACK_SIZE);
-                thread
-                    .spawn(move || {
-                        crate::host::processors::free(0);
-                        run(&network, &shared)
-                    })
-                    .map_err(|_| Errno::ENOBUFS)?;
+                thread.spawn(unheld(move || run(&network, &shared))).map_err(|_| Errno::ENOBUFS)?;
                 empty.insert(watched)
             }
         };

@@ -4,6 +4,7 @@ use std::io;
 use std::os::fd::{AsFd, BorrowedFd, RawFd};
 use std::sync::Arc;
 
+use nix::unistd::gettid;
 use zerocopy::IntoBytes;
 
 use super::account::Finished;
@@ -12,10 +13,9 @@ use crate::abi::plan::{DONE, GET_PLAN, LOADER_CALL};
 use crate::abi::{Errno, Fail, GuestMemory, SysResult};
 use crate::host::memory::Memory;
 use crate::host::notify::{Listener, Notification};
-use crate::host::processors;
 use crate::syscalls::{self, Call, Descriptors, Reply};
 use crate::table::{self, Route, Row};
-use crate::task::{Kept, Load, Phase, Task};
+use crate::task::{Kept, Load, Phase, Task, workers_for};
 
 /// More would only wait for the same locks.
 const MAX_WORKERS: usize = 32;
@@ -31,8 +31,8 @@ pub fn hire(engine: &Arc<Engine>, wanted: usize) -> io::Result<()> {
 }
 
 fn serve(engine: &Arc<Engine>) -> io::Result<()> {
-    let solo = &engine.kernel.tasks.solo;
-    let own_id = solo.enlist();
+    let (solo, own_id) = (&engine.kernel.tasks.solo, gettid().as_raw());
+    solo.add_worker(own_id);
     let listener = engine.listener.wait();
     loop {
         solo.rest_if_spare(own_id);
@@ -62,9 +62,7 @@ impl Worker<'_> {
     fn route(&self, notification: Notification) {
         let (tasks, tid) = (&self.engine.kernel.tasks, notification.tid);
         if tasks.solo.note_call(tid) {
-            // Two for each thread that can run at once. Then a call nearly always finds one waiting, which
-            // comes to the caller's processor; a busy one would pull the caller over to its own.
-            _ = hire(self.engine, 2 * tasks.count().min(processors::count()));
+            _ = hire(self.engine, workers_for(tasks.count()));
         }
         let mut unanswered = Some(notification);
         tasks.with(tid, |task| unanswered.take().map(|notification| self.serve_task(task, notification)));

@@ -1,5 +1,6 @@
 //! The guest's threads and processes, as far as the supervisor keeps anything for them.
 
+mod crew;
 mod solo;
 mod table;
 
@@ -8,6 +9,7 @@ use std::cell::RefCell;
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
 
+pub use crew::workers_for;
 use parking_lot::{Mutex, RecursiveRwLock};
 pub use table::{Slot, Tasks};
 

@@ -10,6 +10,7 @@ use std::time::{Duration, Instant};
 
 use parking_lot::{Condvar, Mutex};
 
+use super::crew::{Crew, Placement};
 use crate::abi::Pid;
 use crate::host::doorbell::Doorbell;
 use crate::host::processors;
@@ -38,8 +39,7 @@ struct State {
     /// The thread that is expected to call next. After its death, any is.
     turn: Option<Pid>,
     calls_to_wait: u32,
-    /// The tracer and the workers.
-    servers: Vec<Pid>,
+    crew: Crew,
     hold: Option<Hold>,
 }
 
@@ -61,15 +61,12 @@ impl Solo {
         Self { state: Mutex::default(), ended: Condvar::new(), alarm }
     }
 
-    /// Counts the calling thread among those that are held with the guest, and returns its id.
-    pub fn enlist(&self) -> Pid {
-        let (mut state, server) = (self.state.lock(), nix::unistd::gettid().as_raw());
-        state.servers.push(server);
-        match &state.hold {
-            Some(hold) => processors::hold(server, hold.processor),
-            None => processors::free(server),
-        }
-        server
+    pub fn add_tracer(&self, tid: Pid) {
+        self.state.lock().crew.add_tracer(tid);
+    }
+
+    pub fn add_worker(&self, tid: Pid) {
+        self.state.lock().crew.add_worker(tid);
     }
 
     /// Keeps all workers but one waiting while a hold lasts. Precondition: the caller has nothing pinned.
@@ -83,7 +80,10 @@ impl Solo {
         let state = &mut *self.state.lock();
         let is_out_of_turn = state.turn.replace(tid).is_some_and(|expected| expected != tid);
         match &mut state.hold {
-            _ if is_out_of_turn => self.release(state, CALM),
+            _ if is_out_of_turn => {
+                self.release(state, CALM);
+                state.crew.place(Placement::Apart);
+            }
             Some(hold) if hold.guest.is_some_and(|guest| guest != tid) => self.release(state, 0),
             Some(hold) => {
                 hold.calls = (hold.calls + 1) % RENEWING_CALLS;
@@ -92,7 +92,12 @@ impl Solo {
                     self.renew(hold, HOLD);
                 }
             }
-            None => state.calls_to_wait = state.calls_to_wait.saturating_sub(1),
+            None => {
+                state.calls_to_wait = state.calls_to_wait.saturating_sub(1);
+                if state.calls_to_wait == 0 {
+                    state.crew.place(Placement::Free);
+                }
+            }
         }
         is_out_of_turn
     }
@@ -109,7 +114,7 @@ impl Solo {
         }
         let Ok(processor) = nix::sched::sched_getcpu() else { return false };
         let hold = state.hold.get_or_insert_with(|| {
-            state.servers.iter().for_each(|&server| processors::hold(server, processor));
+            state.crew.place(Placement::Together(processor));
             let began = Instant::now();
             self.alarm.ring_after(HOLD);
             Hold { processor, began, until: began + HOLD, calls: 0, guest: None, parent: None, worker: None }
@@ -169,7 +174,8 @@ impl Solo {
     fn release(&self, state: &mut State, calls_to_wait: u32) {
         state.calls_to_wait = state.calls_to_wait.max(calls_to_wait);
         if let Some(Hold { guest, parent, .. }) = state.hold.take() {
-            guest.iter().chain(&parent).chain(&state.servers).for_each(|&thread| processors::free(thread));
+            guest.into_iter().chain(parent).for_each(processors::free);
+            state.crew.place(Placement::Free);
             self.alarm.answer();
             self.ended.notify_all();
         }

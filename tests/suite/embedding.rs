@@ -68,8 +68,8 @@ fn a_job_of_a_batch_inherits_neither_the_limits_nor_the_faults_of_the_one_before
     let scripts = ["true", "head -c 100M /dev/zero > big", hoard, "kill -9 $$", "true", hoard, "true"];
     scratch
         .write("jobs", scripts.map(|script| json!({"command": ["sh", "-c", script]}).to_string()).join("\n"));
-    let results = scratch.fumehood(["batch", "--jobs", "1", "--memory", "256M", "jobs"]).output().success();
-    let results = json_lines(&results);
+    let batch = scratch.fumehood(["batch", "--jobs", "1", "--memory", "256M", "jobs"]).output();
+    let results = json_lines(batch.success());
     let outcomes: Vec<_> = results.iter().map(|result| &result["outcome"]).collect();
     assert_eq!(outcomes, ["exited", "exited", "memory", "signaled", "exited", "memory", "exited"]);
     assert_eq!(results[0]["exact_limits"], results[6]["exact_limits"]);

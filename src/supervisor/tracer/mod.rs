@@ -51,6 +51,7 @@ impl Tracer {
     pub fn new(engine: &Arc<Engine>, launcher: &Launcher) -> io::Result<Self> {
         let loader = files::stat(&launcher.loader)?;
         engine.kernel.tasks.launchers.lock().insert(launcher.pid);
+        engine.kernel.tasks.solo.add_tracer(nix::unistd::gettid().as_raw());
         Ok(Self {
             engine: Arc::clone(engine),
             tracees: HashMap::new(),
@@ -65,7 +66,6 @@ impl Tracer {
 
     /// Returns once the front has asked for the end and every tracee is gone.
     pub fn run(mut self) -> io::Result<()> {
-        self.engine.kernel.tasks.solo.enlist();
         loop {
             self.engine.kernel.tasks.solo.end_if_due();
             if self.engine.kernel.tracer_bell.is_ringing() || self.sleepers.is_due() {

@@ -13,6 +13,7 @@ use super::queue::{Event, Queue};
 use super::watches::Watches;
 use crate::abi::{Errno, SysResult};
 use crate::host::files;
+use crate::host::processors::unheld;
 use crate::policy::Hidden;
 use crate::vfs::lookup::is_hidden_by;
 use crate::vfs::node::{FileId, Node};
@@ -38,10 +39,7 @@ impl Hub {
         let hub =
             Arc::new(Self { watches, is_watching: false.into(), epoll, store: Arc::clone(store), hidden });
         let served = Arc::clone(&hub);
-        std::thread::Builder::new().name("inotify".into()).spawn(move || {
-            crate::host::processors::free(0);
-            served.serve()
-        })?;
+        std::thread::Builder::new().name("inotify".into()).spawn(unheld(move || served.serve()))?;
         Ok(hub)
     }
 
