@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use nix::sys::memfd::{MFdFlags, memfd_create};
 
-use crate::front::remote::Remote;
+use crate::front::remote::{JobRemote, Remote};
 use crate::front::{Destination, Launch, Source, Wiring};
 use crate::{Child, Error, Output, Policy, Result, Status, Stdio};
 
@@ -45,6 +45,9 @@ pub(super) enum Place {
     Fresh(Box<Policy>),
     Open(Remote),
 }
+
+/// The caller's ends of the streams that are piped.
+type Pipes = (Option<io::PipeWriter>, Option<io::PipeReader>, Option<io::PipeReader>);
 
 #[derive(Debug)]
 enum Input {
@@ -156,6 +159,26 @@ impl Command {
 
     /// With `capture`, output that has no other place to go is kept for [`Child::into_output`].
     pub(crate) fn start(&self, capture: bool) -> Result<Child> {
+        let (launch, (stdin, stdout, stderr)) = self.prepare(capture)?;
+        let (job, promise) = match &self.place {
+            Place::Fresh(policy) => Remote::once(policy, launch)?,
+            Place::Open(remote) => remote.start(launch),
+        };
+        Ok(Child { stdin, stdout, stderr, job, promise, ending: None })
+    }
+
+    /// Like [`output`](Self::output), with the precondition of [`Remote::once_here`].
+    pub(crate) fn output_steered(&self, starting: impl FnOnce(JobRemote)) -> Result<Output> {
+        if let Place::Fresh(policy) = &self.place {
+            let (launch, _) = self.prepare(true)?;
+            return Remote::once_here(policy, launch, starting);
+        }
+        let child = self.start(true)?;
+        starting(child.job.clone());
+        child.into_output()
+    }
+
+    fn prepare(&self, capture: bool) -> Result<(Launch, Pipes)> {
         if let Some(name) =
             self.env.keys().find(|name| name.is_empty() || name.as_encoded_bytes().contains(&b'='))
         {
@@ -175,11 +198,7 @@ impl Command {
             timeout: self.timeout,
             wiring: Wiring { stdin: source, stdout: to_stdout, stderr: to_stderr, console: false },
         };
-        let (job, promise) = match &self.place {
-            Place::Fresh(policy) => Remote::once(policy, launch)?,
-            Place::Open(remote) => remote.start(launch),
-        };
-        Ok(Child { stdin, stdout, stderr, job, promise, ending: None })
+        Ok((launch, (stdin, stdout, stderr)))
     }
 }
 

@@ -1,8 +1,12 @@
 //! Which parts of the host every sandbox sees.
 
-use std::fs::{self, DirEntry};
+use std::fs::{self, DirEntry, File};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
+
+use super::view::open_path;
+use crate::Result;
+use crate::error::Context;
 
 const SYSTEM: &[&str] = &["/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32"];
 
@@ -25,41 +29,55 @@ const PUBLIC: &[&str] = &[
 ];
 
 pub enum Entry {
-    /// Appears at the same path, with symlinks followed. It may not exist.
-    Layer(PathBuf),
+    /// Appears at the same path, with symlinks followed.
+    Layer {
+        at: PathBuf,
+        source: File,
+    },
     Link {
         at: PathBuf,
         target: PathBuf,
     },
 }
 
-pub fn entries() -> Vec<Entry> {
+pub fn open() -> Result<Vec<Entry>> {
     let mut entries: Vec<_> = SYSTEM.iter().map(|path| link_or_layer(path.into())).collect();
     // One listing costs less than looking for each name.
     for found in fs::read_dir("/etc").into_iter().flatten().flatten() {
         let name = found.file_name();
         entries.extend(PUBLIC.iter().filter_map(|pattern| public_entry(pattern, name.as_bytes(), &found)));
     }
-    entries
+    entries.into_iter().filter_map(Result::transpose).collect()
 }
 
-fn public_entry(pattern: &str, name: &[u8], found: &DirEntry) -> Option<Entry> {
+fn public_entry(pattern: &str, name: &[u8], found: &DirEntry) -> Option<Result<Option<Entry>>> {
     if let Some(stem) = pattern.strip_suffix('*') {
-        return name.starts_with(stem.as_bytes()).then(|| Entry::Layer(found.path()));
+        return name.starts_with(stem.as_bytes()).then(|| layer(found.path()));
     }
     match pattern.as_bytes().strip_prefix(name)? {
         [] if found.file_type().ok()?.is_symlink() => Some(link_or_layer(found.path())),
-        [] | [b'/', ..] => Some(Entry::Layer(Path::new("/etc").join(pattern))),
+        [] | [b'/', ..] => Some(layer(Path::new("/etc").join(pattern))),
         _ => None,
     }
 }
 
 /// A symlink into `/usr` stays one: programs read the time zone's name from it, for instance.
-fn link_or_layer(path: PathBuf) -> Entry {
+fn link_or_layer(path: PathBuf) -> Result<Option<Entry>> {
     match fs::read_link(&path) {
         Ok(target) if ["/usr", "usr", "../usr"].iter().any(|usr| target.starts_with(usr)) => {
-            Entry::Link { at: path, target }
+            Ok(Some(Entry::Link { at: path, target }))
         }
-        _ => Entry::Layer(path),
+        _ => layer(path),
+    }
+}
+
+fn layer(at: PathBuf) -> Result<Option<Entry>> {
+    match open_path(&at) {
+        Ok(source) => Ok(Some(Entry::Layer { at, source })),
+        Err(error) if matches!(error.raw_os_error(), Some(libc::EMFILE | libc::ENFILE | libc::ENOMEM)) => {
+            Err(error).context(format_args!("cannot open {}", at.display()))
+        }
+        // This host lacks it, or keeps it private.
+        Err(_) => Ok(None),
     }
 }

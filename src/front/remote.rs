@@ -74,26 +74,35 @@ impl Remote {
     /// Runs one command in a sandbox of its own, which is gone when the promise is kept.
     pub fn once(policy: &Policy, launch: Launch) -> Result<(JobRemote, Promise<Output>)> {
         let (policy, (reply, promise)) = (policy.clone(), mpsc::channel());
-        let (remote, _detached) = Self::spawn(move |inbox| {
-            let steer = |session: &mut Session| inbox.take().for_each(|request| steer(session, &request));
-            let _ = reply.send(run_once(&policy, launch, inbox.bell.as_fd(), steer));
-        })?;
+        let (remote, _detached) =
+            Self::spawn(move |inbox| drop(reply.send(inbox.run_once(&policy, launch))))?;
         Ok((JobRemote { remote, id: ONLY_JOB }, promise))
+    }
+
+    /// Does the same on the calling thread, which must not die of SIGPIPE. `starting` gets the means to steer it.
+    pub fn once_here(policy: &Policy, launch: Launch, starting: impl FnOnce(JobRemote)) -> Result<Output> {
+        let (remote, inbox) = Self::with_inbox()?;
+        starting(JobRemote { remote, id: ONLY_JOB });
+        inbox.run_once(policy, launch)
+    }
+
+    fn with_inbox() -> Result<(Self, Inbox)> {
+        let bell = EventFd::from_flags(EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK);
+        let bell = Arc::new(bell.context("cannot make an eventfd")?);
+        let (sender, receiver) = mpsc::channel();
+        let inbox = Inbox { requests: receiver, bell: bell.clone() };
+        Ok((Self { requests: sender, bell, next_job: Arc::default() }, inbox))
     }
 
     fn spawn<T: Send + 'static>(
         body: impl FnOnce(Inbox) -> T + Send + 'static,
     ) -> Result<(Self, JoinHandle<T>)> {
-        let bell = EventFd::from_flags(EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK);
-        let bell = Arc::new(bell.context("cannot make an eventfd")?);
-        let (sender, receiver) = mpsc::channel();
-        let inbox = Inbox { requests: receiver, bell: bell.clone() };
+        let (remote, inbox) = Self::with_inbox()?;
         let thread = thread::Builder::new().name("fumehood".into()).spawn(move || {
             // This also turns SIGPIPE into EPIPE, whatever the host program does with it.
             let _ = SigSet::all().thread_block();
             body(inbox)
         });
-        let remote = Self { requests: sender, bell, next_job: Arc::default() };
         Ok((remote, thread.context("cannot start a thread")?))
     }
 
@@ -138,6 +147,11 @@ impl JobRemote {
 }
 
 impl Inbox {
+    fn run_once(&self, policy: &Policy, launch: Launch) -> Result<Output> {
+        let obey = |session: &mut Session| self.take().for_each(|request| steer(session, &request));
+        run_once(policy, launch, self.bell.as_fd(), obey)
+    }
+
     fn take(&self) -> impl Iterator<Item = Request> {
         let _ = self.bell.read();
         self.requests.try_iter()

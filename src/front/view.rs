@@ -4,11 +4,13 @@ use std::fs::{File, OpenOptions};
 use std::io::{self, ErrorKind};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Component, Path, PathBuf};
+use std::sync::Arc;
 
 use nix::sys::statfs::{PROC_SUPER_MAGIC, SYSFS_MAGIC, fstatfs};
 use nix::unistd::{AccessFlags, access};
 
 use super::default_view::{self, Entry};
+use super::site::Series;
 use crate::error::Context;
 use crate::policy::{Access, Mount, Policy};
 use crate::wire::{Devices, Layer, Passed, View};
@@ -21,9 +23,12 @@ pub fn build(policy: &Policy) -> Result<View> {
     let defaults = match &policy.rootfs {
         Some(rootfs) => {
             view.layers.push(root_layer(rootfs)?);
-            Vec::new()
+            Arc::default()
         }
-        None => default_view::entries(),
+        None => match Series::current() {
+            Some(series) => series.default_view(default_view::open)?,
+            None => default_view::open()?.into(),
+        },
     };
     let mut placed: Vec<(PathBuf, &Mount)> = Vec::new();
     for mount in &policy.mounts {
@@ -33,8 +38,8 @@ pub fn build(policy: &Policy) -> Result<View> {
         view.layers.push(Layer { at: at.clone().into(), source, access: mount.access, public_only: false });
         placed.push((at, mount));
     }
-    for entry in defaults {
-        let (Entry::Layer(at) | Entry::Link { at, .. }) = &entry;
+    for entry in defaults.iter() {
+        let (Entry::Layer { at, .. } | Entry::Link { at, .. }) = entry;
         if !placed.iter().any(|(mounted, _)| at.starts_with(mounted)) {
             add_default(&mut view, entry)?;
         }
@@ -43,27 +48,14 @@ pub fn build(policy: &Policy) -> Result<View> {
     Ok(view)
 }
 
-fn add_default(view: &mut View, entry: Entry) -> Result<()> {
+fn add_default(view: &mut View, entry: &Entry) -> Result<()> {
     match entry {
         Entry::Link { at, target } => view.links.push((at.into(), target.into())),
-        Entry::Layer(path) => match open_path(&path) {
-            Ok(file) => {
-                let source = Passed(file.into());
-                view.layers.push(Layer {
-                    at: path.into(),
-                    source,
-                    access: Access::ReadOnly,
-                    public_only: true,
-                });
-            }
-            Err(error)
-                if matches!(error.raw_os_error(), Some(libc::EMFILE | libc::ENFILE | libc::ENOMEM)) =>
-            {
-                return Err(error).context(format_args!("cannot open {}", path.display()));
-            }
-            // This host lacks it, or keeps it private.
-            Err(_) => {}
-        },
+        Entry::Layer { at, source } => {
+            let copy = source.try_clone().context(format_args!("cannot open {}", at.display()))?;
+            let source = Passed(copy.into());
+            view.layers.push(Layer { at: at.into(), source, access: Access::ReadOnly, public_only: true });
+        }
     }
     Ok(())
 }

@@ -48,7 +48,7 @@ impl World {
         let invoker = User { uid: nix::unistd::geteuid().into(), gid: nix::unistd::getegid().into() };
         let kernel = Kernel {
             vfs: Vfs::new(&policy, view, invoker, open(&host.folder.join("store")).0, &proc).unwrap(),
-            tasks: Tasks::new(1, &proc, BELL.with(Arc::clone)),
+            tasks: Tasks::new(1, &proc, None),
             network: Network::new(&policy.network, &proc, None),
             proc,
             limits: policy.limits.clone(),

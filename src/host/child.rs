@@ -1,6 +1,6 @@
 //! A child process, held by a descriptor so that its id cannot be reused under us.
 
-use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 
@@ -8,6 +8,12 @@ use nix::errno::Errno;
 
 #[derive(Debug)]
 pub struct Child(OwnedFd);
+
+impl AsFd for Child {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}
 
 impl Child {
     pub(super) fn new(pidfd: OwnedFd) -> Self {

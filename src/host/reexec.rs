@@ -14,6 +14,7 @@ use nix::sys::signal::SigSet;
 
 use super::capabilities::Capabilities;
 use super::child::Child;
+use super::{mounts, nursery};
 
 /// The supervisor's `argv[0]`, by which the hook knows it.
 const NAME: &CStr = c"fumehood-supervisor";
@@ -33,6 +34,13 @@ pub struct Launch<'a> {
     pub variable: Option<&'a CStr>,
 }
 
+impl Launch<'_> {
+    /// What a failure to make the process is put down to.
+    pub(super) fn blame(&self) -> fn(Errno) -> LaunchError {
+        if self.namespaces.is_empty() { LaunchError::Process } else { LaunchError::Namespaces }
+    }
+}
+
 #[derive(Clone, Copy, Debug)]
 pub enum LaunchError {
     /// The namespaces cannot be made or used. A launch without them may work.
@@ -42,15 +50,20 @@ pub enum LaunchError {
 
 /// What the child reads and writes in the memory that it shares with its suspended parent.
 struct Shared<'a> {
+    name: &'a CStr,
     launch: &'a Launch<'a>,
     failure: Option<LaunchError>,
 }
 
 /// Starts a supervisor, which is killed when the calling thread ends. Leaves that thread's signals blocked.
 pub fn launch(launch: &Launch<'_>) -> Result<Child, LaunchError> {
+    launch_as(NAME, launch)
+}
+
+pub(super) fn launch_as(name: &CStr, launch: &Launch<'_>) -> Result<Child, LaunchError> {
     // None of the caller's handlers may run in a child that shares its memory.
     SigSet::all().thread_block().map_err(LaunchError::Process)?;
-    let mut shared = Shared { launch, failure: None };
+    let mut shared = Shared { name, launch, failure: None };
     let mut stack = Vec::<u128>::with_capacity(STACK_SIZE / size_of::<u128>());
     let top = stack.spare_capacity_mut().as_mut_ptr_range().end;
     let flags = libc::CLONE_VM | libc::CLONE_VFORK | libc::CLONE_PIDFD | libc::SIGCHLD;
@@ -61,8 +74,7 @@ pub fn launch(launch: &Launch<'_>) -> Result<Child, LaunchError> {
         let flags = flags | launch.namespaces.bits();
         libc::clone(child_main, top.cast(), flags, (&raw mut shared).cast(), &raw mut pidfd)
     };
-    let blame = if launch.namespaces.is_empty() { LaunchError::Process } else { LaunchError::Namespaces };
-    Errno::result(pid).map_err(blame)?;
+    Errno::result(pid).map_err(launch.blame())?;
     // SAFETY: the kernel has just made this descriptor for us.
     let child = Child::new(unsafe { OwnedFd::from_raw_fd(pidfd) });
     match shared.failure {
@@ -77,17 +89,23 @@ pub fn launch(launch: &Launch<'_>) -> Result<Child, LaunchError> {
 extern "C" fn child_main(shared: *mut c_void) -> c_int {
     // SAFETY: `launch` passes its own `Shared`, and is suspended.
     let shared = unsafe { &mut *shared.cast::<Shared<'_>>() };
-    let Err(failure) = become_supervisor(shared.launch);
+    let Err(failure) = execute(shared.name, shared.launch);
     shared.failure = Some(failure);
     GAVE_UP
 }
 
-fn become_supervisor(launch: &Launch<'_>) -> Result<std::convert::Infallible, LaunchError> {
-    if !launch.namespaces.is_empty() {
+/// The first steps of a new process, which leave it only the descriptors of `launch`.
+pub(super) fn prepare(launch: &Launch<'_>) -> Result<(), LaunchError> {
+    // A process that has made its own root has found out already.
+    if launch.namespaces.contains(CloneFlags::CLONE_NEWNS) && !mounts::root_is_empty() {
         try_namespaces(launch.namespaces).map_err(LaunchError::Namespaces)?;
     }
-    detach(launch).map_err(LaunchError::Process)?;
-    let argv = [NAME.as_ptr(), null()];
+    detach(launch).map_err(LaunchError::Process)
+}
+
+fn execute(name: &CStr, launch: &Launch<'_>) -> Result<std::convert::Infallible, LaunchError> {
+    prepare(launch)?;
+    let argv = [name.as_ptr(), null()];
     let envp = [launch.variable.map_or(null(), CStr::as_ptr), null()];
     // SAFETY: both arrays hold C strings and end in a null pointer.
     unsafe { libc::execve(PROGRAM.as_ptr(), argv.as_ptr(), envp.as_ptr()) };
@@ -165,16 +183,25 @@ pub fn catch(main: fn(UnixStream) -> i32) {
         static program_invocation_name: *const c_char;
     }
     // SAFETY: the C library sets the name, to null or a C string, before it runs any constructor.
-    if unsafe { program_invocation_name.is_null() || CStr::from_ptr(program_invocation_name) != NAME } {
-        return;
-    }
-    // Whoever chose `argv[0]` also chose the channel, and must not command rights that are not theirs.
-    let status = if is_set_id() { None } else { channel() }.map_or(GAVE_UP, |channel| {
+    let name =
+        unsafe { (!program_invocation_name.is_null()).then(|| CStr::from_ptr(program_invocation_name)) };
+    let supervise = || {
         // SAFETY: ignoring a signal runs no code. Rust's runtime would have done this before `main`.
         unsafe { libc::signal(libc::SIGPIPE, libc::SIG_IGN) };
         _ = nix::sys::prctl::set_name(NAME);
-        main(channel)
-    });
+        channel().map_or(GAVE_UP, main)
+    };
+    let status = match name {
+        // Whoever chose `argv[0]` also chose the channel, and must not command rights that are not theirs.
+        Some(name) if [NAME, nursery::NAME].contains(&name) && is_set_id() => GAVE_UP,
+        Some(name) if name == NAME => supervise(),
+        Some(name) if name == nursery::NAME => {
+            _ = nix::sys::prctl::set_name(name);
+            _ = channel().map(|channel| nursery::serve(&channel, &supervise));
+            GAVE_UP
+        }
+        _ => return,
+    };
     // SAFETY: ends the process, without the exit handlers of a program that never started.
     unsafe { libc::_exit(status) }
 }

@@ -27,7 +27,7 @@ impl Pool {
             .with_message(doing.to_owned())
             .with_finish(ProgressFinish::AndClear);
         let (next, results) = (AtomicUsize::new(0), parking_lot::Mutex::new(Vec::new()));
-        let _series = Series::begin();
+        let _series = Series::begin(self.jobs.min(items.len()));
         let worker = || {
             loop {
                 let index = next.fetch_add(1, Ordering::Relaxed);

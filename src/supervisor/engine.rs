@@ -12,9 +12,9 @@ use super::monitor::Monitor;
 use super::named_files::named_files;
 use crate::abi::Fail;
 use crate::host::doorbell::Doorbell;
-use crate::host::launch;
 use crate::host::notify::{Listener, Notification};
 use crate::host::proc_dir::ProcDir;
+use crate::host::{launch, processors};
 use crate::net::Network;
 use crate::policy::{OnDeny, Rules, User};
 use crate::syscalls::{Kernel, Sleep};
@@ -70,9 +70,12 @@ impl Engine {
         let proc = Arc::new(ProcDir::new(confined.proc.try_clone()?));
         let vfs = Vfs::new(&policy, view, User { uid, gid }, confined.store.try_clone()?, &proc)
             .map_err(io::Error::other)?;
+        // Holding threads in place only helps while another processor is idle.
+        let may_hold = processors::count() > 1 && !site.is_crowded;
+        let solo_alarm = may_hold.then(Doorbell::for_this_thread).transpose()?;
         let kernel = Kernel {
             vfs,
-            tasks: Tasks::new(policy.limits.pids, &proc, Arc::new(Doorbell::for_this_thread()?)),
+            tasks: Tasks::new(policy.limits.pids, &proc, solo_alarm),
             network: Network::new(&policy.network, &proc, relay),
             proc,
             limits: policy.limits.clone(),

@@ -5,7 +5,6 @@
 //! more than the rest of the call. So for some milliseconds at a time, and only while no second
 //! thread makes calls, all of them are held together. The guest never sees the narrowed mask.
 
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use parking_lot::{Condvar, Mutex};
@@ -30,8 +29,8 @@ const LONGEST_HOLD: Duration = Duration::from_millis(50);
 pub struct Solo {
     state: Mutex<State>,
     ended: Condvar,
-    /// Has the tracer call `end_if_due`.
-    alarm: Arc<Doorbell>,
+    /// Has the tracer call `end_if_due`. Without one, nothing is ever held.
+    alarm: Option<Doorbell>,
 }
 
 #[derive(Default)]
@@ -57,7 +56,7 @@ struct Hold {
 }
 
 impl Solo {
-    pub fn new(alarm: Arc<Doorbell>) -> Self {
+    pub fn new(alarm: Option<Doorbell>) -> Self {
         Self { state: Mutex::default(), ended: Condvar::new(), alarm }
     }
 
@@ -82,7 +81,9 @@ impl Solo {
         match &mut state.hold {
             _ if is_out_of_turn => {
                 self.release(state, CALM);
-                state.crew.place(Placement::Apart);
+                if self.alarm.is_some() {
+                    state.crew.place(Placement::Apart);
+                }
             }
             Some(hold) if hold.guest.is_some_and(|guest| guest != tid) => self.release(state, 0),
             Some(hold) => {
@@ -109,14 +110,14 @@ impl Solo {
             return guest == tid;
         }
         let is_alone = (state.turn, state.calls_to_wait) == (Some(tid), 0);
-        if !is_alone || processors::count() == 1 || !processors::is_free(tid) {
+        let Some(alarm) = self.alarm.as_ref().filter(|_| is_alone && processors::is_free(tid)) else {
             return false;
-        }
+        };
         let Ok(processor) = nix::sched::sched_getcpu() else { return false };
         let hold = state.hold.get_or_insert_with(|| {
             state.crew.place(Placement::Together(processor));
             let began = Instant::now();
-            self.alarm.ring_after(HOLD);
+            alarm.ring_after(HOLD);
             Hold { processor, began, until: began + HOLD, calls: 0, guest: None, parent: None, worker: None }
         });
         processors::hold(tid, hold.processor);
@@ -168,7 +169,7 @@ impl Solo {
     fn renew(&self, hold: &mut Hold, length: Duration) {
         let now = Instant::now();
         hold.until = (now + length).min(hold.began + LONGEST_HOLD);
-        self.alarm.ring_after(hold.until.saturating_duration_since(now));
+        self.alarm.iter().for_each(|alarm| alarm.ring_after(hold.until.saturating_duration_since(now)));
     }
 
     fn release(&self, state: &mut State, calls_to_wait: u32) {
@@ -176,7 +177,7 @@ impl Solo {
         if let Some(Hold { guest, parent, .. }) = state.hold.take() {
             guest.into_iter().chain(parent).for_each(processors::free);
             state.crew.place(Placement::Free);
-            self.alarm.answer();
+            self.alarm.iter().for_each(Doorbell::answer);
             self.ended.notify_all();
         }
     }

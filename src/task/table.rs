@@ -42,7 +42,7 @@ impl Drop for Slot {
 }
 
 impl Tasks {
-    pub fn new(limit: u32, proc: &Arc<ProcDir>, solo_alarm: Arc<Doorbell>) -> Self {
+    pub fn new(limit: u32, proc: &Arc<ProcDir>, solo_alarm: Option<Doorbell>) -> Self {
         let (live, zombies, launchers, refusals) = Default::default();
         Self {
             live,

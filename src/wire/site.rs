@@ -12,6 +12,8 @@ pub struct SitePlan {
     pub ground: Ground,
     pub landlock: bool,
     pub cgroups: CgroupFiles,
+    /// Sandboxes like this one keep every processor busy.
+    pub is_crowded: bool,
 }
 
 /// Where the supervisor finds itself.

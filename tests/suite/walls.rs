@@ -2,8 +2,10 @@
 
 use std::collections::HashSet;
 use std::fs;
+use std::io::ErrorKind;
 use std::path::Path;
 
+use nix::sys::signal::Signal;
 use procfs::process::Process;
 
 use crate::lifecycle::descendants;
@@ -120,6 +122,39 @@ fn sandboxes_that_run_together_never_share_a_network() {
     eventually("three jobs sleep", || networks().len() == 3);
     let own = fs::read_link("/proc/self/ns/net").unwrap();
     assert_eq!(networks().into_iter().chain([own]).collect::<HashSet<_>>().len(), 4);
+}
+
+#[test]
+fn a_batch_starts_each_supervisor_confined_and_takes_all_with_it_when_killed() {
+    let scratch = Scratch::new();
+    let jobs = [r#"{"command": ["true"]}"#; 3].into_iter().chain([r#"{"command": ["sleep", "600"]}"#]);
+    scratch.write("jobs", jobs.collect::<Vec<_>>().join("\n"));
+    for host in Host::all() {
+        let front = scratch.fumehood(["batch", "--jobs", "1", "jobs"]).on(host).spawn();
+        let family = || descendants(front.pid().cast_signed());
+        let is_asleep = |process: &Process| process.stat().is_ok_and(|stat| stat.comm == "sleep");
+        eventually("the last job sleeps", || family().iter().any(is_asleep));
+        let family: [Process; 3] = family().try_into().unwrap();
+        let [nursery, supervisor, _guest] = &family;
+        let status = supervisor.status().unwrap();
+        assert_eq!((status.seccomp, status.nonewprivs, status.capprm), (Some(2), Some(1), 0), "{host:?}");
+        if is_root() && supervisor.status().unwrap().nspid.unwrap().last() == Some(&1) {
+            let root = Path::new("/proc").join(supervisor.pid.to_string()).join("root");
+            let names = |folder: &Path| -> Vec<_> {
+                fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().file_name()).collect()
+            };
+            assert_eq!(names(&root), ["proc"]);
+            assert_eq!(names(&root.join("proc")), ["self", "thread-self", "1", "2"]);
+            assert_eq!(fs::write(root.join("note"), "").unwrap_err().kind(), ErrorKind::ReadOnlyFilesystem);
+        }
+        if is_root() {
+            assert_eq!(nursery.fd_count().unwrap(), 5, "three null streams, its channel and its child");
+            assert!(nursery.environ().unwrap().is_empty());
+        }
+        front.signal(Signal::SIGKILL);
+        let is_gone = |process: &Process| !process.stat().is_ok_and(|stat| stat.state != 'Z');
+        eventually("all are dead", || family.iter().all(is_gone));
+    }
 }
 
 #[test]

@@ -68,7 +68,8 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let input = open_input(args.file)?;
     let progress = progress_bar(&input)?;
     let termination = Termination::defer()?;
-    let series = Series::begin();
+    let jobs = args.jobs.map_or_else(|| thread::available_parallelism().map_or(1, NonZero::get), usize::from);
+    let series = Series::begin(jobs);
     // A mistake in the options is one error, not one for each job.
     Sandbox::new(&policy)?.close()?;
     let batch = Arc::new(Batch {
@@ -88,7 +89,6 @@ pub fn run(args: Args) -> Result<ExitCode> {
         spares.upgrade().inspect(|series| series.remove_spares());
         Ok(())
     })?;
-    let jobs = args.jobs.map_or_else(|| thread::available_parallelism().map_or(1, NonZero::get), usize::from);
     batch.work_with(jobs)?;
     batch.progress.finish();
     Ok(ExitCode::SUCCESS)
@@ -185,12 +185,12 @@ impl Batch {
     }
 
     fn follow(&self, number: u64, command: &Command) -> Result<Output> {
-        let child = command.start(true)?;
-        self.running.lock().insert(number, child.job.clone());
-        if self.stopping.load(Relaxed) {
-            child.kill();
-        }
-        let output = child.into_output();
+        let output = command.output_steered(|job| {
+            self.running.lock().insert(number, job.clone());
+            if self.stopping.load(Relaxed) {
+                job.kill();
+            }
+        });
         self.running.lock().remove(&number);
         output
     }

@@ -17,6 +17,7 @@ use nix::sched::CloneFlags;
 use super::Series;
 use crate::error::Context;
 use crate::host::child::Child;
+use crate::host::nursery::Nursery;
 use crate::host::reexec::{self, Launch, LaunchError};
 use crate::policy::Walls;
 use crate::{Error, Result, logging};
@@ -76,12 +77,16 @@ impl Supervisor {
 }
 
 impl Life {
-    fn keep(&self, channel: UnixStream, walls: Walls, mut namespaces: CloneFlags) {
-        let series = Series::current();
-        let may_reuse = walls != Walls::None && !namespaces.contains(CloneFlags::CLONE_NEWUSER);
-        let network = series.as_ref().filter(|_| may_reuse).and_then(|series| series.enter_network());
-        namespaces.set(CloneFlags::CLONE_NEWNET, network.is_none());
-        let (start, errors) = match start(channel, walls, namespaces) {
+    fn keep(&self, channel: UnixStream, walls: Walls, namespaces: CloneFlags) {
+        // A nursery may bring a namespace with it.
+        let series = Series::current().filter(|_| walls != Walls::None);
+        let mut nursery = series.as_ref().and_then(|series| series.take_nursery());
+        let launch = |launch: &Launch<'_>| match &mut nursery {
+            Some(nursery) => nursery.launch(launch),
+            none if series.is_some() => none.insert(Nursery::start(launch)?).launch(launch),
+            None => reexec::launch(launch),
+        };
+        let (start, errors) = match start(channel, walls, namespaces, launch) {
             Ok((started, errors)) => (Ok(started), Some(errors)),
             Err(error) => (Err(error), None),
         };
@@ -93,11 +98,13 @@ impl Life {
             // Only the log and the supervisor's last words. It never holds the caller's terminal itself.
             _ = io::copy(&mut errors, &mut io::LineWriter::new(Unlocked));
         }
-        let status = start.as_ref().ok().and_then(|started| started.child.wait());
-        // The end of a pid namespace's first process is reported after that of all others.
-        let is_deserted = status.is_some() && start.as_ref().is_ok_and(|started| started.namespaces.is_ok());
-        if let Some((series, network)) = series.zip(network).filter(|_| is_deserted) {
-            series.keep_network(network);
+        let (status, spare) = match (start, nursery) {
+            (Ok(_), Some(nursery)) => nursery.wait(),
+            (Ok(started), None) => (started.child.wait(), None),
+            (Err(_), _) => (None, None),
+        };
+        if let Some((series, spare)) = series.zip(spare) {
+            series.keep_nursery(spare);
         }
         _ = self.end.set(status);
     }
@@ -116,15 +123,19 @@ impl io::Write for Unlocked {
     }
 }
 
-fn start(channel: UnixStream, walls: Walls, namespaces: CloneFlags) -> Result<(Started, PipeReader)> {
+fn start(
+    channel: UnixStream,
+    walls: Walls,
+    namespaces: CloneFlags,
+    mut launch: impl FnMut(&Launch<'_>) -> Result<Child, LaunchError>,
+) -> Result<(Started, PipeReader)> {
     let null = File::options().read(true).write(true).open("/dev/null").context("cannot open /dev/null")?;
     let (errors, errors_far) = io::pipe().context("cannot make a pipe")?;
     let variable = std::env::var(logging::VARIABLE)
         .ok()
         .and_then(|value| CString::new(format!("{}={value}", logging::VARIABLE)).ok());
     let descriptors = [null.as_fd(), null.as_fd(), errors_far.as_fd(), channel.as_fd()];
-    let launch =
-        |namespaces| reexec::launch(&Launch { namespaces, descriptors, variable: variable.as_deref() });
+    let mut launch = |namespaces| launch(&Launch { namespaces, descriptors, variable: variable.as_deref() });
 
     let walled = match walls {
         Walls::None => Err(LaunchError::Namespaces(Errno::ECANCELED)),

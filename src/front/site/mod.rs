@@ -92,7 +92,8 @@ impl Site {
             self.store = Some(store);
             Ground::Host { store: Passed(folder) }
         };
-        Ok(SitePlan { uid: self.uid(), ground, landlock: self.landlock, cgroups })
+        let is_crowded = Series::current().is_some_and(|series| series.is_crowded);
+        Ok(SitePlan { uid: self.uid(), ground, landlock: self.landlock, cgroups, is_crowded })
     }
 
     /// The invoking user as the supervisor sees them, for `Setup::owner`. Known after [`plan`](Self::plan).

@@ -1,30 +1,43 @@
 //! What the sandboxes of a batch hand on to one another, because the kernel is slow to make it and to destroy it.
 
-use std::fs::File;
 use std::sync::{Arc, Weak};
+use std::time::{Duration, Instant};
 
-use nix::sched::{CloneFlags, setns, unshare};
 use parking_lot::Mutex;
 
-use super::cgroups::Cgroups;
+use super::cgroups::{Cgroups, Vacated};
+use crate::Result;
+use crate::front::default_view::Entry;
+use crate::host::nursery::Nursery;
+use crate::host::processors;
 use crate::policy::Limits;
+
+const VIEW_LIFETIME: Duration = Duration::from_secs(1);
 
 static CURRENT: Mutex<Weak<Series>> = Mutex::new(Weak::new());
 
 /// While one lasts, every sandbox of this process takes part in it. No two ever have the same spare at once.
 #[derive(Default)]
 pub struct Series {
-    networks: Mutex<Vec<File>>,
+    pub(super) is_crowded: bool,
+    nurseries: Mutex<Vec<Nursery>>,
     cgroups: Mutex<Vec<Cgroups>>,
+    default_view: Mutex<Option<(Instant, Arc<[Entry]>)>>,
+    /// The nurseries are in the cgroup that the front has stepped into, so this goes last.
+    vacated: Mutex<Option<Vacated>>,
 }
 
 impl Series {
-    /// Also sweeps up after crashed runs, which its sandboxes then leave out.
-    pub fn begin() -> Arc<Self> {
+    /// For `jobs` sandboxes at a time. Also sweeps up after crashed runs, which they then leave out.
+    pub fn begin(jobs: usize) -> Arc<Self> {
         let mut current = CURRENT.lock();
         current.upgrade().unwrap_or_else(|| {
             super::sweep();
-            let series = Arc::default();
+            let series = Arc::new(Self {
+                is_crowded: jobs >= processors::count(),
+                vacated: Vacated::if_alone().into(),
+                ..Self::default()
+            });
             *current = Arc::downgrade(&series);
             series
         })
@@ -32,30 +45,29 @@ impl Series {
 
     /// For a process that is about to exit without dropping this.
     pub fn remove_spares(&self) {
+        self.nurseries.lock().clear();
         self.cgroups.lock().clear();
+        self.vacated.lock().take();
     }
 
-    pub(super) fn current() -> Option<Arc<Self>> {
+    /// What `open` gave a moment ago, or gives now.
+    pub(in crate::front) fn default_view(&self, open: fn() -> Result<Vec<Entry>>) -> Result<Arc<[Entry]>> {
+        let mut known = self.default_view.lock();
+        let fresh = known.take().filter(|(opened_at, _)| opened_at.elapsed() < VIEW_LIFETIME);
+        let fresh = fresh.map_or_else(|| open().map(|entries| (Instant::now(), entries.into())), Ok)?;
+        Ok(Arc::clone(&known.insert(fresh).1))
+    }
+
+    pub(in crate::front) fn current() -> Option<Arc<Self>> {
         CURRENT.lock().upgrade()
     }
 
-    /// Moves the calling thread, for good, into an empty network that no sandbox is using. Only root can.
-    ///
-    /// Nothing of an earlier sandbox is left in it: sockets go with their holders, and a change to the
-    /// network itself takes a capability that neither guest nor supervisor has.
-    pub(super) fn enter_network(&self) -> Option<File> {
-        let spare = self.networks.lock().pop();
-        match spare {
-            Some(network) => setns(&network, CloneFlags::CLONE_NEWNET).ok().map(|()| network),
-            None => {
-                unshare(CloneFlags::CLONE_NEWNET).ok()?;
-                File::open("/proc/thread-self/ns/net").ok()
-            }
-        }
+    pub(super) fn take_nursery(&self) -> Option<Nursery> {
+        self.nurseries.lock().pop()
     }
 
-    pub(super) fn keep_network(&self, network: File) {
-        self.networks.lock().push(network);
+    pub(super) fn keep_nursery(&self, nursery: Nursery) {
+        self.nurseries.lock().push(nursery);
     }
 
     pub(super) fn take_cgroups(&self, limits: &Limits) -> Option<Cgroups> {

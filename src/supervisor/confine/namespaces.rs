@@ -3,18 +3,12 @@
 use std::io;
 use std::os::fd::OwnedFd;
 
-use nix::errno::Errno;
 use nix::fcntl::open;
-use nix::mount::{MntFlags, MsFlags, mount, umount2};
 use nix::sys::stat::Mode;
-use nix::unistd::{chdir, chroot, mkdir, pivot_root};
 
 use super::FOLDER;
+use crate::host::mounts::{PLAIN, SCAFFOLD, enter_empty_root, mount_new};
 use crate::wire::Setup;
-
-/// The one folder that is sure to exist. Each new filesystem is stacked on it.
-const SCAFFOLD: &str = "/proc";
-const PLAIN: MsFlags = MsFlags::MS_NOSUID.union(MsFlags::MS_NODEV);
 
 /// Leaves a root that holds only `/proc`, and returns the store: a tmpfs of the size of the disk limit, which
 /// no path leads to.
@@ -28,16 +22,7 @@ pub fn furnish(setup: &Setup, outer_user: Option<(u32, u32)>) -> io::Result<Owne
     mount_new("tmpfs", SCAFFOLD, PLAIN, &format!("size={size},nr_inodes=0,mode=700{owner}"))?;
     let store = open(SCAFFOLD, FOLDER, Mode::empty())?;
 
-    mount_new("tmpfs", SCAFFOLD, PLAIN | MsFlags::MS_NOEXEC, "size=1,nr_inodes=8,mode=755")?;
-    chdir(SCAFFOLD)?;
-    mkdir("proc", Mode::empty())?;
-    mount_new("proc", "proc", PLAIN | MsFlags::MS_NOEXEC, "subset=pid")?;
-    match pivot_root(".", ".") {
-        Ok(()) => umount2(".", MntFlags::MNT_DETACH)?,
-        // An initramfs cannot be pivoted away from.
-        Err(Errno::EINVAL) => chroot(".")?,
-        Err(error) => return Err(error.into()),
-    }
+    enter_empty_root()?;
     Ok(store)
 }
 
@@ -45,8 +30,4 @@ fn map_user(inner: (u32, u32), outer: (u32, u32)) -> io::Result<()> {
     std::fs::write("/proc/self/setgroups", "deny")?;
     std::fs::write("/proc/self/uid_map", format!("{} {} 1", inner.0, outer.0))?;
     std::fs::write("/proc/self/gid_map", format!("{} {} 1", inner.1, outer.1))
-}
-
-fn mount_new(kind: &str, at: &str, flags: MsFlags, options: &str) -> nix::Result<()> {
-    mount(Some(kind), at, Some(kind), flags, Some(options))
 }

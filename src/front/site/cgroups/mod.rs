@@ -13,7 +13,7 @@ use nix::errno::Errno;
 use nix::fcntl::{OFlag, openat};
 use nix::sys::stat::Mode;
 
-use self::delegation::Vacated;
+pub use self::delegation::Vacated;
 use self::parents::{PARENTS, Parent};
 use super::claim::Claim;
 use crate::policy::Limits;
