@@ -23,6 +23,7 @@ pub fn interpret(code: &[sock_filter], arch: u32, number: u32, args: &[u64; 6]) 
             code if code == BPF_JMP | BPF_JA => next += k as usize,
             code if code == BPF_JMP | BPF_JEQ => next += branch(accumulator == k),
             code if code == BPF_JMP | BPF_JGE => next += branch(accumulator >= k),
+            code if code == BPF_JMP | BPF_JGT => next += branch(accumulator > k),
             code => panic!("unknown instruction {code:#x}"),
         }
     }

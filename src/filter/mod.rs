@@ -14,7 +14,9 @@ pub use interpreter::interpret;
 
 use std::collections::BTreeMap;
 
-use libc::{BPF_JEQ, BPF_JGE, SECCOMP_RET_ALLOW, SECCOMP_RET_TRACE, SECCOMP_RET_USER_NOTIF, sock_filter};
+use libc::{
+    BPF_JEQ, BPF_JGE, BPF_JGT, SECCOMP_RET_ALLOW, SECCOMP_RET_TRACE, SECCOMP_RET_USER_NOTIF, sock_filter,
+};
 
 use self::assembler::{Assembler, Target};
 use crate::policy::Policy;
@@ -117,8 +119,15 @@ fn search(code: &mut Assembler, ranges: &[(u32, Leaf)]) -> Target {
 fn check(code: &mut Assembler, row: &Row, test: &Test, passed: Target) -> Target {
     let failed = Target::Give(action(row.route));
     let (found, missing) = if test.negated { (failed, passed) } else { (passed, failed) };
-    let mut start =
-        test.values.iter().rev().fold(missing, |next, &value| code.branch(BPF_JEQ, value, found, next));
+    let runs = test.values.chunk_by(|value, next| value + 1 == *next);
+    let mut start = runs.rev().fold(missing, |next, run| match *run {
+        // The values ascend, so one below this run is in no later one.
+        [first, _, .., last] => {
+            let up_to_last = code.branch(BPF_JGT, last, next, found);
+            code.branch(BPF_JGE, first, up_to_last, missing)
+        }
+        _ => run.iter().fold(next, |next, &value| code.branch(BPF_JEQ, value, found, next)),
+    });
     if test.mask != u32::MAX {
         start = code.and(test.mask, start);
     }

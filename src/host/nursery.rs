@@ -11,7 +11,6 @@ use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 
 use nix::errno::Errno;
-use nix::mount::{MsFlags, mount};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sched::{CloneFlags, unshare};
 use nix::sys::prctl;
@@ -127,15 +126,17 @@ pub(super) fn serve(channel: &UnixStream, supervise: &dyn Fn() -> c_int) -> io::
 
 /// Does once what is slow in making namespaces. Returns those that its supervisors can then use in turn.
 fn settle() -> nix::Result<CloneFlags> {
-    let make_private =
-        |()| mount(None::<&str>, "/", None::<&str>, MsFlags::MS_REC | MsFlags::MS_PRIVATE, None::<&str>);
-    if unshare(CloneFlags::CLONE_NEWNS | CloneFlags::CLONE_NEWNET).and_then(make_private).is_err() {
+    // No sandbox has the capability to change the network or the host name, and sockets go with their holders.
+    // Neither guest nor supervisor can make a call of System V IPC.
+    let lent = CloneFlags::CLONE_NEWNET | CloneFlags::CLONE_NEWUTS | CloneFlags::CLONE_NEWIPC;
+    if unshare(CloneFlags::CLONE_NEWNS | lent).is_err() {
         return Ok(CloneFlags::empty());
     }
-    // Each supervisor copies the mounts, and then drops them.
-    enter_empty_root()?;
-    // No sandbox has the capability to change the network, and sockets go with their holders.
-    Ok(CloneFlags::CLONE_NEWNET)
+    // Else each supervisor copies the host's mounts, and then drops them.
+    if reexec::try_namespaces(CloneFlags::CLONE_NEWNS).is_ok() {
+        enter_empty_root()?;
+    }
+    Ok(lent)
 }
 
 fn give_birth(launch: &Launch<'_>, supervise: &dyn Fn() -> c_int) -> Result<Child, LaunchError> {

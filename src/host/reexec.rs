@@ -114,7 +114,7 @@ fn execute(name: &CStr, launch: &Launch<'_>) -> Result<std::convert::Infallible,
 
 /// Some hosts hand out namespaces and refuse their first use, or refuse a new `/proc`. Find out while a start
 /// without them is still possible.
-fn try_namespaces(namespaces: CloneFlags) -> nix::Result<()> {
+pub(super) fn try_namespaces(namespaces: CloneFlags) -> nix::Result<()> {
     // SAFETY: the arguments are C strings or null.
     unsafe {
         Errno::result(libc::mount(null(), c"/".as_ptr(), null(), libc::MS_REC | libc::MS_PRIVATE, null()))?;

@@ -13,6 +13,7 @@ use std::sync::{Arc, OnceLock};
 
 use nix::errno::Errno;
 use nix::sched::CloneFlags;
+use parking_lot::Mutex;
 
 use super::Series;
 use crate::error::Context;
@@ -29,7 +30,15 @@ pub struct Supervisor(Arc<Life>);
 #[derive(Default)]
 struct Life {
     start: OnceLock<Result<Started>>,
+    /// Left for whoever waits, where there is no thread.
+    watch: Mutex<Option<Watch>>,
     end: OnceLock<Option<ExitStatus>>,
+}
+
+/// What it takes to see a supervisor to its end.
+struct Watch {
+    errors: Option<PipeReader>,
+    nursery: Option<Nursery>,
 }
 
 struct Started {
@@ -50,9 +59,23 @@ impl Supervisor {
         }
         let supervisor = Self::default();
         let life = Arc::clone(&supervisor.0);
+        // A nursery may bring namespaces with it.
+        let series = Series::current().filter(|_| walls != Walls::None);
+        // A nursery is a lasting parent itself. But a log would fill its pipe, with nobody to read it.
+        if series.is_some() && std::env::var_os(logging::VARIABLE).is_none() {
+            *life.watch.lock() = Some(life.begin(channel, walls, namespaces, series));
+            return Ok(supervisor);
+        }
+        let keep = move || {
+            let watch = life.begin(channel, walls, namespaces, series);
+            if watch.nursery.is_none() {
+                super::sweep();
+            }
+            life.see_out(watch);
+        };
         std::thread::Builder::new()
             .name("fumehood-keeper".into())
-            .spawn(move || life.keep(channel, walls, namespaces))
+            .spawn(keep)
             .context("cannot start a thread")?;
         Ok(supervisor)
     }
@@ -72,14 +95,20 @@ impl Supervisor {
     /// Waits for the supervisor's end. There is no status if it never started, or another part of the program
     /// reaped it.
     pub fn wait(&self) -> Option<ExitStatus> {
+        let watch = self.0.watch.lock().take();
+        watch.into_iter().for_each(|watch| self.0.see_out(watch));
         *self.0.end.wait()
     }
 }
 
 impl Life {
-    fn keep(&self, channel: UnixStream, walls: Walls, namespaces: CloneFlags) {
-        // A nursery may bring a namespace with it.
-        let series = Series::current().filter(|_| walls != Walls::None);
+    fn begin(
+        &self,
+        channel: UnixStream,
+        walls: Walls,
+        namespaces: CloneFlags,
+        series: Option<Arc<Series>>,
+    ) -> Watch {
         let mut nursery = series.as_ref().and_then(|series| series.take_nursery());
         let launch = |launch: &Launch<'_>| match &mut nursery {
             Some(nursery) => nursery.launch(launch),
@@ -90,20 +119,21 @@ impl Life {
             Ok((started, errors)) => (Ok(started), Some(errors)),
             Err(error) => (Err(error), None),
         };
-        let start = self.start.get_or_init(|| start);
-        if series.is_none() {
-            super::sweep();
-        }
+        self.start.get_or_init(|| start);
+        Watch { errors, nursery }
+    }
+
+    fn see_out(&self, Watch { errors, nursery }: Watch) {
         if let Some(mut errors) = errors {
             // Only the log and the supervisor's last words. It never holds the caller's terminal itself.
             _ = io::copy(&mut errors, &mut io::LineWriter::new(Unlocked));
         }
-        let (status, spare) = match (start, nursery) {
+        let (status, spare) = match (self.start.wait(), nursery) {
             (Ok(_), Some(nursery)) => nursery.wait(),
             (Ok(started), None) => (started.child.wait(), None),
             (Err(_), _) => (None, None),
         };
-        if let Some((series, spare)) = series.zip(spare) {
+        if let Some((series, spare)) = Series::current().zip(spare) {
             series.keep_nursery(spare);
         }
         _ = self.end.set(status);
