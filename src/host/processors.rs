@@ -38,6 +38,18 @@ pub fn free(tid: Pid) {
     _ = proxy::set_affinity(tid, &GIVEN);
 }
 
+/// Moves the calling thread to another of its processors, and leaves its mask as it was.
+///
+/// For a thread that has just started another, which some schedulers would queue behind it.
+pub fn make_way() {
+    let (own, Ok(here)) = (mask_of(0), nix::sched::sched_getcpu()) else { return };
+    let mut others = own.clone();
+    others.get_mut(here / 8).into_iter().for_each(|byte| *byte &= !(1 << (here % 8)));
+    if proxy::set_affinity(0, &others).is_ok() {
+        _ = proxy::set_affinity(0, &own);
+    }
+}
+
 /// Wraps the body of a new thread, which would inherit the mask of a maker that is held.
 pub fn unheld<T>(body: impl FnOnce() -> T) -> impl FnOnce() -> T {
     || {

@@ -49,6 +49,9 @@ fn serve(front: &Arc<Channel>) -> io::Result<()> {
     let Some(setup) = front.recv::<Setup>()? else { return Ok(()) };
     let confined = confine::enter(&setup)?;
     let launcher = Launcher::start(&confined, &setup.policy)?;
+    if !setup.site.is_crowded {
+        crate::host::processors::make_way();
+    }
     let engine = Arc::new(Engine::new(front, setup, &confined)?);
     let tracer = Tracer::new(&engine, &launcher)?;
     monitor::open_ledger(&engine)?;

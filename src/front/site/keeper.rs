@@ -19,6 +19,7 @@ use super::Series;
 use crate::error::Context;
 use crate::host::child::Child;
 use crate::host::nursery::Nursery;
+use crate::host::processors;
 use crate::host::reexec::{self, Launch, LaunchError};
 use crate::policy::Walls;
 use crate::{Error, Result, logging};
@@ -77,6 +78,7 @@ impl Supervisor {
             .name("fumehood-keeper".into())
             .spawn(keep)
             .context("cannot start a thread")?;
+        processors::make_way();
         Ok(supervisor)
     }
 
