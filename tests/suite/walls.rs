@@ -148,7 +148,7 @@ fn a_batch_starts_each_supervisor_confined_and_takes_all_with_it_when_killed() {
             assert_eq!(fs::write(root.join("note"), "").unwrap_err().kind(), ErrorKind::ReadOnlyFilesystem);
         }
         if is_root() {
-            assert_eq!(nursery.fd_count().unwrap(), 5, "three null streams, its channel and its child");
+            assert_eq!(nursery.fd().unwrap().count(), 5, "three null streams, its channel and its child");
             assert!(nursery.environ().unwrap().is_empty());
         }
         front.signal(Signal::SIGKILL);
