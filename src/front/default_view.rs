@@ -41,43 +41,43 @@ pub enum Entry {
 }
 
 pub fn open() -> Result<Vec<Entry>> {
-    let mut entries: Vec<_> = SYSTEM.iter().map(|path| link_or_layer(path.into())).collect();
+    let mut entries: Vec<_> = SYSTEM.iter().filter_map(|path| link_or_layer(path.into())).collect();
     // One listing costs less than looking for each name.
     for found in fs::read_dir("/etc").into_iter().flatten().flatten() {
         let name = found.file_name();
         entries.extend(PUBLIC.iter().filter_map(|pattern| public_entry(pattern, name.as_bytes(), &found)));
     }
-    entries.into_iter().filter_map(Result::transpose).collect()
+    entries.into_iter().collect()
 }
 
-fn public_entry(pattern: &str, name: &[u8], found: &DirEntry) -> Option<Result<Option<Entry>>> {
+fn public_entry(pattern: &str, name: &[u8], found: &DirEntry) -> Option<Result<Entry>> {
     if let Some(stem) = pattern.strip_suffix('*') {
-        return name.starts_with(stem.as_bytes()).then(|| layer(found.path()));
+        return name.starts_with(stem.as_bytes()).then(|| layer(found.path()))?;
     }
     match pattern.as_bytes().strip_prefix(name)? {
-        [] if found.file_type().ok()?.is_symlink() => Some(link_or_layer(found.path())),
-        [] | [b'/', ..] => Some(layer(Path::new("/etc").join(pattern))),
+        [] if found.file_type().ok()?.is_symlink() => link_or_layer(found.path()),
+        [] | [b'/', ..] => layer(Path::new("/etc").join(pattern)),
         _ => None,
     }
 }
 
 /// A symlink into `/usr` stays one: programs read the time zone's name from it, for instance.
-fn link_or_layer(path: PathBuf) -> Result<Option<Entry>> {
+fn link_or_layer(path: PathBuf) -> Option<Result<Entry>> {
     match fs::read_link(&path) {
         Ok(target) if ["/usr", "usr", "../usr"].iter().any(|usr| target.starts_with(usr)) => {
-            Ok(Some(Entry::Link { at: path, target }))
+            Some(Ok(Entry::Link { at: path, target }))
         }
         _ => layer(path),
     }
 }
 
-fn layer(at: PathBuf) -> Result<Option<Entry>> {
+fn layer(at: PathBuf) -> Option<Result<Entry>> {
     match open_path(&at) {
-        Ok(source) => Ok(Some(Entry::Layer { at, source })),
+        Ok(source) => Some(Ok(Entry::Layer { at, source })),
         Err(error) if matches!(error.raw_os_error(), Some(libc::EMFILE | libc::ENFILE | libc::ENOMEM)) => {
-            Err(error).context(format_args!("cannot open {}", at.display()))
+            Some(Err(error).context(format_args!("cannot open {}", at.display())))
         }
         // This host lacks it, or keeps it private.
-        Err(_) => Ok(None),
+        Err(_) => None,
     }
 }

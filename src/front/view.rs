@@ -26,7 +26,7 @@ pub fn build(policy: &Policy) -> Result<View> {
             Arc::default()
         }
         None => match Series::current() {
-            Some(series) => series.default_view(default_view::open)?,
+            Some(series) => series.default_view()?,
             None => default_view::open()?.into(),
         },
     };

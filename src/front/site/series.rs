@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 
 use super::cgroups::{Cgroups, Vacated};
 use crate::Result;
-use crate::front::default_view::Entry;
+use crate::front::default_view::{self, Entry};
 use crate::host::nursery::Nursery;
 use crate::host::processors;
 use crate::policy::Limits;
@@ -50,11 +50,12 @@ impl Series {
         self.vacated.lock().take();
     }
 
-    /// What `open` gave a moment ago, or gives now.
-    pub(in crate::front) fn default_view(&self, open: fn() -> Result<Vec<Entry>>) -> Result<Arc<[Entry]>> {
+    /// As it was opened a moment ago, or else now.
+    pub(in crate::front) fn default_view(&self) -> Result<Arc<[Entry]>> {
         let mut known = self.default_view.lock();
         let fresh = known.take().filter(|(opened_at, _)| opened_at.elapsed() < VIEW_LIFETIME);
-        let fresh = fresh.map_or_else(|| open().map(|entries| (Instant::now(), entries.into())), Ok)?;
+        let fresh =
+            fresh.map_or_else(|| default_view::open().map(|entries| (Instant::now(), entries.into())), Ok)?;
         Ok(Arc::clone(&known.insert(fresh).1))
     }
 
