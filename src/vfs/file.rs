@@ -51,9 +51,7 @@ impl Vfs {
             }
         }
         match &*bytes {
-            Bytes::Host if will_change => {
-                self.count_host_file(refuse_capabilities(self.open_host_file(handle, flags)?)?, false)
-            }
+            Bytes::Host if will_change => self.count_host_file(self.open_to_change(handle, flags)?, false),
             Bytes::Host => self.open_host_file(handle, flags),
             Bytes::Stored(stored) => Ok(stored.open(flags)?),
             Bytes::Unnamed(id) => Ok(self.proc.reopen(self.pin_file(handle, *id)?.as_fd(), flags)?),
@@ -63,6 +61,16 @@ impl Vfs {
     pub(super) fn pin_file(&self, handle: &Handle, id: FileId) -> SysResult<OwnedFd> {
         handle.descriptor_stat(id).ok_or(RETRY)?;
         self.pin(handle)
+    }
+
+    /// Truncates only after the check, since truncating removes the capabilities that it looks for.
+    fn open_to_change(&self, handle: &Handle, flags: OpenFlags) -> SysResult<OwnedFd> {
+        let file = refuse_capabilities(self.open_host_file(handle, flags - OpenFlags::TRUNC)?)?;
+        if flags.contains(OpenFlags::TRUNC) && nix::unistd::ftruncate(&file, 0).is_err() {
+            // An open can truncate without asking to write.
+            return self.open_host_file(handle, flags);
+        }
+        Ok(file)
     }
 
     fn open_host_file(&self, handle: &Handle, flags: OpenFlags) -> SysResult<OwnedFd> {

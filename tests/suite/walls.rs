@@ -253,4 +253,6 @@ fn a_host_file_with_capabilities_cannot_be_rewritten() {
     scratch.native("/usr/bin/python3").args(["-c", mark]).output().success();
     let script = "cat tool; exec 3<tool; (exec 4<>tool) || (exec 4<>/proc/self/fd/3) || echo ' refused'";
     assert_eq!(scratch.sh(["--rw", "."], script).output().success(), "harmless refused\n");
+    let script = "(: > tool) || echo refused; cat tool";
+    assert_eq!(scratch.sh(["--rw", "."], script).output().success(), "refused\nharmless");
 }
