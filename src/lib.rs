@@ -25,28 +25,21 @@
 #[cfg(not(all(target_os = "linux", target_arch = "x86_64")))]
 compile_error!("fumehood runs on x86-64 Linux only");
 
-mod abi;
 mod api;
 mod audit;
 #[doc(hidden)]
 pub mod cli;
 mod error;
-mod filter;
 mod front;
 #[cfg(any(test, feature = "fuzzing"))]
 #[doc(hidden)]
 pub mod fuzzing;
 mod host;
+mod kernel;
 mod lab;
 mod logging;
-mod net;
 mod policy;
-mod supervisor;
-mod syscalls;
-mod table;
-mod task;
-mod vfs;
-mod wire;
+mod protocol;
 
 pub use api::{Child, Command, DirEntry, FileKind, Sandbox, Stdio};
 pub use audit::{Event, EventKind, FileAccess, Level, Text, Verdict};
@@ -60,4 +53,4 @@ pub use policy::{Net, OnDeny, Policy, Trap, Walls};
 #[doc = include_str!("../docs/rust.md")]
 struct Manual;
 
-host::reexec::supervisor_entry!(supervisor::main);
+host::reexec::supervisor_entry!(kernel::supervisor::main);

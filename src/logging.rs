@@ -3,7 +3,7 @@
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
-/// Holds a level or a list of targets, such as `debug` or `fumehood::vfs=trace,info`.
+/// Holds a level or a list of targets, such as `debug` or `fumehood::kernel::vfs=trace,info`.
 pub const VARIABLE: &str = "FUMEHOOD_LOG";
 
 /// Sends `tracing` events to standard error if [`VARIABLE`] asks for them.

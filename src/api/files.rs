@@ -7,7 +7,7 @@ use std::path::Path;
 
 use crate::error::Context;
 use crate::front::remote;
-use crate::wire::{FileAnswer, FileRequest, Listed};
+use crate::protocol::{FileAnswer, FileRequest, Listed};
 use crate::{Error, ErrorKind, Result, Sandbox};
 
 const MAX_READ: u64 = 256 << 20;

@@ -19,7 +19,7 @@ use super::options::Options;
 use super::termination::{Termination, close};
 use crate::error::Context;
 use crate::front::remote::JobRemote;
-use crate::wire::JobId;
+use crate::protocol::JobId;
 use crate::{Error, ErrorKind, Event, Level, Result, Sandbox, Verdict};
 
 const PROTOCOL: u32 = 1;

@@ -7,8 +7,8 @@ use serde_json::{Value, json};
 
 use super::print;
 use crate::Result;
+use crate::kernel::table::{self, Route, Row, Test};
 use crate::policy::select;
-use crate::table::{self, Route, Row, Test};
 
 #[derive(clap::Args)]
 pub struct Args {

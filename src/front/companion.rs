@@ -6,7 +6,7 @@ use super::Status;
 use super::audit::Auditor;
 use super::relay::Relay;
 use crate::policy::Policy;
-use crate::wire::{Channel, Job, Setup, ToFront};
+use crate::protocol::{Channel, Job, Setup, ToFront};
 use crate::{Error, Result};
 
 /// Follows a sandbox from start to end.

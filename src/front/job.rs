@@ -9,7 +9,7 @@ use super::streams::Streams;
 use super::watch::{Ready, Watch};
 use super::{Outcome, Output, Status, not_started};
 use crate::error::Context;
-use crate::wire::{JobEnd, NotStarted, Stop, Usage};
+use crate::protocol::{JobEnd, NotStarted, Stop, Usage};
 use crate::{Error, Result};
 
 /// How long the guest has to act on a signal that asks it to end.

@@ -5,7 +5,7 @@ use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use crate::wire::NotStarted;
+use crate::protocol::NotStarted;
 use crate::{Error, ErrorKind};
 
 pub fn explain(why: &NotStarted, program: &OsStr, cwd: &Path) -> Error {

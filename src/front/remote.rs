@@ -17,7 +17,7 @@ use super::session::{ONLY_JOB, Session, run_once};
 use super::{Launch, Output};
 use crate::error::Context;
 use crate::policy::Policy;
-use crate::wire::{FileAnswer, FileRequest, JobId};
+use crate::protocol::{FileAnswer, FileRequest, JobId};
 use crate::{Error, Result};
 
 /// An answer to come. If the sandbox ends first, the sender is dropped.

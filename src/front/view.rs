@@ -13,7 +13,7 @@ use super::default_view::{self, Entry};
 use super::site::Series;
 use crate::error::Context;
 use crate::policy::{Access, Mount, Policy};
-use crate::wire::{Devices, Layer, Passed, View};
+use crate::protocol::{Devices, Layer, Passed, View};
 use crate::{Error, Result};
 
 pub fn build(policy: &Policy) -> Result<View> {

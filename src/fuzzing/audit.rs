@@ -3,9 +3,9 @@
 use std::io::Cursor;
 
 use super::input::{BASE, Input};
-use crate::abi::{Errno, GuestMemory, SysResult};
 use crate::audit::decode::Decoder;
 use crate::audit::{LogReader, Secrets};
+use crate::kernel::abi::{Errno, GuestMemory, SysResult};
 use crate::lab::report::{Page, Report};
 
 fn assert_safe_for_a_terminal(text: &str) {

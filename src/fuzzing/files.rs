@@ -6,10 +6,10 @@ use std::sync::{Arc, LazyLock};
 
 use super::input::{BASE, Input};
 use super::world::World;
-use crate::abi::{Errno, GuestMemory, ResolveFlags, SysResult};
-use crate::syscalls::{self, Call, Descriptors, Reply};
-use crate::table::{self, Kind, Route, Row};
-use crate::vfs::{NewNode, Walk};
+use crate::kernel::abi::{Errno, GuestMemory, ResolveFlags, SysResult};
+use crate::kernel::syscalls::{self, Call, Descriptors, Reply};
+use crate::kernel::table::{self, Kind, Route, Row};
+use crate::kernel::vfs::{NewNode, Walk};
 
 /// The second implementation of the walk: absolute paths, with a link's text or `None` for a folder.
 #[derive(Default)]

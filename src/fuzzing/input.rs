@@ -1,6 +1,6 @@
 //! Turns a fuzzer's bytes into syscalls.
 
-use crate::table::{self, Kind, Row};
+use crate::kernel::table::{self, Kind, Row};
 
 /// Where the guest memory of a fuzzed call starts.
 pub const BASE: u64 = 0x10000;

@@ -1,6 +1,6 @@
 //! What the network parses: socket addresses, DNS questions and netlink requests.
 
-use crate::net::{Address, Family, dns, netlink};
+use crate::kernel::net::{Address, Family, dns, netlink};
 
 pub fn net(data: &[u8]) {
     for family in [Family::Unix, Family::V4, Family::V6, Family::Netlink] {

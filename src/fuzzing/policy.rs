@@ -3,10 +3,10 @@
 use libc::{BPF_MAXINSNS, SECCOMP_RET_ALLOW, SECCOMP_RET_TRACE, SECCOMP_RET_USER_NOTIF};
 
 use super::input::Input;
-use crate::filter::{self, AUDIT_ARCH_X86_64, interpret};
+use crate::kernel::filter::{self, AUDIT_ARCH_X86_64, interpret};
+use crate::kernel::table::Route;
 use crate::lab::profile;
 use crate::policy::{Hidden, Policy, Rules};
-use crate::table::Route;
 
 fn parse(text: &[u8]) -> Option<Policy> {
     Policy::from_toml(str::from_utf8(text).ok()?).ok().filter(|policy| policy.validate().is_ok())

@@ -1,7 +1,7 @@
 //! The headers of ELF programs and scripts.
 
-use crate::abi::elf::Header;
-use crate::abi::{PAGE_SIZE, shebang};
+use crate::kernel::abi::elf::Header;
+use crate::kernel::abi::{PAGE_SIZE, shebang};
 
 /// The loader is only ever told to map within the range that it reserves.
 pub fn program(data: &[u8]) {

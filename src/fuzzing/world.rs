@@ -5,15 +5,15 @@ use std::os::unix::fs::{MetadataExt, symlink};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use crate::abi::Rlimit;
 use crate::host::doorbell::Doorbell;
 use crate::host::proc_dir::ProcDir;
-use crate::net::Network;
+use crate::kernel::abi::Rlimit;
+use crate::kernel::net::Network;
+use crate::kernel::syscalls::Kernel;
+use crate::kernel::task::{ProcessState, Task, Tasks, Workplace};
+use crate::kernel::vfs::{Credentials, Vfs};
 use crate::policy::{Access, Policy, User};
-use crate::syscalls::Kernel;
-use crate::task::{ProcessState, Task, Tasks, Workplace};
-use crate::vfs::{Credentials, Vfs};
-use crate::wire::{Devices, Layer, Passed, View};
+use crate::protocol::{Devices, Layer, Passed, View};
 
 thread_local! {
     static BELL: Arc<Doorbell> = Arc::new(Doorbell::for_this_thread().unwrap());

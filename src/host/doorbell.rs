@@ -3,7 +3,7 @@
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::Duration;
 
-use crate::abi::Errno;
+use crate::kernel::abi::Errno;
 
 const SIGNAL: i32 = libc::SIGURG;
 /// One signal could arrive just before the thread starts to wait, so the bell rings until answered.

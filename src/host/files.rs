@@ -9,7 +9,7 @@ use nix::fcntl::{FcntlArg, OFlag, OpenHow, ResolveFlag, SealFlag, fcntl, openat2
 use nix::sys::memfd::{MFdFlags, memfd_create};
 use nix::sys::stat::Mode;
 
-use crate::abi::{Errno, OpenFlags, Permission, Stat, Timespec};
+use crate::kernel::abi::{Errno, OpenFlags, Permission, Stat, Timespec};
 
 pub fn errno_of(error: &std::io::Error) -> Errno {
     error.raw_os_error().map_or(Errno::EIO, Errno::from_raw)

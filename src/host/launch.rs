@@ -6,7 +6,7 @@ use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 use nix::sys::signal::{SigHandler, Signal};
 use nix::unistd::ForkResult;
 
-use crate::abi::{Errno, Pid};
+use crate::kernel::abi::{Errno, Pid};
 
 /// Runs `child` in a copy of this process, which exits with what it returns. Returns the copy's id.
 ///

@@ -4,7 +4,7 @@ use std::io::{IoSlice, IoSliceMut};
 
 use nix::sys::uio::{RemoteIoVec, process_vm_readv, process_vm_writev};
 
-use crate::abi::{Errno, GuestMemory, Pid, SysResult};
+use crate::kernel::abi::{Errno, GuestMemory, Pid, SysResult};
 
 /// The memory of a thread. Precondition: the thread is pinned or stopped, so its id is not reused.
 pub struct Memory(pub Pid);

@@ -8,7 +8,7 @@ use nix::sched::sched_getcpu;
 use super::memory::Memory;
 use super::processors;
 use super::seats::Seats;
-use crate::abi::{Errno, GuestMemory, Pid, SysResult};
+use crate::kernel::abi::{Errno, GuestMemory, Pid, SysResult};
 
 /// Hands the processor straight from guest to worker and back.
 const SYNC_WAKE_UP: libc::c_ulong = 1;

@@ -11,7 +11,7 @@ use nix::sys::uio::pread;
 use parking_lot::Mutex;
 
 use super::files;
-use crate::abi::{Errno, OpenFlags, Pid, Stat};
+use crate::kernel::abi::{Errno, OpenFlags, Pid, Stat};
 
 /// Bounds what one read of a file such as `maps` may allocate.
 const READ_LIMIT: u64 = 16 << 20;

@@ -3,7 +3,7 @@
 use std::sync::LazyLock;
 
 use super::proxy;
-use crate::abi::Pid;
+use crate::kernel::abi::Pid;
 
 /// Room for 8,192 processors, the most that Linux is built for.
 pub const MASK_LIMIT: usize = 1024;

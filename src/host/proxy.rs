@@ -4,7 +4,7 @@
 
 use std::os::fd::{FromRawFd, OwnedFd, RawFd};
 
-use crate::abi::{Errno, Pid, Rlimit, SigInfo, Timespec};
+use crate::kernel::abi::{Errno, Pid, Rlimit, SigInfo, Timespec};
 
 /// Calls whose arguments are all numbers.
 #[derive(Clone, Copy)]

@@ -6,7 +6,7 @@
 use std::mem::MaybeUninit;
 
 use super::registers::{Registers, is_native_call};
-use crate::abi::{Errno, Pid, SigInfo};
+use crate::kernel::abi::{Errno, Pid, SigInfo};
 
 const OPTIONS: i32 = libc::PTRACE_O_EXITKILL
     | libc::PTRACE_O_TRACESYSGOOD

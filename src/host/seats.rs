@@ -6,7 +6,7 @@
 
 use std::sync::atomic::{AtomicI32, Ordering::Relaxed};
 
-use crate::abi::Pid;
+use crate::kernel::abi::Pid;
 
 pub struct Seats(Box<[Seat]>);
 

@@ -5,13 +5,13 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 
 use super::usage::{Usage, allows_program, includes, is_nested, selector};
-use crate::abi::Errno;
 use crate::audit::Level;
+use crate::kernel::abi::Errno;
+use crate::kernel::table::{self, Row};
 use crate::policy::{
     Access, CallRule, Condition, Fallback, Mount, Operator, Policy, Remarks, Rules, Syscalls, Trap,
     literal_pattern,
 };
-use crate::table::{self, Row};
 use crate::{Error, Result};
 
 /// Whether a threaded program makes these calls depends on timing, so one run proves nothing about them.

@@ -8,8 +8,8 @@ use serde::Serialize;
 use super::usage::{Usage, allows_program, includes};
 use crate::Result;
 use crate::audit::{Level, LogReader};
+use crate::kernel::table::{self, Row};
 use crate::policy::{Fallback, Policy, Rules, Syscalls};
-use crate::table::{self, Row};
 
 #[derive(Default, Serialize)]
 pub struct Unused {

@@ -7,8 +7,8 @@ use serde::{Deserialize, Serialize};
 
 use super::condition::Condition;
 use super::text::{self, serde_as_text, unknown};
-use crate::abi::{Errno, Fail};
-use crate::table::{self, Route, Row};
+use crate::kernel::abi::{Errno, Fail};
+use crate::kernel::table::{self, Route, Row};
 use crate::{Error, Result};
 
 /// A policy's syscall rules. They only ever narrow the table.

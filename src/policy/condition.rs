@@ -1,7 +1,7 @@
 //! Conditions on a call's registers: `ARG [& MASK] OPERATOR VALUE`.
 
 use super::text::unknown;
-use crate::table::{Arg, Kind, Row};
+use crate::kernel::table::{Arg, Kind, Row};
 use crate::{Error, Result};
 
 /// An unsigned comparison of those bits of one argument that the kernel heeds.

@@ -6,8 +6,8 @@ use std::str::FromStr;
 
 use super::text::{self, serde_as_text, unknown};
 use super::{calls, globs};
-use crate::abi::Errno;
-use crate::table::Row;
+use crate::kernel::abi::Errno;
+use crate::kernel::table::Row;
 use crate::{Error, Result};
 
 #[derive(Clone, Debug, PartialEq)]

@@ -6,8 +6,8 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use super::globs::{self, Globs};
 use super::{Fault, Policy, Syscalls, Trap};
 use crate::Result;
-use crate::abi::{Cause, Fail};
-use crate::table::{self, Row};
+use crate::kernel::abi::{Cause, Fail};
+use crate::kernel::table::{self, Row};
 
 #[derive(Debug)]
 pub struct Rules {

@@ -1,8 +1,8 @@
 use std::path::Path;
 
 use super::*;
-use crate::abi::Errno;
-use crate::table;
+use crate::kernel::abi::Errno;
+use crate::kernel::table;
 
 const SAMPLE: &str = include_str!("../../tests/samples/policy-v1.toml");
 

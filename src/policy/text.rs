@@ -7,7 +7,7 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Deserializer, Serializer, de};
 
-use crate::abi::Errno;
+use crate::kernel::abi::Errno;
 use crate::{Error, Result};
 
 /// Serializes a type as its `Display` text, and reads it back with `FromStr`.

@@ -3,7 +3,7 @@
 //! Each way is a working call in the notation of `policy fuzz --replay`, which is how the fuzzer tries it.
 
 use super::Syscalls;
-use crate::table::{self, Row};
+use crate::kernel::table::{self, Row};
 
 pub struct Effect {
     /// Completes "the guest can still ...".

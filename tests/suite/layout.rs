@@ -7,20 +7,20 @@ use crate::support::in_repository;
 
 /// A module may use only those before it.
 const ORDER: &[&str] = &[
-    "abi",
+    "kernel::abi",
     "error",
     "logging",
-    "table",
+    "kernel::table",
     "host",
     "audit",
     "policy",
-    "wire",
-    "filter",
-    "vfs",
-    "net",
-    "task",
-    "syscalls",
-    "supervisor",
+    "protocol",
+    "kernel::filter",
+    "kernel::vfs",
+    "kernel::net",
+    "kernel::task",
+    "kernel::syscalls",
+    "kernel::supervisor",
     "front",
     "api",
     "lab",
@@ -41,19 +41,21 @@ fn sources(path: &Path) -> Vec<(PathBuf, String)> {
     vec![(path.to_owned(), code.join("\n"))]
 }
 
-fn module_of(path: &Path) -> &str {
-    let top = path.strip_prefix(in_repository("src")).unwrap().iter().next().unwrap();
-    top.to_str().unwrap().trim_end_matches(".rs")
+/// The top-level module of a file or, under `kernel`, the one below that.
+fn module_of(path: &Path) -> String {
+    let below = path.strip_prefix(in_repository("src")).unwrap().with_extension("");
+    let depth = if below.starts_with("kernel") { 2 } else { 1 };
+    below.iter().take(depth).map(|name| name.to_str().unwrap()).collect::<Vec<_>>().join("::")
 }
 
 fn words(code: &str) -> impl Iterator<Item = &str> {
     code.split(|c: char| !c.is_alphanumeric() && c != '_')
 }
 
-/// The first name of each path that starts at `crate::`, those in a `crate::{…}` list included.
-fn names_at_the_root(code: &str) -> Vec<&str> {
+/// The first name after each `prefix`, those in a `prefix{…}` list included.
+fn names_after<'a>(prefix: &str, code: &'a str) -> Vec<&'a str> {
     let mut names = Vec::new();
-    for rest in code.split("crate::").skip(1) {
+    for rest in code.split(prefix).skip(1) {
         let mut depth = 0;
         for (at, c) in rest.char_indices() {
             depth += i32::from(c == '{') - i32::from(c == '}');
@@ -68,18 +70,23 @@ fn names_at_the_root(code: &str) -> Vec<&str> {
     names
 }
 
+fn modules_used(code: &str) -> impl Iterator<Item = String> {
+    let in_kernel = names_after("crate::kernel::", code).into_iter().map(|name| format!("kernel::{name}"));
+    names_after("crate::", code).into_iter().map(str::to_owned).chain(in_kernel)
+}
+
 #[test]
 fn a_module_uses_only_those_before_it() {
-    assert_eq!(names_at_the_root("use crate::{a::{b, c}, d}; crate::e::f(g, h)"), ["a", "d", "", "e"]);
+    assert_eq!(names_after("crate::", "use crate::{a::{b, c}, d}; crate::e::f(g, h)"), ["a", "d", "", "e"]);
     let rank = |name: &str| ORDER.iter().position(|module| *module == name);
     let mut faults = Vec::new();
     for (path, code) in sources(&in_repository("src")) {
         let module = module_of(&path);
-        if matches!(module, "lib" | "main") {
+        if matches!(&*module, "lib" | "main" | "kernel::mod") {
             continue;
         }
-        let own = rank(module).unwrap_or_else(|| panic!("give `{module}` its place in ORDER"));
-        let later = names_at_the_root(&code).into_iter().filter(|name| rank(name) > Some(own));
+        let own = rank(&module).unwrap_or_else(|| panic!("give `{module}` its place in ORDER"));
+        let later = modules_used(&code).filter(|name| rank(name) > Some(own));
         faults.extend(later.map(|name| format!("{} uses {name}", path.display())));
     }
     assert!(faults.is_empty(), "{faults:#?}");

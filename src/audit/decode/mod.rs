@@ -14,8 +14,8 @@ use zerocopy::{FromBytes, IntoBytes};
 pub use self::numbers::{errno_name, signal_name};
 use self::strings::{PATH_SHOWN, SHOWN, quoted};
 use super::Secrets;
-use crate::abi::{GuestMemory, Ptr};
-use crate::table::{self, Flow, Kind, Returns, Row};
+use crate::kernel::abi::{GuestMemory, Ptr};
+use crate::kernel::table::{self, Flow, Kind, Returns, Row};
 
 pub struct Decoder<'a> {
     pub memory: &'a dyn GuestMemory,

@@ -4,8 +4,8 @@ use std::borrow::Cow;
 
 use nix::sys::signal::Signal;
 
-use crate::abi::Errno;
-use crate::table::{Kind, Returns, Row};
+use crate::kernel::abi::Errno;
+use crate::kernel::table::{Kind, Returns, Row};
 
 /// What the tracer sees of a call that a signal interrupted; the guest never does.
 const RESTARTS: [(i32, &str); 4] =

@@ -5,7 +5,7 @@ use std::net::{Ipv4Addr, Ipv6Addr};
 use super::numbers::{address, flags, hex, mode, signal_name};
 use super::strings::{PATH_SHOWN, SHOWN, quoted};
 use super::{Decoder, Pointee};
-use crate::table::{Row, Shape};
+use crate::kernel::table::{Row, Shape};
 
 const POLL_EVENTS: &[(&str, u32)] =
     &[("POLLIN", 1), ("POLLPRI", 2), ("POLLOUT", 4), ("POLLERR", 8), ("POLLHUP", 0x10)];

@@ -1,5 +1,5 @@
 use super::*;
-use crate::abi::{Errno, SysResult};
+use crate::kernel::abi::{Errno, SysResult};
 
 const BASE: u64 = 0x10000;
 

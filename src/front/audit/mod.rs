@@ -12,7 +12,7 @@ use super::record::Record;
 use crate::audit::{DEFAULT_MAX_BYTES, Event, EventKind, Header, LogWriter, Recorder, Trail};
 use crate::error::Context;
 use crate::policy::{Listener, Policy};
-use crate::wire::{Channel, Job, Setup, ToFront};
+use crate::protocol::{Channel, Job, Setup, ToFront};
 use crate::{Error, Result};
 
 pub struct Auditor {

@@ -8,7 +8,7 @@ use std::time::SystemTime;
 use serde::{Deserialize, Serialize};
 
 use super::ChangeKind;
-use crate::wire::MAX_ENTRY_PATH;
+use crate::protocol::MAX_ENTRY_PATH;
 
 pub const VERSION: u32 = 1;
 pub const MANIFEST: &str = "changes.json";

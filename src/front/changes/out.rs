@@ -12,7 +12,7 @@ use super::format::{PERMISSIONS, is_entry_path};
 use super::git::{self, Leaves};
 use super::store::prepare_folder;
 use crate::error::Context;
-use crate::wire::{Content, Entry};
+use crate::protocol::{Content, Entry};
 use crate::{Error, Result};
 
 /// The folder of `--out`, opened before the run.

@@ -16,7 +16,7 @@ use super::format::{
 use super::patch::MAX_TEXT;
 use super::store::Store;
 use crate::Error;
-use crate::wire::{Content, Entry};
+use crate::protocol::{Content, Entry};
 
 /// Bounds the front's memory, and the manifest: about 500,000 entries with ordinary paths.
 const MAX_NAME_BYTES: usize = 160 << 20;

@@ -17,7 +17,7 @@ use super::store::Store;
 use crate::audit::printable;
 use crate::error::Context;
 use crate::policy::{Access, Hidden, Policy};
-use crate::wire::{Channel, Content, Entry, EntryStream, Layer, Passed, ToSupervisor, Transfer, View};
+use crate::protocol::{Channel, Content, Entry, EntryStream, Layer, Passed, ToSupervisor, Transfer, View};
 use crate::{Error, Result};
 
 const OUT: &str = "/out";
@@ -233,7 +233,11 @@ fn entry(saved: &Saved, mount: &Mount, change: &Change) -> io::Result<Entry> {
             Content::File { mode: *mode, modified, bytes: Passed(file.into()) }
         }
     };
-    Ok(Entry { path: if mount.single_file { "".into() } else { change.path.as_path().into() }, content })
+    Ok(Entry {
+        path: if mount.single_file { "".into() } else { change.path.as_path().into() },
+        content,
+        seen: Default::default(),
+    })
 }
 
 fn export(channel: &Channel, at: &Path, mut take: impl FnMut(Entry)) -> io::Result<()> {

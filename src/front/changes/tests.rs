@@ -13,7 +13,7 @@ use super::out::Out;
 use super::record::{Baseline, Keeper, Recorder};
 use super::store::Store;
 use super::{Exclusions, Plan, Saved};
-use crate::wire::{Content, Entry, Passed};
+use crate::protocol::{Content, Entry, Passed};
 
 const DISK: u64 = 1 << 20;
 
@@ -75,7 +75,9 @@ impl Run {
             };
             (name.clone(), content)
         });
-        gone.chain(kept).map(|(path, content)| Entry { path: path.as_path().into(), content }).collect()
+        gone.chain(kept)
+            .map(|(path, content)| Entry { path: path.as_path().into(), content, seen: Default::default() })
+            .collect()
     }
 
     fn save(&self) -> Saved {
@@ -263,7 +265,11 @@ fn out_takes_only_files_and_folders_and_follows_no_symlink() {
     let out = Out::create(&run.at("out")).unwrap();
     let mut delivery = out.delivery(DISK);
     run.entries().into_iter().for_each(|entry| delivery.copy(entry));
-    delivery.copy(Entry { path: "../escape".into(), content: Content::Folder { mode: 0o755, whole: true } });
+    delivery.copy(Entry {
+        path: "../escape".into(),
+        content: Content::Folder { mode: 0o755, whole: true },
+        seen: Default::default(),
+    });
     assert!(delivery.finish().unwrap().is_some() && !run.at("escape").exists());
     assert_eq!(run.names("out"), ".git d d/f link old via");
     assert_eq!(snapshot(&run.at("outside")), outside);

@@ -12,9 +12,9 @@ use super::{Hub, dial, pump};
 use crate::audit::{Event, EventKind, Verdict};
 use crate::host::files::errno_of;
 use crate::host::sockets;
-use crate::net::rules;
+use crate::kernel::net::rules;
 use crate::policy::Publish;
-use crate::wire::{Dial, DialFailure, FromRelay, PADDING, Passed, Target};
+use crate::protocol::{Dial, DialFailure, FromRelay, PADDING, Passed, Target};
 
 /// A place among the open connections.
 pub struct Connection(Arc<Hub>);

@@ -2,9 +2,9 @@
 
 use std::time::{Duration, Instant};
 
-use crate::net::rules;
+use crate::kernel::net::rules;
 use crate::policy::Network;
-use crate::wire::MAX_OPEN;
+use crate::protocol::MAX_OPEN;
 
 /// The most that is read at once, in one direction of one connection.
 const CHUNK: usize = 128 << 10;

@@ -30,9 +30,9 @@ use super::watch::Watch;
 use super::{Outcome, Status};
 use crate::audit::Trail;
 use crate::error::Context;
-use crate::net::rules;
+use crate::kernel::net::rules;
 use crate::policy::{Destination, Network, Publish};
-use crate::wire::{Channel, Dial, FromRelay, MAX_OPEN, Passed, Setup};
+use crate::protocol::{Channel, Dial, FromRelay, MAX_OPEN, Passed, Setup};
 use crate::{Error, Result};
 
 /// What the guest wrote just before it exited has this long to leave, and what the rate needs besides.

@@ -5,7 +5,7 @@ use std::os::fd::BorrowedFd;
 use super::{Launch, Session};
 use crate::error::Context;
 use crate::front::job::Job;
-use crate::wire::{JobId, ToSupervisor};
+use crate::protocol::{JobId, ToSupervisor};
 use crate::{Output, Policy, Result};
 
 /// The id of [`run_once`]'s job.

@@ -23,7 +23,7 @@ use super::watch::Watch;
 use super::{Output, Status, tools, view};
 use crate::error::Context;
 use crate::policy::Policy;
-use crate::wire::{self, Channel, FileAnswer, FileRequest, JobId, Setup, ToSupervisor};
+use crate::protocol::{self, Channel, FileAnswer, FileRequest, JobId, Setup, ToSupervisor};
 use crate::{Error, Result};
 
 /// How long the supervisor may dawdle in the middle of a message.
@@ -153,7 +153,7 @@ impl Session {
         let terminal = streams.has_terminal();
         let job = Job::new(streams, argv[0].clone(), cwd.clone(), timeout.or(self.policy.limits.timeout));
         self.no_job_follows = last;
-        let message = wire::Job { id, argv, env, cwd: cwd.into(), stdio, terminal, last };
+        let message = protocol::Job { id, argv, env, cwd: cwd.into(), stdio, terminal, last };
         self.companions.iter_mut().try_for_each(|companion| companion.job_starting(&message))?;
         self.send(&ToSupervisor::Start(message))?;
         self.jobs.insert(id, job);

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use super::Session;
 use crate::error::Context;
 use crate::front::watch::Watch;
-use crate::wire::{ToFront, ToSupervisor};
+use crate::protocol::{ToFront, ToSupervisor};
 use crate::{Error, Result};
 
 /// How long the supervisor may be silent while it starts or finishes.

@@ -20,7 +20,7 @@ use crate::error::Context;
 use crate::host::landlock::Landlock;
 use crate::host::requirements::Lack;
 use crate::policy::{Limits, Policy, Walls};
-use crate::wire::{Ground, Passed, SitePlan};
+use crate::protocol::{Ground, Passed, SitePlan};
 use crate::{Error, Result};
 
 const LEAST_MEMORY: u64 = 1 << 20;

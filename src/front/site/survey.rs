@@ -8,7 +8,7 @@ use crate::Result;
 use crate::host::landlock::Landlock;
 use crate::host::requirements::{Lack, REQUIREMENTS};
 use crate::policy::Policy;
-use crate::wire::SitePlan;
+use crate::protocol::SitePlan;
 
 #[derive(Debug, Serialize)]
 pub struct Finding {

@@ -18,7 +18,7 @@ use self::output::{Output, Sink};
 use self::port::Port;
 use self::terminal::Terminal;
 use super::watch::{Ready, Watch};
-use crate::wire::Passed;
+use crate::protocol::Passed;
 
 const CHUNK: usize = 64 << 10;
 

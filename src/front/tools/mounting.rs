@@ -8,7 +8,7 @@ use crate::error::Context;
 use crate::front::environment::Environment;
 use crate::front::view::open_path;
 use crate::policy::Policy;
-use crate::wire::{Layer, Passed, View};
+use crate::protocol::{Layer, Passed, View};
 use crate::{Error, Result};
 
 /// Adds the policy's tools. What the user mounted or set by name takes precedence.

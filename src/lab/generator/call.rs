@@ -5,8 +5,8 @@
 
 use std::fmt;
 
+use crate::kernel::table::{Arg, Kind, Row};
 use crate::policy::{parse_value, select};
-use crate::table::{Arg, Kind, Row};
 use crate::{Error, Result};
 
 /// A call's place in its program must fit an exit status.

@@ -8,8 +8,8 @@ use fastrand::Rng;
 
 use super::canaries::Canaries;
 use super::x86_64::SPARE;
+use crate::kernel::table::{self, Arg, Kind, Row, Shape};
 use crate::policy::{Condition, Syscalls};
-use crate::table::{self, Arg, Kind, Row, Shape};
 
 /// Gives the first descriptors something to stand for.
 const PROLOGUE: &str = r#"openat(-100, "f", O_RDWR|O_CREAT, 0644); openat(-100, "/fuzz/canary", O_RDONLY, 0);

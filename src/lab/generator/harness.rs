@@ -6,11 +6,11 @@ use std::time::Duration;
 use super::call::Call;
 use super::canaries::Canaries;
 use super::x86_64::{Expect, Program};
-use crate::abi::{Cause, Fail};
 use crate::audit::{Event, Level, Verdict};
 use crate::error::Context;
+use crate::kernel::abi::{Cause, Fail};
+use crate::kernel::table::{self, Route};
 use crate::policy::{Policy, Syscalls, Trap};
-use crate::table::{self, Route};
 use crate::{Error, Outcome, Result, Sandbox};
 
 /// Random calls may well block. The sequence is then judged as far as it got.

@@ -4,8 +4,8 @@
 //! It checks the results itself, which keeps its word independent of the supervisor's.
 
 use super::call::{BUFFER, Call, Value};
-use crate::abi::Errno;
-use crate::table::{Kind, Shape};
+use crate::kernel::abi::Errno;
+use crate::kernel::table::{Kind, Shape};
 
 const CODE: u64 = 0x40_0000;
 const DATA: u64 = 0x100_0000;

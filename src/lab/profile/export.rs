@@ -6,9 +6,9 @@
 use std::collections::BTreeMap;
 
 use super::{ALLOW, Comparison, Converted, ERRNO, KILL, MASKED_EQUAL, NATIVE, Profile, Rule, operator_name};
-use crate::abi::Errno;
+use crate::kernel::abi::Errno;
+use crate::kernel::table::{self, Row};
 use crate::policy::{CallRule, Condition, Fallback, OnDeny, Operator, Policy, Syscalls};
-use crate::table::{self, Row};
 
 /// What runc calls between installing the profile and starting the program.
 #[rustfmt::skip]

@@ -3,10 +3,10 @@
 use serde_json::Value;
 
 use super::{ALLOW, Circumstances, Comparison, Converted, ERRNO, MASKED_EQUAL, Profile, Rule, operator_name};
-use crate::abi::Errno;
 use crate::error::Context;
+use crate::kernel::abi::Errno;
+use crate::kernel::table::{self, Row};
 use crate::policy::{self, CallRule, Condition, Fallback, OnDeny, Operator, Policy};
-use crate::table::{self, Row};
 use crate::{Error, Result};
 
 /// The oldest kernel that fumehood runs on, against which `minKernel` is held.

@@ -1,9 +1,9 @@
 use serde_json::{Value, json};
 
 use super::*;
-use crate::abi::Errno;
+use crate::kernel::abi::Errno;
+use crate::kernel::table;
 use crate::policy::{OnDeny, Policy};
-use crate::table;
 
 fn errno(policy: &Policy, name: &str, [a, b, c]: [u64; 3]) -> Option<Errno> {
     policy.syscalls.decide(table::named(name).unwrap(), &[a, b, c, 0, 0, 0]).map(|fail| fail.errno)

@@ -3,10 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
-use crate::abi::Errno::{self, *};
 use crate::audit::{Event, EventKind, FileAccess, Text, Verdict};
+use crate::kernel::abi::Errno::{self, *};
+use crate::kernel::table::{self, Kind, Row};
 use crate::policy::Policy;
-use crate::table::{self, Kind, Row};
 
 /// Of each site, the calls at which a fault is tried: this many of the first, and the last.
 const CALLS_PER_SITE: usize = 8;

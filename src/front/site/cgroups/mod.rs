@@ -17,7 +17,7 @@ pub use self::delegation::Vacated;
 use self::parents::{PARENTS, Parent};
 use super::claim::Claim;
 use crate::policy::Limits;
-use crate::wire::{CgroupFiles, MemoryFiles, Passed};
+use crate::protocol::{CgroupFiles, MemoryFiles, Passed};
 
 /// The largest number that `pids.max` takes.
 const PID_MAX_LIMIT: u32 = 4 << 20;

@@ -1,0 +1,22 @@
+//! The Linux ABI as the guest sees it: errors, structures, pointers and paths. No I/O.
+
+pub mod elf;
+mod error;
+mod flags;
+mod memory;
+pub mod path;
+#[path = "../../../loader/plan.rs"]
+pub mod plan;
+pub mod shebang;
+mod structs;
+
+pub use error::{Cause, Errno, Fail, SysResult};
+pub use flags::{AtFlags, OpenFlags, Permission, RenameFlags, ResolveFlags};
+pub use memory::{Addr, GuestMemory, PAGE_SIZE, PathPtr, Ptr};
+pub use structs::*;
+
+/// A process or thread id, which is the same for the guest and the supervisor.
+pub type Pid = i32;
+
+/// Stands for every parent outside the sandbox. It seems to exist, and to be someone else's.
+pub const INIT: Pid = 1;

@@ -1,0 +1,10 @@
+//! The guest's kernel: all that runs in the supervisor.
+
+pub mod abi;
+pub mod filter;
+pub mod net;
+pub mod supervisor;
+pub mod syscalls;
+pub mod table;
+pub mod task;
+pub mod vfs;

@@ -1,0 +1,194 @@
+//! The socket options that the host kernel cannot answer for a Unix pair.
+//!
+//! Most only tune TCP or IP. They are kept and read back, and have nothing to act on.
+
+use std::os::fd::AsFd;
+use std::time::Duration;
+
+use libc::{IPPROTO_IP, IPPROTO_IPV6, IPPROTO_TCP, SOL_NETLINK, SOL_SOCKET};
+use nix::sys::socket::{setsockopt, sockopt};
+use nix::sys::time::TimeVal;
+
+use super::socket::{Socket, State};
+use super::{Family, Kind, Shape, SocketId, Sockets};
+use crate::kernel::abi::{Errno, SysResult};
+
+/// No option that is kept is longer.
+pub const LONGEST_OPTION: usize = 16;
+const TCP_INFO_SIZE: usize = 232;
+const CONGESTION_CONTROL: &[u8; 16] = b"cubic\0\0\0\0\0\0\0\0\0\0\0";
+/// The numbers of TCP's states.
+const ESTABLISHED: u8 = 1;
+const SYN_SENT: u8 = 2;
+const CLOSED: u8 = 7;
+const LISTENING: u8 = 10;
+
+#[derive(Clone, Copy)]
+enum Value {
+    Flag(bool),
+    Number(i32),
+}
+
+use Value::{Flag, Number};
+
+/// Level, name and default.
+const KEPT: &[(i32, i32, Value)] = &[
+    (SOL_SOCKET, libc::SO_REUSEADDR, Flag(false)),
+    (SOL_SOCKET, libc::SO_REUSEPORT, Flag(false)),
+    (SOL_SOCKET, libc::SO_PRIORITY, Number(0)),
+    (IPPROTO_IP, libc::IP_TOS, Number(0)),
+    (IPPROTO_IP, libc::IP_TTL, Number(64)),
+    (IPPROTO_IP, libc::IP_MTU_DISCOVER, Number(1)),
+    (IPPROTO_IP, libc::IP_RECVERR, Flag(false)),
+    (IPPROTO_IP, libc::IP_BIND_ADDRESS_NO_PORT, Flag(false)),
+    (IPPROTO_IP, libc::IP_MULTICAST_TTL, Number(1)),
+    (IPPROTO_IP, libc::IP_MULTICAST_LOOP, Flag(true)),
+    (IPPROTO_IP, libc::IP_MULTICAST_ALL, Flag(true)),
+    (IPPROTO_IPV6, libc::IPV6_V6ONLY, Flag(false)),
+    (IPPROTO_IPV6, libc::IPV6_TCLASS, Number(0)),
+    (IPPROTO_IPV6, libc::IPV6_UNICAST_HOPS, Number(64)),
+    (IPPROTO_IPV6, libc::IPV6_RECVERR, Flag(false)),
+    (IPPROTO_IPV6, libc::IPV6_MULTICAST_HOPS, Number(1)),
+    (IPPROTO_IPV6, libc::IPV6_MULTICAST_LOOP, Flag(true)),
+    (IPPROTO_TCP, libc::TCP_NODELAY, Flag(false)),
+    (IPPROTO_TCP, libc::TCP_MAXSEG, Number(536)),
+    (IPPROTO_TCP, libc::TCP_CORK, Flag(false)),
+    (IPPROTO_TCP, libc::TCP_KEEPIDLE, Number(7200)),
+    (IPPROTO_TCP, libc::TCP_KEEPINTVL, Number(75)),
+    (IPPROTO_TCP, libc::TCP_KEEPCNT, Number(9)),
+    (IPPROTO_TCP, libc::TCP_SYNCNT, Number(6)),
+    (IPPROTO_TCP, libc::TCP_LINGER2, Number(60)),
+    (IPPROTO_TCP, libc::TCP_DEFER_ACCEPT, Number(0)),
+    (IPPROTO_TCP, libc::TCP_WINDOW_CLAMP, Number(0)),
+    (IPPROTO_TCP, libc::TCP_QUICKACK, Flag(true)),
+    (IPPROTO_TCP, libc::TCP_USER_TIMEOUT, Number(0)),
+    (IPPROTO_TCP, libc::TCP_FASTOPEN, Number(0)),
+    (IPPROTO_TCP, libc::TCP_NOTSENT_LOWAT, Number(0)),
+    (SOL_NETLINK, libc::NETLINK_EXT_ACK, Flag(false)),
+];
+
+#[derive(Clone, Default)]
+pub struct Options {
+    /// Those that have been set: level, name and value.
+    values: Vec<(i32, i32, i32)>,
+    /// The kernel applies these to reads and writes. They bound `accept` and `connect` as well.
+    receive_timeout: Option<Duration>,
+    send_timeout: Option<Duration>,
+}
+
+fn default_of(level: i32, name: i32) -> Result<Value, Errno> {
+    KEPT.iter().find(|kept| (kept.0, kept.1) == (level, name)).map(|kept| kept.2).ok_or(Errno::ENOPROTOOPT)
+}
+
+impl Options {
+    fn get(&self, level: i32, name: i32) -> Result<i32, Errno> {
+        let set = self.values.iter().find(|set| (set.0, set.1) == (level, name));
+        Ok(match (set, default_of(level, name)?) {
+            (Some(&(.., value)), _) | (None, Number(value)) => value,
+            (None, Flag(value)) => value.into(),
+        })
+    }
+
+    /// `name` is of `SOL_SOCKET`.
+    pub fn is_set(&self, name: i32) -> bool {
+        self.get(SOL_SOCKET, name) == Ok(1)
+    }
+
+    pub fn is_v6_only(&self) -> bool {
+        self.get(IPPROTO_IPV6, libc::IPV6_V6ONLY) == Ok(1)
+    }
+
+    pub fn pass_on_timeouts(&self, end: &impl AsFd) {
+        let time = |time: Duration| TimeVal::new(time.as_secs() as i64, time.subsec_micros().into());
+        _ = self.receive_timeout.map(|timeout| setsockopt(end, sockopt::ReceiveTimeout, &time(timeout)));
+        _ = self.send_timeout.map(|timeout| setsockopt(end, sockopt::SendTimeout, &time(timeout)));
+    }
+}
+
+impl Shape {
+    fn check_level(self, level: i32) -> Result<(), Errno> {
+        match (level, self.family) {
+            (SOL_SOCKET, _) | (IPPROTO_IP, Family::V4 | Family::V6) | (IPPROTO_IPV6, Family::V6) => Ok(()),
+            (SOL_NETLINK, Family::Netlink) => Ok(()),
+            (IPPROTO_TCP, _) if self.is_tcp() => Ok(()),
+            (_, Family::Unix) => Err(Errno::EOPNOTSUPP),
+            _ => Err(Errno::ENOPROTOOPT),
+        }
+    }
+
+    fn protocol(self) -> i32 {
+        match self.kind {
+            _ if !self.family.is_ip() => 0,
+            Kind::Datagram => libc::IPPROTO_UDP,
+            _ => IPPROTO_TCP,
+        }
+    }
+}
+
+impl Socket {
+    pub(super) fn tcp_state(&self) -> u8 {
+        match self.state {
+            State::Listening { .. } => LISTENING,
+            State::Dialing => SYN_SENT,
+            _ if self.peer.is_some() => ESTABLISHED,
+            _ => CLOSED,
+        }
+    }
+}
+
+impl Sockets {
+    /// `None` for `SO_ERROR` when only the host kernel can know of one.
+    pub fn option(&mut self, id: SocketId, level: i32, name: i32) -> SysResult<Option<Vec<u8>>> {
+        let socket = self.up_to_date(id)?;
+        socket.shape.check_level(level)?;
+        let number = match (level, name) {
+            (SOL_SOCKET, libc::SO_ERROR) => match (socket.error.take(), &socket.state) {
+                (Some(errno), _) => errno as i32,
+                (None, State::Connected) => return Ok(None),
+                (None, _) => 0,
+            },
+            (SOL_SOCKET, libc::SO_TYPE) => socket.shape.kind as i32,
+            (SOL_SOCKET, libc::SO_DOMAIN) => socket.shape.family as i32,
+            (SOL_SOCKET, libc::SO_PROTOCOL) => socket.shape.protocol(),
+            (SOL_SOCKET, libc::SO_ACCEPTCONN) => socket.is_listening().into(),
+            (SOL_SOCKET, libc::SO_SNDLOWAT) => 1,
+            (SOL_SOCKET, libc::SO_PASSCRED) => 0,
+            (SOL_SOCKET, libc::SO_PEERCRED) => {
+                let peer = socket.peer_owner.or(socket.is_listening().then_some(socket.owner));
+                let peer = peer.filter(|_| socket.shape.family == Family::Unix);
+                let ids = peer.map_or([0, u32::MAX, u32::MAX], |peer| [peer.pid as u32, peer.uid, peer.gid]);
+                return Ok(Some(ids.map(u32::to_ne_bytes).concat()));
+            }
+            (IPPROTO_TCP, libc::TCP_CONGESTION) => return Ok(Some(CONGESTION_CONTROL.into())),
+            (IPPROTO_TCP, libc::TCP_INFO) => {
+                return Ok(Some([&[socket.tcp_state()][..], &[0; TCP_INFO_SIZE - 1]].concat()));
+            }
+            _ => socket.options.get(level, name)?,
+        };
+        Ok(Some(number.to_ne_bytes().into()))
+    }
+
+    pub fn set_option(&mut self, id: SocketId, level: i32, name: i32, value: &[u8]) -> SysResult<()> {
+        let socket = self.table.get_mut(id)?;
+        socket.shape.check_level(level)?;
+        let default = default_of(level, name)?;
+        let number = match value {
+            [a, b, c, d, ..] => i32::from_ne_bytes([*a, *b, *c, *d]),
+            [byte, ..] if level == IPPROTO_IP => i32::from(*byte),
+            _ => return Err(Errno::EINVAL.into()),
+        };
+        if (level, name) == (IPPROTO_IPV6, libc::IPV6_V6ONLY) && socket.local.is_some() {
+            return Err(Errno::EINVAL.into());
+        }
+        socket.options.values.retain(|set| (set.0, set.1) != (level, name));
+        let kept = if matches!(default, Flag(_)) { i32::from(number != 0) } else { number };
+        socket.options.values.push((level, name, kept));
+        Ok(())
+    }
+
+    /// `name` is `SO_RCVTIMEO` or `SO_SNDTIMEO`.
+    pub fn timeout(&mut self, id: SocketId, name: i32) -> SysResult<&mut Option<Duration>> {
+        let options = &mut self.table.get_mut(id)?.options;
+        Ok(if name == libc::SO_RCVTIMEO { &mut options.receive_timeout } else { &mut options.send_timeout })
+    }
+}

@@ -1,0 +1,177 @@
+//! The supervisor's side of connections that leave or enter the sandbox. The front makes and carries them.
+
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::os::fd::OwnedFd;
+use std::os::unix::net::UnixStream;
+
+use nix::poll::PollFlags;
+use nix::sys::socket::{setsockopt, sockopt};
+
+use super::socket::{Socket, State};
+use super::{Address, Attempt, Kind, Progress, SocketId, Sockets, interfaces, rules};
+use crate::audit::{Event, Verdict};
+use crate::host::sockets;
+use crate::kernel::abi::{Errno, Fail, SysResult};
+use crate::protocol::{Channel, Dial, DialFailure, FromRelay, MAX_OPEN, PADDING, Passed, Target};
+
+pub struct Outside {
+    relay: Option<Channel>,
+    is_watched: bool,
+    /// The requests that have no answer yet. With no more than [`MAX_OPEN`], sending one never waits.
+    dialing: Vec<SocketId>,
+}
+
+impl Outside {
+    pub fn new(relay: Option<Passed>) -> Self {
+        let relay = relay.map(|end| Channel::new(UnixStream::from(end.0)));
+        Self { relay, is_watched: false, dialing: Vec::new() }
+    }
+}
+
+/// Keeps a new socket from polling as writable, which a Unix socket does until a quarter of its buffer is
+/// taken. That cannot wait for `connect`, since by then only the guest holds this end.
+pub fn pad(near: &OwnedFd) -> Result<(), Errno> {
+    // The kernel doubles it.
+    setsockopt(near, sockopt::SndBuf, &(2 * PADDING))?;
+    let sent = sockets::send(near, &vec![0; PADDING])?;
+    if sent == PADDING { Ok(()) } else { Err(Errno::ENOBUFS) }
+}
+
+impl Sockets {
+    /// Whether a rule means the host's own port by this local address.
+    pub(super) fn leads_outside(&self, address: SocketAddr) -> bool {
+        let targets = [Target::Address(address), Target::Name("localhost".into(), address.port())];
+        address.ip().is_loopback()
+            && targets.iter().any(|to| rules::rule_for(&self.policy.allow, to).is_some())
+    }
+
+    /// Says where an attempt at `address` leads, and under which rule.
+    pub(super) fn describe(&self, address: SocketAddr, attempt: &mut Attempt) -> Target {
+        let target = match self.hosts.name_of(address.ip()) {
+            Some(name) => Target::Name(name.to_owned(), address.port()),
+            None => Target::Address(address),
+        };
+        attempt.destination = Some(target.to_string());
+        attempt.rule = rules::rule_for(&self.policy.allow, &target).map(rules::describe);
+        target
+    }
+
+    /// The same, for a later `connect` on a socket that has dialed.
+    pub(super) fn describe_dial(&self, id: SocketId, attempt: &mut Attempt) {
+        attempt.destination = None;
+        // A non-blocking attempt has been recorded already, and so has one that was refused.
+        if let Some(address) = self.table.get(id).ok().and_then(|socket| socket.dialed)
+            && attempt.waker.is_some()
+        {
+            self.describe(address, attempt);
+        }
+    }
+
+    pub(super) fn dial(
+        &mut self,
+        id: SocketId,
+        address: SocketAddr,
+        attempt: &mut Attempt,
+    ) -> SysResult<Progress> {
+        let target = self.describe(address, attempt);
+        if attempt.rule.is_none() {
+            let rule = if self.is_local(address.ip()) { rules::NOT_PUBLIC } else { rules::NO_RULE };
+            return Err(Fail::denied(rules::REFUSED, rule));
+        }
+        self.hear_relay();
+        if self.outside.dialing.len() >= MAX_OPEN {
+            return Err(Fail::denied(rules::REFUSED, rules::TOO_MANY));
+        }
+        self.listen_to_relay()?;
+        let source = self.source_for(id, address)?;
+        self.unbind(id);
+        let socket = self.table.get_mut(id)?;
+        let far = Passed(socket.far.take().ok_or(Errno::EINVAL)?.fd);
+        let request = Dial { id: id.0, target, pid: attempt.by.pid, job: attempt.by.job, socket: far };
+        if self.outside.relay.as_ref().is_none_or(|relay| relay.send(&request).is_err()) {
+            socket.state = State::Spent;
+            return Err(Errno::ENETDOWN.into());
+        }
+        self.outside.dialing.push(id);
+        (socket.local, socket.peer) = (Some(Address::Ip(source)), Some(Address::Ip(address)));
+        (socket.state, socket.owner, socket.dialed) = (State::Dialing, attempt.by, Some(address));
+        attempt.wait_for(socket, Errno::EINPROGRESS)
+    }
+
+    pub(super) fn listen_to_relay(&mut self) -> SysResult<()> {
+        if let Some(relay) = self.outside.relay.as_ref().filter(|_| !self.outside.is_watched) {
+            self.watcher.add(relay, None)?;
+            self.outside.is_watched = true;
+        }
+        Ok(())
+    }
+
+    /// The relay answers before it lets the guest see a result, so an answer that matters is here by now.
+    pub(super) fn up_to_date(&mut self, id: SocketId) -> SysResult<&mut Socket> {
+        if matches!(self.table.get(id)?.state, State::Dialing) {
+            self.hear_relay();
+        }
+        Ok(self.table.get_mut(id)?)
+    }
+
+    /// Deals with the messages that are waiting.
+    pub(super) fn hear_relay(&mut self) {
+        while let Some(relay) = &self.outside.relay
+            && sockets::is_ready(relay, PollFlags::POLLIN | PollFlags::POLLHUP)
+        {
+            match relay.recv() {
+                Ok(Some(FromRelay::Dialed { id, failure })) => self.on_dialed(SocketId(id), failure),
+                // If nobody takes it, it is closed.
+                Ok(Some(FromRelay::Incoming { guest_port, peer, socket })) => {
+                    _ = self.on_incoming(guest_port, peer, socket);
+                }
+                Ok(None) | Err(_) => {
+                    self.outside.relay = None;
+                    for id in self.outside.dialing.clone() {
+                        self.on_dialed(id, Some(rules::failure(Errno::ENETDOWN)));
+                    }
+                }
+            }
+        }
+    }
+
+    fn on_dialed(&mut self, id: SocketId, failure: Option<DialFailure>) {
+        self.outside.dialing.retain(|other| *other != id);
+        let Ok(socket) = self.table.get_mut(id) else { return };
+        socket.waiters.wake_all();
+        let Some(DialFailure { errno, rule, address }) = failure else {
+            (socket.state, socket.owes_success) = (State::Connected, true);
+            return;
+        };
+        let errno = Errno::from_raw(errno);
+        (socket.state, socket.peer, socket.error) = (State::Spent, None, Some(errno));
+        let (Some(rule), Some(dialed)) = (&rule, socket.dialed.take_if(|_| rule.is_some())) else { return };
+        let name = self.hosts.name_of(dialed.ip());
+        (self.witness)(Event {
+            verdict: Verdict::Deny,
+            host: name.map(|name| format!("{name}:{}", dialed.port()).into()),
+            address: address.or(name.is_none().then_some(dialed)).map(|address| address.to_string().into()),
+            rule: Some(rule.as_str().into()),
+            ..socket.owner.failed_connect(errno)
+        });
+    }
+
+    fn on_incoming(&mut self, port: u16, peer: SocketAddr, end: Passed) -> SysResult<()> {
+        self.make_room()?;
+        let peer = SocketAddr::new(peer.ip().to_canonical(), peer.port());
+        let mut locals: [IpAddr; 2] = [Ipv4Addr::LOCALHOST.into(), Ipv6Addr::LOCALHOST.into()];
+        locals.sort_by_key(|local| local.is_ipv4() != peer.is_ipv4());
+        for local in locals.map(|ip| SocketAddr::new(ip, port)) {
+            let Some(listener) = self.find(Kind::Stream, &Address::Ip(local).into()) else { continue };
+            // An IPv4 socket cannot show an IPv6 peer, and must not take a stranger for a local one.
+            let shown = match peer.ip() {
+                IpAddr::V6(ip) if local.is_ipv4() && ip.is_loopback() => local.ip(),
+                IpAddr::V6(_) if local.is_ipv4() => interfaces::OWN_ADDRESS.into(),
+                ip => ip,
+            };
+            let (end, peer) = (self.table.hold(end.0), Address::Ip((shown, peer.port()).into()));
+            return self.enqueue(listener, end, Some(Address::Ip(local)), peer, None);
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,132 @@
+//! The sockets that exist, and the limits on them.
+//!
+//! `close` is not trapped, and a copy of a descriptor would keep its socket open. But an epoll set refers
+//! to a file without holding it, and lists what is left of its members in `fdinfo`. So every socket joins a
+//! set that nobody waits on, and a sweep now and then forgets those that have left it.
+
+use std::collections::{HashMap, HashSet};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::sync::Arc;
+
+use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags};
+use nix::sys::resource::{Resource, getrlimit};
+
+use super::Sockets;
+use super::socket::{Socket, State};
+use crate::host::files;
+use crate::host::proc_dir::ProcDir;
+use crate::kernel::abi::{Errno, Fail, SysResult};
+
+const MAX_SOCKETS: usize = 16_384;
+/// A sweep comes after this many additions, or half as many as the last one left.
+const SWEEP_INTERVAL: usize = 128;
+
+/// The inode number of the guest's end.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct SocketId(pub u64);
+
+/// A descriptor that the supervisor keeps for the guest, and counts.
+pub struct Held {
+    pub fd: OwnedFd,
+    _counted: Arc<()>,
+}
+
+pub struct Table {
+    sockets: HashMap<SocketId, Box<Socket>>,
+    census: Option<Epoll>,
+    proc: Arc<ProcDir>,
+    additions_left: usize,
+    held: Arc<()>,
+    /// Half of the supervisor's descriptors; the files need the rest. Known from the first socket on.
+    max_held: usize,
+}
+
+impl AsFd for Held {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.fd.as_fd()
+    }
+}
+
+impl Table {
+    pub fn new(proc: &Arc<ProcDir>) -> Self {
+        Self {
+            sockets: HashMap::new(),
+            census: None,
+            proc: Arc::clone(proc),
+            additions_left: SWEEP_INTERVAL,
+            held: Arc::default(),
+            max_held: usize::MAX,
+        }
+    }
+
+    pub fn get(&self, id: SocketId) -> Result<&Socket, Errno> {
+        self.sockets.get(&id).map(Box::as_ref).ok_or(Errno::ENOTSOCK)
+    }
+
+    pub fn get_mut(&mut self, id: SocketId) -> Result<&mut Socket, Errno> {
+        self.sockets.get_mut(&id).map(Box::as_mut).ok_or(Errno::ENOTSOCK)
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (SocketId, &Socket)> {
+        self.sockets.iter().map(|(id, socket)| (*id, &**socket))
+    }
+
+    pub fn hold(&self, fd: OwnedFd) -> Held {
+        Held { fd, _counted: Arc::clone(&self.held) }
+    }
+
+    /// `end` is the one that the guest has or will get.
+    pub fn insert(&mut self, end: impl AsFd, socket: Socket) -> SysResult<SocketId> {
+        let census = match &mut self.census {
+            Some(census) => census,
+            empty => {
+                self.max_held = (getrlimit(Resource::RLIMIT_NOFILE)?.0 / 2) as usize;
+                empty.insert(Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?)
+            }
+        };
+        census.add(&end, EpollEvent::new(EpollFlags::EPOLLONESHOT, 0))?;
+        let id = SocketId(files::stat(&end)?.ino);
+        self.sockets.insert(id, Box::new(socket));
+        self.additions_left = self.additions_left.saturating_sub(1);
+        Ok(id)
+    }
+
+    fn is_full(&self) -> bool {
+        self.sockets.len() >= MAX_SOCKETS || Arc::strong_count(&self.held) > self.max_held
+    }
+
+    /// The sockets of which some descriptor is left, be it only in a message.
+    pub fn living(&self) -> SysResult<HashSet<SocketId>> {
+        let Some(census) = &self.census else { return Ok(HashSet::new()) };
+        let listing = self.proc.read(&format!("self/fdinfo/{}", census.0.as_raw_fd()))?;
+        let listing = String::from_utf8_lossy(&listing);
+        let members = listing.lines().filter(|line| line.starts_with("tfd:"));
+        let inodes = members.filter_map(|line| line.split_once(" ino:")?.1.split(' ').next());
+        Ok(inodes.filter_map(|inode| u64::from_str_radix(inode, 16).ok()).map(SocketId).collect())
+    }
+}
+
+impl Sockets {
+    /// Call before a socket is added.
+    pub(super) fn make_room(&mut self) -> SysResult<()> {
+        if self.table.additions_left == 0 || self.table.is_full() {
+            self.sweep()?;
+        }
+        if self.table.is_full() { Err(Fail::denied(Errno::ENFILE, "open socket limit")) } else { Ok(()) }
+    }
+
+    fn sweep(&mut self) -> SysResult<()> {
+        let living = self.table.living()?;
+        let closed: Vec<_> = self.table.iter().map(|(id, _)| id).filter(|id| !living.contains(id)).collect();
+        for id in closed {
+            // It may have sent something just before, which may have to wait for room.
+            self.attend(id);
+            if !matches!(self.table.get(id)?.state, State::Datagrams(_)) {
+                self.retire(id);
+                self.table.sockets.remove(&id);
+            }
+        }
+        self.table.additions_left = SWEEP_INTERVAL.max(self.table.sockets.len() / 2);
+        Ok(())
+    }
+}

@@ -1,0 +1,230 @@
+//! Where the supervisor says what the guest does. With nobody listening, it only counts denials.
+
+mod describe;
+mod trace;
+
+use std::collections::HashMap;
+use std::io;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use parking_lot::{Mutex, RwLock};
+
+use self::trace::OpenCall;
+use crate::audit::{Event, EventKind, FileAccess, Level, Recorder, Secrets, Verdict};
+use crate::kernel::abi::{Cause, Fail, Pid};
+use crate::kernel::syscalls::Notes;
+use crate::kernel::table::{self, Route, Row};
+use crate::kernel::task::{Load, Task};
+use crate::protocol::{Channel, Job, ToFront};
+
+pub struct Account {
+    denied: AtomicU64,
+    log: Option<Log>,
+}
+
+struct Log {
+    level: Level,
+    recorder: Recorder,
+    secret_names: Vec<String>,
+    /// The front masks too, but cannot recognise a secret that has been cut or quoted.
+    secrets: RwLock<Secrets>,
+    /// By process: the exec that has been allowed, and whose program has yet to arrive.
+    execs: Mutex<HashMap<Pid, Event>>,
+    /// By thread, at `Level::Trace` only.
+    open_calls: Mutex<HashMap<Pid, OpenCall>>,
+}
+
+/// A call that has ended, or that the supervisor is done with.
+pub struct Finished<'a> {
+    pub task: &'a Task,
+    pub number: u64,
+    /// `None` for a number that Linux does not have.
+    pub row: Option<&'static Row>,
+    pub args: &'a [u64; 6],
+    /// `None` if the host kernel runs the call unwatched. A direct call's failure is a negated errno.
+    pub result: Option<Result<i64, &'a Fail>>,
+    pub notes: Notes,
+}
+
+impl Finished<'_> {
+    /// The result as the guest's register holds it.
+    fn raw_result(&self) -> Option<i64> {
+        self.result.map(|result| result.unwrap_or_else(|fail| -(fail.errno as i64)))
+    }
+}
+
+impl Account {
+    pub fn new(front: &Arc<Channel>, level: Option<Level>, secret_names: &[String]) -> io::Result<Self> {
+        let log = level.map(|level| {
+            let front = Arc::clone(front);
+            // If the front is gone, the control thread ends the supervisor.
+            let recorder = Recorder::start(move |events| _ = front.send(&ToFront::Events(events)))?;
+            let (secrets, execs, open_calls) = Default::default();
+            io::Result::Ok(Log {
+                level,
+                recorder,
+                secret_names: secret_names.to_vec(),
+                secrets,
+                execs,
+                open_calls,
+            })
+        });
+        Ok(Self { denied: AtomicU64::new(0), log: log.transpose()? })
+    }
+
+    fn log_at(&self, level: Level) -> Option<&Log> {
+        self.log.as_ref().filter(|log| log.level >= level)
+    }
+
+    pub fn wants_notes(&self) -> bool {
+        self.log.is_some()
+    }
+
+    /// If so, a direct call is worth a second stop for its result, and each call is recorded before its
+    /// caller goes on.
+    pub fn wants_every_call(&self) -> bool {
+        self.log_at(Level::Calls).is_some()
+    }
+
+    pub fn denied(&self) -> u64 {
+        self.denied.load(Relaxed)
+    }
+
+    pub fn job_starting(&self, job: &Job) {
+        if let Some(log) = &self.log {
+            log.secrets.write().add_from_env(&log.secret_names, &job.env);
+        }
+    }
+
+    /// Sends all that has been recorded, which must come before the news that a job has ended.
+    pub fn flush(&self) {
+        if let Some(log) = &self.log {
+            log.recorder.flush();
+        }
+    }
+
+    /// A call begins, and its caller is waiting.
+    pub fn entered(&self, task: &Task, number: u64, args: &[u64; 6]) {
+        if let Some(log) = self.log_at(Level::Trace) {
+            log.open_call(task, number, args);
+        }
+    }
+
+    pub fn call(&self, call: Finished) {
+        if let Some(Err(Fail { cause: Cause::Denied(_), .. })) = call.result {
+            self.denied.fetch_add(1, Relaxed);
+        }
+        let Finished { task, number, row, args, result, .. } = call;
+        tracing::trace!(tid = task.tid, number, name = row.map(|row| row.name), ?args, ?result, "call");
+
+        let Some(log) = self.log.as_ref().filter(|log| describe::may_matter(&call, log.level)) else {
+            return;
+        };
+        let mut event = describe::event(&call, log.level, &log.secrets.read());
+        if log.level >= Level::Trace {
+            match call.raw_result() {
+                None => return log.await_result(task, event),
+                result => event.decoded = log.close_call(task, result).and_then(|closed| closed.decoded),
+            }
+        }
+        if row.is_some_and(|row| row.route == Route::Trace) && event.succeeded() {
+            log.execs.lock().insert(task.pid(), event);
+        } else {
+            log.record(event);
+        }
+    }
+
+    /// A sleeping call that was interrupted or killed, and so has no result. A trace has it open already.
+    pub fn abandoned(&self, task: &Task, (number, args): (u64, [u64; 6])) {
+        if self.log.as_ref().is_some_and(|log| log.level == Level::Calls) {
+            let (row, notes) = (table::row(number), Notes::default());
+            self.call(Finished { task, number, row, args: &args, result: None, notes });
+        }
+    }
+
+    /// Something that the network did outside any call.
+    pub fn network_event(&self, event: Event) {
+        self.denied.fetch_add((event.verdict == Verdict::Deny).into(), Relaxed);
+        if let Some(log) = &self.log {
+            log.record(event);
+        }
+    }
+
+    /// A call under a foreign ABI, which ends the job.
+    pub fn foreign_call(&self, task: &Task, number: u64) {
+        self.denied.fetch_add(1, Relaxed);
+        if let Some(log) = &self.log {
+            let (syscall, rule) = (
+                Some(format!("foreign_{number:#x}").into()),
+                Some("32-bit and x32 calls are never allowed".into()),
+            );
+            log.record(Event { syscall, verdict: Verdict::Deny, rule, ..event_of(EventKind::Call, task) });
+        }
+    }
+
+    /// A signal is about to be delivered. `returning` gives the number and result of the call that it follows.
+    pub fn signalled(&self, task: &Task, signal: i32, returning: impl FnOnce() -> Option<(u64, i64)>) {
+        if let Some(log) = self.log_at(Level::Trace) {
+            log.settle(task, returning());
+            log.record(Event { signal: Some(signal), ..event_of(EventKind::Signal, task) });
+        }
+    }
+
+    pub fn cloned(&self, parent: &Task, child: &Task) {
+        tracing::debug!(parent = parent.tid, child = child.tid, "cloned");
+        let Some(log) = &self.log else { return };
+        log.close_call(parent, Some(child.tid.into())).into_iter().for_each(|call| log.record(call));
+        if child.is_leader() {
+            log.record(Event { parent: Some(parent.pid()), ..event_of(EventKind::Spawn, child) });
+        }
+    }
+
+    pub fn executed(&self, task: &Task, load: &Load, argv: &[Vec<u8>]) {
+        tracing::debug!(pid = task.tid, arguments = argv.len(), "executed");
+        let Some(log) = self.log_at(Level::Access) else { return };
+        let asked = log.execs.lock().remove(&task.pid());
+        let exec = asked.unwrap_or_else(|| {
+            // A job's first process, whose exec was the supervisor's doing.
+            log.record(event_of(EventKind::Spawn, task));
+            let decoded = (log.level >= Level::Trace).then(|| log.first_exec(load, argv));
+            Event { syscall: Some("execve".into()), decoded, ..event_of(EventKind::Call, task) }
+        });
+        let secrets = log.secrets.read().clone();
+        let mut files =
+            load.files.iter().map(|node| describe::text(&node.path().unwrap_or_default(), &secrets));
+        let (path, interpreters) = (files.next(), files.collect());
+        let (access, argv) = (Some(FileAccess::Execute), describe::arguments(argv, &secrets));
+        log.record(Event { time_ns: crate::audit::now_ns(), path, access, argv, interpreters, ..exec });
+    }
+
+    pub fn exited(&self, task: &Task, wait_status: i32) {
+        tracing::debug!(tid = task.tid, wait_status, "exited");
+        let Some(log) = &self.log else { return };
+        log.settle(task, None);
+        let sleeping = task.state.lock().kept.as_ref().map(|kept| kept.call);
+        sleeping.into_iter().for_each(|call| self.abandoned(task, call));
+        if task.is_leader() {
+            log.execs.lock().remove(&task.pid());
+            let signal = libc::WIFSIGNALED(wait_status).then(|| libc::WTERMSIG(wait_status));
+            let exit_code = libc::WIFEXITED(wait_status).then(|| libc::WEXITSTATUS(wait_status));
+            log.record(Event { signal, exit_code, ..event_of(EventKind::Exit, task) });
+        }
+    }
+}
+
+impl Log {
+    fn record(&self, event: Event) {
+        if event.level() <= self.level {
+            self.recorder.record(event);
+        }
+    }
+}
+
+fn event_of(kind: EventKind, task: &Task) -> Event {
+    Event {
+        job: task.process.job,
+        tid: (!task.is_leader()).then_some(task.tid),
+        ..Event::now(kind, task.pid())
+    }
+}

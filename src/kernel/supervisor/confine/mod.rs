@@ -1,0 +1,124 @@
+//! The supervisor's own confinement, and the real rights that a guest starts with.
+//!
+//! The order matters: mounting needs capabilities, Landlock forbids mounting, and a guest must not inherit the
+//! supervisor's seccomp filter.
+
+mod allowlist;
+mod namespaces;
+mod paths;
+mod resources;
+mod user;
+
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+
+use nix::fcntl::{OFlag, open, openat};
+use nix::sys::prctl;
+use nix::sys::signal::SIGKILL;
+use nix::sys::stat::{Mode, fchmod, mkdirat, umask};
+use nix::unistd::{UnlinkatFlags, fchdir, unlinkat};
+
+use self::resources::OpenFiles;
+use crate::host::capabilities::Capabilities;
+use crate::host::landlock::Landlock;
+use crate::host::requirements::REQUIREMENTS;
+use crate::host::{reexec, sigsys};
+use crate::protocol::{Ground, Setup};
+
+const FOLDER: OFlag = OFlag::O_DIRECTORY.union(OFlag::O_CLOEXEC);
+
+/// What a confined supervisor has to work with.
+pub struct Confined {
+    /// An empty, private folder, open for reading.
+    pub store: OwnedFd,
+    /// The `/proc` that shows the guest's pids. It is also at that path.
+    pub proc: OwnedFd,
+    private_tmpfs: bool,
+    landlock: Option<Landlock>,
+    cgroup_doors: Vec<OwnedFd>,
+    open_files: OpenFiles,
+}
+
+/// Confines the calling process, which must have one thread. Leaves its umask at 0.
+pub fn enter(setup: &Setup) -> io::Result<Confined> {
+    let (site, limits) = (&setup.site, &setup.policy.limits);
+    if let Some(lack) = REQUIREMENTS.iter().find_map(|requirement| requirement.check().err()) {
+        return Err(io::Error::other(format!("{}; {}", lack.cause, lack.mend)));
+    }
+    umask(Mode::empty());
+    let open_files = resources::settle(limits).during("set resource limits")?;
+    let store = match &site.ground {
+        Ground::Host { store } => store.0.try_clone()?,
+        Ground::Namespaces { user } => namespaces::furnish(setup, *user)
+            .during("furnish the namespaces (--walls none does without them)")?,
+    };
+    let proc = open(c"/proc", FOLDER, Mode::empty()).during("open /proc")?;
+
+    user::assume(site.uid, &setup.view).during("give up root")?;
+    // A change of user resets the first two. Had the front died meanwhile, the channel would be closed.
+    prctl::set_pdeathsig(SIGKILL)?;
+    prctl::set_dumpable(true)?;
+    prctl::set_child_subreaper(true)?;
+    prctl::set_no_new_privs()?;
+    enter_nowhere(store.as_fd()).during("make an empty working directory")?;
+
+    let landlock = site.landlock.then(Landlock::probe).transpose()?;
+    if let Some(landlock) = landlock {
+        paths::restrict(landlock, &setup.view, store.as_fd(), proc.as_fd())
+            .during("apply Landlock (--walls none does without it)")?;
+    }
+    let cgroup_doors = site.cgroups.doors.iter().map(|door| door.0.try_clone()).collect::<io::Result<_>>()?;
+    let private_tmpfs = matches!(site.ground, Ground::Namespaces { .. });
+    Ok(Confined { store, proc, private_tmpfs, landlock, cgroup_doors, open_files })
+}
+
+impl Confined {
+    /// Whether the kernel refuses to let the store outgrow the disk limit.
+    pub fn disk_is_exact(&self) -> bool {
+        self.private_tmpfs
+    }
+
+    /// Leaves the calling process with a guest's rights. It must be a single-threaded fork of the supervisor
+    /// that has not yet closed this value's descriptors. Afterwards it can open no path.
+    pub fn restrict_guest(&self) -> io::Result<()> {
+        for door in &self.cgroup_doors {
+            nix::unistd::write(door, b"0").during("join the sandbox's cgroup")?;
+        }
+        self.open_files.restore()?;
+        reexec::reset_signals()?;
+        // With `no_new_privs`, no exec can bring a capability back, even for uid 0.
+        Capabilities::empty().keep_only()?;
+        if let Some(landlock) = self.landlock {
+            landlock.deny_all()?.enforce().during("apply Landlock to the guest")?;
+        }
+        Ok(())
+    }
+}
+
+/// Hides the supervisor's memory and descriptors, and limits all its threads to the calls that it needs.
+/// After this it can start threads, but no process.
+pub fn seal() -> io::Result<()> {
+    prctl::set_dumpable(false)?;
+    sigsys::report_and_exit_on_trap()?;
+    allowlist::enforce().map_err(io::Error::other).during("apply the supervisor's seccomp filter")
+}
+
+/// Moves into a folder that is removed, and so stays empty, and that cannot be searched, even for `..`.
+fn enter_nowhere(store: BorrowedFd<'_>) -> nix::Result<()> {
+    mkdirat(store, c"nowhere", Mode::S_IRWXU)?;
+    let nowhere = openat(store, c"nowhere", FOLDER, Mode::empty())?;
+    fchdir(&nowhere)?;
+    fchmod(&nowhere, Mode::empty())?;
+    unlinkat(store, c"nowhere", UnlinkatFlags::RemoveDir)
+}
+
+trait During<T> {
+    /// Names the step that failed.
+    fn during(self, step: &str) -> io::Result<T>;
+}
+
+impl<T, E: Into<io::Error>> During<T> for Result<T, E> {
+    fn during(self, step: &str) -> io::Result<T> {
+        self.map_err(|error| io::Error::other(format!("cannot {step}: {}", error.into())))
+    }
+}

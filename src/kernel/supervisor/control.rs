@@ -1,0 +1,124 @@
+//! Takes the front's orders.
+
+use std::ffi::OsString;
+use std::io;
+use std::os::fd::AsFd;
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::sync::Arc;
+
+use super::engine::{Engine, Launch, Request};
+use super::launcher::Launcher;
+use super::program::{Refused, Resolver};
+use super::{arguments, files, worker};
+use crate::host::launch;
+use crate::kernel::abi::{Errno, Permission, ResolveFlags, SysResult, path};
+use crate::kernel::task::{Load, Workplace};
+use crate::kernel::vfs::{Caller, Credentials, Node, Walk};
+use crate::protocol::{EntryStream, Job, NotStarted, ToFront, ToSupervisor, Transfer};
+
+const UMASK: u32 = 0o022;
+
+pub fn serve(engine: &Arc<Engine>, launcher: &Launcher) -> io::Result<()> {
+    let listener = launcher.receive_listener()?;
+    engine.listener.get_or_init(|| listener);
+    worker::hire(engine, 1)?;
+    while let Some(order) = engine.front.recv()? {
+        match order {
+            ToSupervisor::Start(job) => start(engine, launcher, &job)?,
+            ToSupervisor::Signal { job, signal } => engine.request(Request::Signal(job, signal)),
+            ToSupervisor::Kill { job } => engine.request(Request::Kill(Some(job), None)),
+            ToSupervisor::Ping => engine.front.send(&ToFront::Pong)?,
+            ToSupervisor::File { path, request } => {
+                let answer =
+                    files::answer(&engine.kernel.vfs, &outside_caller(engine), path.as_bytes(), request);
+                engine.front.send(&ToFront::File(answer))?;
+            }
+            ToSupervisor::Export(transfer) => export(engine, transfer),
+            ToSupervisor::Import(transfer) => import(engine, transfer),
+            ToSupervisor::Finish => engine.request(Request::Finish),
+        }
+    }
+    // The front is gone, and the guest goes with the tracer.
+    launch::exit(0)
+}
+
+/// The sandbox's user, outside any of its processes.
+pub fn outside_caller(engine: &Engine) -> Caller<'_> {
+    let credentials = Arc::new(Credentials::of(engine.user));
+    Caller { tid: 0, pid: 0, credentials, umask: UMASK, guests: &engine.kernel.tasks, trail: None }
+}
+
+/// On a thread of its own, so that no order waits for it. The front learns of a failure through the socket.
+fn export(engine: &Arc<Engine>, Transfer { at, socket }: Transfer) {
+    let _ = engine.spawn("export", move |engine| {
+        let _ = EntryStream::new(socket.0).send(engine.kernel.vfs.export(at.as_bytes()).map(Ok));
+        Ok(())
+    });
+}
+
+fn import(engine: &Engine, Transfer { at, socket }: Transfer) {
+    let _ = EntryStream::new(socket.0).receive(|entry| engine.kernel.vfs.import(at.as_bytes(), entry));
+}
+
+fn start(engine: &Engine, launcher: &Launcher, job: &Job) -> io::Result<()> {
+    engine.account.job_starting(job);
+    let caller = outside_caller(engine);
+    match prepare(engine, &caller, job) {
+        Ok(launch) => engine.launching.lock().insert(job.id, launch),
+        Err(why) => return engine.front.send(&ToFront::NotStarted { job: job.id, why }),
+    };
+    if job.terminal {
+        engine.kernel.vfs.adopt_pty(&caller, job.stdio[0].0.as_fd()).map_err(|fail| fail.errno)?;
+    }
+    launcher.launch(job)
+}
+
+/// Finds all that could keep the job from starting, before there is a process for it.
+fn prepare(engine: &Engine, caller: &Caller, job: &Job) -> Result<Launch, NotStarted> {
+    let cwd = enter(engine, caller, job.cwd.as_bytes())
+        .map_err(|fail| NotStarted::Cwd { errno: fail.errno as i32 })?;
+    let not_started = |Refused { fail, interpreter }| NotStarted::Exec {
+        errno: fail.errno as i32,
+        interpreter: interpreter.map(OsString::from_vec),
+    };
+    let load =
+        search_path(&Resolver { engine, caller, cwd: &cwd, is_command: true }, job).map_err(not_started)?;
+    let strings = job.argv.iter().chain(&job.env).map(|string| string.as_bytes());
+    let slot = arguments::check_strings(strings).and_then(|()| engine.kernel.tasks.take_slot());
+    Ok(Launch {
+        load,
+        argv: job.argv.iter().map(|word| word.as_bytes().to_vec()).collect(),
+        workplace: Workplace { cwd, umask: UMASK },
+        slot: slot.map_err(|fail| not_started(fail.into()))?,
+        early_signals: Vec::new(),
+    })
+}
+
+fn enter(engine: &Engine, caller: &Caller, path: &[u8]) -> SysResult<Arc<Node>> {
+    let vfs = &engine.kernel.vfs;
+    let folder =
+        Walk::new(vfs, caller, Arc::clone(vfs.root()), ResolveFlags::empty()).resolve(path, true)?.node;
+    if !folder.is_folder() {
+        return Err(Errno::ENOTDIR.into());
+    }
+    folder.check_permission(&caller.credentials, Permission::EXECUTE).map(|()| folder)
+}
+
+/// Looks the command up as a shell would.
+fn search_path(resolver: &Resolver, job: &Job) -> Result<Box<Load>, Refused> {
+    let command = job.argv.first().map_or(&[][..], |word| word.as_bytes());
+    if command.contains(&b'/') || command.is_empty() {
+        return resolver.load_path(command);
+    }
+    let folders = job.env.iter().find_map(|variable| variable.as_bytes().strip_prefix(b"PATH="));
+    let mut refused = Refused::from(Errno::ENOENT);
+    for folder in folders.unwrap_or_default().split(|&byte| byte == b':') {
+        match resolver.load_path(&path::join(folder, command)) {
+            Err(Refused { fail, interpreter: None })
+                if matches!(fail.errno, Errno::ENOENT | Errno::ENOTDIR) => {}
+            Err(unusable) if unusable.fail.errno == Errno::EACCES => refused = unusable,
+            found => return found,
+        }
+    }
+    Err(refused)
+}

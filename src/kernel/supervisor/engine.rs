@@ -1,0 +1,138 @@
+//! What the supervisor's threads share.
+
+use std::collections::HashMap;
+use std::io;
+use std::sync::{Arc, OnceLock};
+
+use parking_lot::{Mutex, RwLock};
+
+use super::account::Account;
+use super::confine::Confined;
+use super::monitor::Monitor;
+use super::named_files::named_files;
+use crate::host::doorbell::Doorbell;
+use crate::host::notify::{Listener, Notification};
+use crate::host::proc_dir::ProcDir;
+use crate::host::{launch, processors};
+use crate::kernel::abi::Fail;
+use crate::kernel::net::Network;
+use crate::kernel::syscalls::{Kernel, Sleep};
+use crate::kernel::table::Row;
+use crate::kernel::task::{Load, Slot, Task, Tasks, Workplace};
+use crate::kernel::vfs::Vfs;
+use crate::policy::{OnDeny, Rules, User};
+use crate::protocol::{Channel, JobId, Setup, Stop, ToFront};
+
+/// The supervisor's exit status when it gives up.
+pub const FAILED: i32 = 1;
+/// Enough for a walk through the deepest chain of symlinks.
+const STACK_SIZE: usize = 1 << 20;
+
+pub struct Engine {
+    pub kernel: Kernel,
+    pub rules: Rules,
+    pub account: Account,
+    pub monitor: Monitor,
+    pub front: Arc<Channel>,
+    pub user: User,
+    pub on_deny: OnDeny,
+    /// Set as soon as the launcher has handed it over, which is before any call is trapped.
+    pub listener: OnceLock<Listener>,
+    /// Jobs that the launcher has been told to start.
+    pub launching: Mutex<HashMap<JobId, Launch>>,
+    pub workers: Mutex<usize>,
+    requests: Mutex<Vec<Request>>,
+}
+
+/// The makings of a job's first process.
+pub struct Launch {
+    pub load: Box<Load>,
+    pub argv: Vec<Vec<u8>>,
+    pub workplace: Workplace,
+    pub slot: Slot,
+    /// Signals that came before there was a process to send them to.
+    pub early_signals: Vec<i32>,
+}
+
+/// What only the tracer can do.
+pub enum Request {
+    Sleep(Notification, Sleep),
+    Signal(JobId, i32),
+    /// Kills every process of a job, or of all jobs, for the reason given.
+    Kill(Option<JobId>, Option<Stop>),
+    Finish,
+}
+
+impl Engine {
+    /// Must be called on the thread that is to be the tracer.
+    pub fn new(front: &Arc<Channel>, setup: Setup, confined: &Confined) -> io::Result<Self> {
+        let Setup { policy, view, site, owner: (uid, gid), audit, relay } = setup;
+        let proc = Arc::new(ProcDir::new(confined.proc.try_clone()?));
+        let vfs = Vfs::new(&policy, view, User { uid, gid }, confined.store.try_clone()?, &proc)
+            .map_err(io::Error::other)?;
+        // Holding threads in place only helps while another processor is idle.
+        let may_hold = processors::count() > 1 && !site.is_crowded;
+        let solo_alarm = may_hold.then(Doorbell::for_this_thread).transpose()?;
+        let kernel = Kernel {
+            vfs,
+            tasks: Tasks::new(policy.limits.pids, &proc, solo_alarm),
+            network: Network::new(&policy.network, &proc, relay),
+            proc,
+            limits: policy.limits.clone(),
+            handing_over: RwLock::new(()),
+            tracer_bell: Arc::new(Doorbell::for_this_thread()?),
+        };
+        Ok(Self {
+            kernel,
+            rules: Rules::new(&policy).map_err(io::Error::other)?,
+            account: Account::new(front, audit, &policy.secrets)?,
+            monitor: Monitor::new(&policy.limits, site.cgroups.memory, confined)?,
+            front: Arc::clone(front),
+            user: policy.user,
+            on_deny: policy.on_deny,
+            listener: OnceLock::new(),
+            launching: Mutex::default(),
+            workers: Mutex::new(0),
+            requests: Mutex::default(),
+        })
+    }
+
+    /// Starts a thread whose failure ends the sandbox.
+    pub fn spawn(
+        self: &Arc<Self>,
+        name: &str,
+        body: impl FnOnce(&Arc<Self>) -> io::Result<()> + Send + 'static,
+    ) -> io::Result<()> {
+        let engine = Arc::clone(self);
+        let run = move || body(&engine).unwrap_or_else(|error| fail(&engine.front, error));
+        std::thread::Builder::new().name(name.to_owned()).stack_size(STACK_SIZE).spawn(run).map(drop)
+    }
+
+    pub fn request(&self, request: Request) {
+        self.requests.lock().push(request);
+        self.kernel.tracer_bell.ring();
+    }
+
+    pub fn take_requests(&self) -> Vec<Request> {
+        std::mem::take(&mut self.requests.lock())
+    }
+
+    /// What the policy makes a call fail with, if anything. It counts the call, so ask once for each.
+    pub fn refusal(&self, task: &Task, row: &Row, args: &[u64; 6]) -> Option<Fail> {
+        self.rules
+            .decide(row, args)
+            .or_else(|| self.rules.fault(row, || named_files(&self.kernel, task, row, args)))
+    }
+
+    /// Why a failed call ends its job, if it does. The caller must then never get an answer.
+    pub fn fatal_denial(&self, row: &Row, fail: &Fail) -> Option<Stop> {
+        let crate::kernel::abi::Cause::Denied(rule) = &fail.cause else { return None };
+        (self.on_deny == OnDeny::Kill).then(|| Stop::Policy(format!("{} was denied ({rule})", row.name)))
+    }
+}
+
+/// Tells the front why, and exits. Every guest process dies with the tracer.
+pub fn fail(front: &Channel, error: io::Error) -> ! {
+    _ = front.send(&ToFront::Failed { message: error.to_string() });
+    launch::exit(FAILED)
+}

@@ -1,0 +1,60 @@
+//! The guest's memory cgroup, version 1 or 2, through the files that the front opened.
+
+use std::fs::File;
+use std::os::unix::fs::FileExt;
+use std::sync::Once;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use super::memory::{Resident, field};
+use crate::protocol::MemoryFiles;
+
+pub struct Cgroup {
+    stat: File,
+    events: File,
+    limits: Vec<File>,
+    kills_seen: AtomicU64,
+    widened: Once,
+}
+
+fn read(file: &File) -> Vec<u8> {
+    let mut text = vec![0; 4096];
+    let length = file.read_at(&mut text, 0).unwrap_or(0);
+    text.truncate(length);
+    text
+}
+
+impl Cgroup {
+    pub fn new(files: MemoryFiles) -> Self {
+        Self {
+            stat: files.stat.0.into(),
+            events: files.events.0.into(),
+            limits: files.limits.into_iter().map(|file| file.0.into()).collect(),
+            kills_seen: AtomicU64::new(0),
+            widened: Once::new(),
+        }
+    }
+
+    /// What cannot be dropped to make room, less the `stored` bytes of files on a tmpfs.
+    pub fn resident(&self, stored: u64) -> Resident {
+        let stat = read(&self.stat);
+        let anonymous = field(&stat, "anon ").or_else(|| field(&stat, "rss ")).unwrap_or(0);
+        let bytes = anonymous + field(&stat, "shmem ").unwrap_or(0).saturating_sub(stored);
+        Resident { at_least: bytes, at_most: bytes }
+    }
+
+    /// Whether the kernel has killed a process for want of memory since this was last asked.
+    pub fn has_killed(&self) -> bool {
+        let kills = field(&read(&self.events), "oom_kill ").unwrap_or(0);
+        self.kills_seen.fetch_max(kills, Relaxed) < kills
+    }
+
+    /// Raises the kernel's limit, once. If that fails, it stays the stricter one.
+    pub fn widen(&self, bytes: u64) {
+        let write = |file: &File| _ = nix::unistd::write(file, bytes.to_string().as_bytes());
+        self.widened.call_once(|| self.limits.iter().for_each(write));
+    }
+
+    pub fn is_widened(&self) -> bool {
+        self.widened.is_completed()
+    }
+}

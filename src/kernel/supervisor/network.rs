@@ -1,0 +1,29 @@
+//! Ties the guest's network to the account, to `--on-deny` and to `/proc`.
+
+use std::io;
+use std::sync::Arc;
+
+use super::engine::{Engine, Request};
+use crate::audit::{Event, Verdict};
+use crate::policy::OnDeny;
+use crate::protocol::Stop;
+
+pub fn open(engine: &Arc<Engine>) -> io::Result<()> {
+    let network = Arc::clone(&engine.kernel.network);
+    engine.kernel.vfs.show_network(Box::new(move |table| network.lock().proc_table(table)));
+    let shared = Arc::clone(engine);
+    engine.kernel.network.open(Box::new(move |event| witness(&shared, event)))
+}
+
+fn witness(engine: &Engine, event: Event) {
+    let is_fatal = event.verdict == Verdict::Deny && engine.on_deny == OnDeny::Kill;
+    let stop = is_fatal.then(|| {
+        let what = event.syscall.as_deref().unwrap_or("a name lookup");
+        Stop::Policy(format!("{what} was denied ({})", event.rule.clone().unwrap_or_default()))
+    });
+    let job = event.job;
+    engine.account.network_event(event);
+    if stop.is_some() {
+        engine.request(Request::Kill(Some(job), stop));
+    }
+}

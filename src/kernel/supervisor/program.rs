@@ -1,0 +1,163 @@
+//! Resolves a program through its `#!` lines and its dynamic linker, and writes the loader's plan.
+//!
+//! Every error that Linux gives before an exec's point of no return is found here.
+
+use std::fs::File;
+use std::os::unix::fs::FileExt;
+use std::sync::Arc;
+
+use zerocopy::FromZeros;
+
+use super::engine::Engine;
+use crate::kernel::abi::elf::{Extent, Header, Layout};
+use crate::kernel::abi::plan::{MAX_SCRIPT_DEPTH, Plan};
+use crate::kernel::abi::{Errno, Fail, ResolveFlags, SysResult, path, shebang};
+use crate::kernel::syscalls::with_retries;
+use crate::kernel::task::Load;
+use crate::kernel::vfs::{Caller, Handle, Node, Walk};
+
+/// Holds the program headers and the linker's path of nearly every program, so one read will do.
+const HEAD_SIZE: usize = 1024;
+
+pub struct Resolver<'a> {
+    pub engine: &'a Engine,
+    pub caller: &'a Caller<'a>,
+    pub cwd: &'a Arc<Node>,
+    /// The command that the user gave, which `--allow-exec` need not name.
+    pub is_command: bool,
+}
+
+pub struct Refused {
+    pub fail: Fail,
+    /// The interpreter, if the fault is its and not the program's.
+    pub interpreter: Option<Vec<u8>>,
+}
+
+impl<T: Into<Fail>> From<T> for Refused {
+    fn from(fail: T) -> Self {
+        Self { fail: fail.into(), interpreter: None }
+    }
+}
+
+pub struct Opened {
+    node: Arc<Node>,
+    file: File,
+    head: Vec<u8>,
+}
+
+impl Opened {
+    pub fn is_script(&self) -> bool {
+        self.head.starts_with(b"#!")
+    }
+
+    fn read(&self, Extent { offset, length }: Extent) -> Result<Vec<u8>, Errno> {
+        if let Some(bytes) = self.head.get(offset as usize..).and_then(|rest| rest.get(..length)) {
+            return Ok(bytes.to_vec());
+        }
+        let mut bytes = vec![0; length];
+        self.file.read_exact_at(&mut bytes, offset).map(|()| bytes).map_err(|_| Errno::ENOEXEC)
+    }
+
+    fn layout(&self) -> Result<Layout, Errno> {
+        let header = Header::parse(&self.head)?;
+        header.layout(&self.read(header.table())?)
+    }
+}
+
+impl Resolver<'_> {
+    pub fn load_path(&self, path: &[u8]) -> Result<Box<Load>, Refused> {
+        self.load(self.open_path(path)?, path)
+    }
+
+    /// Opens what `find` gives, which it may be asked for again after a race.
+    pub fn open(&self, find: impl Fn() -> SysResult<Handle>) -> SysResult<Opened> {
+        let (node, file) = with_retries(|| {
+            let handle = find()?;
+            let file = self.engine.kernel.vfs.open_program(self.caller, &handle)?;
+            Ok((handle.node, File::from(file)))
+        })?;
+        let mut head = vec![0; HEAD_SIZE];
+        let length = file.read_at(&mut head, 0)?;
+        head.truncate(length);
+        Ok(Opened { node, file, head })
+    }
+
+    fn open_path(&self, path: &[u8]) -> SysResult<Opened> {
+        self.open(|| {
+            Walk::new(&self.engine.kernel.vfs, self.caller, Arc::clone(self.cwd), ResolveFlags::empty())
+                .resolve(path, true)
+        })
+    }
+
+    /// `path` is the name by which the program was asked for.
+    pub fn load(&self, mut program: Opened, path: &[u8]) -> Result<Box<Load>, Refused> {
+        let mut words: Vec<Vec<u8>> = Vec::new();
+        let mut files = Vec::new();
+        for depth in 0.. {
+            files.push(Arc::clone(&program.node));
+            self.check_allowed(&program.node)?;
+            let Some(line) = shebang::parse(&program.head)? else { break };
+            if depth == MAX_SCRIPT_DEPTH {
+                return Err(Errno::ELOOP.into());
+            }
+            words.splice(..0, [line.interpreter].into_iter().chain(line.argument).map(<[u8]>::to_vec));
+            program = self
+                .open_path(&words[0])
+                .map_err(|fail| Refused { fail, interpreter: Some(words[0].clone()) })?;
+        }
+        let layout = program.layout()?;
+        let mut plan = self.plan(&layout, &words, path)?;
+        let interpreter = match layout.interpreter {
+            Some(extent) => Some(self.add_interpreter(&mut plan, &program.read(extent)?)?),
+            None => None,
+        };
+        files.extend(interpreter.iter().map(|interpreter| Arc::clone(&interpreter.node)));
+        let interpreter = interpreter.map(|interpreter| interpreter.file.into());
+        Ok(Box::new(Load { plan, program: program.file.into(), interpreter, files, node: program.node }))
+    }
+
+    fn check_allowed(&self, node: &Arc<Node>) -> SysResult<()> {
+        let (kernel, rules) = (&self.engine.kernel, &self.engine.rules);
+        let resolve = |path: &[u8]| {
+            // The policy's paths are not the guest's lookups, and stay out of its trail.
+            let credentials = Arc::clone(&self.caller.credentials);
+            let caller = Caller { trail: None, credentials, ..*self.caller };
+            let walk = Walk::new(&kernel.vfs, &caller, Arc::clone(self.cwd), ResolveFlags::empty());
+            walk.resolve(path, true).ok()?.node.path()
+        };
+        match self.is_command || rules.may_exec_resolving(&node.path().unwrap_or_default(), resolve) {
+            true => Ok(()),
+            false => Err(Fail::denied(Errno::EACCES, "not in allow-exec")),
+        }
+    }
+
+    fn add_interpreter(&self, plan: &mut Plan, terminated_path: &[u8]) -> Result<Opened, Refused> {
+        let path = terminated_path.strip_suffix(&[0]).ok_or(Errno::ENOEXEC)?;
+        let path = path.split(|&byte| byte == 0).next().unwrap_or_default();
+        let blame = |fail| Refused { fail, interpreter: Some(path.to_vec()) };
+        let interpreter = self.open_path(path).map_err(blame)?;
+        plan.interpreter = interpreter.layout().map_err(|_| blame(Errno::ELIBBAD.into()))?.image;
+        Ok(interpreter)
+    }
+
+    fn plan(&self, layout: &Layout, script_words: &[Vec<u8>], path: &[u8]) -> Result<Plan, Errno> {
+        let mut plan = Plan::new_zeroed();
+        let credentials = &self.caller.credentials;
+        let (user, group) = (credentials.user, credentials.group);
+        plan.program = layout.image.clone();
+        plan.ids = [user.real, user.effective, group.real, group.effective].map(u64::from);
+        plan.executable_stack = layout.executable_stack.into();
+        plan.report_done = self.engine.rules.watches_direct_calls().into();
+        let last_of_name = plan.name.len() - 1;
+        plan.name[..last_of_name].iter_mut().zip(path::file_name(path)).for_each(|(to, from)| *to = *from);
+
+        let mut strings: Vec<u8> =
+            script_words.iter().flat_map(|word| word.iter().copied().chain([0])).collect();
+        plan.path_offset = strings.len() as u64;
+        strings.extend(path.iter().chain(&[0]));
+        plan.strings.get_mut(..strings.len()).ok_or(Errno::ENAMETOOLONG)?.copy_from_slice(&strings);
+        plan.strings_length = strings.len() as u64;
+        plan.script_words = if script_words.is_empty() { 0 } else { script_words.len() as u64 + 1 };
+        Ok(plan)
+    }
+}

@@ -1,0 +1,103 @@
+//! A job is a command and all its descendants. It ends, whole, when its first process does.
+
+use std::io;
+
+use super::Tracer;
+use super::exec::kill;
+use crate::host::proxy::{self, Plain};
+use crate::kernel::abi::Pid;
+use crate::kernel::task::Task;
+use crate::protocol::{JobEnd, JobId, Stop, ToFront};
+
+/// Bounds what the front can queue for a job that has yet to start.
+const MAX_EARLY_SIGNALS: usize = 64;
+
+#[derive(Default)]
+pub struct Job {
+    first: Pid,
+    pub threads: usize,
+    /// The first process's, once it has been reaped.
+    wait_status: Option<i32>,
+    /// Any process that still appears is killed at once.
+    is_ending: bool,
+    stopped: Option<Stop>,
+}
+
+impl Tracer {
+    pub(super) fn begin_job(&mut self, id: JobId, first: Pid) {
+        self.engine.monitor.begin_job(&self.engine.kernel, id);
+        self.jobs.insert(id, Job { first, is_ending: self.is_finishing, ..Job::default() });
+    }
+
+    pub(super) fn count_in_job(&mut self, task: &Task) {
+        let Some(job) = self.jobs.get_mut(&task.process.job) else { return kill(task.tid) };
+        job.threads += 1;
+        if job.is_ending {
+            kill(task.tid);
+        }
+    }
+
+    pub(super) fn count_out_of_job(&mut self, task: &Task, wait_status: i32) -> io::Result<()> {
+        let id = task.process.job;
+        let Some(job) = self.jobs.get_mut(&id) else { return Ok(()) };
+        job.threads -= 1;
+        if task.tid == job.first && job.wait_status.is_none() {
+            job.wait_status = Some(wait_status);
+            self.kill_jobs(Some(id), None);
+        }
+        let Some((_, job)) = self.jobs.extract_if(|&known, job| known == id && job.threads == 0).next()
+        else {
+            return Ok(());
+        };
+        let end = JobEnd {
+            wait_status: job.wait_status.unwrap_or(wait_status),
+            stopped: job.stopped,
+            usage: self.engine.monitor.end_job(&self.engine.kernel, id),
+            denied: self.engine.account.denied(),
+        };
+        self.engine.account.flush();
+        self.engine.front.send(&ToFront::Ended { job: id, end })
+    }
+
+    pub(super) fn signal_job(&self, id: JobId, signal: i32) {
+        self.signal_before_start(Some(id), signal);
+        // The first process leads a session, so it cannot leave its group.
+        if let Some(job) = self.jobs.get(&id).filter(|job| job.wait_status.is_none()) {
+            let _ = proxy::plain(Plain::Kill, [-job.first, signal, 0]);
+        }
+    }
+
+    /// Kills one job, or all. The first reason given is the one that is reported.
+    pub(super) fn kill_jobs(&mut self, only: Option<JobId>, why: Option<Stop>) {
+        let is_meant = |id: JobId| only.is_none_or(|only| only == id);
+        self.signal_before_start(only, libc::SIGKILL);
+        for (_, job) in self.jobs.iter_mut().filter(|(id, job)| is_meant(**id) && !job.is_ending) {
+            job.is_ending = true;
+            job.stopped.clone_from(&why);
+        }
+        let leaders = self.tracees.values().map(|tracee| &tracee.task).filter(|task| task.is_leader());
+        leaders.filter(|task| is_meant(task.process.job)).for_each(|task| kill(task.tid));
+    }
+
+    fn signal_before_start(&self, only: Option<JobId>, signal: i32) {
+        for (_, launch) in
+            self.engine.launching.lock().iter_mut().filter(|(id, _)| only.is_none_or(|only| only == **id))
+        {
+            launch.early_signals.truncate(MAX_EARLY_SIGNALS);
+            launch.early_signals.push(signal);
+        }
+    }
+
+    pub(super) fn finish(&mut self) {
+        self.is_finishing = true;
+        self.kill_jobs(None, None);
+        self.engine
+            .kernel
+            .tasks
+            .launchers
+            .lock()
+            .iter()
+            .chain(self.unclaimed.keys())
+            .for_each(|&pid| kill(pid));
+    }
+}

@@ -1,0 +1,97 @@
+//! Delivers signals, and takes back the interruptions that Linux would not have caused.
+
+use std::time::{Duration, Instant};
+
+use super::Tracer;
+use crate::host::ptrace::Stopped;
+use crate::host::registers::{Registers, restart};
+use crate::kernel::abi::Errno;
+use crate::kernel::syscalls::mend_signal_info;
+use crate::kernel::table::{self, Route};
+use crate::kernel::task::Task;
+
+/// An `epoll_wait` that has been restarted, and when it would have timed out at the latest.
+pub struct TimedWait {
+    site: [u64; 3],
+    deadline: Instant,
+}
+
+impl Tracer {
+    pub(super) fn on_signal(&mut self, task: &Task, stopped: Stopped, signal: i32) {
+        if signal == libc::SIGXFSZ && self.engine.monitor.limits_file_sizes() {
+            return blame_full_disk(stopped);
+        }
+        self.engine.account.signalled(task, signal, || {
+            stopped
+                .registers()
+                .ok()
+                .and_then(|registers| Some((registers.call_number()?, registers.result())))
+        });
+        if let Ok(mut registers) = stopped.registers()
+            && let Some(result) = self.true_result(task, &registers)
+        {
+            registers.set_result(result);
+            let _ = stopped.set_registers(&registers);
+        }
+        // Only the kernel sends this one in practice, and it comes with every process that ends.
+        if signal != libc::SIGCHLD
+            && let Some(info) = stopped.signal_info().ok().and_then(|info| mend_signal_info(task, info))
+        {
+            let _ = stopped.set_signal_info(&info);
+        }
+        stopped.deliver(signal);
+    }
+
+    /// What the interrupted call should return instead, if the sandbox is to blame.
+    fn true_result(&mut self, task: &Task, registers: &Registers) -> Option<i64> {
+        let number = registers.call_number()?;
+        let is_trapped =
+            || table::row(number).is_none_or(|row| row.route_for(&registers.args()) != Route::Direct);
+        if registers.result() == restart::IF_HANDLER_ALLOWS && is_trapped() {
+            // It was still waiting for a worker, so it has not begun, unless it was blocked.
+            let state = task.state.lock();
+            let was_blocked = state.interrupted_at == Some(registers.call_site())
+                || state.blocking_call == Some((number, registers.args()));
+            return (!was_blocked).then_some(restart::ALWAYS);
+        }
+        // An ignored signal wakes only a traced thread, and these calls do not restart by themselves.
+        (registers.result() == -(Errno::EINTR as i64)).then_some(())?;
+        match number as i64 {
+            libc::SYS_epoll_wait | libc::SYS_epoll_pwait => self.restart_timed_wait(task, registers),
+            libc::SYS_epoll_pwait2 if registers.args()[3] == 0 => Some(restart::IF_NO_HANDLER),
+            libc::SYS_rt_sigtimedwait if registers.args()[2] == 0 => Some(restart::IF_NO_HANDLER),
+            _ => None,
+        }
+    }
+
+    /// A restart begins the timeout anew. So that a stream of signals cannot put it off for ever,
+    /// the call is left interrupted once it has had its time.
+    fn restart_timed_wait(&mut self, task: &Task, registers: &Registers) -> Option<i64> {
+        let Ok(timeout) = u64::try_from(registers.args()[3] as i32) else {
+            return Some(restart::IF_NO_HANDLER);
+        };
+        let (known, site, now) =
+            (&mut self.tracees.get_mut(&task.tid)?.timed_wait, registers.call_site(), Instant::now());
+        let timeout = Duration::from_millis(timeout);
+        // One that is long past belongs to an earlier call from the same place.
+        let earlier = known.take().filter(|wait| wait.site == site && now < wait.deadline + timeout);
+        let wait = earlier.unwrap_or(TimedWait { site, deadline: now + timeout });
+        if now >= wait.deadline {
+            return None;
+        }
+        *known = Some(wait);
+        Some(restart::IF_NO_HANDLER)
+    }
+}
+
+/// The monitor stops writes with a limit on file sizes. The guest should see what a full disk gives.
+fn blame_full_disk(stopped: Stopped) {
+    if let Ok(mut registers) = stopped.registers()
+        && registers.call_number().is_some()
+        && registers.result() == -(Errno::EFBIG as i64)
+    {
+        registers.set_result(-(Errno::ENOSPC as i64));
+        let _ = stopped.set_registers(&registers);
+    }
+    stopped.resume();
+}

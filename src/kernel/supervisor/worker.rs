@@ -1,0 +1,188 @@
+//! Receives trapped calls and answers them on the same thread, which keeps them on one processor.
+
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd, RawFd};
+use std::sync::Arc;
+
+use nix::unistd::gettid;
+use zerocopy::IntoBytes;
+
+use super::account::Finished;
+use super::engine::{Engine, Request};
+use crate::host::memory::Memory;
+use crate::host::notify::{Listener, Notification};
+use crate::kernel::abi::plan::{DONE, GET_PLAN, LOADER_CALL};
+use crate::kernel::abi::{Errno, Fail, GuestMemory, SysResult};
+use crate::kernel::syscalls::{self, Call, Descriptors, Reply};
+use crate::kernel::table::{self, Route, Row};
+use crate::kernel::task::{Kept, Load, Phase, Task, workers_for};
+
+/// More would only wait for the same locks.
+const MAX_WORKERS: usize = 32;
+
+/// Starts workers until there are `wanted`.
+pub fn hire(engine: &Arc<Engine>, wanted: usize) -> io::Result<()> {
+    let mut workers = engine.workers.lock();
+    while *workers < wanted.min(MAX_WORKERS) {
+        engine.spawn("worker", serve)?;
+        *workers += 1;
+    }
+    Ok(())
+}
+
+fn serve(engine: &Arc<Engine>) -> io::Result<()> {
+    let (solo, own_id) = (&engine.kernel.tasks.solo, gettid().as_raw());
+    solo.add_worker(own_id);
+    let listener = engine.listener.wait();
+    loop {
+        solo.rest_if_spare(own_id);
+        match listener.receive() {
+            Ok(notification) => Worker { engine, listener }.route(notification),
+            Err(Errno::ENOENT) if listener.is_deserted() => return Ok(()),
+            Err(Errno::ENOENT | Errno::EINTR) => {}
+            Err(errno) => return Err(errno.into()),
+        }
+    }
+}
+
+struct Worker<'a> {
+    engine: &'a Arc<Engine>,
+    listener: &'a Listener,
+}
+
+struct CallerDescriptors<'a>(&'a Listener, &'a Notification);
+
+impl Descriptors for CallerDescriptors<'_> {
+    fn install(&self, fd: BorrowedFd, at: Option<RawFd>, cloexec: bool) -> SysResult<RawFd> {
+        Ok(self.0.install(self.1, fd, at, cloexec)?)
+    }
+}
+
+impl Worker<'_> {
+    fn route(&self, notification: Notification) {
+        let (tasks, tid) = (&self.engine.kernel.tasks, notification.tid);
+        if tasks.solo.note_call(tid) {
+            _ = hire(self.engine, workers_for(tasks.count()));
+        }
+        let mut unanswered = Some(notification);
+        tasks.with(tid, |task| unanswered.take().map(|notification| self.serve_task(task, notification)));
+        match unanswered {
+            Some(notification) if tasks.launchers.lock().contains(&tid) => {
+                self.listener.let_through(notification)
+            }
+            Some(notification) => self.listener.answer(notification, -(Errno::ESRCH as i64)),
+            None => {}
+        }
+    }
+
+    fn serve_task(&self, task: &Task, notification: Notification) {
+        let mut state = task.state.lock();
+        if !matches!(state.phase, Phase::Running) {
+            let phase = std::mem::take(&mut state.phase);
+            drop(state);
+            return self.serve_loader(task, phase, notification);
+        }
+        (state.cloning, state.interrupted_at, state.blocking_call) = (None, None, None);
+        let mut kept = state.kept.take();
+        drop(state);
+        if let Some(other) = kept.take_if(|kept| kept.call != (notification.number, notification.args)) {
+            self.engine.account.abandoned(task, other.call);
+        }
+        self.serve_call(task, notification, kept);
+    }
+
+    fn serve_call(&self, task: &Task, notification: Notification, kept: Option<Kept>) {
+        let Self { engine, listener } = self;
+        let Notification { number, args, .. } = notification;
+        let row = table::row(number);
+        let (memory, descriptors) =
+            (listener.memory(&notification), CallerDescriptors(listener, &notification));
+        let call = Call::new(&engine.kernel, task, &memory, &descriptors, engine.account.wants_notes());
+        if kept.is_none() {
+            engine.account.entered(task, number, &args);
+        }
+        let outcome = row.map_or(Err(Errno::ENOSYS.into()), |row| self.run(&call, row, &args, kept));
+        let notes = call.take_notes();
+        let record = |result: Option<Result<i64, &Fail>>| {
+            engine.account.call(Finished { task, number, row, args: &args, result, notes });
+        };
+        match outcome {
+            Ok(Reply::Value(value)) => {
+                record(Some(Ok(value)));
+                listener.answer(notification, value);
+            }
+            // In two steps, so that the caller's next call cannot be recorded before this one.
+            Ok(Reply::Descriptor { fd, cloexec }) if engine.account.wants_every_call() => {
+                let added = listener.install(&notification, fd.as_fd(), None, cloexec).map_err(Fail::from);
+                drop(fd);
+                record(Some(added.as_ref().map(|&fd| fd.into())));
+                listener.answer(notification, added.map_or_else(|fail| -(fail.errno as i64), i64::from));
+            }
+            Ok(Reply::Descriptor { fd, cloexec }) => {
+                engine.kernel.tasks.solo.begin(task.tid);
+                let handing_over = engine.kernel.handing_over.read();
+                let added =
+                    listener.answer_with_descriptor(notification, fd.as_fd(), cloexec).map_err(Fail::from);
+                drop((fd, handing_over));
+                record(Some(added.as_ref().map(|&fd| fd.into())));
+            }
+            Ok(reply @ (Reply::LetThrough | Reply::LetBlock)) => {
+                task.state.lock().blocking_call = matches!(reply, Reply::LetBlock).then_some((number, args));
+                record(None);
+                listener.let_through(notification);
+            }
+            Ok(Reply::Sleep(mut sleep)) => {
+                let value = std::mem::replace(&mut sleep.keep, Box::new(()));
+                task.state.lock().kept = Some(Kept { call: (number, args), value });
+                engine.request(Request::Sleep(notification, sleep));
+            }
+            Err(fail) => {
+                record(Some(Err(&fail)));
+                match row.and_then(|row| engine.fatal_denial(row, &fail)) {
+                    Some(stop) => engine.request(Request::Kill(Some(task.process.job), Some(stop))),
+                    None => listener.answer(notification, -(fail.errno as i64)),
+                }
+            }
+        }
+    }
+
+    fn run(&self, call: &Call, row: &Row, args: &[u64; 6], kept: Option<Kept>) -> SysResult<Reply> {
+        match kept {
+            Some(kept) => call.kept.set(Some(kept.value)),
+            None => self.engine.refusal(call.task, row, args).map_or(Ok(()), Err)?,
+        }
+        match row.route {
+            Route::Emulate => syscalls::handle(call, row.number, args),
+            _ if row.probe => Err(row.errno().into()),
+            _ => Err(Fail::denied(row.errno(), format!("{} is never allowed", row.name))),
+        }
+    }
+
+    /// Until the loader is done, the process holds no code of the guest's. If anything here fails,
+    /// the loader ends its process.
+    fn serve_loader(&self, task: &Task, phase: Phase, notification: Notification) {
+        match (phase, notification.number, notification.args[0]) {
+            (Phase::Loading(load), LOADER_CALL, GET_PLAN) => {
+                if load.plan.report_done != 0 {
+                    task.state.lock().phase = Phase::Mapping;
+                }
+                self.engine.kernel.tasks.solo.begin(task.tid);
+                let Load { plan, program, interpreter, .. } = &mut { *load };
+                let sent = interpreter.iter().try_for_each(|fd| {
+                    let installed = self.listener.install(&notification, fd.as_fd(), None, true);
+                    installed.map(|number| plan.interpreter_fd = number as u64).map_err(Fail::from)
+                });
+                match sent.and_then(|()| Memory(task.tid).write(notification.args[1], plan.as_bytes())) {
+                    Ok(()) => _ = self.listener.answer_with_descriptor(notification, program.as_fd(), true),
+                    Err(fail) => self.listener.answer(notification, -(fail.errno as i64)),
+                }
+            }
+            (Phase::Mapping, LOADER_CALL, DONE) => self.listener.answer(notification, 0),
+            // A call that a thread made just before another one's exec took over its id.
+            (phase, ..) => {
+                task.state.lock().phase = phase;
+                self.listener.answer(notification, -(Errno::ENOSYS as i64));
+            }
+        }
+    }
+}

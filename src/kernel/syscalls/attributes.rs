@@ -1,0 +1,104 @@
+//! Calls that change a file's mode, owner, times or size.
+
+use libc::{AT_FDCWD, UTIME_NOW, UTIME_OMIT};
+
+use super::call::{LOOKUP_FLAGS, at_flags};
+use super::identity::optional_id;
+use super::{Call, Reply};
+use crate::kernel::abi::{AtFlags, Errno, PathPtr, Ptr, SysResult, Timespec, Timeval};
+
+pub fn chmod(call: &Call, path: PathPtr, mode: u32) -> SysResult<Reply> {
+    fchmodat2(call, AT_FDCWD, path, mode, 0)
+}
+
+pub fn fchmodat(call: &Call, dirfd: i32, path: PathPtr, mode: u32) -> SysResult<Reply> {
+    fchmodat2(call, dirfd, path, mode, 0)
+}
+
+pub fn fchmodat2(call: &Call, dirfd: i32, path: PathPtr, mode: u32, flags: i32) -> SysResult<Reply> {
+    let found = call.find(dirfd, path, at_flags(flags, LOOKUP_FLAGS)?)?;
+    call.vfs.set_mode(&call.caller, &found, mode).map(Reply::done)
+}
+
+pub fn fchmod(call: &Call, fd: i32, mode: u32) -> SysResult<Reply> {
+    call.vfs.set_mode(&call.caller, &call.open_file(fd)?, mode).map(Reply::done)
+}
+
+pub fn chown(call: &Call, path: PathPtr, uid: u32, gid: u32) -> SysResult<Reply> {
+    fchownat(call, AT_FDCWD, path, uid, gid, 0)
+}
+
+pub fn lchown(call: &Call, path: PathPtr, uid: u32, gid: u32) -> SysResult<Reply> {
+    fchownat(call, AT_FDCWD, path, uid, gid, libc::AT_SYMLINK_NOFOLLOW)
+}
+
+pub fn fchownat(call: &Call, dirfd: i32, path: PathPtr, uid: u32, gid: u32, flags: i32) -> SysResult<Reply> {
+    let found = call.find(dirfd, path, at_flags(flags, LOOKUP_FLAGS)?)?;
+    call.vfs.set_owner(&call.caller, &found, optional_id(uid), optional_id(gid)).map(Reply::done)
+}
+
+pub fn fchown(call: &Call, fd: i32, uid: u32, gid: u32) -> SysResult<Reply> {
+    call.vfs
+        .set_owner(&call.caller, &call.open_file(fd)?, optional_id(uid), optional_id(gid))
+        .map(Reply::done)
+}
+
+pub fn truncate(call: &Call, path: PathPtr, length: i64) -> SysResult<Reply> {
+    if length < 0 {
+        return Err(Errno::EINVAL.into());
+    }
+    call.vfs.truncate(&call.caller, &call.find(AT_FDCWD, path, AtFlags::empty())?, length).map(Reply::done)
+}
+
+pub fn utime(call: &Call, path: PathPtr, times: Ptr<[i64; 2]>) -> SysResult<Reply> {
+    let times = times
+        .read_unless_null(call.memory)?
+        .map(|times| times.map(|seconds| Timespec { seconds, nanoseconds: 0 }));
+    set_times(call, AT_FDCWD, path, times, 0)
+}
+
+pub fn utimes(call: &Call, path: PathPtr, times: Ptr<[Timeval; 2]>) -> SysResult<Reply> {
+    futimesat(call, AT_FDCWD, path, times)
+}
+
+pub fn futimesat(call: &Call, dirfd: i32, path: PathPtr, times: Ptr<[Timeval; 2]>) -> SysResult<Reply> {
+    let times = times.read_unless_null(call.memory)?;
+    if times.iter().flatten().any(|time| !(0..1_000_000).contains(&time.microseconds)) {
+        return Err(Errno::EINVAL.into());
+    }
+    let finer = |time: Timeval| Timespec { seconds: time.seconds, nanoseconds: time.microseconds * 1000 };
+    set_times(call, dirfd, path, times.map(|times| times.map(finer)), 0)
+}
+
+pub fn utimensat(
+    call: &Call,
+    dirfd: i32,
+    path: PathPtr,
+    times: Ptr<[Timespec; 2]>,
+    flags: i32,
+) -> SysResult<Reply> {
+    match times.read_unless_null(call.memory)? {
+        Some(times) if times.iter().all(|time| time.nanoseconds == UTIME_OMIT) => Ok(Reply::DONE),
+        times => set_times(call, dirfd, path, times, flags),
+    }
+}
+
+fn set_times(
+    call: &Call,
+    dirfd: i32,
+    path: PathPtr,
+    times: Option<[Timespec; 2]>,
+    flags: i32,
+) -> SysResult<Reply> {
+    let found = if path.is_null() && dirfd != AT_FDCWD {
+        at_flags(flags, AtFlags::empty())?;
+        call.open_file(dirfd)?
+    } else {
+        call.find(dirfd, path, at_flags(flags, LOOKUP_FLAGS)?)?
+    };
+    let times = times.unwrap_or([Timespec { seconds: 0, nanoseconds: UTIME_NOW }; 2]);
+    if !times.iter().all(|time| matches!(time.nanoseconds, 0..1_000_000_000 | UTIME_NOW | UTIME_OMIT)) {
+        return Err(Errno::EINVAL.into());
+    }
+    call.vfs.set_times(&call.caller, &found, times).map(Reply::done)
+}

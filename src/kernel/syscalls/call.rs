@@ -1,0 +1,262 @@
+//! What a handler is given, and what it gives back.
+
+use std::any::Any;
+use std::cell::{Cell, RefCell};
+use std::os::fd::{BorrowedFd, OwnedFd, RawFd};
+use std::sync::{Arc, OnceLock};
+use std::time::Instant;
+
+use parking_lot::RwLock;
+
+use crate::host::doorbell::Doorbell;
+use crate::host::proc_dir::ProcDir;
+use crate::host::wait_queue::Waker;
+use crate::kernel::abi::{
+    AtFlags, Errno, GuestMemory, INIT, OpenFlags, PathPtr, Pid, ResolveFlags, SysResult, path,
+};
+use crate::kernel::net::Network;
+use crate::kernel::task::{Task, Tasks};
+use crate::kernel::vfs::{Caller, Handle, Last, Vfs, Walk};
+use crate::policy::Limits;
+
+/// The two flags that most `*at` calls take.
+pub const LOOKUP_FLAGS: AtFlags = AtFlags::SYMLINK_NOFOLLOW.union(AtFlags::EMPTY_PATH);
+
+/// All that the supervisor keeps for one sandbox's guest.
+pub struct Kernel {
+    pub vfs: Vfs,
+    pub tasks: Tasks,
+    pub network: Arc<Network>,
+    pub proc: Arc<ProcDir>,
+    pub limits: Limits,
+    pub tracer_bell: Arc<Doorbell>,
+    /// Read-locked by each worker that still has a copy of a descriptor which a guest may be using.
+    pub handing_over: RwLock<()>,
+}
+
+/// The caller's table of descriptors.
+pub trait Descriptors {
+    /// Gives the caller a copy of `fd`, in place of its descriptor `at` if that is given.
+    fn install(&self, fd: BorrowedFd, at: Option<RawFd>, cloexec: bool) -> SysResult<RawFd>;
+}
+
+pub enum Reply {
+    Value(i64),
+    /// The call returns a new descriptor for this.
+    Descriptor {
+        fd: OwnedFd,
+        cloexec: bool,
+    },
+    /// The host kernel runs the call. Only for a decision made on register values alone.
+    LetThrough,
+    /// The same for a call that may then block, and that a signal may therefore interrupt.
+    LetBlock,
+    Sleep(Sleep),
+}
+
+/// The caller waits natively, where signals reach it, and then makes its call again.
+pub struct Sleep {
+    pub waker: Arc<Waker>,
+    /// Wakes the caller by itself.
+    pub deadline: Option<Instant>,
+    /// The next attempt gets this from `Call::resumed`.
+    pub keep: Box<dyn Any + Send>,
+    /// If given, the caller does this instead of waiting.
+    pub errand: Option<Read>,
+}
+
+/// A read from a socket that only the caller holds. It never waits, and a signal can call it off.
+#[derive(Clone)]
+pub struct Read {
+    pub fd: RawFd,
+    /// Its address and size. With none, one byte is read and thrown away.
+    pub buffer: Option<(u64, u64)>,
+    pub flags: i32,
+    /// As the kernel gave it, if the read was made.
+    pub result: Arc<OnceLock<i64>>,
+}
+
+impl Sleep {
+    pub fn until(waker: Arc<Waker>, deadline: Option<Instant>, keep: impl Any + Send) -> Self {
+        Self { waker, deadline, keep: Box::new(keep), errand: None }
+    }
+}
+
+impl Reply {
+    pub const DONE: Self = Self::Value(0);
+
+    pub fn done((): ()) -> Self {
+        Self::DONE
+    }
+
+    pub fn count(count: usize) -> Self {
+        Self::Value(count as i64)
+    }
+}
+
+/// One call by one thread, which is pinned for as long as this lasts.
+pub struct Call<'a> {
+    pub kernel: &'a Kernel,
+    pub vfs: &'a Vfs,
+    pub task: &'a Task,
+    pub caller: Caller<'a>,
+    pub memory: &'a dyn GuestMemory,
+    pub descriptors: &'a dyn Descriptors,
+    pub kept: Cell<Option<Box<dyn Any + Send>>>,
+    notes: RefCell<Notes>,
+}
+
+/// What a handler acted on, for the audit log, which cannot trust a second look at the guest's memory.
+#[derive(Default)]
+pub struct Notes {
+    /// The absolute paths that the call resolved, in order, if it keeps a trail.
+    pub paths: Vec<Vec<u8>>,
+    /// A path with `..` in it, as the guest spelt it.
+    pub climbing_path: Option<Vec<u8>>,
+    pub open_flags: Option<OpenFlags>,
+    pub address: Option<String>,
+    /// The rule that lets the call leave the sandbox.
+    pub rule: Option<String>,
+}
+
+impl<'a> Call<'a> {
+    pub fn new(
+        kernel: &'a Kernel,
+        task: &'a Task,
+        memory: &'a dyn GuestMemory,
+        descriptors: &'a dyn Descriptors,
+        keeps_trail: bool,
+    ) -> Self {
+        let caller = task.as_caller(&kernel.tasks, keeps_trail);
+        Self {
+            kernel,
+            vfs: &kernel.vfs,
+            task,
+            caller,
+            memory,
+            descriptors,
+            kept: Cell::new(None),
+            notes: RefCell::default(),
+        }
+    }
+
+    pub fn new_waker(&self) -> Arc<Waker> {
+        Waker::new(&self.kernel.tracer_bell)
+    }
+
+    /// What this call kept when it last went to sleep.
+    pub fn resumed<T: 'static>(&self) -> Option<T> {
+        self.kept.take()?.downcast().ok().map(|kept| *kept)
+    }
+
+    pub fn note_destination(&self, address: Option<String>, rule: Option<String>) {
+        let mut notes = self.notes.borrow_mut();
+        (notes.address, notes.rule) = (address, rule);
+    }
+
+    pub fn take_destination(&self) -> Option<String> {
+        self.notes.borrow_mut().address.take()
+    }
+
+    pub fn note_open_flags(&self, flags: OpenFlags) {
+        self.notes.borrow_mut().open_flags = Some(flags);
+    }
+
+    pub fn take_notes(&self) -> Notes {
+        Notes {
+            paths: self.caller.trail.as_ref().map(RefCell::take).unwrap_or_default(),
+            ..self.notes.take()
+        }
+    }
+
+    /// What a descriptor stands for. It may be an `O_PATH` one, or `AT_FDCWD`.
+    pub fn descriptor(&self, fd: RawFd) -> SysResult<Handle> {
+        let handle = if fd == libc::AT_FDCWD {
+            self.task.cwd().into()
+        } else {
+            self.vfs.descriptor(self.task.tid, fd)?
+        };
+        if let Some(trail) = &self.caller.trail {
+            trail.borrow_mut().extend(self.vfs.describe(&handle).ok());
+        }
+        Ok(handle)
+    }
+
+    /// What a descriptor stands for, in a call that needs a truly open one.
+    pub fn open_file(&self, fd: RawFd) -> SysResult<Handle> {
+        let handle = (fd >= 0).then(|| self.descriptor(fd)).transpose()?;
+        Ok(handle.filter(|handle| !handle.is_path_only).ok_or(Errno::EBADF)?)
+    }
+
+    /// Begins the walk of `path` from `dirfd`, as the `*at` calls do.
+    pub fn walk(&self, dirfd: RawFd, path: &[u8], flags: ResolveFlags) -> SysResult<Walk<'_>> {
+        self.walk_as(&self.caller, dirfd, path, flags)
+    }
+
+    fn walk_as<'w>(
+        &'w self,
+        caller: &'w Caller,
+        dirfd: RawFd,
+        path: &[u8],
+        flags: ResolveFlags,
+    ) -> SysResult<Walk<'w>> {
+        if caller.trail.is_some() && path.split(|&byte| byte == b'/').any(|name| name == b"..") {
+            self.notes.borrow_mut().climbing_path = Some(path.to_vec());
+        }
+        let start = match dirfd {
+            _ if path.is_empty() => return Err(Errno::ENOENT.into()),
+            _ if path::is_absolute(path) && !flags.contains(ResolveFlags::IN_ROOT) => {
+                Arc::clone(self.vfs.root())
+            }
+            libc::AT_FDCWD => self.task.cwd(),
+            _ => self.vfs.start_of_walk(self.task.tid, dirfd)?,
+        };
+        Ok(Walk::new(self.vfs, caller, start, flags))
+    }
+
+    /// Finds what a path names, minding `AT_EMPTY_PATH` and `AT_SYMLINK_NOFOLLOW`.
+    pub fn find(&self, dirfd: RawFd, path: PathPtr, flags: AtFlags) -> SysResult<Handle> {
+        self.find_as(&self.caller, dirfd, &path.read(self.memory)?, flags)
+    }
+
+    pub fn find_as(&self, caller: &Caller, dirfd: RawFd, path: &[u8], flags: AtFlags) -> SysResult<Handle> {
+        if path.is_empty() && flags.contains(AtFlags::EMPTY_PATH) {
+            return self.descriptor(dirfd);
+        }
+        self.walk_as(caller, dirfd, path, ResolveFlags::empty())?
+            .resolve(path, !flags.contains(AtFlags::SYMLINK_NOFOLLOW))
+    }
+
+    pub fn parent<'p>(&self, dirfd: RawFd, path: &'p [u8]) -> SysResult<Last<'p>> {
+        self.walk(dirfd, path, ResolveFlags::empty())?.parent(path)
+    }
+
+    /// Acts on a thread that the guest names, while it is pinned. Zero is the caller.
+    pub fn with_thread<T>(&self, tid: Pid, act: impl FnOnce(&Task) -> Result<T, Errno>) -> SysResult<T> {
+        let tid = if tid == 0 { self.task.tid } else { tid };
+        Ok(self.kernel.tasks.with(tid, |task| act(task)).unwrap_or(Err(not_a_guest(tid)))?)
+    }
+
+    /// Asks something that changes nothing, of a thread or of a zombie. A zombie cannot be pinned,
+    /// so the answer only counts if it is still one afterwards.
+    pub fn ask_about<T>(&self, tid: Pid, ask: impl Fn(Pid) -> Result<T, Errno>) -> SysResult<T> {
+        let tasks = &self.kernel.tasks;
+        match self.with_thread(tid, |task| ask(task.tid)) {
+            Err(fail) if fail.errno == Errno::ESRCH && tasks.is_zombie(tid) => {
+                let answer = ask(tid);
+                Ok(if tasks.is_zombie(tid) { answer } else { Err(Errno::ESRCH) }?)
+            }
+            answer => answer,
+        }
+    }
+}
+
+/// The error for an id that is no live guest's.
+pub fn not_a_guest(pid: Pid) -> Errno {
+    if pid == INIT { Errno::EPERM } else { Errno::ESRCH }
+}
+
+/// Refuses any flag that the call does not know.
+pub fn at_flags(bits: i32, known: AtFlags) -> SysResult<AtFlags> {
+    Ok(AtFlags::from_bits(bits).filter(|flags| known.contains(*flags)).ok_or(Errno::EINVAL)?)
+}

@@ -1,0 +1,52 @@
+//! The commands of `ioctl`, `fcntl` and `prctl` that the table does not make direct.
+
+use super::locks::take_lock;
+use super::{Call, Reply};
+use crate::kernel::abi::{Errno, Fail, SysResult};
+
+const F_SETOWN_EX: i32 = 15;
+
+pub fn ioctl(call: &Call, fd: i32, request: u32, argument: u64) -> SysResult<Reply> {
+    if let Some(reply) = super::sockets::interface_request(call, fd, request.into(), argument) {
+        return reply;
+    }
+    call.open_file(fd)?;
+    Err(match libc::Ioctl::from(request) {
+        libc::TIOCSTI | libc::TIOCLINUX | libc::TIOCSETD | libc::TIOCCONS => {
+            Fail::denied(Errno::EPERM, "terminal injection")
+        }
+        // Callers then fall back: to opening the slave by name, and to copying.
+        libc::TIOCGPTPEER => Errno::ENOSYS.into(),
+        libc::FICLONE | libc::FICLONERANGE => Errno::EOPNOTSUPP.into(),
+        _ => Errno::ENOTTY.into(),
+    })
+}
+
+pub fn fcntl(call: &Call, fd: i32, command: i32, argument: i32) -> SysResult<Reply> {
+    let own = [0, call.task.pid(), -call.task.pid(), call.task.tid];
+    if command == libc::F_SETOWN && own.contains(&argument) {
+        return Ok(Reply::LetThrough);
+    }
+    if matches!(command, libc::F_OFD_SETLK | libc::F_OFD_SETLKW) {
+        return Ok(take_lock(call, command == libc::F_OFD_SETLKW));
+    }
+    call.open_file(fd)?;
+    match command {
+        libc::F_SETOWN | F_SETOWN_EX => {
+            Err(Fail::denied(Errno::ESRCH, "a descriptor can only signal the caller"))
+        }
+        libc::F_GETLEASE => Ok(Reply::Value(libc::F_UNLCK.into())),
+        _ => Err(Errno::EINVAL.into()),
+    }
+}
+
+pub fn prctl(call: &Call, option: i32, argument: u64, _: u64, _: u64, _: u64) -> SysResult<Reply> {
+    match (option, argument) {
+        (libc::PR_GET_DUMPABLE, _) => Ok(Reply::Value(call.task.process.state.lock().is_dumpable.into())),
+        (libc::PR_SET_DUMPABLE, 0 | 1) => {
+            call.task.process.state.lock().is_dumpable = argument == 1;
+            Ok(Reply::DONE)
+        }
+        _ => Err(Errno::EINVAL.into()),
+    }
+}

@@ -1,0 +1,89 @@
+//! The emulated calls: a function for each, named and typed as in the kernel.
+
+mod attributes;
+mod call;
+mod clocks;
+mod control;
+mod folders;
+mod identity;
+mod locks;
+mod names;
+mod open;
+mod processes;
+mod scheduling;
+mod signals;
+mod sockets;
+mod stat;
+mod system;
+mod transfer;
+mod watch;
+mod xattr;
+
+pub use call::{Call, Descriptors, Kernel, Notes, Read, Reply, Sleep};
+pub use signals::mend_signal_info;
+
+use crate::kernel::abi::{Errno, PathPtr, Ptr, SysResult};
+use crate::kernel::vfs::RETRY;
+
+/// How often a call may lose a race with a rename or an unlink before it gives up.
+const MAX_ATTEMPTS: usize = 32;
+
+/// Runs the handler of an emulated call.
+pub fn handle(call: &Call, number: u64, args: &[u64; 6]) -> SysResult<Reply> {
+    with_retries(|| {
+        // Only the last attempt's paths count.
+        call.take_notes();
+        dispatch(call, number, args).unwrap_or(Err(Errno::ENOSYS.into()))
+    })
+}
+
+/// Repeats something that uses the VFS until it does not ask for a `RETRY`.
+pub fn with_retries<T>(attempt: impl FnMut() -> SysResult<T>) -> SysResult<T> {
+    let mut results = std::iter::repeat_with(attempt).take(MAX_ATTEMPTS);
+    results
+        .find(|result| !matches!(result, Err(fail) if fail.errno == RETRY))
+        .unwrap_or(Err(Errno::ENOENT.into()))
+}
+
+/// Made from the table, so an emulated row without a handler does not compile.
+fn dispatch(call: &Call, nr: u64, args: &[u64; 6]) -> Option<SysResult<Reply>> {
+    use self::{
+        attributes::*, clocks::*, control::*, folders::*, identity::*, locks::*, names::*, open::*,
+        processes::*, scheduling::*, signals::*, sockets::*, stat::*, system::*, transfer::*, watch::*,
+        xattr::*,
+    };
+    include!(concat!(env!("OUT_DIR"), "/dispatch.rs"))
+}
+
+fn arg<T: FromRegister>(register: u64) -> T {
+    T::from_register(register)
+}
+
+trait FromRegister {
+    fn from_register(register: u64) -> Self;
+}
+
+/// The kernel ignores the upper half of a register that holds an int, and so do these.
+macro_rules! truncating {
+    ($($number:ty)*) => {$(
+        impl FromRegister for $number {
+            fn from_register(register: u64) -> Self {
+                register as Self
+            }
+        }
+    )*};
+}
+
+truncating!(i32 u32 i64 u64 usize);
+
+impl<T> FromRegister for Ptr<T> {
+    fn from_register(register: u64) -> Self {
+        Self::new(register)
+    }
+}
+
+impl FromRegister for PathPtr {
+    fn from_register(register: u64) -> Self {
+        Self(register)
+    }
+}

@@ -1,0 +1,111 @@
+//! Calls that add, remove or move a name.
+
+use libc::AT_FDCWD;
+
+use super::call::at_flags;
+use super::{Call, Reply};
+use crate::kernel::abi::{AtFlags, Errno, Fail, OpenFlags, PathPtr, RenameFlags, SysResult};
+use crate::kernel::vfs::NewNode;
+
+fn create(call: &Call, dirfd: i32, path: PathPtr, new: NewNode, mode: u32) -> SysResult<Reply> {
+    let path = path.read(call.memory)?;
+    call.vfs.create(&call.caller, &call.parent(dirfd, &path)?, new, mode).map(|_| Reply::DONE)
+}
+
+pub fn mkdir(call: &Call, path: PathPtr, mode: u32) -> SysResult<Reply> {
+    mkdirat(call, AT_FDCWD, path, mode)
+}
+
+pub fn mkdirat(call: &Call, dirfd: i32, path: PathPtr, mode: u32) -> SysResult<Reply> {
+    create(call, dirfd, path, NewNode::Folder, mode)
+}
+
+pub fn mknod(call: &Call, path: PathPtr, mode: u32, device: u32) -> SysResult<Reply> {
+    mknodat(call, AT_FDCWD, path, mode, device)
+}
+
+pub fn mknodat(call: &Call, dirfd: i32, path: PathPtr, mode: u32, _device: u32) -> SysResult<Reply> {
+    let new = match mode & libc::S_IFMT {
+        0 | libc::S_IFREG => NewNode::File(OpenFlags::RDONLY),
+        libc::S_IFIFO => NewNode::Fifo,
+        libc::S_IFSOCK => NewNode::Socket,
+        libc::S_IFCHR | libc::S_IFBLK => return Err(Fail::denied(Errno::EPERM, "no devices can be made")),
+        libc::S_IFDIR => return Err(Errno::EPERM.into()),
+        _ => return Err(Errno::EINVAL.into()),
+    };
+    call.vfs.make_room(&call.caller)?;
+    create(call, dirfd, path, new, mode)
+}
+
+pub fn symlink(call: &Call, target: PathPtr, path: PathPtr) -> SysResult<Reply> {
+    symlinkat(call, target, AT_FDCWD, path)
+}
+
+pub fn symlinkat(call: &Call, target: PathPtr, dirfd: i32, path: PathPtr) -> SysResult<Reply> {
+    match target.read(call.memory)? {
+        target if target.is_empty() => Err(Errno::ENOENT.into()),
+        target => create(call, dirfd, path, NewNode::Link(&target), 0),
+    }
+}
+
+pub fn link(call: &Call, old: PathPtr, new: PathPtr) -> SysResult<Reply> {
+    linkat(call, AT_FDCWD, old, AT_FDCWD, new, 0)
+}
+
+pub fn linkat(
+    call: &Call,
+    old_dirfd: i32,
+    old: PathPtr,
+    new_dirfd: i32,
+    new: PathPtr,
+    flags: i32,
+) -> SysResult<Reply> {
+    let mut flags = at_flags(flags, AtFlags::SYMLINK_FOLLOW | AtFlags::EMPTY_PATH)?;
+    flags.set(AtFlags::SYMLINK_NOFOLLOW, !flags.contains(AtFlags::SYMLINK_FOLLOW));
+    let source = call.find(old_dirfd, old, flags)?;
+    let new = new.read(call.memory)?;
+    call.vfs.link(&call.caller, &source, &call.parent(new_dirfd, &new)?).map(Reply::done)
+}
+
+pub fn unlink(call: &Call, path: PathPtr) -> SysResult<Reply> {
+    unlinkat(call, AT_FDCWD, path, 0)
+}
+
+pub fn rmdir(call: &Call, path: PathPtr) -> SysResult<Reply> {
+    unlinkat(call, AT_FDCWD, path, libc::AT_REMOVEDIR)
+}
+
+pub fn unlinkat(call: &Call, dirfd: i32, path: PathPtr, flags: i32) -> SysResult<Reply> {
+    let is_folder = at_flags(flags, AtFlags::REMOVEDIR)?.contains(AtFlags::REMOVEDIR);
+    let path = path.read(call.memory)?;
+    let last = call.parent(dirfd, &path)?;
+    let removed = if is_folder {
+        call.vfs.remove_folder(&call.caller, &last)
+    } else {
+        call.vfs.unlink(&call.caller, &last)
+    };
+    removed.map(Reply::done)
+}
+
+pub fn rename(call: &Call, old: PathPtr, new: PathPtr) -> SysResult<Reply> {
+    renameat2(call, AT_FDCWD, old, AT_FDCWD, new, 0)
+}
+
+pub fn renameat(call: &Call, old_dirfd: i32, old: PathPtr, new_dirfd: i32, new: PathPtr) -> SysResult<Reply> {
+    renameat2(call, old_dirfd, old, new_dirfd, new, 0)
+}
+
+pub fn renameat2(
+    call: &Call,
+    old_dirfd: i32,
+    old: PathPtr,
+    new_dirfd: i32,
+    new: PathPtr,
+    flags: u32,
+) -> SysResult<Reply> {
+    let flags = RenameFlags::from_bits(flags).filter(|flags| !flags.is_all()).ok_or(Errno::EINVAL)?;
+    let old = old.read(call.memory)?;
+    let from = call.parent(old_dirfd, &old)?;
+    let new = new.read(call.memory)?;
+    call.vfs.rename(&call.caller, &from, &call.parent(new_dirfd, &new)?, flags).map(Reply::done)
+}

@@ -1,0 +1,102 @@
+//! Calls that open a file.
+
+use std::os::fd::{AsFd, OwnedFd};
+
+use super::{Call, Reply, Sleep};
+use crate::kernel::abi::{Addr, Errno, OpenFlags, OpenHow, PAGE_SIZE, PathPtr, Ptr, ResolveFlags, SysResult};
+use crate::kernel::vfs::{Opened, PendingFifo};
+
+/// All that matters beside `O_PATH`.
+const PATH_FLAGS: OpenFlags =
+    OpenFlags::PATH.union(OpenFlags::DIRECTORY).union(OpenFlags::NOFOLLOW).union(OpenFlags::CLOEXEC);
+const MEMFD_NAME_LIMIT: usize = 250;
+
+pub fn open(call: &Call, path: PathPtr, flags: i32, mode: u32) -> SysResult<Reply> {
+    openat(call, libc::AT_FDCWD, path, flags, mode)
+}
+
+pub fn creat(call: &Call, path: PathPtr, mode: u32) -> SysResult<Reply> {
+    open(call, path, libc::O_CREAT | libc::O_WRONLY | libc::O_TRUNC, mode)
+}
+
+pub fn openat(call: &Call, dirfd: i32, path: PathPtr, flags: i32, mode: u32) -> SysResult<Reply> {
+    let flags = OpenFlags::from_bits_truncate(flags);
+    let flags = if flags.contains(OpenFlags::PATH) { flags & PATH_FLAGS } else { flags };
+    open_resolving(call, dirfd, path, flags, mode, ResolveFlags::empty())
+}
+
+/// Unlike the older calls, this one refuses what it would otherwise ignore.
+pub fn openat2(call: &Call, dirfd: i32, path: PathPtr, how: Ptr<OpenHow>, size: usize) -> SysResult<Reply> {
+    let extra = size.checked_sub(size_of::<OpenHow>()).ok_or(Errno::EINVAL)?;
+    let after = Addr::new(how.0.wrapping_add(size_of::<OpenHow>() as u64));
+    if size as u64 > PAGE_SIZE || after.read_bytes(call.memory, extra)?.iter().any(|&byte| byte != 0) {
+        return Err(Errno::E2BIG.into());
+    }
+    let how = how.read(call.memory)?;
+    let flags = i32::try_from(how.flags).ok().and_then(OpenFlags::from_bits).ok_or(Errno::EINVAL)?;
+    let resolve = ResolveFlags::from_bits(how.resolve).ok_or(Errno::EINVAL)?;
+    let creates = flags.intersects(OpenFlags::CREAT | OpenFlags::TMPFILE);
+    if how.mode > if creates { 0o7777 } else { 0 }
+        || resolve.contains(ResolveFlags::BENEATH | ResolveFlags::IN_ROOT)
+        || flags.contains(OpenFlags::PATH) && !PATH_FLAGS.contains(flags)
+    {
+        return Err(Errno::EINVAL.into());
+    }
+    if resolve.contains(ResolveFlags::CACHED) && (creates || flags.contains(OpenFlags::TRUNC)) {
+        return Err(Errno::EAGAIN.into());
+    }
+    open_resolving(call, dirfd, path, flags, how.mode as u32, resolve)
+}
+
+fn open_resolving(
+    call: &Call,
+    dirfd: i32,
+    path: PathPtr,
+    flags: OpenFlags,
+    mode: u32,
+    resolve: ResolveFlags,
+) -> SysResult<Reply> {
+    call.note_open_flags(flags);
+    let is_bad_tmpfile =
+        flags.contains(OpenFlags::TMPFILE) && !(flags.contains(OpenFlags::DIRECTORY) && flags.writes());
+    if is_bad_tmpfile || flags.contains(OpenFlags::CREAT | OpenFlags::DIRECTORY) {
+        return Err(Errno::EINVAL.into());
+    }
+    let opened = match call.resumed::<PendingFifo>() {
+        Some(pending) => Opened::Waiting(pending),
+        None => {
+            let path = path.read(call.memory)?;
+            call.walk(dirfd, &path, resolve)?.open(&path, flags, mode)?
+        }
+    };
+    reply(call, opened, flags.contains(OpenFlags::CLOEXEC))
+}
+
+fn reply(call: &Call, opened: Opened, cloexec: bool) -> SysResult<Reply> {
+    let pending = match opened {
+        Opened::Ready(fd) if call.vfs.is_watched() => return hand_over_only_copy(call, fd, cloexec),
+        Opened::Ready(fd) => return Ok(Reply::Descriptor { fd, cloexec }),
+        Opened::End(fd) => return hand_over_only_copy(call, fd, cloexec),
+        Opened::Waiting(pending) => pending,
+    };
+    let waker = call.new_waker();
+    match pending.poll(&waker) {
+        Opened::Ready(fd) | Opened::End(fd) => hand_over_only_copy(call, fd, cloexec),
+        Opened::Waiting(pending) => Ok(Reply::Sleep(Sleep::until(waker, None, pending))),
+    }
+}
+
+/// Slower than `Reply::Descriptor`, after which the supervisor's copy can outlast the guest's `close` by a moment.
+fn hand_over_only_copy(call: &Call, fd: OwnedFd, cloexec: bool) -> SysResult<Reply> {
+    Ok(Reply::Value(call.descriptors.install(fd.as_fd(), None, cloexec)?.into()))
+}
+
+pub fn memfd_create(call: &Call, name: Addr, flags: u32) -> SysResult<Reply> {
+    // Huge pages come from a pool of the host's that no limit here covers.
+    if flags & !(libc::MFD_CLOEXEC | libc::MFD_ALLOW_SEALING | libc::MFD_EXEC | libc::MFD_NOEXEC_SEAL) != 0 {
+        return Err(Errno::EINVAL.into());
+    }
+    let name = name.read_string(call.memory, MEMFD_NAME_LIMIT, Errno::EINVAL)?;
+    let fd = call.vfs.create_memfd(&call.caller, &name, flags)?;
+    Ok(Reply::Descriptor { fd, cloexec: flags & libc::MFD_CLOEXEC != 0 })
+}

@@ -1,0 +1,108 @@
+//! Making processes, and asking about them.
+
+use super::{Call, Reply};
+use crate::host::proxy::{self, Plain};
+use crate::kernel::abi::{Errno, Fail, INIT, Pid, Ptr, Rlimit, SysResult};
+use crate::kernel::task::{Cloning, Task};
+
+/// Namespaces, and the two flags that bear on tracing, are left out.
+const CLONE_FLAGS: i32 = libc::CSIGNAL
+    | libc::CLONE_VM
+    | libc::CLONE_FS
+    | libc::CLONE_FILES
+    | libc::CLONE_SIGHAND
+    | libc::CLONE_PIDFD
+    | libc::CLONE_VFORK
+    | libc::CLONE_PARENT
+    | libc::CLONE_THREAD
+    | libc::CLONE_SYSVSEM
+    | libc::CLONE_SETTLS
+    | libc::CLONE_PARENT_SETTID
+    | libc::CLONE_CHILD_CLEARTID
+    | CLONE_DETACHED
+    | libc::CLONE_CHILD_SETTID
+    | libc::CLONE_IO;
+/// Linux ignores it, and musl still sets it.
+const CLONE_DETACHED: i32 = 0x0040_0000;
+
+pub fn fork(call: &Call) -> SysResult<Reply> {
+    clone(call, 0, 0, 0, 0, 0)
+}
+
+pub fn vfork(call: &Call) -> SysResult<Reply> {
+    fork(call)
+}
+
+/// The kernel makes the thread, and the tracer hears of it before it runs.
+pub fn clone(
+    call: &Call,
+    flags: i32,
+    _stack: u64,
+    _parent_tid: u64,
+    _child_tid: u64,
+    _tls: u64,
+) -> SysResult<Reply> {
+    if flags & !CLONE_FLAGS != 0 {
+        return Err(Fail::denied(Errno::EPERM, "no namespaces, and no process that is not traced"));
+    }
+    let (slot, solo) = (call.kernel.tasks.take_slot()?, &call.kernel.tasks.solo);
+    // A thread is made to run beside its maker. A process is most often waited for.
+    let is_held = flags & libc::CLONE_THREAD == 0 && solo.begin(call.task.tid);
+    if !is_held {
+        solo.end();
+    }
+    call.task.state.lock().cloning = Some(Cloning { flags: u64::from(flags as u32), slot, is_held });
+    Ok(Reply::LetThrough)
+}
+
+/// A parent outside the sandbox appears as init.
+pub fn getppid(call: &Call) -> SysResult<Reply> {
+    Ok(Reply::Value(call.kernel.tasks.parent_of(call.task.pid()).unwrap_or(INIT).into()))
+}
+
+pub fn getpgid(call: &Call, pid: Pid) -> SysResult<Reply> {
+    call.ask_about(pid, |pid| proxy::plain(Plain::GetPgid, [pid, 0, 0])).map(Reply::Value)
+}
+
+pub fn getsid(call: &Call, pid: Pid) -> SysResult<Reply> {
+    call.ask_about(pid, |pid| proxy::plain(Plain::GetSid, [pid, 0, 0])).map(Reply::Value)
+}
+
+pub fn pidfd_open(call: &Call, pid: Pid, flags: u32) -> SysResult<Reply> {
+    if pid <= 0 {
+        return Err(Errno::EINVAL.into());
+    }
+    Ok(Reply::Descriptor { fd: call.ask_about(pid, |pid| proxy::open_pidfd(pid, flags))?, cloexec: true })
+}
+
+pub fn getrlimit(call: &Call, resource: u32, old: Ptr<Rlimit>) -> SysResult<Reply> {
+    old.write(call.memory, &exchange_limit(call.task, resource, None)?).map(Reply::done)
+}
+
+pub fn setrlimit(call: &Call, resource: u32, new: Ptr<Rlimit>) -> SysResult<Reply> {
+    Ok(exchange_limit(call.task, resource, Some(new.read(call.memory)?)).map(|_| Reply::DONE)?)
+}
+
+pub fn prlimit64(
+    call: &Call,
+    pid: Pid,
+    resource: u32,
+    new: Ptr<Rlimit>,
+    old: Ptr<Rlimit>,
+) -> SysResult<Reply> {
+    let new = new.read_unless_null(call.memory)?;
+    let previous = call.with_thread(pid, |task| exchange_limit(task, resource, new))?;
+    if old.is_null() { Ok(Reply::DONE) } else { old.write(call.memory, &previous).map(Reply::done) }
+}
+
+fn exchange_limit(task: &Task, resource: u32, new: Option<Rlimit>) -> Result<Rlimit, Errno> {
+    if resource != libc::RLIMIT_CORE {
+        return proxy::resource_limit(task.tid, resource, new.as_ref());
+    }
+    let limit = &mut task.process.state.lock().core_limit;
+    match new.unwrap_or(*limit) {
+        new if new.soft > new.hard => Err(Errno::EINVAL),
+        new if new.hard > limit.hard => Err(Errno::EPERM),
+        new => Ok(std::mem::replace(limit, new)),
+    }
+}

@@ -1,0 +1,186 @@
+//! Sockets. These copy addresses and options in and out; `net` knows what they mean.
+
+mod connections;
+mod datagrams;
+mod options;
+
+use std::os::fd::{AsFd, OwnedFd};
+use std::sync::{Arc, OnceLock};
+use std::time::Instant;
+
+use libc::{SO_SNDTIMEO, SOCK_CLOEXEC, SOCK_NONBLOCK};
+
+pub use self::{connections::*, datagrams::*, options::*};
+use super::{Call, Reply, Sleep};
+use crate::host::files;
+use crate::kernel::abi::{Addr, AtFlags, Errno, OpenFlags, Permission, Ptr, SysResult};
+use crate::kernel::net::{self, Address, Attempt, Identity, Place, Progress, Shape, SocketId};
+use crate::kernel::vfs::{self, NewNode};
+
+/// What a call keeps while it sleeps.
+struct Wait {
+    deadline: Option<Instant>,
+    token_reads: u32,
+    /// What the read of a datagram returned.
+    received: Arc<OnceLock<i64>>,
+}
+
+impl Call<'_> {
+    fn socket(&self, fd: i32) -> SysResult<(SocketId, Shape)> {
+        let stat = self.kernel.proc.stat_descriptor(self.task.tid, fd)?;
+        if stat.mode & libc::S_IFMT != libc::S_IFSOCK {
+            return Err(Errno::ENOTSOCK.into());
+        }
+        Ok((SocketId(stat.ino), self.kernel.network.lock().shape(SocketId(stat.ino))?))
+    }
+
+    fn status_flags(&self, fd: i32) -> SysResult<OpenFlags> {
+        Ok(self.kernel.proc.descriptor_info(self.task.tid, fd)?.flags)
+    }
+
+    fn identity(&self) -> Identity {
+        let credentials = &self.caller.credentials;
+        let (uid, gid) = (credentials.user.effective, credentials.group.effective);
+        Identity { pid: self.task.pid(), job: self.task.process.job, uid, gid }
+    }
+
+    fn raw_address(&self, address: Addr, length: u32) -> SysResult<Vec<u8>> {
+        if length as usize > net::LONGEST_ADDRESS {
+            return Err(Errno::EINVAL.into());
+        }
+        address.read_bytes(self.memory, length as usize)
+    }
+
+    fn parse_address(&self, shape: Shape, raw: &[u8]) -> SysResult<Address> {
+        let address = Address::parse(shape.family, raw)?;
+        self.note_destination(address.text(), None);
+        Ok(address)
+    }
+
+    /// Finds the socket file, if the address is a path.
+    fn place(&self, address: Address) -> SysResult<Place> {
+        let Address::Path(path) = &address else { return Ok(address.into()) };
+        let file = self.find_as(&self.caller, libc::AT_FDCWD, path, AtFlags::empty())?.node;
+        if file.kind != vfs::Kind::Socket {
+            return Err(Errno::ECONNREFUSED.into());
+        }
+        file.check_permission(&self.caller.credentials, Permission::WRITE)?;
+        Ok(Place { address, file: Some(file) })
+    }
+
+    /// Writes as much of `value` as there is room for, and returns how much that was.
+    fn write_within(&self, value: &[u8], out: Addr, room: Ptr<i32>) -> SysResult<usize> {
+        let room = usize::try_from(room.read(self.memory)?).map_err(|_| Errno::EINVAL)?;
+        let fitting = &value[..room.min(value.len())];
+        self.memory.write(out.0, fitting).map(|()| fitting.len())
+    }
+
+    fn write_address(&self, address: &[u8], out: Addr, length: Ptr<i32>) -> SysResult<()> {
+        self.write_within(address, out, length)?;
+        length.write(self.memory, &(address.len() as i32))
+    }
+
+    /// `option` is the timeout that applies, counted from the first attempt.
+    fn wait(&self, id: SocketId, option: i32) -> SysResult<Wait> {
+        if let Some(wait) = self.resumed() {
+            return Ok(wait);
+        }
+        let timeout = *self.kernel.network.lock().timeout(id, option)?;
+        Ok(Wait {
+            deadline: timeout.and_then(|timeout| Instant::now().checked_add(timeout)),
+            token_reads: 0,
+            received: Arc::default(),
+        })
+    }
+
+    /// Makes an attempt to reach an address, and sleeps if it has to wait.
+    fn reach(
+        &self,
+        id: SocketId,
+        may_wait: bool,
+        done: Reply,
+        act: impl FnOnce(&mut Attempt) -> SysResult<Progress>,
+    ) -> SysResult<Reply> {
+        let wait = self.wait(id, SO_SNDTIMEO)?;
+        let waker = (may_wait && !wait.is_over()).then(|| self.new_waker());
+        let mut attempt =
+            Attempt { by: self.identity(), waker, destination: self.take_destination(), rule: None };
+        let progress = act(&mut attempt);
+        self.note_destination(attempt.destination, attempt.rule);
+        Ok(match (progress?, attempt.waker) {
+            (Progress::Waiting, Some(waker)) => Reply::Sleep(Sleep::until(waker, wait.deadline, wait)),
+            _ => done,
+        })
+    }
+}
+
+impl Wait {
+    fn is_over(&self) -> bool {
+        self.deadline.is_some_and(|deadline| deadline <= Instant::now())
+    }
+}
+
+fn set_mode(end: impl AsFd, flags: i32) -> SysResult<()> {
+    if flags & SOCK_NONBLOCK != 0 {
+        files::set_status_flags(end, OpenFlags::NONBLOCK)?;
+    }
+    Ok(())
+}
+
+pub fn socket(call: &Call, family: i32, kind: i32, protocol: i32) -> SysResult<Reply> {
+    let (_, fd) =
+        call.kernel.network.lock().create(Shape::parse(family, kind, protocol)?, call.identity())?;
+    set_mode(&fd, kind)?;
+    Ok(Reply::Descriptor { fd, cloexec: kind & SOCK_CLOEXEC != 0 })
+}
+
+pub fn socketpair(
+    call: &Call,
+    family: i32,
+    kind: i32,
+    protocol: i32,
+    out: Ptr<[i32; 2]>,
+) -> SysResult<Reply> {
+    let shape = Shape::parse(family, kind, protocol)?;
+    let [first, second] = call.kernel.network.lock().create_pair(shape, call.identity())?;
+    out.write(call.memory, &[-1; 2])?;
+    let install = |end: OwnedFd| {
+        set_mode(&end, kind)?;
+        call.descriptors.install(end.as_fd(), None, kind & SOCK_CLOEXEC != 0)
+    };
+    out.write(call.memory, &[install(first)?, install(second)?]).map(Reply::done)
+}
+
+pub fn bind(call: &Call, fd: i32, address: Addr, length: u32) -> SysResult<Reply> {
+    let (id, shape) = call.socket(fd)?;
+    let mut place = Place::from(call.parse_address(shape, &call.raw_address(address, length)?)?);
+    if let Address::Path(path) = &place.address {
+        if call.kernel.network.lock().is_bound(id)? {
+            return Err(Errno::EINVAL.into());
+        }
+        let made = call.vfs.create(&call.caller, &call.parent(libc::AT_FDCWD, path)?, NewNode::Socket, 0o777);
+        place.file = Some(
+            made.map_err(|fail| if fail.errno == Errno::EEXIST { Errno::EADDRINUSE.into() } else { fail })?.0,
+        );
+    }
+    call.kernel.network.lock().bind(id, place).map(Reply::done)
+}
+
+/// Letting it through is harmless whatever the descriptor has become.
+pub fn shutdown(call: &Call, fd: i32, how: i32) -> SysResult<Reply> {
+    let (id, _) = call.socket(fd)?;
+    let is_for_kernel = call.kernel.network.lock().shut_down(id, how)?;
+    Ok(if is_for_kernel { Reply::LetThrough } else { Reply::DONE })
+}
+
+pub fn getsockname(call: &Call, fd: i32, out: Addr, length: Ptr<i32>) -> SysResult<Reply> {
+    let (id, _) = call.socket(fd)?;
+    let address = call.kernel.network.lock().local_address(id)?;
+    call.write_address(&address, out, length).map(Reply::done)
+}
+
+pub fn getpeername(call: &Call, fd: i32, out: Addr, length: Ptr<i32>) -> SysResult<Reply> {
+    let (id, _) = call.socket(fd)?;
+    let address = call.kernel.network.lock().peer_address(id)?;
+    call.write_address(&address, out, length).map(Reply::done)
+}

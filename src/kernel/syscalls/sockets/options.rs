@@ -1,0 +1,74 @@
+//! Socket options, and the requests that ask about interfaces.
+
+use std::time::Duration;
+
+use libc::{SO_RCVTIMEO, SO_SNDTIMEO, SOL_SOCKET};
+
+use crate::kernel::abi::{Addr, Errno, Ptr, SysResult, Timeval};
+use crate::kernel::net::{self, interfaces};
+use crate::kernel::syscalls::{Call, Reply};
+
+/// Only `SO_ERROR` is let through, which is harmless whatever the descriptor has become.
+pub fn getsockopt(
+    call: &Call,
+    fd: i32,
+    level: i32,
+    name: i32,
+    out: Addr,
+    length: Ptr<i32>,
+) -> SysResult<Reply> {
+    let (id, _) = call.socket(fd)?;
+    let Some(value) = call.kernel.network.lock().option(id, level, name)? else {
+        return Ok(Reply::LetThrough);
+    };
+    let written = call.write_within(&value, out, length)?;
+    length.write(call.memory, &(written as i32)).map(Reply::done)
+}
+
+/// Only the timeouts are let through, which is harmless whatever their value or the descriptor has become.
+pub fn setsockopt(call: &Call, fd: i32, level: i32, name: i32, value: Addr, length: i32) -> SysResult<Reply> {
+    let (id, _) = call.socket(fd)?;
+    let length = usize::try_from(length).map_err(|_| Errno::EINVAL)?;
+    if let (SOL_SOCKET, SO_RCVTIMEO | SO_SNDTIMEO) = (level, name) {
+        if length >= size_of::<Timeval>()
+            && let Timeval { seconds, microseconds: micros @ 0..1_000_000 } =
+                Ptr::new(value.0).read(call.memory)?
+        {
+            let timeout = Duration::new(seconds.max(0) as u64, micros as u32 * 1000);
+            *call.kernel.network.lock().timeout(id, name)? = ((seconds, micros) != (0, 0)).then_some(timeout);
+        }
+        return Ok(Reply::LetThrough);
+    }
+    let value = value.read_bytes(call.memory, length.min(net::LONGEST_OPTION))?;
+    call.kernel.network.lock().set_option(id, level, name, &value).map(Reply::done)
+}
+
+/// The `ioctl` requests that ask about interfaces. `None` for any other.
+pub fn interface_request(
+    call: &Call,
+    fd: i32,
+    command: libc::Ioctl,
+    argument: u64,
+) -> Option<SysResult<Reply>> {
+    let is_query = command == libc::SIOCGIFCONF || interfaces::is_query(command);
+    (is_query && call.socket(fd).is_ok()).then(|| {
+        if command == libc::SIOCGIFCONF {
+            return list_interfaces(call, argument);
+        }
+        let request = Ptr::<interfaces::Request>::new(argument);
+        request
+            .write(call.memory, &interfaces::describe(command, &request.read(call.memory)?)?)
+            .map(Reply::done)
+    })
+}
+
+/// `argument` points at an `ifconf`: the size of a buffer as an int, and its address.
+fn list_interfaces(call: &Call, argument: u64) -> SysResult<Reply> {
+    let [room, buffer] = Ptr::<[u64; 2]>::new(argument).read(call.memory)?;
+    let mut list = call.kernel.network.lock().configuration();
+    if buffer != 0 {
+        list.truncate((room as i32).max(0) as usize / size_of::<interfaces::Request>());
+        call.memory.write(buffer, list.as_flattened())?;
+    }
+    Ptr::new(argument).write(call.memory, &(list.as_flattened().len() as i32)).map(Reply::done)
+}

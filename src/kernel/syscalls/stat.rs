@@ -1,0 +1,106 @@
+//! Calls that ask about a file.
+
+use std::sync::Arc;
+
+use libc::{AT_FDCWD, AT_SYMLINK_NOFOLLOW};
+
+use super::call::{LOOKUP_FLAGS, at_flags};
+use super::{Call, Reply};
+use crate::kernel::abi::{Addr, AtFlags, Errno, PathPtr, Permission, Ptr, Stat, StatFs, Statx, SysResult};
+use crate::kernel::vfs::{Caller, Handle, Kind};
+
+const STAT_FLAGS: AtFlags = LOOKUP_FLAGS.union(AtFlags::NO_AUTOMOUNT).union(AtFlags::STATX_SYNC);
+
+pub fn stat(call: &Call, path: PathPtr, out: Ptr<Stat>) -> SysResult<Reply> {
+    newfstatat(call, AT_FDCWD, path, out, 0)
+}
+
+pub fn lstat(call: &Call, path: PathPtr, out: Ptr<Stat>) -> SysResult<Reply> {
+    newfstatat(call, AT_FDCWD, path, out, AT_SYMLINK_NOFOLLOW)
+}
+
+pub fn fstat(call: &Call, fd: i32, out: Ptr<Stat>) -> SysResult<Reply> {
+    out.write(call.memory, &call.vfs.stat(&any_descriptor(call, fd)?)?).map(Reply::done)
+}
+
+pub fn newfstatat(call: &Call, dirfd: i32, path: PathPtr, out: Ptr<Stat>, flags: i32) -> SysResult<Reply> {
+    out.write(call.memory, &stat_at(call, dirfd, path, flags)?).map(Reply::done)
+}
+
+pub fn statx(
+    call: &Call,
+    dirfd: i32,
+    path: PathPtr,
+    flags: i32,
+    mask: u32,
+    out: Ptr<Statx>,
+) -> SysResult<Reply> {
+    if mask & libc::STATX__RESERVED as u32 != 0
+        || flags & libc::AT_STATX_SYNC_TYPE == libc::AT_STATX_SYNC_TYPE
+    {
+        return Err(Errno::EINVAL.into());
+    }
+    out.write(call.memory, &stat_at(call, dirfd, path, flags)?.into()).map(Reply::done)
+}
+
+fn stat_at(call: &Call, dirfd: i32, path: PathPtr, flags: i32) -> SysResult<Stat> {
+    let flags = at_flags(flags, STAT_FLAGS)?;
+    let names_descriptor = path.is_null() && flags.contains(AtFlags::EMPTY_PATH);
+    call.vfs.stat(&if names_descriptor { call.descriptor(dirfd) } else { call.find(dirfd, path, flags) }?)
+}
+
+pub fn statfs(call: &Call, path: PathPtr, out: Ptr<StatFs>) -> SysResult<Reply> {
+    let found = call.find(AT_FDCWD, path, AtFlags::empty())?;
+    out.write(call.memory, &call.vfs.stat_filesystem(&found)?).map(Reply::done)
+}
+
+pub fn fstatfs(call: &Call, fd: i32, out: Ptr<StatFs>) -> SysResult<Reply> {
+    out.write(call.memory, &call.vfs.stat_filesystem(&any_descriptor(call, fd)?)?).map(Reply::done)
+}
+
+/// `O_PATH` will do, but `AT_FDCWD` will not.
+pub(super) fn any_descriptor(call: &Call, fd: i32) -> SysResult<Handle> {
+    if fd < 0 { Err(Errno::EBADF.into()) } else { call.descriptor(fd) }
+}
+
+pub fn access(call: &Call, path: PathPtr, mode: u32) -> SysResult<Reply> {
+    faccessat2(call, AT_FDCWD, path, mode, 0)
+}
+
+pub fn faccessat(call: &Call, dirfd: i32, path: PathPtr, mode: u32) -> SysResult<Reply> {
+    faccessat2(call, dirfd, path, mode, 0)
+}
+
+pub fn faccessat2(call: &Call, dirfd: i32, path: PathPtr, mode: u32, flags: i32) -> SysResult<Reply> {
+    let wanted = Permission::from_bits(mode).ok_or(Errno::EINVAL)?;
+    let flags = at_flags(flags, LOOKUP_FLAGS | AtFlags::EACCESS)?;
+    let credentials = &call.caller.credentials;
+    let real;
+    let caller = if flags.contains(AtFlags::EACCESS) || credentials.acts_as_real() {
+        &call.caller
+    } else {
+        real = Caller { credentials: Arc::new(credentials.as_real()), trail: None, ..call.caller };
+        &real
+    };
+    let found = call.find_as(caller, dirfd, &path.read(call.memory)?, flags)?;
+    // Asking is not trying, so a refusal here is no denial.
+    call.vfs.check_access(caller, &found.node, wanted).map(Reply::done).map_err(|fail| fail.errno.into())
+}
+
+pub fn readlink(call: &Call, path: PathPtr, out: Addr, size: i32) -> SysResult<Reply> {
+    readlinkat(call, AT_FDCWD, path, out, size)
+}
+
+pub fn readlinkat(call: &Call, dirfd: i32, path: PathPtr, out: Addr, size: i32) -> SysResult<Reply> {
+    if size <= 0 {
+        return Err(Errno::EINVAL.into());
+    }
+    let path = path.read(call.memory)?;
+    let link = call.find_as(&call.caller, dirfd, &path, LOOKUP_FLAGS)?.node;
+    if link.kind != Kind::Link {
+        return Err(if path.is_empty() { Errno::ENOENT } else { Errno::EINVAL }.into());
+    }
+    let mut target = call.vfs.read_link(&call.caller, &link)?;
+    target.truncate(size as usize);
+    call.memory.write(out.0, &target).map(|()| Reply::count(target.len()))
+}

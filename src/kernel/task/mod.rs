@@ -1,0 +1,200 @@
+//! The guest's threads and processes, as far as the supervisor keeps anything for them.
+
+mod crew;
+mod solo;
+mod table;
+
+use std::any::Any;
+use std::cell::RefCell;
+use std::os::fd::OwnedFd;
+use std::sync::Arc;
+
+pub use crew::workers_for;
+use parking_lot::{Mutex, RecursiveRwLock};
+pub use table::{Slot, Tasks};
+
+use crate::kernel::abi::plan::Plan;
+use crate::kernel::abi::{Pid, Rlimit};
+use crate::kernel::vfs::{Caller, Credentials, Node};
+use crate::protocol::JobId;
+
+/// One thread.
+pub struct Task {
+    pub tid: Pid,
+    pub process: Arc<Process>,
+    /// Shared with the threads that were cloned with `CLONE_FS`.
+    pub workplace: Arc<Mutex<Workplace>>,
+    pub credentials: Mutex<Arc<Credentials>>,
+    pub state: Mutex<State>,
+    /// A thread that was cloned without `CLONE_FILES`.
+    has_own_descriptors: bool,
+    /// Shared with the threads and processes that were cloned with `CLONE_VM`.
+    address_space: Arc<()>,
+    /// While this is read-locked and true, the tracer has not reaped the thread, so `tid` is its.
+    is_unreaped: RecursiveRwLock<bool>,
+    slot: Arc<Slot>,
+}
+
+pub struct Process {
+    pub pid: Pid,
+    pub job: JobId,
+    pub state: Mutex<ProcessState>,
+}
+
+#[derive(Clone)]
+pub struct ProcessState {
+    pub program: Arc<Node>,
+    /// For a script, the terminated words that took the place of `argv[0]`.
+    pub script_words: Arc<[u8]>,
+    /// Where the loader keeps the path by which it is executed again.
+    pub loader_path: u64,
+    /// The real ones stay fixed: no core is ever written, and the supervisor can always look in.
+    pub core_limit: Rlimit,
+    pub is_dumpable: bool,
+}
+
+#[derive(Clone)]
+pub struct Workplace {
+    pub cwd: Arc<Node>,
+    pub umask: u32,
+}
+
+#[derive(Default)]
+pub struct State {
+    pub phase: Phase,
+    pub cloning: Option<Cloning>,
+    pub kept: Option<Kept>,
+    /// Where a signal has ended a sleep. That call, unlike others, may fail with `EINTR`.
+    pub interrupted_at: Option<[u64; 3]>,
+    /// So may this call, which was last let through to block in the host kernel.
+    pub blocking_call: Option<(u64, [u64; 6])>,
+}
+
+/// A clone that has been let through.
+pub struct Cloning {
+    pub flags: u64,
+    /// The new thread's place under the limit.
+    pub slot: Slot,
+    /// It inherits a mask of one processor.
+    pub is_held: bool,
+}
+
+#[derive(Default)]
+pub enum Phase {
+    /// The loader runs, and has yet to ask for this. No code of the guest's is in the process.
+    Loading(Box<Load>),
+    /// The loader has its plan, and will say when it is done.
+    Mapping,
+    #[default]
+    Running,
+}
+
+/// A program that has been resolved and checked, ready for the loader.
+pub struct Load {
+    pub plan: Plan,
+    pub program: OwnedFd,
+    pub interpreter: Option<OwnedFd>,
+    /// The file that was asked for, and then each interpreter that it needs.
+    pub files: Vec<Arc<Node>>,
+    pub node: Arc<Node>,
+}
+
+/// What a sleeping call has left for its next attempt.
+pub struct Kept {
+    pub call: (u64, [u64; 6]),
+    pub value: Box<dyn Any + Send>,
+}
+
+impl Task {
+    /// The first thread of a job.
+    pub fn first(
+        pid: Pid,
+        job: JobId,
+        state: ProcessState,
+        workplace: Workplace,
+        credentials: Arc<Credentials>,
+        slot: Slot,
+    ) -> Self {
+        let process = Process { pid, job, state: Mutex::new(state) };
+        Self::new(pid, Arc::new(process), Arc::new(Mutex::new(workplace)), credentials, Arc::new(slot))
+    }
+
+    /// The thread or process that this one has made with `clone`.
+    pub fn child(&self, tid: Pid, flags: u64, slot: Slot) -> Self {
+        let has = |flag: i32| flags & flag as u64 != 0;
+        let process = if has(libc::CLONE_THREAD) {
+            Arc::clone(&self.process)
+        } else {
+            let state = Mutex::new(self.process.state.lock().clone());
+            Arc::new(Process { pid: tid, job: self.process.job, state })
+        };
+        let workplace = if has(libc::CLONE_FS) {
+            Arc::clone(&self.workplace)
+        } else {
+            Arc::new(Mutex::new(self.workplace.lock().clone()))
+        };
+        let mut child = Self::new(tid, process, workplace, self.credentials(), Arc::new(slot));
+        if has(libc::CLONE_VM) {
+            child.address_space = Arc::clone(&self.address_space);
+        }
+        Self { has_own_descriptors: has(libc::CLONE_THREAD) && !has(libc::CLONE_FILES), ..child }
+    }
+
+    /// This thread after an exec, which leaves it alone in its process and with the process's id.
+    pub fn after_exec(&self) -> Self {
+        let mut credentials = Credentials::clone(&self.credentials());
+        for ids in [&mut credentials.user, &mut credentials.group] {
+            (ids.saved, ids.file) = (ids.effective, ids.effective);
+        }
+        let (process, workplace) = (Arc::clone(&self.process), Arc::clone(&self.workplace));
+        Self::new(process.pid, process, workplace, Arc::new(credentials), Arc::clone(&self.slot))
+    }
+
+    fn new(
+        tid: Pid,
+        process: Arc<Process>,
+        workplace: Arc<Mutex<Workplace>>,
+        credentials: Arc<Credentials>,
+        slot: Arc<Slot>,
+    ) -> Self {
+        Self {
+            tid,
+            process,
+            workplace,
+            credentials: Mutex::new(credentials),
+            state: Mutex::default(),
+            has_own_descriptors: false,
+            address_space: Arc::new(()),
+            is_unreaped: RecursiveRwLock::new(true),
+            slot,
+        }
+    }
+
+    pub fn pid(&self) -> Pid {
+        self.process.pid
+    }
+
+    pub fn is_leader(&self) -> bool {
+        self.tid == self.pid()
+    }
+
+    pub fn credentials(&self) -> Arc<Credentials> {
+        Arc::clone(&self.credentials.lock())
+    }
+
+    pub fn cwd(&self) -> Arc<Node> {
+        Arc::clone(&self.workplace.lock().cwd)
+    }
+
+    /// This thread as the VFS sees it. It collects the paths that it resolves if `keeps_trail`.
+    pub fn as_caller<'a>(&self, tasks: &'a Tasks, keeps_trail: bool) -> Caller<'a> {
+        Caller {
+            tid: self.tid,
+            pid: self.pid(),
+            credentials: self.credentials(),
+            umask: self.workplace.lock().umask,
+            guests: tasks,
+            trail: keeps_trail.then(RefCell::default),
+        }
+    }
+}

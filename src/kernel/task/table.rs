@@ -1,0 +1,193 @@
+//! Every thread that the guest may name.
+//!
+//! The tracer alone reaps, and a thread leaves this table first. So an id that is found here, and
+//! pinned, cannot come to mean a process of the host.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
+
+use parking_lot::{Mutex, RwLock};
+
+use super::Task;
+use super::solo::Solo;
+use crate::host::doorbell::Doorbell;
+use crate::host::proc_dir::ProcDir;
+use crate::kernel::abi::{Errno, Fail, Pid, SysResult};
+use crate::kernel::vfs::{Guests, Inspected};
+
+const STATE_FIELD: usize = 3;
+const PARENT_FIELD: usize = 4;
+
+pub struct Tasks {
+    live: RwLock<HashMap<Pid, Arc<Task>>>,
+    /// Processes that have ended, and that a guest parent may not have waited for yet.
+    zombies: Mutex<HashMap<Pid, Arc<Task>>>,
+    /// The supervisor's own processes that run under the guest's filter, before their exec.
+    pub launchers: Mutex<HashSet<Pid>>,
+    pub solo: Solo,
+    taken: Arc<AtomicU32>,
+    limit: u32,
+    refusals: AtomicU64,
+    proc: Arc<ProcDir>,
+}
+
+/// One place under the limit on threads.
+pub struct Slot(Arc<AtomicU32>);
+
+impl Drop for Slot {
+    fn drop(&mut self) {
+        self.0.fetch_sub(1, Relaxed);
+    }
+}
+
+impl Tasks {
+    pub fn new(limit: u32, proc: &Arc<ProcDir>, solo_alarm: Option<Doorbell>) -> Self {
+        let (live, zombies, launchers, refusals) = Default::default();
+        Self {
+            live,
+            zombies,
+            launchers,
+            solo: Solo::new(solo_alarm),
+            taken: Arc::default(),
+            limit,
+            refusals,
+            proc: Arc::clone(proc),
+        }
+    }
+
+    pub fn take_slot(&self) -> SysResult<Slot> {
+        let take =
+            || self.taken.fetch_update(Relaxed, Relaxed, |taken| (taken < self.limit).then_some(taken + 1));
+        let taken = take().or_else(|_| {
+            self.forget_reaped_zombies();
+            take()
+        });
+        taken.map(|_| Slot(Arc::clone(&self.taken))).map_err(|_| {
+            self.refusals.fetch_add(1, Relaxed);
+            Fail::denied(Errno::EAGAIN, "pids limit")
+        })
+    }
+
+    /// How often a thread has been refused a place.
+    pub fn refusals(&self) -> u64 {
+        self.refusals.load(Relaxed)
+    }
+
+    /// The threads, in groups that share all their memory.
+    pub fn address_spaces(&self) -> Vec<Vec<Pid>> {
+        let mut spaces = HashMap::<_, Vec<_>>::new();
+        for task in self.live.read().values() {
+            spaces.entry(Arc::as_ptr(&task.address_space)).or_default().push(task.tid);
+        }
+        spaces.into_values().collect()
+    }
+
+    /// Takes the place of a thread with the same id, if an exec has left one.
+    pub fn insert(&self, task: &Arc<Task>) {
+        self.zombies.lock().remove(&task.tid);
+        let replaced = self.live.write().insert(task.tid, Arc::clone(task));
+        if let Some(replaced) = replaced {
+            *replaced.is_unreaped.write() = false;
+        }
+    }
+
+    /// Call before the thread's id is freed. Waits for those who have it pinned.
+    pub fn retire(&self, task: &Arc<Task>) {
+        if task.is_leader() {
+            self.zombies.lock().insert(task.tid, Arc::clone(task));
+        }
+        self.live.write().remove(&task.tid);
+        *task.is_unreaped.write() = false;
+        self.solo.forget(task.tid);
+    }
+
+    /// Calls `act` with the thread pinned, if `tid` is a live guest's.
+    pub fn with<T>(&self, tid: Pid, act: impl FnOnce(&Arc<Task>) -> T) -> Option<T> {
+        loop {
+            let task = self.live.read().get(&tid).cloned()?;
+            // A handler may pin its own caller again while the tracer waits.
+            let is_unreaped = task.is_unreaped.read();
+            if *is_unreaped {
+                return Some(act(&task));
+            }
+        }
+    }
+
+    /// Whether `pid` is, at this moment, a guest process that its parent has yet to wait for.
+    pub fn is_zombie(&self, pid: Pid) -> bool {
+        let may_be = self.zombies.lock().contains_key(&pid);
+        may_be && self.proc.stat_field(pid, STATE_FIELD) == Some('Z') && self.parent_of(pid).is_some()
+    }
+
+    /// The kernel's word on a process's parent, if that is a guest.
+    pub fn parent_of(&self, pid: Pid) -> Option<Pid> {
+        self.proc.stat_field(pid, PARENT_FIELD).filter(|parent| self.live.read().contains_key(parent))
+    }
+
+    pub fn count(&self) -> usize {
+        self.live.read().len()
+    }
+
+    fn forget_reaped_zombies(&self) {
+        let known: Vec<_> = self.zombies.lock().keys().copied().collect();
+        for pid in known.into_iter().filter(|&pid| !self.is_zombie(pid)) {
+            self.zombies.lock().remove(&pid);
+        }
+    }
+
+    fn ids(&self, is_wanted: impl Fn(&Task) -> bool) -> Vec<Pid> {
+        self.live.read().values().filter(|task| is_wanted(task)).map(|task| task.tid).collect()
+    }
+}
+
+impl Guests for Tasks {
+    fn processes(&self) -> Vec<Pid> {
+        self.ids(Task::is_leader)
+    }
+
+    fn zombies(&self) -> Vec<Pid> {
+        self.forget_reaped_zombies();
+        self.zombies.lock().keys().copied().collect()
+    }
+
+    fn threads(&self, pid: Pid) -> Vec<Pid> {
+        self.ids(|task| task.pid() == pid)
+    }
+
+    fn descriptor_holders(&self) -> Vec<Pid> {
+        // A leader may have exited, and then shows no descriptors, so another thread is asked too.
+        let mut asked = HashSet::new();
+        let live = self.live.read();
+        let holders = live
+            .values()
+            .filter(|task| task.is_leader() || task.has_own_descriptors || asked.insert(task.pid()));
+        holders.map(|task| task.tid).collect()
+    }
+
+    fn inspect(&self, tid: Pid, visit: &mut dyn FnMut(&Inspected)) -> bool {
+        self.solo.end();
+        if self.with(tid, |task| visit(&inspected(task, false))).is_some() {
+            return true;
+        }
+        // A zombie cannot be pinned, so it must be one both before and after.
+        let zombie = self.zombies.lock().get(&tid).cloned();
+        zombie.filter(|_| self.is_zombie(tid)).map(|task| visit(&inspected(&task, true))).is_some()
+            && self.is_zombie(tid)
+    }
+}
+
+fn inspected(task: &Task, is_zombie: bool) -> Inspected {
+    let workplace = task.workplace.lock().clone();
+    let process = task.process.state.lock().clone();
+    Inspected {
+        tid: task.tid,
+        pid: task.pid(),
+        is_zombie,
+        credentials: task.credentials(),
+        cwd: workplace.cwd,
+        umask: workplace.umask,
+        program: process.program,
+        script_words: process.script_words,
+    }
+}

@@ -1,0 +1,161 @@
+//! What `/proc` and `/sys` say of the machine. Sizes are the sandbox's limits, not the host's.
+
+use std::os::fd::OwnedFd;
+use std::sync::Arc;
+
+use crate::host::proc_dir::ProcDir;
+use crate::host::{clock, processors};
+use crate::kernel::abi::SysResult;
+use crate::kernel::vfs::tree::Builder;
+use crate::kernel::vfs::volume::Source;
+use crate::kernel::vfs::{HOSTNAME, Vfs};
+use crate::policy::{Access, Limits};
+
+/// Facts about the hardware and the kernel that hold nothing of other processes.
+const FROM_HOST: [&str; 9] = [
+    "version",
+    "sys/fs/pipe-max-size",
+    "sys/kernel/osrelease",
+    "sys/kernel/ostype",
+    "sys/kernel/pid_max",
+    "sys/kernel/cap_last_cap",
+    "sys/kernel/random/uuid",
+    "sys/vm/max_map_count",
+    "sys/vm/overcommit_memory",
+];
+
+const CGROUP_MOUNT: &str = "/sys/fs/cgroup";
+
+pub fn add_to(tree: &Builder, limits: &Limits, host_proc: OwnedFd) -> SysResult<()> {
+    let host = Arc::new(ProcDir::new(host_proc));
+    for name in FROM_HOST {
+        let host = Arc::clone(&host);
+        tree.add_generated(&format!("/proc/{name}"), Box::new(move |_, _| Ok(host.read(name)?)))?;
+    }
+    tree.add_generated(
+        "/sys/devices/system/cpu/online",
+        Box::new(|_, _| Ok(list(&our_processors()).into())),
+    )?;
+    for name in ["possible", "present"] {
+        let up_to_last = || list(&Vec::from_iter(0..=processors::numbers().last().unwrap_or(0)));
+        tree.add_generated(
+            &format!("/sys/devices/system/cpu/{name}"),
+            Box::new(move |_, _| Ok(up_to_last().into())),
+        )?;
+    }
+    let for_cpuinfo = Arc::clone(&host);
+    tree.add_generated("/proc/cpuinfo", Box::new(move |_, _| processor_facts(&for_cpuinfo)))?;
+    tree.add_generated("/proc/stat", Box::new(move |_, _| processor_times(&host)))?;
+    tree.add_generated(
+        "/proc/uptime",
+        Box::new(|_, _| Ok(format!("{:.2} 0.00\n", clock::uptime().as_secs_f64()).into())),
+    )?;
+    tree.add_text("/proc/loadavg", "0.00 0.00 0.00 1/1 1\n")?;
+    tree.add_text(
+        "/proc/filesystems",
+        "nodev\ttmpfs\nnodev\tproc\nnodev\tdevpts\nnodev\toverlay\nnodev\tcgroup2\n",
+    )?;
+    tree.add_text("/proc/sys/kernel/hostname", format!("{HOSTNAME}\n"))?;
+    tree.add_text("/proc/meminfo", memory_info(limits.memory))?;
+    let cgroup = [
+        ("cgroup.controllers", "cpu memory pids".to_owned()),
+        ("cpu.max", limits.cpus.map_or("max 100000".into(), |count| format!("{count}00000 100000"))),
+        ("memory.max", limits.memory.to_string()),
+        ("memory.high", "max".into()),
+        ("pids.max", limits.pids.to_string()),
+    ];
+    cgroup
+        .into_iter()
+        .try_for_each(|(name, value)| tree.add_text(&format!("{CGROUP_MOUNT}/{name}"), value + "\n"))
+}
+
+fn memory_info(limit: u64) -> String {
+    let line = |name: &str, bytes: u64| format!("{:<16}{:>8} kB\n", format!("{name}:"), bytes / 1024);
+    let whole = ["MemTotal", "MemFree", "MemAvailable"].map(|name| line(name, limit));
+    let none = ["Buffers", "Cached", "SwapCached", "SwapTotal", "SwapFree", "Shmem", "SReclaimable"]
+        .map(|name| line(name, 0));
+    whole.concat() + &none.concat()
+}
+
+/// The processors that the sandbox may run on. They keep the host's numbers, as in an affinity mask.
+fn our_processors() -> Vec<usize> {
+    processors::numbers().collect()
+}
+
+/// As the kernel writes one: `0-3,8`.
+fn list(numbers: &[usize]) -> String {
+    let range = |run: &[usize]| match run {
+        [first, .., last] => format!("{first}-{last}"),
+        only => only.iter().map(usize::to_string).collect(),
+    };
+    numbers.chunk_by(|one, next| one + 1 == *next).map(range).collect::<Vec<_>>().join(",") + "\n"
+}
+
+/// Whether `text` is about no one processor, or about one of `ours`: the number that follows `label`.
+fn concerns(text: &str, label: &str, ours: &[usize]) -> bool {
+    let number = text.strip_prefix(label).and_then(|rest| rest.split([' ', '\n']).next()?.parse().ok());
+    number.is_none_or(|number| ours.contains(&number))
+}
+
+fn processor_facts(host: &ProcDir) -> SysResult<Vec<u8>> {
+    let (real, ours) = (host.read("cpuinfo")?, our_processors());
+    let real = String::from_utf8_lossy(&real);
+    Ok(real
+        .split_inclusive("\n\n")
+        .filter(|facts| concerns(facts, "processor\t: ", &ours))
+        .collect::<String>()
+        .into())
+}
+
+/// Leaves out the counts of interrupts and processes, which tell what else the host does.
+fn processor_times(host: &ProcDir) -> SysResult<Vec<u8>> {
+    let (real, ours) = (host.read("stat")?, our_processors());
+    let is_shown =
+        |line: &&str| line.starts_with("cpu") && concerns(line, "cpu", &ours) || line.starts_with("btime");
+    let shown: String = String::from_utf8_lossy(&real).split_inclusive('\n').filter(is_shown).collect();
+    Ok((shown + "intr 0\nctxt 0\nprocesses 1\nprocs_running 1\nprocs_blocked 0\n").into())
+}
+
+struct MountLine {
+    id: u32,
+    at: String,
+    filesystem: &'static str,
+    options: &'static str,
+}
+
+fn mount_lines(vfs: &Vfs) -> impl Iterator<Item = MountLine> {
+    let has_image = vfs.root.origin.is_some();
+    let shown =
+        vfs.volumes.iter().filter(move |volume| !(has_image && matches!(volume.source, Source::Skeleton)));
+    let lines =
+        shown.map(|volume| MountLine {
+            id: libc::minor(volume.dev),
+            at: String::from_utf8_lossy(&volume.at)
+                .chars()
+                .map(|letter| {
+                    if " \t\n\\".contains(letter) {
+                        format!("\\{:03o}", letter as u32)
+                    } else {
+                        letter.into()
+                    }
+                })
+                .collect(),
+            filesystem: volume.filesystem().0,
+            options: if volume.access == Access::ReadOnly { "ro,nosuid" } else { "rw,nosuid" },
+        });
+    lines.chain([MountLine { id: 99, at: CGROUP_MOUNT.into(), filesystem: "cgroup2", options: "ro,nosuid" }])
+}
+
+pub fn mounts(vfs: &Vfs) -> Vec<u8> {
+    let line =
+        |MountLine { at, filesystem, options, .. }| format!("{filesystem} {at} {filesystem} {options} 0 0\n");
+    mount_lines(vfs).map(line).collect::<String>().into()
+}
+
+pub fn mount_info(vfs: &Vfs) -> Vec<u8> {
+    let root = libc::minor(vfs.root.volume.dev);
+    let line = |MountLine { id, at, filesystem, options }| {
+        format!("{id} {root} 0:{id} / {at} {options} - {filesystem} {filesystem} {}\n", &options[..2])
+    };
+    mount_lines(vfs).map(line).collect::<String>().into()
+}

@@ -1,0 +1,79 @@
+//! What `/proc` says of one process: the host's text, with the virtual identity and no outside pids.
+
+use super::Inspected;
+use crate::kernel::abi::{INIT, Pid};
+use crate::kernel::vfs::{Caller, Handle, Ids};
+
+/// A parent outside the sandbox appears as init.
+fn shown_parent(caller: &Caller, real: &[u8]) -> Pid {
+    let parent = str::from_utf8(real).ok().and_then(|text| text.trim().parse().ok());
+    parent.filter(|&parent| caller.guests.inspect(parent, &mut |_| ())).unwrap_or(INIT)
+}
+
+pub fn stat(caller: &Caller, real: &[u8]) -> Vec<u8> {
+    // The name may hold anything, but nothing after it holds a parenthesis.
+    let (name, rest) = real.split_at(real.iter().rposition(|&byte| byte == b')').unwrap_or(0));
+    let mut fields: Vec<_> = rest.split(|&byte| byte == b' ').collect();
+    let parent = fields.get(2).map(|real| shown_parent(caller, real).to_string()).unwrap_or_default();
+    if let [_, state, shown_parent, ..] = &mut fields[..] {
+        // Every stop is a tracing stop to the host.
+        *state = if *state == b"t" { b"T" } else { state };
+        *shown_parent = parent.as_bytes();
+    }
+    [name, &fields.join(&b' ')].concat()
+}
+
+pub fn status(caller: &Caller, thread: &Inspected, real: &[u8]) -> Vec<u8> {
+    let credentials = &thread.credentials;
+    let ids = |Ids { real, effective, saved, file }| format!("{real}\t{effective}\t{saved}\t{file}");
+    let mut shown = Vec::with_capacity(real.len());
+    for line in real.split_inclusive(|&byte| byte == b'\n') {
+        let (key, value) =
+            line.split_at(line.iter().position(|&byte| byte == b':').map_or(0, |colon| colon + 1));
+        let value = match key {
+            b"Umask:" => format!("{:04o}", thread.umask),
+            b"State:" if value.starts_with(b"\tt") => "T (stopped)".to_owned(),
+            b"PPid:" => shown_parent(caller, value).to_string(),
+            b"TracerPid:" => "0".to_owned(),
+            b"Uid:" => ids(credentials.user),
+            b"Gid:" => ids(credentials.group),
+            b"Groups:" => credentials.groups.iter().map(|group| format!("{group} ")).collect(),
+            _ => {
+                shown.extend(line);
+                continue;
+            }
+        };
+        shown.extend([key, b"\t", value.as_bytes(), b"\n"].concat());
+    }
+    shown
+}
+
+/// The addresses in it are the loader's. The true ones are on the process's stack.
+pub fn auxiliary_vector(thread: &Inspected, real: &[u8]) -> Vec<u8> {
+    let (user, group) = (thread.credentials.user, thread.credentials.group);
+    let (words, _) = real.as_chunks::<8>();
+    let shown = words.as_chunks::<2>().0.iter().flat_map(|&[key, value]| {
+        let id = match u64::from_ne_bytes(key) {
+            libc::AT_UID => user.real,
+            libc::AT_EUID => user.effective,
+            libc::AT_GID => group.real,
+            libc::AT_EGID => group.effective,
+            _ => return [key, value],
+        };
+        [key, u64::from(id).to_ne_bytes()]
+    });
+    shown.flatten().collect()
+}
+
+/// Leaves out the lines that name the host's mounts and inodes.
+pub fn descriptor(handle: &Handle, real: &[u8]) -> Vec<u8> {
+    let lines = |keys: &'static [&str]| {
+        let all = real.split_inclusive(|&byte| byte == b'\n');
+        all.filter(move |line| keys.iter().any(|key| line.starts_with(key.as_bytes()))).flatten().copied()
+    };
+    let identity = format!("mnt_id:\t{}\nino:\t{}\n", libc::minor(handle.node.volume.dev), handle.node.ino);
+    lines(&["pos:", "flags:"])
+        .chain(identity.into_bytes())
+        .chain(lines(&["Pid:", "eventfd-count:", "sigmask:"]))
+        .collect()
+}
