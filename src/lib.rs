@@ -27,6 +27,7 @@ compile_error!("fumehood runs on x86-64 Linux only");
 
 mod api;
 mod audit;
+mod changes;
 #[doc(hidden)]
 pub mod cli;
 mod error;
@@ -43,8 +44,8 @@ mod protocol;
 
 pub use api::{Child, Command, DirEntry, FileKind, Sandbox, Stdio};
 pub use audit::{Event, EventKind, FileAccess, Level, Text, Verdict};
+pub use changes::{Change, ChangeKind};
 pub use error::{Error, ErrorKind, Result};
-pub use front::changes::{Change, ChangeKind};
 pub use front::{Outcome, Output, Status};
 pub use policy::{Net, OnDeny, Policy, Trap, Walls};
 

@@ -8,17 +8,17 @@ use clap::Args;
 
 use super::{print, say};
 use crate::Result;
-use crate::front::changes::diff::{Page, Review, counted};
-use crate::front::changes::{Exclusions, Plan, Saved};
+use crate::changes::diff::{Page, Review, counted};
+use crate::changes::{Exclusions, Plan, Saved};
 
 /// How many paths of one sort are named before the rest are counted.
 const MAX_LISTED: usize = 20;
 
 #[derive(Args)]
 struct Selection {
-    /// A folder that `run --changes` wrote
+    /// A directory that `run --changes` wrote
     #[arg(value_name = "DIR")]
-    folder: PathBuf,
+    directory: PathBuf,
     /// Leave out matching paths and what is in them; a bare name matches at any depth
     #[arg(long, value_name = "GLOB")]
     exclude: Vec<String>,
@@ -26,7 +26,7 @@ struct Selection {
 
 impl Selection {
     fn open(&self) -> Result<(Saved, Exclusions)> {
-        Ok((Saved::open(&self.folder)?, Exclusions::new(&self.exclude)?))
+        Ok((Saved::open(&self.directory)?, Exclusions::new(&self.exclude)?))
     }
 }
 

@@ -1,7 +1,6 @@
 //! The side of a sandbox that stays with its caller: streams, clocks, results and clean-up.
 
 mod audit;
-pub mod changes;
 mod companion;
 pub mod console;
 mod default_view;
@@ -11,6 +10,7 @@ mod not_started;
 pub mod record;
 mod relay;
 pub mod remote;
+mod saver;
 mod session;
 pub mod site;
 mod status;

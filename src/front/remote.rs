@@ -12,7 +12,7 @@ use std::thread::{self, JoinHandle};
 use nix::sys::eventfd::{EfdFlags, EventFd};
 use nix::sys::signal::SigSet;
 
-use super::changes::Lister;
+use super::saver::Lister;
 use super::session::{ONLY_JOB, Session, run_once};
 use super::{Launch, Output};
 use crate::error::Context;

@@ -49,7 +49,7 @@ fn the_host_becomes_what_the_guest_saw() {
     }
 }
 
-/// Folders that are moved, swapped and made again are where an export can go wrong.
+/// Directories that are moved, swapped and made again are where an export can go wrong.
 #[test]
 fn random_edits_survive_resuming_and_applying() {
     let paths = ["a", "b", "c", "e", "n", "a/deep", "a/1", "b/3", "b/deep", "a/deep/2", "n/a", "c/n"];
@@ -126,7 +126,7 @@ fn an_edit_on_the_host_is_never_overwritten() {
 }
 
 #[test]
-fn a_file_added_between_two_runs_is_not_deleted_with_its_folder() {
+fn a_file_added_between_two_runs_is_not_deleted_with_its_directory() {
     let scratch = project();
     scratch.sh(SAVE, "rm -r a").output().success();
     scratch.write("p/a/deep/mine", "mine");

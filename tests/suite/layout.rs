@@ -21,6 +21,7 @@ const ORDER: &[&str] = &[
     "kernel::task",
     "kernel::syscalls",
     "kernel::supervisor",
+    "changes",
     "front",
     "api",
     "lab",

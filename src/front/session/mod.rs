@@ -12,11 +12,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub use self::ending::{ONLY_JOB, run_once};
-use super::changes::{Lister, Saver};
 use super::companion::{self, Companions};
 use super::environment::{self, Environment};
 use super::job::{Job, Need};
 use super::remote::Reply;
+use super::saver::{Lister, Saver};
 use super::site::{Site, Supervisor};
 use super::streams::{Allowance, Destination, Streams, Wiring};
 use super::watch::Watch;

@@ -10,7 +10,7 @@ use nix::sys::statvfs::fstatvfs;
 use nix::unistd::{AccessFlags, faccessat, geteuid};
 
 use super::disk::{self, shown};
-use super::format::{Change, Mount, State, is_folder};
+use super::format::{Change, Mount, State, is_directory};
 use super::git::{self, Leaves};
 use super::saved::{Saved, lock};
 use super::select::Exclusions;
@@ -43,7 +43,7 @@ type Wanted<'a> = BTreeMap<PathBuf, &'a Change>;
 
 impl<'a> Plan<'a> {
     pub fn new(saved: &'a Saved, exclusions: &Exclusions, with_git_settings: bool) -> Result<Self> {
-        lock(&saved.folder).context(shown(&saved.path))?;
+        lock(&saved.directory).context(shown(&saved.path))?;
         let mut plan =
             Self { saved, steps: BTreeMap::new(), obstacles: Vec::new(), git_settings: Vec::new(), done: 0 };
         let (mut wanted, mut left_out) = (Wanted::new(), Vec::new());
@@ -62,7 +62,7 @@ impl<'a> Plan<'a> {
                 }
             }
         }
-        // A folder is not deleted while something in it is to stay.
+        // A directory is not deleted while something in it is to stay.
         for path in left_out.iter().flat_map(|path| path.ancestors()) {
             if wanted.get(path).is_some_and(|change| change.after.is_none()) {
                 wanted.remove(path);
@@ -85,7 +85,7 @@ impl<'a> Plan<'a> {
     /// Each change that is still to be made, as its status and its path.
     pub fn pending(&self) -> impl ExactSizeIterator<Item = (super::ChangeKind, String)> {
         self.steps.iter().map(|(path, Step { change, .. })| {
-            let slash = if is_folder(change.after.as_ref().or(change.before.as_ref())) { "/" } else { "" };
+            let slash = if is_directory(change.after.as_ref().or(change.before.as_ref())) { "/" } else { "" };
             (change.kind(), shown(path) + slash)
         })
     }
@@ -105,13 +105,13 @@ impl<'a> Plan<'a> {
     /// `None` if the host has the change already.
     fn check(&self, path: &Path, change: &'a Change, wanted: &Wanted) -> Result<Option<Step<'a>>> {
         let parent = path.parent().unwrap_or(path);
-        let folder = disk::open_folder(AT_FDCWD, parent);
+        let directory = disk::open_directory(AT_FDCWD, parent);
         match wanted.get(parent) {
-            Some(above) if change.after.is_some() && !is_folder(above.after.as_ref()) => {
-                return Err(Error::new("the saved changes put it inside something that is not a folder"));
+            Some(above) if change.after.is_some() && !is_directory(above.after.as_ref()) => {
+                return Err(Error::new("the saved changes put it inside something that is not a directory"));
             }
-            None if folder.is_err() => {
-                return Err(Error::new("its folder is gone or out of reach, or has become a symlink"));
+            None if directory.is_err() => {
+                return Err(Error::new("its directory is gone or out of reach, or has become a symlink"));
             }
             _ => {}
         }
@@ -125,7 +125,7 @@ impl<'a> Plan<'a> {
         if now != change.before && !is_halfway(now.as_ref(), change) {
             return Err(Error::new("it has changed on the host since the run"));
         }
-        if is_folder(now.as_ref()) && !is_folder(change.after.as_ref()) {
+        if is_directory(now.as_ref()) && !is_directory(change.after.as_ref()) {
             let names = disk::list(AT_FDCWD, path)?;
             if let Some(name) = names.iter().find(|name| !wanted.contains_key(&path.join(name))) {
                 return Err(Error::new(format_args!(
@@ -134,17 +134,18 @@ impl<'a> Plan<'a> {
                 )));
             }
         }
-        let only_chmod = is_folder(now.as_ref()) && is_folder(change.after.as_ref());
+        let only_chmod = is_directory(now.as_ref()) && is_directory(change.after.as_ref());
         let is_foreign = |metadata: &Metadata| !geteuid().is_root() && metadata.uid() != geteuid().as_raw();
         let mut needs_owner = only_chmod;
-        // A folder that a step makes, or changes the mode of, is writable by then.
-        let is_prepared = self.steps.get(parent).is_some_and(|above| is_folder(above.change.after.as_ref()));
-        if let Some(folder) = folder.ok().filter(|_| !only_chmod && !is_prepared) {
-            faccessat(&folder, ".", AccessFlags::W_OK, AtFlags::AT_EACCESS)
+        // A directory that a step makes, or changes the mode of, is writable by then.
+        let is_prepared =
+            self.steps.get(parent).is_some_and(|above| is_directory(above.change.after.as_ref()));
+        if let Some(directory) = directory.ok().filter(|_| !only_chmod && !is_prepared) {
+            faccessat(&directory, ".", AccessFlags::W_OK, AtFlags::AT_EACCESS)
                 .map_err(std::io::Error::from)
-                .context("its folder cannot be written")?;
-            let folder = folder.metadata()?;
-            needs_owner = folder.mode() & libc::S_ISVTX != 0 && is_foreign(&folder);
+                .context("its directory cannot be written")?;
+            let directory = directory.metadata()?;
+            needs_owner = directory.mode() & libc::S_ISVTX != 0 && is_foreign(&directory);
         }
         if needs_owner && found.as_ref().is_some_and(is_foreign) {
             return Err(Error::new("it belongs to another user"));
@@ -156,7 +157,7 @@ impl<'a> Plan<'a> {
     fn check_room(&mut self) {
         let mut needs: HashMap<u64, (&Path, u64, u64)> = HashMap::new();
         for mount in &self.saved.mounts {
-            let Ok(root) = disk::open_folder(AT_FDCWD, &mount.host) else { continue };
+            let Ok(root) = disk::open_directory(AT_FDCWD, &mount.host) else { continue };
             let (Ok(metadata), Ok(space)) = (root.metadata(), fstatvfs(&root)) else { continue };
             // Some filesystems report no size at all.
             let free =
@@ -195,19 +196,20 @@ impl<'a> Plan<'a> {
 
 fn leaves(change: &Change) -> Leaves {
     match change.after {
-        None | Some(State::Folder { .. }) => Leaves::FolderOrNothing,
+        None | Some(State::Directory { .. }) => Leaves::DirectoryOrNothing,
         Some(State::File { .. }) => Leaves::File,
         Some(State::Symlink { .. }) => Leaves::Symlink,
     }
 }
 
-/// Whether a killed `apply` could have left this: a folder without its mode yet, or nothing
-/// between removing a folder and putting a file there, or the reverse.
+/// Whether a killed `apply` could have left this: a directory without its mode yet, or nothing
+/// between removing a directory and putting a file there, or the reverse.
 fn is_halfway(now: Option<&State>, change: &Change) -> bool {
-    let (was_folder, is_to_be_folder) = (is_folder(change.before.as_ref()), is_folder(change.after.as_ref()));
+    let (was_directory, is_to_be_directory) =
+        (is_directory(change.before.as_ref()), is_directory(change.after.as_ref()));
     match now {
-        None => was_folder != is_to_be_folder,
-        Some(State::Folder { .. }) => !was_folder && is_to_be_folder,
+        None => was_directory != is_to_be_directory,
+        Some(State::Directory { .. }) => !was_directory && is_to_be_directory,
         Some(_) => false,
     }
 }

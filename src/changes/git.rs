@@ -5,13 +5,13 @@ use std::path::Path;
 
 /// `commondir` makes git read the others from somewhere else.
 const SETTINGS: [&str; 4] = ["hooks", "config", "config.worktree", "commondir"];
-/// These hold the git folders of submodules and work trees, under names that may have slashes.
+/// These hold the git directories of submodules and work trees, under names that may have slashes.
 const NESTS: [&str; 2] = ["modules", "worktrees"];
 
 /// What a change leaves at its path.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Leaves {
-    FolderOrNothing,
+    DirectoryOrNothing,
     File,
     Symlink,
 }
@@ -22,14 +22,14 @@ pub fn is_setting(path: &Path, leaves: Leaves) -> bool {
     let is_setting = |name: &String| SETTINGS.contains(&name.as_str());
     names.iter().enumerate().any(|(at, name)| {
         let is_dot_git = matches!(name.as_str(), ".git" | "git~1");
-        let is_git_folder = is_dot_git || name.ends_with(".git");
+        let is_git_directory = is_dot_git || name.ends_with(".git");
         match &names[at + 1..] {
-            [] => is_dot_git && leaves != Leaves::FolderOrNothing,
+            [] => is_dot_git && leaves != Leaves::DirectoryOrNothing,
             _ if is_dot_git && leaves == Leaves::Symlink => true,
             [first, rest @ ..] if NESTS.contains(&first.as_str()) => {
-                is_git_folder && rest.iter().any(is_setting)
+                is_git_directory && rest.iter().any(is_setting)
             }
-            [first, ..] => is_git_folder && is_setting(first),
+            [first, ..] => is_git_directory && is_setting(first),
         }
     })
 }
@@ -76,6 +76,6 @@ mod tests {
         {
             assert!(!is_setting(path.as_ref(), Leaves::File), "{path}");
         }
-        assert!(!is_setting("/p/.git".as_ref(), Leaves::FolderOrNothing));
+        assert!(!is_setting("/p/.git".as_ref(), Leaves::DirectoryOrNothing));
     }
 }

@@ -1,4 +1,4 @@
-//! Reads a saved folder, which may have been damaged or forged.
+//! Reads a saved directory, which may have been damaged or forged.
 
 use std::fs::File;
 use std::io::{self, ErrorKind, Read};
@@ -19,37 +19,38 @@ const MAX_MANIFEST: u64 = 1 << 30;
 /// What `--changes` saved.
 pub struct Saved {
     /// Absolute, and free of symlinks.
-    pub(super) path: PathBuf,
-    pub(super) folder: File,
-    pub(super) mounts: Vec<Mount>,
+    pub path: PathBuf,
+    pub(super) directory: File,
+    pub mounts: Vec<Mount>,
 }
 
 impl Saved {
     pub fn open(typed: &Path) -> Result<Self> {
         let unusable = |reason: Error| {
             Error::new(format_args!("{} holds no saved changes: {reason}", shown(typed)))
-                .mend("name a folder that `run --changes` wrote")
+                .mend("name a directory that `run --changes` wrote")
         };
         let path = typed.canonicalize().map_err(|error| unusable(error.into()))?;
-        let folder = open_named_folder(&path).map_err(|error| unusable(error.into()))?;
-        let manifest = disk::open_regular(&folder, MANIFEST.as_ref()).context(MANIFEST).map_err(unusable)?;
+        let directory = open_named_directory(&path).map_err(|error| unusable(error.into()))?;
+        let manifest =
+            disk::open_regular(&directory, MANIFEST.as_ref()).context(MANIFEST).map_err(unusable)?;
         let mounts = parse(&manifest).context(shown(&typed.join(MANIFEST)))?;
-        Ok(Self { path, folder, mounts })
+        Ok(Self { path, directory, mounts })
     }
 
-    /// A saved folder may lie inside its own mount, where the guest could write to a copy of it.
+    /// A saved directory may lie inside its own mount, where the guest could write to a copy of it.
     pub(super) fn leaves_out(&self, mount: &Mount, path: &Path, exclusions: &Exclusions) -> bool {
         exclusions.cover(mount, path) || mount.host.join(path).starts_with(&self.path)
     }
 
     /// Opens saved contents without checking their digest.
-    pub(super) fn contents(&self, digest: &Digest, size: u64) -> io::Result<File> {
-        let file = disk::open_regular(&self.folder, &Path::new(CONTENTS).join(digest.as_str()))?;
+    pub fn contents(&self, digest: &Digest, size: u64) -> io::Result<File> {
+        let file = disk::open_regular(&self.directory, &Path::new(CONTENTS).join(digest.as_str()))?;
         if file.metadata()?.len() == size { Ok(file) } else { Err(damaged()) }
     }
 
     /// Checks saved contents, and copies them on the way if `to` is given.
-    pub(super) fn verify(&self, digest: &Digest, size: u64, to: Option<&File>) -> io::Result<()> {
+    pub fn verify(&self, digest: &Digest, size: u64, to: Option<&File>) -> io::Result<()> {
         if disk::copy(&self.contents(digest, size)?, size, to)? == *digest { Ok(()) } else { Err(damaged()) }
     }
 
@@ -61,16 +62,16 @@ impl Saved {
     }
 }
 
-/// Opens a folder that the user named, through symlinks if need be.
-pub(super) fn open_named_folder(path: &Path) -> io::Result<File> {
+/// Opens a directory that the user named, through symlinks if need be.
+pub(super) fn open_named_directory(path: &Path) -> io::Result<File> {
     File::options().read(true).custom_flags(libc::O_DIRECTORY).open(path)
 }
 
-/// Keeps a second writer or `apply` away from a saved folder for as long as it is open.
-pub(super) fn lock(folder: &File) -> io::Result<()> {
-    match folder.try_lock() {
+/// Keeps a second writer or `apply` away from a saved directory for as long as it is open.
+pub(super) fn lock(directory: &File) -> io::Result<()> {
+    match directory.try_lock() {
         Err(std::fs::TryLockError::WouldBlock) => Err(io::Error::other("another fumehood is using it")),
-        // Some network filesystems have no locks on folders.
+        // Some network filesystems have no locks on directories.
         Ok(()) | Err(std::fs::TryLockError::Error(_)) => Ok(()),
     }
 }

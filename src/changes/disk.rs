@@ -25,28 +25,28 @@ pub fn shown(path: &Path) -> String {
     printable(path.as_os_str().as_bytes())
 }
 
-/// Opens `path` relative to `folder`. `O_PATH | O_NOFOLLOW` opens a final symlink itself.
-pub fn open(folder: impl AsFd, path: &Path, flags: OFlag) -> nix::Result<File> {
+/// Opens `path` relative to `directory`. `O_PATH | O_NOFOLLOW` opens a final symlink itself.
+pub fn open(directory: impl AsFd, path: &Path, flags: OFlag) -> nix::Result<File> {
     let path = if path.as_os_str().is_empty() { Path::new(".") } else { path };
     let how = OpenHow::new().flags(flags | OFlag::O_CLOEXEC).resolve(ResolveFlag::RESOLVE_NO_SYMLINKS);
-    openat2(folder, path, how).map(File::from)
+    openat2(directory, path, how).map(File::from)
 }
 
-pub fn open_folder(folder: impl AsFd, path: &Path) -> nix::Result<File> {
-    open(folder, path, OFlag::O_PATH | OFlag::O_DIRECTORY)
+pub fn open_directory(directory: impl AsFd, path: &Path) -> nix::Result<File> {
+    open(directory, path, OFlag::O_PATH | OFlag::O_DIRECTORY)
 }
 
-/// Opens the folder that holds `path`, and gives the name within it.
-pub fn open_parent(folder: impl AsFd, path: &Path) -> nix::Result<(File, &OsStr)> {
+/// Opens the directory that holds `path`, and gives the name within it.
+pub fn open_parent(directory: impl AsFd, path: &Path) -> nix::Result<(File, &OsStr)> {
     let (parent, name) = path.parent().zip(path.file_name()).ok_or(Errno::EINVAL)?;
-    Ok((open_folder(folder, parent)?, name))
+    Ok((open_directory(directory, parent)?, name))
 }
 
 /// Opens a regular file for reading, and nothing else: opening a FIFO would hang.
-pub fn open_regular(folder: impl AsFd, path: &Path) -> io::Result<File> {
+pub fn open_regular(directory: impl AsFd, path: &Path) -> io::Result<File> {
     let is_regular = |file: &File| file.metadata().is_ok_and(|metadata| metadata.is_file());
-    if is_regular(&open(&folder, path, OFlag::O_PATH | OFlag::O_NOFOLLOW)?) {
-        let file = open(&folder, path, OFlag::O_RDONLY | OFlag::O_NONBLOCK | OFlag::O_NOCTTY)?;
+    if is_regular(&open(&directory, path, OFlag::O_PATH | OFlag::O_NOFOLLOW)?) {
+        let file = open(&directory, path, OFlag::O_RDONLY | OFlag::O_NONBLOCK | OFlag::O_NOCTTY)?;
         if is_regular(&file) {
             return Ok(file);
         }
@@ -55,8 +55,8 @@ pub fn open_regular(folder: impl AsFd, path: &Path) -> io::Result<File> {
 }
 
 /// Describes what is at `path`. Nothing is beneath a file or a symlink.
-pub fn metadata(folder: impl AsFd, path: &Path) -> io::Result<Option<Metadata>> {
-    match open(folder, path, OFlag::O_PATH | OFlag::O_NOFOLLOW) {
+pub fn metadata(directory: impl AsFd, path: &Path) -> io::Result<Option<Metadata>> {
+    match open(directory, path, OFlag::O_PATH | OFlag::O_NOFOLLOW) {
         Ok(file) => file.metadata().map(Some),
         Err(Errno::ENOENT | Errno::ENOTDIR | Errno::ELOOP) => Ok(None),
         Err(errno) => Err(errno.into()),
@@ -68,7 +68,7 @@ pub fn inspect(path: &Path) -> io::Result<Option<(State, Metadata)>> {
     let Some(metadata) = metadata(AT_FDCWD, path)? else { return Ok(None) };
     let mode = metadata.mode() & PERMISSIONS;
     let state = if metadata.is_dir() {
-        State::Folder { mode }
+        State::Directory { mode }
     } else if metadata.is_symlink() {
         let (parent, name) = open_parent(AT_FDCWD, path)?;
         State::Symlink { target: readlinkat(parent, name)?.into() }
@@ -79,9 +79,9 @@ pub fn inspect(path: &Path) -> io::Result<Option<(State, Metadata)>> {
     Ok(Some((state, metadata)))
 }
 
-pub fn list(folder: impl AsFd, path: &Path) -> io::Result<Vec<OsString>> {
+pub fn list(directory: impl AsFd, path: &Path) -> io::Result<Vec<OsString>> {
     let mut names = Vec::new();
-    for entry in Dir::from_fd(open(folder, path, OFlag::O_RDONLY | OFlag::O_DIRECTORY)?.into())? {
+    for entry in Dir::from_fd(open(directory, path, OFlag::O_RDONLY | OFlag::O_DIRECTORY)?.into())? {
         match entry?.file_name().to_bytes() {
             b"." | b".." => {}
             name => names.push(OsStr::from_bytes(name).to_owned()),
@@ -115,7 +115,7 @@ pub fn copy(from: &File, size: u64, to: Option<&File>) -> io::Result<Digest> {
 ///
 /// The name depends only on a key, such as the final name, so a second attempt removes what a killed one left.
 pub struct Draft<'a> {
-    folder: &'a File,
+    directory: &'a File,
     pub name: String,
 }
 
@@ -125,8 +125,8 @@ impl<'a> Draft<'a> {
         format!(".fumehood-{}.tmp", &digest.as_str()[..16])
     }
 
-    pub fn new(folder: &'a File, key: &OsStr) -> Self {
-        let draft = Self { folder, name: Self::name_for(key) };
+    pub fn new(directory: &'a File, key: &OsStr) -> Self {
+        let draft = Self { directory, name: Self::name_for(key) };
         draft.remove();
         draft
     }
@@ -134,16 +134,17 @@ impl<'a> Draft<'a> {
     /// Makes the draft an empty file. The umask applies to `mode`.
     pub fn create(&self, mode: u32) -> nix::Result<File> {
         let flags = OFlag::O_RDWR | OFlag::O_CREAT | OFlag::O_EXCL | OFlag::O_CLOEXEC;
-        openat(self.folder, &*self.name, flags, Mode::from_bits_truncate(mode & PERMISSIONS)).map(File::from)
+        openat(self.directory, &*self.name, flags, Mode::from_bits_truncate(mode & PERMISSIONS))
+            .map(File::from)
     }
 
     pub fn publish(self, target: impl AsRef<OsStr>) -> nix::Result<()> {
-        renameat(self.folder, &*self.name, self.folder, target.as_ref())
+        renameat(self.directory, &*self.name, self.directory, target.as_ref())
     }
 
     fn remove(&self) {
         // If this fails with the name still there, creating it fails and says why.
-        let _ = unlinkat(self.folder, &*self.name, UnlinkatFlags::NoRemoveDir);
+        let _ = unlinkat(self.directory, &*self.name, UnlinkatFlags::NoRemoveDir);
     }
 }
 

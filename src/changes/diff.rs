@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use serde_json::json;
 
 use super::disk::shown;
-use super::format::{Change, Mount, State, VERSION, is_folder};
+use super::format::{Change, Mount, State, VERSION, is_directory};
 pub use super::patch::Page;
 use super::patch::{BOLD, GREEN, Lines, MAX_TEXT, RED, is_binary, quote};
 use super::saved::Saved;
@@ -49,7 +49,7 @@ impl<'a> Review<'a> {
     }
 
     pub fn write_patch(&self, page: &mut Page) -> io::Result<()> {
-        self.folder_lines().into_iter().try_for_each(|line| page.line(BOLD, line))?;
+        self.directory_lines().into_iter().try_for_each(|line| page.line(BOLD, line))?;
         self.pairs().iter().try_for_each(|(old, new)| self.write_file(page, old, new))
     }
 
@@ -82,7 +82,7 @@ impl<'a> Review<'a> {
             page.paint(GREEN, bar("+", added))?;
             page.line(RED, bar("-", removed))?;
         }
-        self.folder_lines().iter().try_for_each(|line| writeln!(page.out, " {line}"))?;
+        self.directory_lines().iter().try_for_each(|line| writeln!(page.out, " {line}"))?;
         let added = counted(counts().map(|count| u64::from(count.0)).sum(), "insertion");
         let removed = counted(counts().map(|count| u64::from(count.1)).sum(), "deletion");
         writeln!(page.out, " {} changed, {added}(+), {removed}(-)", counted(rows.len() as u64, "file"))
@@ -113,10 +113,10 @@ impl<'a> Review<'a> {
         mount.changes.iter().filter(|change| !self.saved.leaves_out(mount, &change.path, self.exclusions))
     }
 
-    /// Every change, named relative to the deepest host folder that holds all the changed mounts.
+    /// Every change, named relative to the deepest host directory that holds all the changed mounts.
     fn named_changes(&self) -> impl Iterator<Item = (PathBuf, &'a Change)> {
         let mounts = || self.saved.mounts.iter().filter(|mount| !mount.changes.is_empty());
-        let holds_all = |folder: &&Path| mounts().all(|mount| mount.host.starts_with(folder));
+        let holds_all = |directory: &&Path| mounts().all(|mount| mount.host.starts_with(directory));
         let root =
             mounts().next().and_then(|first| first.host.ancestors().find(holds_all)).unwrap_or("/".as_ref());
         mounts().flat_map(move |mount| {
@@ -125,20 +125,20 @@ impl<'a> Review<'a> {
         })
     }
 
-    /// Git has no notation for folders. Those that no file accounts for get a line of their own.
-    fn folder_lines(&self) -> Vec<String> {
+    /// Git has no notation for directories. Those that no file accounts for get a line of their own.
+    fn directory_lines(&self) -> Vec<String> {
         let parents: HashSet<PathBuf> =
             self.named_changes().filter_map(|(path, _)| Some(path.parent()?.into())).collect();
         let line = |(path, change): (PathBuf, &Change)| {
             let name = quote("", &path.join(""));
             match (&change.before, &change.after) {
-                (Some(State::Folder { mode: old }), Some(State::Folder { mode: new })) => {
+                (Some(State::Directory { mode: old }), Some(State::Directory { mode: new })) => {
                     Some(format!("folder {name} changes mode from {old:03o} to {new:03o}"))
                 }
-                (_, Some(State::Folder { mode })) if !parents.contains(&path) || mode & 0o002 != 0 => {
+                (_, Some(State::Directory { mode })) if !parents.contains(&path) || mode & 0o002 != 0 => {
                     Some(format!("folder {name} is new, with mode {mode:03o}"))
                 }
-                (Some(State::Folder { .. }), _) if !parents.contains(&path) => {
+                (Some(State::Directory { .. }), _) if !parents.contains(&path) => {
                     Some(format!("folder {name} is deleted"))
                 }
                 _ => None,
@@ -152,7 +152,7 @@ impl<'a> Review<'a> {
         let mut pairs = Vec::new();
         for (path, change) in self.named_changes() {
             let side = |state: &'a Option<State>| {
-                Some((path.clone(), state.as_ref().filter(|s| !is_folder(Some(s)))?))
+                Some((path.clone(), state.as_ref().filter(|s| !is_directory(Some(s)))?))
             };
             match (side(&change.before), side(&change.after)) {
                 (None, None) => {}
@@ -253,7 +253,7 @@ impl<'a> Review<'a> {
 fn git_mode(state: &State) -> u32 {
     match state {
         State::File { mode, .. } => libc::S_IFREG | mode,
-        State::Folder { mode } => libc::S_IFDIR | mode,
+        State::Directory { mode } => libc::S_IFDIR | mode,
         State::Symlink { .. } => libc::S_IFLNK,
     }
 }

@@ -11,7 +11,7 @@ use nix::fcntl::AT_FDCWD;
 
 use super::disk;
 use super::format::{
-    Change, Digest, Mount, PERMISSIONS, State, Unsaved, is_entry_path, is_folder, is_link_target,
+    Change, Digest, Mount, PERMISSIONS, State, Unsaved, is_directory, is_entry_path, is_link_target,
 };
 use super::patch::MAX_TEXT;
 use super::store::Store;
@@ -141,7 +141,7 @@ impl Recorder {
         let replaces = !matches!(entry.content, Content::Folder { whole: false, .. });
         let after = match entry.content {
             Content::Gone | Content::Special => (None, None),
-            Content::Folder { mode, .. } => (Some(State::Folder { mode: mode & PERMISSIONS }), None),
+            Content::Folder { mode, .. } => (Some(State::Directory { mode: mode & PERMISSIONS }), None),
             Content::Symlink { target } => match target.to_path_buf() {
                 target if is_link_target(&target) => (Some(State::Symlink { target }), None),
                 _ => return self.lose(path, "its target is impossible"),
@@ -187,7 +187,7 @@ impl Recorder {
         self.unsaved.entry(path).or_insert_with(|| reason.to_string().chars().take(200).collect());
     }
 
-    /// Names each host file beneath what the guest replaced. What it never saw stays, and so do the folders above.
+    /// Names each host file beneath what the guest replaced. What it never saw stays, and so do the directories above.
     fn list_deletions(&mut self, baseline: &Baseline) {
         let mut visited = HashSet::new();
         let mut staying = Vec::new();
@@ -240,7 +240,7 @@ impl Recorder {
         // Whatever `apply` makes, its owner can read, check again and remove.
         match &mut change.after {
             Some(State::File { mode, .. }) => *mode |= 0o400,
-            Some(State::Folder { mode }) => *mode |= 0o700,
+            Some(State::Directory { mode }) => *mode |= 0o700,
             _ => {}
         }
         if let Some(State::File { size, sha256, .. }) = &now {
@@ -248,15 +248,16 @@ impl Recorder {
         }
         let differs = now != change.after;
         change.raced =
-            !is_folder(now.as_ref()) && metadata.is_some_and(|metadata| changed_since(&metadata, started));
+            !is_directory(now.as_ref()) && metadata.is_some_and(|metadata| changed_since(&metadata, started));
         change.before = now;
         // The guest went on from the resumed version, whatever has become of the host's since.
         if let Some(old) = resumed.get(&*change.path).filter(|old| old.after != change.before) {
             change.raced = old.raced;
             change.before.clone_from(&old.before);
         }
-        // The host has added it to a folder that the resumed run had deleted, so no guest ever saw it.
-        let was_deleted = |old: &&Change| is_folder(old.before.as_ref()) && !is_folder(old.after.as_ref());
+        // The host has added it to a directory that the resumed run had deleted, so no guest ever saw it.
+        let was_deleted =
+            |old: &&Change| is_directory(old.before.as_ref()) && !is_directory(old.after.as_ref());
         change.raced |= change.before.is_some()
             && !resumed.contains_key(&*change.path)
             && change.path.ancestors().any(|above| resumed.get(above).is_some_and(was_deleted));

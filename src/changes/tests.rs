@@ -17,30 +17,30 @@ use crate::protocol::{Content, Entry, Passed};
 
 const DISK: u64 = 1 << 20;
 
-/// A folder `host`, and a folder `guest` that stands for what a run made of it.
+/// A directory `host`, and a directory `guest` that stands for what a run made of it.
 struct Run {
-    _folder: tempfile::TempDir,
+    _directory: tempfile::TempDir,
     root: PathBuf,
     started: SystemTime,
 }
 
-fn sh(folder: &Path, script: &str) {
+fn sh(directory: &Path, script: &str) {
     let status =
-        Command::new("sh").args(["-ec", &format!("umask 022; {script}")]).current_dir(folder).status();
+        Command::new("sh").args(["-ec", &format!("umask 022; {script}")]).current_dir(directory).status();
     assert!(status.unwrap().success(), "{script}");
 }
 
 /// Every path beneath `root`, parents first, with a description.
 fn snapshot(root: &Path) -> BTreeMap<PathBuf, String> {
-    let (mut found, mut folders) = (BTreeMap::new(), vec![root.to_owned()]);
-    while let Some(folder) = folders.pop() {
-        for path in folder.read_dir().unwrap().map(|entry| entry.unwrap().path()) {
+    let (mut found, mut directories) = (BTreeMap::new(), vec![root.to_owned()]);
+    while let Some(directory) = directories.pop() {
+        for path in directory.read_dir().unwrap().map(|entry| entry.unwrap().path()) {
             let metadata = path.symlink_metadata().unwrap();
             let small = metadata.is_file() && metadata.len() < DISK / 8;
             let holds =
                 (path.read_link().ok(), small.then(|| fs::read(&path).unwrap().escape_ascii().to_string()));
             found.insert(path.strip_prefix(root).unwrap().into(), format!("{:o} {holds:?}", metadata.mode()));
-            folders.extend(metadata.is_dir().then_some(path));
+            directories.extend(metadata.is_dir().then_some(path));
         }
     }
     found
@@ -48,10 +48,10 @@ fn snapshot(root: &Path) -> BTreeMap<PathBuf, String> {
 
 impl Run {
     fn new(host: &str, guest: &str) -> Self {
-        let folder = tempfile::tempdir().unwrap();
-        let root = folder.path().canonicalize().unwrap();
+        let directory = tempfile::tempdir().unwrap();
+        let root = directory.path().canonicalize().unwrap();
         sh(&root, &format!("mkdir host; cd host; {host}; cd ..; cp -a host guest; cd guest; {guest}"));
-        Self { _folder: folder, root, started: SystemTime::now() + Duration::from_secs(60) }
+        Self { _directory: directory, root, started: SystemTime::now() + Duration::from_secs(60) }
     }
 
     fn at(&self, path: &str) -> PathBuf {
@@ -100,8 +100,12 @@ impl Run {
         assert_eq!(snapshot(&self.root), before);
     }
 
-    fn names(&self, folder: &str) -> String {
-        snapshot(&self.at(folder)).keys().map(|path| path.display().to_string()).collect::<Vec<_>>().join(" ")
+    fn names(&self, directory: &str) -> String {
+        snapshot(&self.at(directory))
+            .keys()
+            .map(|path| path.display().to_string())
+            .collect::<Vec<_>>()
+            .join(" ")
     }
 }
 
@@ -120,10 +124,10 @@ fn patch(saved: &Saved, raw: bool) -> Vec<u8> {
 
 fn every_kind_of_change() -> Run {
     Run::new(
-        "mkdir -p old/deep to-file private; seq 30 >edit; echo 1 >old/deep/a; echo 2 >to-file/b; echo 3 >to-folder
-         echo 4 >to-link; echo 5 >script; echo 6 >same; ln -s same link; ln -s old link-to-folder",
+        "mkdir -p old/deep to-file private; seq 30 >edit; echo 1 >old/deep/a; echo 2 >to-file/b; echo 3 >to-directory
+         echo 4 >to-link; echo 5 >script; echo 6 >same; ln -s same link; ln -s old link-to-directory",
         r#"sed -i '2d;8s/$/x/;25s/.*/y/' edit; printf end >>edit; mv old new; rm -r to-* link*; echo 7 >to-file
-         mkdir to-folder link-to-folder; echo 8 >to-folder/c; echo 9 >link-to-folder/d; ln -s /nowhere to-link
+         mkdir to-directory link-to-directory; echo 8 >to-directory/c; echo 9 >link-to-directory/d; ln -s /nowhere to-link
          ln -s edit link; chmod 755 script; chmod 700 private; printf 'a\r\n\033\n' >"$(printf 'caf\351 \\x41\n"')"
          : >'an empty'; echo 10 >'two words'"#,
     )
@@ -138,7 +142,7 @@ fn apply_finishes_wherever_it_was_killed() {
         let mut operations = first.operations();
         operations.by_ref().take(done).for_each(|(_, operation)| operation().unwrap());
         let next = operations.next().map(|(path, _)| path);
-        if let Some(path) = next.filter(|path| path.ends_with("edit") || path.ends_with("to-folder/c")) {
+        if let Some(path) = next.filter(|path| path.ends_with("edit") || path.ends_with("to-directory/c")) {
             fs::write(path.with_file_name(Draft::name_for(path.file_name().unwrap())), "half").unwrap();
         }
         plan(&saved, &[]).apply().unwrap();
@@ -153,8 +157,8 @@ fn apply_finishes_wherever_it_was_killed() {
 #[test]
 fn git_applies_the_raw_patch() {
     let run = every_kind_of_change();
-    // Git does not replace a symlink with a folder in one patch, and knows no modes of folders.
-    sh(&run.root, "rm -r */link-to-folder */private");
+    // Git does not replace a symlink with a directory in one patch, and knows no modes of directories.
+    sh(&run.root, "rm -r */link-to-directory */private");
     fs::write(run.at("patch"), patch(&run.save(), true)).unwrap();
     sh(&run.at("host"), "GIT_CEILING_DIRECTORIES=$(dirname $PWD) git apply --whitespace=nowarn ../patch");
     assert_eq!(snapshot(&run.at("host")), snapshot(&run.at("guest")));
@@ -198,7 +202,7 @@ fn a_host_that_changed_during_the_run_does_too() {
 }
 
 #[test]
-fn hidden_excluded_and_git_files_stay_with_their_folders() {
+fn hidden_excluded_and_git_files_stay_with_their_directories() {
     let run = Run::new(
         "mkdir -p a b c .git/hooks; touch a/.env a/x b/keep.log b/x c/x .git/config",
         "rm -r a b c; mkdir -p build/x sub/build; echo evil | tee .git/config .git/hooks/x .git/HEAD >sub/.git",
@@ -252,7 +256,7 @@ fn holes_and_hard_links_cannot_multiply() {
 }
 
 #[test]
-fn out_takes_only_files_and_folders_and_follows_no_symlink() {
+fn out_takes_only_files_and_directories_and_follows_no_symlink() {
     let run = Run::new(
         ":",
         "mkdir -p d via .git/hooks; echo new | tee d/f via/f link old >.git/hooks/x; chmod 4755 old; ln -s d s; mkfifo p",
@@ -297,11 +301,11 @@ fn a_forged_manifest_is_refused() {
         assert!(forge(from, to).is_err(), "{to}");
     }
     assert!(forge("\"version\":1", "\"version\":2").err().unwrap().to_string().contains("has version 2"));
-    run.refuses(&forge("d/f", "link/f").unwrap(), "not a folder");
+    run.refuses(&forge("d/f", "link/f").unwrap(), "not a directory");
 }
 
 #[test]
-fn a_second_save_replaces_the_first_and_no_other_folder_is_taken() {
+fn a_second_save_replaces_the_first_and_no_other_directory_is_taken() {
     let run = Run::new("touch mine", "echo 1 >a");
     drop(run.save());
     fs::remove_file(run.at("guest/a")).unwrap();

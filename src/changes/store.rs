@@ -1,4 +1,4 @@
-//! Writes a saved folder. An earlier save in it stays whole until the new one is.
+//! Writes a saved directory. An earlier save in it stays whole until the new one is.
 
 use std::collections::HashSet;
 use std::fs::{self, File};
@@ -11,45 +11,45 @@ use nix::unistd::{AccessFlags, UnlinkatFlags, faccessat, unlinkat};
 
 use super::disk::{self, Draft, shown};
 use super::format::{CONTENTS, Digest, MANIFEST, Manifest, Mount, State, VERSION};
-use super::saved::{lock, open_named_folder};
+use super::saved::{lock, open_named_directory};
 use crate::error::Context;
 use crate::{Error, Result};
 
-/// The folder of `--changes`.
+/// The directory of `--changes`.
 pub struct Store {
-    folder: File,
+    directory: File,
 }
 
-/// Makes and opens a folder to write into, so that a bad one is found out before the run.
-pub(super) fn prepare_folder(path: &Path) -> io::Result<File> {
+/// Makes and opens a directory to write into, so that a bad one is found out before the run.
+pub(super) fn prepare_directory(path: &Path) -> io::Result<File> {
     if !path.exists() {
         fs::create_dir_all(path)?;
     }
-    let folder = open_named_folder(path)?;
-    faccessat(&folder, ".", AccessFlags::W_OK, nix::fcntl::AtFlags::AT_EACCESS).map_err(io::Error::from)?;
-    Ok(folder)
+    let directory = open_named_directory(path)?;
+    faccessat(&directory, ".", AccessFlags::W_OK, nix::fcntl::AtFlags::AT_EACCESS)
+        .map_err(io::Error::from)?;
+    Ok(directory)
 }
 
 impl Drop for Store {
     /// A child that another thread has just forked would otherwise hold the lock for a moment more.
     fn drop(&mut self) {
-        let _ = self.folder.unlock();
+        let _ = self.directory.unlock();
     }
 }
 
 impl Store {
     pub fn create(path: &Path) -> Result<Self> {
         let what = format!("--changes {}", shown(path));
-        let folder = prepare_folder(path).context(&what)?;
-        lock(&folder).context(&what)?;
-        let names = disk::list(&folder, "".as_ref()).context(&what)?;
+        let directory = prepare_directory(path).context(&what)?;
+        lock(&directory).context(&what)?;
+        let names = disk::list(&directory, "".as_ref()).context(&what)?;
         let is_ours = |name| name == CONTENTS || name == Draft::name_for(MANIFEST.as_ref()).as_str();
         if !names.iter().any(|name| name == MANIFEST) && !names.iter().all(is_ours) {
-            return Err(
-                Error::new(format_args!("{what}: it holds other files")).mend("name a new or empty folder")
-            );
+            return Err(Error::new(format_args!("{what}: it holds other files"))
+                .mend("name a new or empty directory"));
         }
-        Ok(Self { folder })
+        Ok(Self { directory })
     }
 
     /// Keeps `size` bytes of a file under their digest.
@@ -64,7 +64,7 @@ impl Store {
     /// Puts the manifest in place, and drops the contents that it does not name.
     pub fn commit(&self, mounts: Vec<Mount>) -> io::Result<()> {
         let manifest = Manifest { version: VERSION, mounts };
-        let draft = Draft::new(&self.folder, MANIFEST.as_ref());
+        let draft = Draft::new(&self.directory, MANIFEST.as_ref());
         let mut writer = BufWriter::new(draft.create(0o666)?);
         serde_json::to_writer(&mut writer, &manifest)?;
         writer.write_all(b"\n")?;
@@ -84,10 +84,10 @@ impl Store {
         Ok(())
     }
 
-    /// The folder of contents is private, since it holds copies of files that may be.
+    /// The directory of contents is private, since it holds copies of files that may be.
     fn contents(&self) -> nix::Result<File> {
-        match mkdirat(&self.folder, CONTENTS, Mode::S_IRWXU) {
-            Ok(()) | Err(Errno::EEXIST) => disk::open_folder(&self.folder, CONTENTS.as_ref()),
+        match mkdirat(&self.directory, CONTENTS, Mode::S_IRWXU) {
+            Ok(()) | Err(Errno::EEXIST) => disk::open_directory(&self.directory, CONTENTS.as_ref()),
             Err(errno) => Err(errno),
         }
     }

@@ -8,13 +8,9 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use super::disk::shown;
-use super::format::{Change, Mount, State, is_folder};
-use super::out::Out;
-use super::record::{Baseline, Keeper, Recorder};
-use super::saved::Saved;
-use super::store::Store;
 use crate::audit::printable;
+use crate::changes::format::{Change, Mount, State, is_directory};
+use crate::changes::{Baseline, Keeper, Out, Recorder, Saved, Store, and_more, shown};
 use crate::error::Context;
 use crate::policy::{Access, Hidden, Policy};
 use crate::protocol::{Channel, Content, Entry, EntryStream, Layer, Passed, ToSupervisor, Transfer, View};
@@ -55,7 +51,7 @@ pub struct Saver {
 }
 
 impl Saver {
-    /// Opens the folders that the policy names, and adds `/out` to the view.
+    /// Opens the directories that the policy names, and adds `/out` to the view.
     pub fn new(policy: &Policy, view: &mut View) -> Result<Self> {
         let is_rootfs = |layer: &Layer| layer.at == "/" && policy.rootfs.is_some();
         let mut overlays = Vec::new();
@@ -132,7 +128,7 @@ impl Saver {
             mounts.iter().flat_map(|mount| mount.unsaved.iter().map(move |unsaved| (mount, unsaved)));
         let notice = unsaved.next().map(|(mount, first)| {
             let (path, reason) = (shown(&mount.guest_path(&first.path)), printable(&first.reason));
-            format!("--changes did not save {path} ({reason}){}", super::and_more(unsaved.count()))
+            format!("--changes did not save {path} ({reason}){}", and_more(unsaved.count()))
         });
         store.commit(mounts)?;
         Ok(notice)
@@ -147,7 +143,7 @@ impl Lister {
             listed.extend(mount.changes.iter().map(|change| crate::Change {
                 path: mount.guest_path(&change.path),
                 kind: change.kind(),
-                is_folder: is_folder(change.after.as_ref().or(change.before.as_ref())),
+                is_folder: is_directory(change.after.as_ref().or(change.before.as_ref())),
             }));
             listed.extend(mount.unsaved.iter().map(|unsaved| crate::Change {
                 path: mount.guest_path(&unsaved.path),
@@ -180,7 +176,7 @@ fn host_path(layer: &Layer) -> Result<PathBuf> {
         .context("cannot locate a mount")
 }
 
-/// Opens the folder of `--resume`, and gives each mount its changes.
+/// Opens the directory of `--resume`, and gives each mount its changes.
 fn match_saved(path: &Path, overlays: &mut [Overlay]) -> Result<Saved> {
     let mut saved = Saved::open(path).context("--resume")?;
     for mut mount in saved.mounts.drain(..) {
@@ -208,12 +204,13 @@ fn create_store(path: &Path, overlays: &[Overlay], view: &View) -> Result<Store>
             .mend("add --cow"));
     }
     let absolute = std::path::absolute(path).context("--changes")?;
-    let nearest = absolute.ancestors().find_map(|folder| folder.canonicalize().ok()).unwrap_or_default();
+    let nearest =
+        absolute.ancestors().find_map(|directory| directory.canonicalize().ok()).unwrap_or_default();
     for layer in view.layers.iter().filter(|layer| layer.access == Access::ReadWrite) {
         if nearest.starts_with(host_path(layer)?) {
             let cause =
                 format!("--changes {} is inside an --rw mount, where the guest could forge it", shown(path));
-            return Err(Error::new(cause).mend("name a folder outside"));
+            return Err(Error::new(cause).mend("name a directory outside"));
         }
     }
     Store::create(path)
@@ -222,7 +219,7 @@ fn create_store(path: &Path, overlays: &[Overlay], view: &View) -> Result<Store>
 fn entry(saved: &Saved, mount: &Mount, change: &Change) -> io::Result<Entry> {
     let content = match &change.after {
         None => Content::Gone,
-        Some(State::Folder { mode }) => Content::Folder { mode: *mode, whole: false },
+        Some(State::Directory { mode }) => Content::Folder { mode: *mode, whole: false },
         Some(State::Symlink { target }) => Content::Symlink { target: target.as_path().into() },
         Some(State::File { mode, size, sha256 }) => {
             let file = saved.verify(sha256, *size, None).and_then(|()| saved.contents(sha256, *size));

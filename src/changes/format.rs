@@ -1,4 +1,4 @@
-//! The manifest of a saved folder, as `docs/changes.md` describes it.
+//! The manifest of a saved directory, as `docs/changes.md` describes it.
 
 use std::collections::HashSet;
 use std::os::unix::ffi::OsStrExt;
@@ -12,7 +12,7 @@ use crate::protocol::MAX_ENTRY_PATH;
 
 pub const VERSION: u32 = 1;
 pub const MANIFEST: &str = "changes.json";
-/// The folder of contents, each named by its digest.
+/// The directory of contents, each named by its digest.
 pub const CONTENTS: &str = "files";
 /// No set-id or sticky bit is ever saved or applied.
 pub const PERMISSIONS: u32 = 0o777;
@@ -26,7 +26,7 @@ pub struct Manifest {
 /// The changes to one `--cow` mount.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Mount {
-    /// The host folder that paths are relative to. It is free of symlinks.
+    /// The host directory that paths are relative to. It is free of symlinks.
     #[serde(with = "as_text")]
     pub host: PathBuf,
     #[serde(with = "as_text")]
@@ -53,7 +53,7 @@ pub struct Change {
     pub modified: Option<SystemTime>,
 }
 
-/// Something that the guest changed, and that the folder does not hold.
+/// Something that the guest changed, and that the directory does not hold.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Unsaved {
     #[serde(with = "as_text")]
@@ -70,7 +70,8 @@ pub enum State {
         size: u64,
         sha256: Digest,
     },
-    Folder {
+    #[serde(rename = "folder")]
+    Directory {
         #[serde(with = "as_octal")]
         mode: u32,
     },
@@ -104,8 +105,8 @@ impl TryFrom<String> for Digest {
     }
 }
 
-pub fn is_folder(state: Option<&State>) -> bool {
-    matches!(state, Some(State::Folder { .. }))
+pub fn is_directory(state: Option<&State>) -> bool {
+    matches!(state, Some(State::Directory { .. }))
 }
 
 impl State {

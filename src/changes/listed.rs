@@ -11,7 +11,7 @@ pub struct Change {
     pub path: PathBuf,
     /// How it differs.
     pub kind: ChangeKind,
-    /// Whether it is a folder or, if it was deleted, was one.
+    /// Whether it is a directory or, if it was deleted, was one.
     pub is_folder: bool,
 }
 

@@ -1,4 +1,4 @@
-//! `--out`: copies the regular files and folders of `/out` to the host.
+//! `--out`: copies the regular files and directories of `/out` to the host.
 
 use std::fs::File;
 use std::io;
@@ -10,14 +10,14 @@ use nix::sys::stat::{Mode, mkdirat};
 use super::disk::{self, Draft, shown};
 use super::format::{PERMISSIONS, is_entry_path};
 use super::git::{self, Leaves};
-use super::store::prepare_folder;
+use super::store::prepare_directory;
 use crate::error::Context;
 use crate::protocol::{Content, Entry};
 use crate::{Error, Result};
 
-/// The folder of `--out`, opened before the run.
+/// The directory of `--out`, opened before the run.
 pub struct Out {
-    folder: File,
+    directory: File,
     /// Absolute, and free of symlinks.
     path: PathBuf,
 }
@@ -35,7 +35,8 @@ pub struct Delivery<'a> {
 
 impl Out {
     pub fn create(path: &Path) -> Result<Self> {
-        let opened = prepare_folder(path).and_then(|folder| Ok(Self { folder, path: path.canonicalize()? }));
+        let opened =
+            prepare_directory(path).and_then(|directory| Ok(Self { directory, path: path.canonicalize()? }));
         opened.context(format_args!("--out {}", shown(path)))
     }
 
@@ -75,17 +76,17 @@ impl Delivery<'_> {
             Content::Folder { mode, .. } => (mode | 0o700, None),
             Content::File { mode, bytes, .. } => (mode | 0o400, Some(File::from(bytes.0))),
             Content::Lost { reason } => return omit(&crate::audit::printable(reason)),
-            _ => return omit("not a regular file or folder"),
+            _ => return omit("not a regular file or directory"),
         };
-        let leaves = if file.is_some() { Leaves::File } else { Leaves::FolderOrNothing };
+        let leaves = if file.is_some() { Leaves::File } else { Leaves::DirectoryOrNothing };
         if !is_entry_path(path) {
             return omit("an impossible name");
         }
         if git::is_setting(&self.out.path.join(path), leaves) {
             return omit("git's hooks or configuration");
         }
-        let (parent, name) = match disk::open_parent(&self.out.folder, path) {
-            Err(Errno::ELOOP | Errno::ENOTDIR | Errno::ENOENT) => return omit("its folder was left out"),
+        let (parent, name) = match disk::open_parent(&self.out.directory, path) {
+            Err(Errno::ELOOP | Errno::ENOTDIR | Errno::ENOENT) => return omit("its directory was left out"),
             opened => opened?,
         };
         match disk::metadata(&parent, name.as_ref())? {
@@ -105,7 +106,7 @@ impl Delivery<'_> {
             return omit("the lengths of the files add up to more than --disk");
         };
         self.room = room;
-        // Sandboxes that run side by side may share the folder.
+        // Sandboxes that run side by side may share the directory.
         let writer = format!("{} {}", std::process::id(), nix::unistd::gettid());
         let draft = Draft::new(&parent, writer.as_ref());
         disk::copy(&file, size, Some(&draft.create(mode)?))?;
