@@ -90,6 +90,20 @@ static int threads(long step) { return start_thread(rest); }
 static int private_memory(long step) { return touch(MAP_PRIVATE | MAP_ANONYMOUS, -1); }
 static int shared_memory(long step) { return touch(MAP_SHARED | MAP_ANONYMOUS, -1); }
 
+static int paged_out(int flags) {
+    char *memory = mmap(NULL, MIB, PROT_READ | PROT_WRITE, flags | MAP_ANONYMOUS, -1, 0);
+    return memory == MAP_FAILED ? -1 : madvise(memset(memory, 1, MIB), MIB, MADV_PAGEOUT);
+}
+
+static int swapped_private(long step) { return paged_out(MAP_PRIVATE); }
+static int swapped_shared(long step) { return paged_out(MAP_SHARED); }
+
+// With MAP_NORESERVE, Linux grants this even if the host has no huge pages.
+static int huge_pages(long step) {
+    int flags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_HUGETLB | MAP_NORESERVE;
+    return mmap(NULL, 2 * MIB, PROT_READ | PROT_WRITE, flags, -1, 0) == MAP_FAILED ? -1 : 0;
+}
+
 static int memfd(long step) {
     static int fd;
     if (step == 0) fd = memfd_create("runaway", 0);
@@ -151,7 +165,8 @@ static const struct {
     WAY(processes),     WAY(zombies),      WAY(bomb),        WAY(threads),     WAY(private_memory),
     WAY(shared_memory), WAY(memfd),        WAY(one_file),    WAY(many_files),  WAY(unlinked_file),
     WAY(mapped_files),  WAY(sparse_file),  WAY(empty_files), WAY(deep_folders), WAY(output),
-    WAY(sockets),       WAY(trapped_calls), WAY(blocked_opens),
+    WAY(sockets),       WAY(trapped_calls), WAY(blocked_opens), WAY(swapped_private), WAY(swapped_shared),
+    WAY(huge_pages),
 };
 
 int main(int argc, char **argv) {

@@ -1,8 +1,8 @@
-//! The commands of `ioctl`, `fcntl` and `prctl` that the table does not make direct.
+//! The commands of `ioctl`, `fcntl`, `prctl` and `madvise` that the table does not make direct.
 
 use super::locks::take_lock;
 use super::{Call, Reply};
-use crate::kernel::abi::{Errno, Fail, SysResult};
+use crate::kernel::abi::{Errno, Fail, PAGE_SIZE, SysResult};
 
 const F_SETOWN_EX: i32 = 15;
 
@@ -49,4 +49,11 @@ pub fn prctl(call: &Call, option: i32, argument: u64, _: u64, _: u64, _: u64) ->
         }
         _ => Err(Errno::EINVAL.into()),
     }
+}
+
+/// `MADV_PAGEOUT` is only advice, and is not taken: no quick count shows shared pages that are in swap.
+pub fn madvise(_: &Call, address: u64, length: u64, advice: i32) -> SysResult<Reply> {
+    let end = length.checked_next_multiple_of(PAGE_SIZE).and_then(|length| address.checked_add(length));
+    let is_valid = advice == libc::MADV_PAGEOUT && address.is_multiple_of(PAGE_SIZE) && end.is_some();
+    if is_valid { Ok(Reply::DONE) } else { Err(Errno::EINVAL.into()) }
 }

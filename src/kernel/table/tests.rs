@@ -48,5 +48,14 @@ fn commands_that_reach_outside_are_not_direct() {
     assert_eq!(route("prctl", &[libc::PR_SET_DUMPABLE as u64]), Route::Emulate);
     assert_eq!(route("clock_gettime", &[-14i64 as u64]), Route::Emulate);
     assert_eq!(route("futex", &[0, (libc::FUTEX_LOCK_PI | libc::FUTEX_PRIVATE_FLAG) as u64]), Route::Deny);
-    assert_eq!(route("madvise", &[0, 0, libc::MADV_HWPOISON as u64]), Route::Deny);
+    assert_eq!(route("madvise", &[0, 0, libc::MADV_HWPOISON as u64]), Route::Emulate);
+}
+
+#[test]
+fn no_direct_call_moves_memory_out_of_the_limits_sight() {
+    let mmap = |flags: i32| route("mmap", &[0, 0, 0, flags as u64]);
+    assert_eq!(mmap(!libc::MAP_HUGETLB), Route::Direct);
+    assert_eq!(mmap(libc::MAP_HUGETLB), Route::Deny);
+    assert_eq!(mmap(libc::MAP_HUGETLB | libc::MAP_HUGE_1GB | libc::MAP_NORESERVE), Route::Deny);
+    assert_eq!(route("madvise", &[0, 0, libc::MADV_PAGEOUT as u64]), Route::Emulate);
 }

@@ -150,6 +150,8 @@ impl Group<'_> {
             Ok(with_swap) => limits.insert(0, with_swap),
             Err(_) => _ = self.set("memory.swappiness", 0),
         }
+        // A new cgroup inherits `oom_kill_disable`, under which a guest would hang at its limit.
+        self.set("memory.oom_control", 0)?;
         self.memory_files("memory.oom_control", limits)
     }
 

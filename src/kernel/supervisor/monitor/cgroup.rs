@@ -23,6 +23,13 @@ fn read(file: &File) -> Vec<u8> {
     text
 }
 
+fn held(stat: &[u8], stored: u64) -> u64 {
+    let anonymous = field(stat, "anon ").or_else(|| field(stat, "rss ")).unwrap_or(0);
+    // Only version 1 can have swap, which holds files too. Version 2 is given none.
+    let may_be_files: u64 = ["shmem ", "swap "].into_iter().filter_map(|name| field(stat, name)).sum();
+    anonymous + may_be_files.saturating_sub(stored)
+}
+
 impl Cgroup {
     pub fn new(files: MemoryFiles) -> Self {
         Self {
@@ -36,9 +43,7 @@ impl Cgroup {
 
     /// What cannot be dropped to make room, less the `stored` bytes of files on a tmpfs.
     pub fn resident(&self, stored: u64) -> Resident {
-        let stat = read(&self.stat);
-        let anonymous = field(&stat, "anon ").or_else(|| field(&stat, "rss ")).unwrap_or(0);
-        let bytes = anonymous + field(&stat, "shmem ").unwrap_or(0).saturating_sub(stored);
+        let bytes = held(&read(&self.stat), stored);
         Resident { at_least: bytes, at_most: bytes }
     }
 
@@ -56,5 +61,17 @@ impl Cgroup {
 
     pub fn is_widened(&self) -> bool {
         self.widened.is_completed()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn swap_counts_unless_it_is_files() {
+        let version_1 = b"rss 100\nshmem 20\nswapcached 7\nswap 50\ntotal_swap 50\n";
+        assert_eq!([0, 30, 500].map(|stored| held(version_1, stored)), [170, 140, 100]);
+        assert_eq!(held(b"anon 100\nshmem 20\nswapcached 7\n", 0), 120);
     }
 }
