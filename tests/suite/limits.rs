@@ -2,11 +2,12 @@
 //!
 //! `tests/guests/runaway.c` has a cap of its own, so a limit that fails cannot hurt the machine.
 
+use std::fs;
 use std::time::{Duration, Instant};
 
 use serde_json::Value;
 
-use crate::support::{Host, Output, Scratch, not_tested};
+use crate::support::{DEFAULTS, Host, Output, Scratch, eventually, not_tested};
 
 /// With all that this machine offers, with namespaces but no cgroup, with the reverse, and with neither.
 const SITES: [(Host, &str); 4] =
@@ -67,11 +68,34 @@ fn once(options: &str, script: &str, check: impl Fn(Run)) {
 
 #[test]
 fn every_kind_of_memory_counts() {
-    for kind in ["private_memory", "shared_memory", "memfd"] {
+    for kind in ["private_memory", "shared_memory", "memfd", "swapped_private", "swapped_shared"] {
         everywhere("--memory 32M", &format!("runaway {kind} 256 keep"), |run| {
             run.ended_by("memory", "memory", 137)
         });
     }
+}
+
+#[test]
+fn huge_pages_fail_as_on_a_host_that_has_none() {
+    once("--on-deny kill", "runaway huge_pages 4", |run| assert_eq!(run.output.success(), "0 ENOMEM\n"));
+}
+
+#[test]
+fn a_guest_is_killed_at_its_limit_where_the_hosts_cgroup_disables_that() {
+    let own = fs::read_to_string("/proc/self/cgroup").unwrap();
+    let parent = own.lines().find_map(|line| Some(line.split_once(":memory:")?.1));
+    let made = parent.and_then(|parent| tempfile::tempdir_in(format!("/sys/fs/cgroup/memory{parent}")).ok());
+    let Some(cgroup) = made.map(tempfile::TempDir::keep) else {
+        return not_tested("oom_kill_disable, which needs a writable version 1 memory cgroup");
+    };
+    fs::write(cgroup.join("memory.oom_control"), "1").unwrap();
+    let scratch = Scratch::new();
+    scratch.guest("runaway");
+    let enter = ["sh", "-c", r#"echo 0 > "$0/cgroup.procs" && exec "$@""#, cgroup.to_str().unwrap()];
+    let options = ["--memory", "32M", "--timeout", "20s", "--ro", "runaway"];
+    let output = scratch.run(options, ["./runaway", "private_memory", "256"]).under(&enter).output();
+    eventually("the cgroup is empty", || fs::remove_dir(&cgroup).is_ok());
+    output.exits(137);
 }
 
 #[test]
@@ -161,6 +185,26 @@ fn processes_threads_and_zombies_count_as_pids() {
             assert_eq!(run.stopped_by("EAGAIN", "pids"), 19)
         });
     }
+}
+
+#[test]
+fn a_socket_closed_after_many_refusals_makes_room() {
+    let script = "
+import os, socket, time
+held = []
+def take():
+    try: held.append(socket.socket())
+    except OSError: return False
+    return True
+while take(): pass
+assert not any(take() for _ in range(100))
+held.pop().close()
+# Before Linux 6.2 the supervisor cannot see that at once.
+if os.uname().release.startswith('6.1.'): time.sleep(5)
+print(take(), take())";
+    let scratch = Scratch::new();
+    let run = scratch.run(DEFAULTS, ["python3", "-c", script]).under(&["prlimit", "--nofile=1024"]);
+    assert_eq!(run.output().success(), "True False\n");
 }
 
 #[test]

@@ -157,7 +157,7 @@ impl Sockets {
     }
 
     fn on_incoming(&mut self, port: u16, peer: SocketAddr, end: Passed) -> SysResult<()> {
-        self.make_room()?;
+        self.make_room(None)?;
         let peer = SocketAddr::new(peer.ip().to_canonical(), peer.port());
         let mut locals: [IpAddr; 2] = [Ipv4Addr::LOCALHOST.into(), Ipv6Addr::LOCALHOST.into()];
         locals.sort_by_key(|local| local.is_ipv4() != peer.is_ipv4());

@@ -174,7 +174,7 @@ impl Sockets {
         if shape.family.is_ip() && self.policy.mode == Net::None {
             return Err(Fail::denied(Errno::EAFNOSUPPORT, "--net none"));
         }
-        self.make_room()?;
+        self.make_room(Some(owner.pid))?;
         let (near, far) = shape.pair()?;
         let state =
             if shape.kind == Kind::Datagram { State::Datagrams(Box::default()) } else { State::Fresh };
@@ -198,7 +198,7 @@ impl Sockets {
         if shape.family != Family::Unix {
             return Err(Errno::EOPNOTSUPP.into());
         }
-        self.make_room()?;
+        self.make_room(Some(owner.pid))?;
         let ends: [OwnedFd; 2] = shape.pair()?.into();
         for end in &ends {
             let socket = Socket::new(shape, State::Connected, owner);

@@ -236,7 +236,7 @@ impl Sockets {
         }
         let (server, server_owner) = (address.map(Address::Ip).or(listener.local.clone()), listener.owner);
         let source = address.map(|address| self.source_for(id, address)).transpose()?;
-        self.make_room()?;
+        self.make_room(Some(attempt.by.pid))?;
         self.unbind(id);
         let client = self.table.get_mut(id)?;
         let end = client.take_far_end()?;

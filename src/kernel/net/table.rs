@@ -7,6 +7,7 @@
 use std::collections::{HashMap, HashSet};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
+use std::time::Instant;
 
 use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags};
 use nix::sys::resource::{Resource, getrlimit};
@@ -15,11 +16,15 @@ use super::Sockets;
 use super::socket::{Socket, State};
 use crate::host::files;
 use crate::host::proc_dir::ProcDir;
-use crate::kernel::abi::{Errno, Fail, SysResult};
+use crate::kernel::abi::{Errno, Fail, Pid, SysResult};
 
 const MAX_SOCKETS: usize = 16_384;
 /// A sweep comes after this many additions, or half as many as the last one left.
 const SWEEP_INTERVAL: usize = 128;
+/// At the limit, this many refusals in a row each get a sweep of their own.
+const SWEPT_REFUSALS: u32 = 3;
+/// After those, the finding of a sweep stands for this many times as long as the sweep took.
+const SWEEP_REST: u32 = 16;
 
 /// The inode number of the guest's end.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -39,6 +44,16 @@ pub struct Table {
     held: Arc<()>,
     /// Half of the supervisor's descriptors; the files need the rest. Known from the first socket on.
     max_held: usize,
+    refusals: Refusals,
+}
+
+/// The sweeps that have found no room since there last was some. They spare a flood of refusals a sweep for each.
+#[derive(Default)]
+struct Refusals {
+    sweeps: u32,
+    stand_until: Option<Instant>,
+    /// How many descriptors each caller had. Once that changes, it may have closed a socket.
+    descriptors: HashMap<Pid, Option<i64>>,
 }
 
 impl AsFd for Held {
@@ -56,6 +71,7 @@ impl Table {
             additions_left: SWEEP_INTERVAL,
             held: Arc::default(),
             max_held: usize::MAX,
+            refusals: Refusals::default(),
         }
     }
 
@@ -107,12 +123,40 @@ impl Table {
 }
 
 impl Sockets {
-    /// Call before a socket is added.
-    pub(super) fn make_room(&mut self) -> SysResult<()> {
-        if self.table.additions_left == 0 || self.table.is_full() {
+    /// Call before a socket is added. There is no `caller` for a connection from outside.
+    pub(super) fn make_room(&mut self, caller: Option<Pid>) -> SysResult<()> {
+        if self.table.is_full() {
+            self.sweep_at_limit(caller)?;
+        } else if self.table.additions_left == 0 {
             self.sweep()?;
         }
-        if self.table.is_full() { Err(Fail::denied(Errno::ENFILE, "open socket limit")) } else { Ok(()) }
+        if self.table.is_full() {
+            return Err(Fail::denied(Errno::ENFILE, "open socket limit"));
+        }
+        self.table.refusals = Refusals::default();
+        Ok(())
+    }
+
+    /// Sweeps, unless a recent sweep found no room and nothing suggests that there is some now.
+    fn sweep_at_limit(&mut self, caller: Option<Pid>) -> SysResult<()> {
+        let (Table { refusals, proc, .. }, now) = (&mut self.table, Instant::now());
+        let is_recent = refusals.stand_until.is_some_and(|end| now < end);
+        if !is_recent {
+            refusals.descriptors.clear();
+        }
+        let may_have_closed = caller.is_some_and(|pid| {
+            // From Linux 6.2, the size of this directory is the number of descriptors. Before, it is 0.
+            let count = proc.stat(&format!("{pid}/fd")).ok().map(|stat| stat.size);
+            // A guest can make any number of callers, so they share a bounded number of entries.
+            refusals.descriptors.insert(pid % 1024, count) != Some(count)
+        });
+        if may_have_closed || !is_recent || refusals.sweeps < SWEPT_REFUSALS {
+            self.sweep()?;
+            let refusals = &mut self.table.refusals;
+            refusals.sweeps = refusals.sweeps.saturating_add(1);
+            refusals.stand_until = Some(now + now.elapsed() * SWEEP_REST);
+        }
+        Ok(())
     }
 
     fn sweep(&mut self) -> SysResult<()> {
