@@ -2,6 +2,8 @@
 
 use nix::errno::Errno;
 
+use super::notify::install_filter;
+
 /// Something that the host must offer.
 pub struct Requirement {
     pub name: &'static str,
@@ -52,11 +54,29 @@ fn seccomp() -> Result<(), Lack> {
     need(met, "this host lacks seccomp user notification with killable waits", NEWER_KERNEL)
 }
 
+/// A thread can have only one seccomp listener. Only installing one tells, so that is done on a new thread,
+/// which is too slow for every start.
+pub fn no_inherited_listener() -> Result<(), Lack> {
+    let allow = libc::sock_filter { code: libc::BPF_RET as u16, jt: 0, jf: 0, k: libc::SECCOMP_RET_ALLOW };
+    let install = move || nix::sys::prctl::set_no_new_privs().and_then(|()| install_filter(&[allow]));
+    need(
+        !matches!(std::thread::spawn(install).join(), Ok(Err(Errno::EBUSY))),
+        "this process has inherited a seccomp listener, and Linux allows no second one",
+        "on WSL2, set networkingMode=nat in .wslconfig and restart WSL; elsewhere, leave the container or sandbox that intercepts system calls",
+    )
+}
+
 fn ptrace() -> Result<(), Lack> {
     let met = answers(libc::SYS_ptrace, libc::PTRACE_SEIZE.into(), 0, Errno::ESRCH);
     need(met, "this host refuses ptrace", "let the container's or service's seccomp profile allow it")?;
-    let met = sysctl("/proc/sys/kernel/yama/ptrace_scope") < 2;
-    need(met, "Yama forbids tracing one's own children", "set the sysctl kernel.yama.ptrace_scope to 1")
+    yama(sysctl("/proc/sys/kernel/yama/ptrace_scope"))
+}
+
+fn yama(scope: u32) -> Result<(), Lack> {
+    let mend =
+        "set kernel.yama.ptrace_scope to 1 in /etc/sysctl.d and reboot, since a running kernel stays at 3";
+    need(scope < 3, "Yama forbids all tracing", mend)?;
+    need(scope < 2, "Yama forbids tracing one's own children", "set the sysctl kernel.yama.ptrace_scope to 1")
 }
 
 fn process_memory() -> Result<(), Lack> {
@@ -79,4 +99,15 @@ fn executable_memfd() -> Result<(), Lack> {
     )?;
     let met = sysctl("/proc/sys/vm/memfd_noexec") < 2;
     need(met, "this host forbids executing a memfd", "set the sysctl vm.memfd_noexec to 0 or 1")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_the_strictest_yama_needs_a_reboot() {
+        let needs_reboot = |scope| yama(scope).err().map(|lack| lack.mend.contains("reboot"));
+        assert_eq!([0, 1, 2, 3].map(needs_reboot), [None, None, Some(false), Some(true)]);
+    }
 }

@@ -188,6 +188,15 @@ fn a_kernel_that_lacks_something_is_explained_in_one_line() {
 }
 
 #[test]
+fn doctor_names_an_inherited_seccomp_listener() {
+    let (scratch, wrapper) = (Scratch::new(), compile("with_listener", &[]));
+    let wrapper = [wrapper.to_str().unwrap()];
+    scratch.run(DEFAULTS, ["true"]).under(&wrapper).output().exits(125).complains("fumehood doctor");
+    let report = scratch.fumehood(["doctor"]).under(&wrapper).output();
+    assert!(report.exits(1).stdout.contains("FAILED seccomp_listener") && report.stdout.contains("WSL2"));
+}
+
+#[test]
 fn a_set_id_program_does_not_become_a_supervisor() {
     if !is_root() {
         return not_tested("a set-id program, which only root can make");

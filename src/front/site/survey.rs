@@ -1,12 +1,13 @@
 //! What this host gives a sandbox, found by making a site.
 
 use nix::errno::Errno;
+use nix::sys::resource::{Resource, getrlimit};
 use serde::Serialize;
 
 use super::Site;
 use crate::Result;
 use crate::host::landlock::Landlock;
-use crate::host::requirements::{Lack, REQUIREMENTS};
+use crate::host::requirements::{Lack, REQUIREMENTS, no_inherited_listener};
 use crate::policy::Policy;
 use crate::protocol::SitePlan;
 
@@ -49,6 +50,10 @@ pub fn survey() -> Vec<Finding> {
     let mut findings = vec![Finding::optional("kernel", kernel())];
     let check = |name, met: Result<(), Lack>| Finding::of(name, met.map(|()| "available"), Status::Failed);
     findings.extend(REQUIREMENTS.iter().map(|requirement| check(requirement.name, requirement.check())));
+    findings.push(check("seccomp_listener", no_inherited_listener()));
+    let pattern = std::fs::read("/proc/sys/kernel/core_pattern").unwrap_or_default();
+    let hard_limit = getrlimit(Resource::RLIMIT_CORE).map_or(0, |(_, hard)| hard);
+    findings.push(Finding::optional("crash_privacy", crash_privacy(&pattern, hard_limit)));
     findings.push(Finding::optional("landlock", Landlock::probe().map(landlock).map_err(no_landlock)));
     match survey_site() {
         Ok(more) => findings.extend(more),
@@ -82,6 +87,20 @@ fn kernel() -> Result<String, Lack> {
         }
         _ => Err(Lack { cause: "not a kernel that fumehood is tested on", mend: "use Linux 6.1 or later" }),
     }
+}
+
+/// A piped handler is kept out only by a core limit of exactly 1, and one behind a socket by no limit at all.
+fn crash_privacy(core_pattern: &[u8], hard_limit: u64) -> Result<&'static str, Lack> {
+    let mend = match core_pattern.first() {
+        Some(b'@') => "set the sysctl kernel.core_pattern to a file or a pipe, not a socket",
+        Some(b'|') if hard_limit == 0 => {
+            "start fumehood with a hard core limit above 0 (ulimit -Hc, LimitCORE=)"
+        }
+        _ => return Ok("a guest's crash leaves no core dump and starts no handler"),
+    };
+    let cause =
+        "the host's crash handler gets a guest's registers, and can read its arguments and environment";
+    Err(Lack { cause, mend })
 }
 
 fn landlock(found: Landlock) -> String {
@@ -124,7 +143,7 @@ fn store(site: &Site) -> Finding {
 }
 
 fn descriptors() -> String {
-    let limit = nix::sys::resource::getrlimit(nix::sys::resource::Resource::RLIMIT_NOFILE);
+    let limit = getrlimit(Resource::RLIMIT_NOFILE);
     limit.map_or_else(|error| error.desc().into(), |(_, hard)| format!("a supervisor can hold {hard}"))
 }
 
@@ -156,4 +175,18 @@ pub(super) fn no_namespaces(why: Errno) -> Lack {
         ),
     };
     Lack { cause, mend }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_crash_handler_that_cannot_be_kept_out_is_named() {
+        let is_private = |pattern: &str| [0, 1].map(|limit| crash_privacy(pattern.as_bytes(), limit).is_ok());
+        assert_eq!(is_private("core"), [true, true]);
+        assert_eq!(is_private("|/bin/handler %p"), [false, true]);
+        assert_eq!(is_private("@/run/handler"), [false, false]);
+        assert_eq!(is_private("@@/run/handler"), [false, false]);
+    }
 }

@@ -5,7 +5,7 @@ use std::fs;
 use procfs::process::{LimitValue, Process};
 
 use super::SANDBOXES;
-use crate::support::{Host, Scratch};
+use crate::support::{DEFAULTS, Host, Scratch};
 
 /// The descendant of `ancestor` that has no children.
 fn last_descendant(ancestor: i32) -> Process {
@@ -41,6 +41,20 @@ fn the_real_process_has_no_rights_folder_or_core_dumps() {
             );
         }
         assert_eq!(fs::read_dir(format!("/proc/{}/cwd", guest.pid)).into_iter().flatten().count(), 0);
+    }
+}
+
+#[test]
+fn a_dump_that_no_limit_prevents_holds_no_memory() {
+    let scratch = Scratch::new();
+    for host in Host::all() {
+        let command = scratch.sh(DEFAULTS, "echo 255 > /proc/self/coredump_filter; exec cat");
+        let mut running = command.under(&["prlimit", "--core=0:0"]).on(host).spawn();
+        running.send("ready");
+        running.wait_for("ready");
+        let guest = last_descendant(running.pid().cast_signed());
+        let filter = fs::read_to_string(format!("/proc/{}/coredump_filter", guest.pid)).unwrap();
+        assert_eq!(filter, "00000000\n", "on {host:?}");
     }
 }
 

@@ -19,8 +19,11 @@ impl OpenFiles {
 }
 
 pub fn settle(limits: &Limits) -> nix::Result<OpenFiles> {
-    // At exactly 1 the kernel neither writes a core file nor starts the host's crash handler.
+    // At exactly 1 the kernel neither writes a core file nor starts a piped crash handler.
     setrlimit(Resource::RLIMIT_CORE, 1, 1).or_else(|_| setrlimit(Resource::RLIMIT_CORE, 0, 0))?;
+    // A hard limit of 0 cannot be raised to that, and a handler behind a socket ignores it. Their dumps are left
+    // with no memory. The file is absent if the kernel makes no dumps, and read-only in some containers.
+    _ = std::fs::write("/proc/self/coredump_filter", "0");
     setrlimit(Resource::RLIMIT_RTPRIO, 0, 0)?;
     setrlimit(Resource::RLIMIT_NICE, 0, 0)?;
     // If the host runs out of memory, the sandbox goes first. Some containers do not let us say so.
