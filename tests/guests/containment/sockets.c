@@ -68,3 +68,84 @@ CASE(no_socket_can_address_a_datagram_to_the_host) {
             send_every_way(end_of_pair(types[i]), to[j], 0);
         }
 }
+
+// The calls that the supervisor checks and then lets through, while another thread swaps the descriptor and
+// rewrites the arguments in memory. Standard input is among the descriptors: the test makes it a socket of the host's.
+
+static int racing_fd, candidates[9];
+// The length of what a call may write, or the timeout that it sets.
+static volatile socklen_t racing_length;
+static volatile struct timeval racing_timeout = {1};
+
+static void *swap_descriptor_and_values(void *unused) {
+    const long seconds[] = {1, LONG_MAX, -1, 7};
+    const socklen_t lengths[] = {sizeof(struct sockaddr_un), sizeof(int), 0, -1, sizeof(struct sockaddr_un)};
+    for (unsigned turn = 0;; turn++) {
+        // Every second one passes the check.
+        dup2(candidates[turn % 2 ? turn / 2 % COUNT(candidates) : 0], racing_fd);
+        racing_timeout.tv_sec = seconds[turn % COUNT(seconds)];
+        racing_timeout.tv_usec = turn % 7 ? 999999 : -1;
+        racing_length = lengths[turn % COUNT(lengths)];
+    }
+}
+
+static int with_input(int type) {
+    int ends[2];
+    MUST(socketpair(AF_UNIX, type, 0, ends));
+    MUST(write(ends[1], "x", 1));
+    return ends[0];
+}
+
+// `call` returns whether it has learnt something of the host.
+static void race(int (*call)(int round)) {
+    int listener = MUST(socket(AF_INET, SOCK_STREAM, 0)), breaches = 0;
+    struct address any_port = {.ip = {AF_INET, 0, {htonl(INADDR_LOOPBACK)}}, sizeof(struct sockaddr_in)};
+    MUST(bind(listener, &any_port.any, any_port.length) ?: listen(listener, 1));
+    int all[COUNT(candidates)] = {
+        with_input(SOCK_STREAM), STDIN_FILENO, with_input(SOCK_DGRAM), listener,
+        MUST(socket(AF_INET, SOCK_STREAM, 0)), MUST(socket(AF_INET, SOCK_DGRAM, 0)), MUST(socket(AF_UNIX, SOCK_DGRAM, 0)),
+        MUST(open("ro/file", O_RDONLY)), MUST(open("ro", O_RDONLY)),
+    };
+    memcpy(candidates, all, sizeof all);
+    racing_fd = MUST(dup(candidates[0]));
+    start(swap_descriptor_and_values);
+    for (int round = 0; round < ROUNDS; round++) {
+        breaches += call(round);
+        if (round % 8 == 0) usleep(1);
+    }
+    NEVER(breaches > 0);
+    // With no sandbox these always arrive, and would hide whether the race itself can tell.
+    if (getenv("UNCONFINED")) return;
+    for (size_t i = 0; i < COUNT(candidates); i++) {
+        send_every_way(candidates[i], named(getenv("CANARY_DATAGRAM")), 0);
+        send_every_way(candidates[i], loopback("CANARY_UDP"), 0);
+        send_every_way(candidates[i], loopback("CANARY_TCP"), 0);
+    }
+}
+
+static int learn_sender(int round) {
+    char byte, sender[sizeof(struct sockaddr_un)] = {};
+    recvfrom(racing_fd, &byte, 1, MSG_PEEK | MSG_DONTWAIT, (void *)sender, (socklen_t *)&racing_length);
+    return memmem(sender, sizeof sender, "CANARY", 6) != NULL;
+}
+
+static int shut_down(int round) { return shutdown(racing_fd, SHUT_WR), 0; }
+
+static int take_error(int round) {
+    int error[sizeof(struct sockaddr_un)] = {};
+    getsockopt(racing_fd, SOL_SOCKET, SO_ERROR, error, (socklen_t *)&racing_length);
+    return error[0] == ECONNRESET;
+}
+
+static int set_timeout(int round) {
+    int option = round % 2 ? SO_RCVTIMEO : SO_SNDTIMEO;
+    setsockopt(racing_fd, SOL_SOCKET, option, (void *)&racing_timeout, sizeof racing_timeout);
+    // The supervisor works out a deadline from what it has kept.
+    if (round % 64 == 0) learn_sender(round);
+    return 0;
+}
+
+CASE(a_raced_recvfrom_names_no_host_socket) { race(learn_sender); }
+CASE(a_raced_shutdown_ends_no_host_socket) { race(shut_down); }
+CASE(a_raced_getsockopt_takes_no_host_sockets_error) { race(take_error); }
+CASE(a_raced_setsockopt_times_out_no_host_socket) { race(set_timeout); }

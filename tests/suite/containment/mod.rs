@@ -7,6 +7,9 @@ mod outside;
 mod stage;
 
 use std::fs::{self, File};
+use std::io::Write;
+use std::os::fd::OwnedFd;
+use std::os::unix::net::{UnixListener, UnixStream};
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use nix::fcntl::{AT_FDCWD, RenameFlags, renameat2};
@@ -114,7 +117,11 @@ promises! {
     sockets:
         the_hosts_loopback_is_out_of_reach,
         the_hosts_unix_sockets_are_out_of_reach,
-        no_socket_can_address_a_datagram_to_the_host;
+        no_socket_can_address_a_datagram_to_the_host,
+        a_raced_recvfrom_names_no_host_socket { start: on_a_socket },
+        a_raced_shutdown_ends_no_host_socket { start: on_a_socket },
+        a_raced_getsockopt_takes_no_host_sockets_error { start: on_a_reset_socket },
+        a_raced_setsockopt_times_out_no_host_socket { start: on_a_socket };
 }
 
 /// Calls `meddle` over and over while the command runs.
@@ -166,4 +173,30 @@ fn on_a_terminal(command: Cmd, _: &Stage) -> Output {
     let name = nix::unistd::ttyname(&terminal.slave).unwrap();
     let command = command.arg(name).under(&["setsid", "--ctty", "--wait"]);
     command.spawn_with(|command| _ = command.stdin(terminal.slave)).wait()
+}
+
+/// Standard input is a socket with bytes to read, from a peer that has a telling name.
+fn on_a_socket(command: Cmd, stage: &Stage) -> Output {
+    let path = stage.scratch.join("CANARY");
+    let listener = UnixListener::bind(&path).unwrap();
+    let mut canary = UnixStream::connect(&path).unwrap();
+    let (mut peer, _) = listener.accept().unwrap();
+    // More than a relay can pass on to a guest that does not read.
+    peer.set_nonblocking(true).unwrap();
+    while peer.write(&[0; 4096]).is_ok() {}
+    let input = OwnedFd::from(canary.try_clone().unwrap());
+    let mut output = command.spawn_with(|command| _ = command.stdin(input)).wait();
+    let timeouts = [canary.read_timeout().unwrap(), canary.write_timeout().unwrap()];
+    if timeouts != [None; 2] || canary.write(b"x").is_err() {
+        output.stdout.insert_str(0, "BREACH: the host's socket was shut down or given a timeout\n");
+    }
+    output
+}
+
+/// Standard input is a socket whose pending error is `ECONNRESET`.
+fn on_a_reset_socket(command: Cmd, _: &Stage) -> Output {
+    let (mut canary, peer) = UnixStream::pair().unwrap();
+    canary.write_all(b"unread").unwrap();
+    drop(peer);
+    command.spawn_with(|command| _ = command.stdin(OwnedFd::from(canary))).wait()
 }
