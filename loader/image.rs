@@ -6,10 +6,10 @@ use crate::sys::{self, MAP_ANONYMOUS, MAP_FIXED, MAP_FIXED_NOREPLACE, MAP_PRIVAT
 const NO_FILE: u64 = u64::MAX;
 
 /// Maps `image` from `fd`, closes that, and returns how far the image lies from where it was linked.
-pub fn map(image: &Image, fd: u64) -> u64 {
-    let bias = reserve(image).wrapping_sub(image.low);
-    for segment in image.segments.iter().take(image.segment_count as usize) {
-        // SAFETY: the supervisor saw to it that every segment lies within the reservation.
+pub fn map(image: &Image, segments: &[Segment], fd: u64) -> u64 {
+    let bias = choose_bias(image, segments);
+    for segment in segments {
+        // SAFETY: its pages were found free, and there is no other thread to have taken them since.
         unsafe { map_segment(segment, bias, fd) };
     }
     // SAFETY: touches no memory.
@@ -17,25 +17,26 @@ pub fn map(image: &Image, fd: u64) -> u64 {
     bias
 }
 
-/// Claims the image's whole range, without ever replacing a mapping.
-fn reserve(image: &Image) -> u64 {
-    let size = image.high - image.low;
-    let anywhere = MAP_PRIVATE | MAP_ANONYMOUS;
-    // SAFETY: only free addresses are mapped, and only parts of those are unmapped.
+/// Finds a place where no segment replaces a mapping. Nothing stays reserved, so gaps stay free.
+fn choose_bias(image: &Image, segments: &[Segment]) -> u64 {
+    if image.is_fixed == 0 {
+        let start = find_free(0, image.high - image.low + image.align - PAGE_SIZE, 0);
+        return start.wrapping_sub(image.low).wrapping_add(image.align - 1) & !(image.align - 1);
+    }
+    for segment in segments {
+        let lead = segment.address % PAGE_SIZE;
+        find_free(segment.address - lead, lead + segment.memory_size, MAP_FIXED_NOREPLACE);
+    }
+    0
+}
+
+/// Returns where the kernel would put such a mapping.
+fn find_free(address: u64, size: u64, flags: u64) -> u64 {
+    // SAFETY: only free addresses are mapped, and only those are unmapped.
     unsafe {
-        if image.is_fixed != 0 {
-            return sys::must(MMAP, [image.low, size, 0, anywhere | MAP_FIXED_NOREPLACE, NO_FILE, 0]);
-        }
-        let slack = image.align - PAGE_SIZE;
-        let start = sys::must(MMAP, [0, size + slack, 0, anywhere, NO_FILE, 0]);
-        let skipped = image.low.wrapping_sub(start) & (image.align - 1);
-        if skipped > 0 {
-            sys::must(MUNMAP, [start, skipped, 0, 0, 0, 0]);
-        }
-        if slack > skipped {
-            sys::must(MUNMAP, [start + skipped + size, slack - skipped, 0, 0, 0, 0]);
-        }
-        start + skipped
+        let start = sys::must(MMAP, [address, size, 0, flags | MAP_PRIVATE | MAP_ANONYMOUS, NO_FILE, 0]);
+        sys::must(MUNMAP, [start, size, 0, 0, 0, 0]);
+        start
     }
 }
 

@@ -13,8 +13,12 @@ mod stack;
 mod sys;
 
 use core::mem::MaybeUninit;
+use core::slice::from_raw_parts;
 
-use plan::{DONE, GET_PLAN, LOADER_CALL, Plan};
+use plan::{DONE, GET_PLAN, LOADER_CALL, MAX_SEGMENTS, NO_ROOM, Plan, Segment};
+
+/// Enough for nearly every program with its interpreter, and little enough for a small stack.
+const FEW_SEGMENTS: usize = 16;
 
 /// The supervisor finds this just before the entry point.
 #[used]
@@ -36,15 +40,50 @@ core::arch::global_asm!(
 /// # Safety
 /// `initial_stack` is the stack pointer that the kernel gave, with `GROWTH_LIMIT` free bytes below.
 unsafe extern "C" fn load(initial_stack: *mut u64) -> ! {
-    let mut plan = MaybeUninit::<Plan>::uninit();
-    // SAFETY: the supervisor writes no more than a `Plan`.
-    let program_fd = unsafe { sys::must(LOADER_CALL, [GET_PLAN, plan.as_mut_ptr() as u64, 0, 0, 0, 0]) };
-    // SAFETY: the call succeeded, so all of it is written.
-    let plan = unsafe { plan.assume_init_ref() };
+    // SAFETY: by this function's contract.
+    unsafe {
+        load_with_room_for::<FEW_SEGMENTS>(initial_stack);
+        load_with_room_for::<{ 2 * MAX_SEGMENTS }>(initial_stack);
+    }
+    sys::die()
+}
 
-    let program_bias = image::map(&plan.program, program_fd);
-    let is_static = plan.interpreter.segment_count == 0;
-    let interpreter_bias = if is_static { 0 } else { image::map(&plan.interpreter, plan.interpreter_fd) };
+/// Returns only if there are more than `ROOM` segments.
+///
+/// # Safety
+/// As for `load`.
+#[inline(never)]
+unsafe fn load_with_room_for<const ROOM: usize>(initial_stack: *mut u64) {
+    let mut room = MaybeUninit::<[Segment; ROOM]>::uninit();
+    // SAFETY: by this function's contract.
+    unsafe { load_into(initial_stack, room.as_mut_ptr().cast(), ROOM) }
+}
+
+/// # Safety
+/// As for `load`, and `segments` has room for `room` of them, in a caller's frame.
+#[inline(never)]
+unsafe fn load_into(initial_stack: *mut u64, segments: *mut Segment, room: usize) {
+    let mut plan = MaybeUninit::<Plan>::uninit();
+    // SAFETY: the supervisor writes no more than a `Plan` and `room` segments.
+    let program_fd = unsafe {
+        // A write from another process does not grow the stack, so touch the lowest byte first.
+        plan.as_mut_ptr().cast::<u8>().write_volatile(0);
+        sys::must(LOADER_CALL, [GET_PLAN, plan.as_mut_ptr() as u64, segments as u64, room as u64, 0, 0])
+    };
+    if program_fd == NO_ROOM {
+        return;
+    }
+    // SAFETY: the call succeeded, so the plan is written, and so are the segments that it counts.
+    let (plan, of_program, of_interpreter) = unsafe {
+        let plan = plan.assume_init_ref();
+        let (first, second) = (plan.program.segment_count as usize, plan.interpreter.segment_count as usize);
+        (plan, from_raw_parts(segments, first), from_raw_parts(segments.add(first), second))
+    };
+
+    let program_bias = image::map(&plan.program, of_program, program_fd);
+    let is_static = of_interpreter.is_empty();
+    let interpreter_bias =
+        if is_static { 0 } else { image::map(&plan.interpreter, of_interpreter, plan.interpreter_fd) };
     let entry = match is_static {
         true => program_bias.wrapping_add(plan.program.entry),
         false => interpreter_bias.wrapping_add(plan.interpreter.entry),

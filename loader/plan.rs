@@ -3,15 +3,18 @@
 /// The loader talks to the supervisor through `sync`, which is always emulated and takes no
 /// arguments. A number of its own would not get past a container's seccomp profile.
 pub const LOADER_CALL: u64 = 162;
-/// First argument: write a `Plan` to the second, and return the program's descriptor.
+/// First argument: write a `Plan` to the second, and its segments to the third, which has room for as
+/// many as the fourth says. Returns the program's descriptor, or `NO_ROOM`.
 pub const GET_PLAN: u64 = 1;
+pub const NO_ROOM: u64 = 1 << 32;
 /// First argument: the next call is the program's own.
 pub const DONE: u64 = 2;
 
 /// The path by which a guest executes the loader again. It ends just before the entry point.
 pub const SELF_PATH: &[u8; 22] = b"/proc/thread-self/exe\0";
 
-pub const MAX_SEGMENTS: usize = 24;
+/// Linux's limit on the program headers of one file, which fill at most 64 KiB.
+pub const MAX_SEGMENTS: usize = 1170;
 /// Linux follows this many `#!` lines, and each adds at most two words.
 pub const MAX_SCRIPT_DEPTH: usize = 5;
 /// A path, its `/dev/fd/N/` prefix, and the words of every `#!` line.
@@ -46,9 +49,9 @@ shared_structs! {
         pub headers: u64,
         pub header_count: u64,
         pub segment_count: u64,
-        pub segments: [Segment; MAX_SEGMENTS],
     }
 
+    /// The segments come apart from this: the program's, and then the interpreter's.
     pub struct Plan {
         pub program: Image,
         /// Has no segments if the program is static.

@@ -1,9 +1,9 @@
 //! The headers of ELF programs and scripts.
 
-use crate::kernel::abi::elf::Header;
+use crate::kernel::abi::elf::{Header, Layout};
 use crate::kernel::abi::{PAGE_SIZE, shebang};
 
-/// The loader is only ever told to map within the range that it reserves.
+/// The loader is only ever told to map within the range that it finds free.
 pub fn program(data: &[u8]) {
     if let Ok(Some(line)) = shebang::parse(data) {
         let words = [line.interpreter, line.argument.unwrap_or_default()].concat();
@@ -12,12 +12,13 @@ pub fn program(data: &[u8]) {
     }
     let Ok(header) = Header::parse(data) else { return };
     let table = data.get(header.table().offset as usize..).and_then(|rest| rest.get(..header.table().length));
-    let Some(image) = table.and_then(|table| header.layout(table).ok()).map(|layout| layout.image) else {
+    let Some(Layout { image, segments, .. }) = table.and_then(|table| header.layout(table).ok()) else {
         return;
     };
     assert!(image.low % PAGE_SIZE == 0 && image.high % PAGE_SIZE == 0 && image.high <= 1 << 47);
     assert!(image.align.is_power_of_two() && (image.low..image.high).contains(&image.entry));
-    for segment in &image.segments[..image.segment_count as usize] {
+    assert_eq!(segments.len() as u64, image.segment_count);
+    for segment in &segments {
         assert!(image.low <= segment.address && segment.address + segment.memory_size <= image.high);
         assert!(segment.file_size <= segment.memory_size);
     }

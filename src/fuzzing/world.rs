@@ -56,7 +56,7 @@ impl World {
             tracer_bell: BELL.with(Arc::clone),
         };
         let task = Arc::new(first_task(&kernel, policy.user));
-        kernel.tasks.insert(&task);
+        kernel.tasks.insert(&task, std::time::Duration::ZERO);
         Self { kernel, task, host }
     }
 

@@ -52,15 +52,32 @@ pub fn is_tracee(tid: Pid) -> bool {
 
 /// Waits for an event without reaping, so that a dead thread's id stays taken.
 pub fn next_event() -> Result<Event, Errno> {
-    let (info, _) = wait(libc::P_ALL, 0, libc::WEXITED | libc::WNOWAIT)?;
+    wait(libc::P_ALL, 0, libc::WEXITED | libc::WNOWAIT).map(|(info, _)| event(&info))
+}
+
+/// The same, passing over the dead. `ECHILD` means that no other tracee is left.
+pub fn next_stop() -> Result<Event, Errno> {
+    wait(libc::P_ALL, 0, libc::WSTOPPED | libc::WNOWAIT).map(|(info, _)| event(&info))
+}
+
+/// The event that one tracee has to report just now, if any.
+pub fn pending_event(tid: Pid) -> Option<Event> {
+    event_now(tid, libc::WEXITED | libc::WNOWAIT)
+}
+
+fn event_now(tid: Pid, options: i32) -> Option<Event> {
+    let (info, _) = wait(libc::P_PID, tid, options | libc::WNOHANG).ok()?;
+    (info.si_signo != 0).then(|| event(&info))
+}
+
+fn event(info: &libc::siginfo_t) -> Event {
     // SAFETY: `waitid` fills the fields of a `SIGCHLD`.
     let (tid, status) = unsafe { (info.si_pid(), info.si_status()) };
-    let wait_status = match info.si_code {
-        libc::CLD_EXITED => status << 8,
-        libc::CLD_KILLED | libc::CLD_DUMPED => status,
-        _ => return Ok(Event::Stopped(Stopped { tid }, stop_kind(status))),
-    };
-    Ok(Event::Dead(Dead { tid, wait_status }))
+    match info.si_code {
+        libc::CLD_EXITED => Event::Dead(Dead { tid, wait_status: status << 8 }),
+        libc::CLD_KILLED | libc::CLD_DUMPED => Event::Dead(Dead { tid, wait_status: status }),
+        _ => Event::Stopped(Stopped { tid }, stop_kind(status)),
+    }
 }
 
 fn stop_kind(status: i32) -> StopKind {
@@ -92,6 +109,7 @@ impl Dead {
 }
 
 /// A call at its seccomp stop.
+#[derive(Clone, Copy)]
 pub struct Entry {
     pub is_native: bool,
     pub number: u64,
@@ -145,8 +163,9 @@ impl Stopped {
     }
 
     /// Keeps `next_event` from reporting this stop again while the thread stays in it.
-    pub fn acknowledge(&self) {
-        let _ = wait(libc::P_PID, self.tid, libc::WSTOPPED | libc::WNOHANG);
+    /// Returns the stop, which is another if an exec has just taken over the thread's id.
+    pub fn acknowledge(&self) -> Option<Event> {
+        event_now(self.tid, libc::WSTOPPED)
     }
 
     pub fn resume(self) {

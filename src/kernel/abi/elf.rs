@@ -3,13 +3,11 @@
 use zerocopy::{FromBytes, FromZeros, Immutable, KnownLayout};
 
 use super::path::PATH_MAX;
-use super::plan::{Image, Segment};
+use super::plan::{Image, MAX_SEGMENTS, Segment};
 use super::{Errno, PAGE_SIZE};
 
 /// The end of the user half of the address space.
 const ADDRESS_LIMIT: u64 = 1 << 47;
-/// Linux's limit on the program header table.
-const TABLE_SIZE_LIMIT: usize = 65536;
 
 #[derive(FromBytes, Immutable, KnownLayout)]
 #[repr(C)]
@@ -50,6 +48,7 @@ pub struct Extent {
 
 pub struct Layout {
     pub image: Image,
+    pub segments: Vec<Segment>,
     /// Where the path of the dynamic linker is, with its terminator.
     pub interpreter: Option<Extent>,
     pub executable_stack: bool,
@@ -62,7 +61,7 @@ impl Header {
             && header.machine == libc::EM_X86_64
             && matches!(header.kind, libc::ET_EXEC | libc::ET_DYN)
             && usize::from(header.table_entry_size) == size_of::<ProgramHeader>()
-            && (1..=TABLE_SIZE_LIMIT).contains(&header.table().length);
+            && (1..=MAX_SEGMENTS).contains(&header.table_length.into());
         if is_ours { Ok(header) } else { Err(Errno::ENOEXEC) }
     }
 
@@ -75,7 +74,12 @@ impl Header {
 
     /// Every segment of the result lies within `low..high`, so none can land on the loader.
     pub fn layout(&self, table: &[u8]) -> Result<Layout, Errno> {
-        let mut layout = Layout { image: Image::new_zeroed(), interpreter: None, executable_stack: false };
+        let mut layout = Layout {
+            image: Image::new_zeroed(),
+            segments: Vec::new(),
+            interpreter: None,
+            executable_stack: false,
+        };
         let image = &mut layout.image;
         image.is_fixed = (self.kind == libc::ET_EXEC).into();
         (image.low, image.align, image.entry) = (u64::MAX, PAGE_SIZE, self.entry);
@@ -83,7 +87,9 @@ impl Header {
         for bytes in table.chunks_exact(size_of::<ProgramHeader>()) {
             let entry = ProgramHeader::read_from_bytes(bytes).map_err(|_| Errno::ENOEXEC)?;
             match entry.kind {
-                libc::PT_LOAD if entry.memory_size > 0 => self.add_segment(image, &entry)?,
+                libc::PT_LOAD if entry.memory_size > 0 => {
+                    layout.segments.push(self.add_segment(image, &entry)?)
+                }
                 libc::PT_INTERP if layout.interpreter.is_none() => {
                     if !(2..=PATH_MAX as u64).contains(&entry.file_size) {
                         return Err(Errno::ENOEXEC);
@@ -95,11 +101,12 @@ impl Header {
                 _ => {}
             }
         }
-        // An entry point outside the image could be the loader's own code.
-        if (image.low..image.high).contains(&self.entry) { Ok(layout) } else { Err(Errno::ENOEXEC) }
+        // An entry point outside the segments could be the loader's own code.
+        let holds_entry = |segment: &Segment| self.entry.wrapping_sub(segment.address) < segment.memory_size;
+        if layout.segments.iter().any(holds_entry) { Ok(layout) } else { Err(Errno::ENOEXEC) }
     }
 
-    fn add_segment(&self, image: &mut Image, entry: &ProgramHeader) -> Result<(), Errno> {
+    fn add_segment(&self, image: &mut Image, entry: &ProgramHeader) -> Result<Segment, Errno> {
         let end = entry.address.checked_add(entry.memory_size).filter(|&end| end < ADDRESS_LIMIT);
         let end = end.ok_or(Errno::ENOEXEC)?;
         if entry.file_size > entry.memory_size || entry.address % PAGE_SIZE != entry.offset % PAGE_SIZE {
@@ -109,13 +116,6 @@ impl Header {
             [(libc::PF_R, libc::PROT_READ), (libc::PF_W, libc::PROT_WRITE), (libc::PF_X, libc::PROT_EXEC)];
         let protection =
             rights.iter().filter(|(flag, _)| entry.flags & flag != 0).map(|(_, right)| *right as u64);
-        *image.segments.get_mut(image.segment_count as usize).ok_or(Errno::ENOEXEC)? = Segment {
-            address: entry.address,
-            offset: entry.offset,
-            file_size: entry.file_size,
-            memory_size: entry.memory_size,
-            protection: protection.sum(),
-        };
         image.segment_count += 1;
         image.low = image.low.min(entry.address - entry.address % PAGE_SIZE);
         image.high = image.high.max(end.next_multiple_of(PAGE_SIZE));
@@ -125,6 +125,12 @@ impl Header {
         if let Some(within) = self.table_offset.checked_sub(entry.offset).filter(|&at| at < entry.file_size) {
             image.headers = entry.address + within;
         }
-        Ok(())
+        Ok(Segment {
+            address: entry.address,
+            offset: entry.offset,
+            file_size: entry.file_size,
+            memory_size: entry.memory_size,
+            protection: protection.sum(),
+        })
     }
 }

@@ -2,62 +2,98 @@
 //!
 //! An exec of the loader that fails ends the sandbox, so an honest mistake has to be caught first.
 
+use std::os::unix::ffi::OsStrExt;
+
+use super::account::Account;
 use crate::host::proxy;
 use crate::kernel::abi::plan::SELF_PATH;
 use crate::kernel::abi::{Errno, GuestMemory, PAGE_SIZE, Pid, SysResult};
+use crate::kernel::syscalls::Call;
+use crate::protocol::Job;
 
 /// The longest single string, and the least room that all of them have.
 const STRING_LIMIT: usize = 32 * PAGE_SIZE as usize;
 const TOTAL_LIMIT: u64 = 6 << 20;
-/// The kernel counts the program's path too, and adds an empty `argv[0]` if there is none.
-const RESERVED: usize = SELF_PATH.len() + 16;
+const POINTER: usize = size_of::<u64>();
 
-/// What is left of the room that the stack limit of a process gives.
-struct Room {
-    pid: Pid,
-    used: usize,
-    limit: Option<usize>,
+/// What an exec puts on the new stack, measured against the limits of its process.
+pub struct Arguments {
+    /// The most for the strings and their pointers together.
+    limit: usize,
+    /// How far the stack can grow. Only the strings are on it before the point of no return.
+    stack_limit: usize,
+    pointers: usize,
+    strings: usize,
+    /// The size of `argv[0]`, which a script loses.
+    first: usize,
+    /// As many of the arguments as the account shows, each terminated.
+    pub shown: Vec<u8>,
 }
 
-impl Room {
-    fn of(pid: Pid) -> Self {
-        Self { pid, used: RESERVED, limit: None }
-    }
-
-    fn take(&mut self, string: &[u8]) -> SysResult<()> {
-        self.used += string.len() + 1 + size_of::<u64>();
-        let stack =
-            || proxy::resource_limit(self.pid, libc::RLIMIT_STACK, None).map_or(0, |limit| limit.soft);
-        let fits = self.used <= STRING_LIMIT
-            || self.used <= *self.limit.get_or_insert_with(|| (stack() / 4).min(TOTAL_LIMIT) as usize);
-        if fits && string.len() < STRING_LIMIT { Ok(()) } else { Err(Errno::E2BIG.into()) }
-    }
-}
-
-/// For the launcher, whose limits are the supervisor's.
-pub fn check_strings<'a>(mut strings: impl Iterator<Item = &'a [u8]>) -> SysResult<()> {
-    let mut room = Room::of(0);
-    strings.try_for_each(
-        |string| if string.contains(&0) { Err(Errno::EINVAL.into()) } else { room.take(string) },
-    )
-}
-
-/// Returns the arguments, for the account only: the kernel reads them again.
-pub fn read(memory: &dyn GuestMemory, tid: Pid, argv: u64, envp: u64) -> SysResult<Vec<Vec<u8>>> {
-    let (mut lists, mut strings, mut room) = (Pages::new(memory), Pages::new(memory), Room::of(tid));
-    let mut arguments = Vec::new();
-    for (list, is_argv) in [(argv, true), (envp, false)].into_iter().filter(|&(list, _)| list != 0) {
-        for index in 0.. {
-            let address = lists.pointer(list.wrapping_add(8 * index))?;
-            if address == 0 {
-                break;
+impl Arguments {
+    /// For the launcher, whose limits are the supervisor's.
+    pub fn of_job(job: &Job) -> SysResult<Self> {
+        let mut arguments = Self::new(0)?;
+        for string in job.argv.iter().chain(&job.env).map(|string| string.as_bytes()) {
+            if string.contains(&0) {
+                return Err(Errno::EINVAL.into());
             }
-            let string = strings.string(address)?;
-            room.take(&string)?;
-            arguments.extend(is_argv.then_some(string));
+            arguments.add(string)?;
         }
+        arguments.shown =
+            job.argv.iter().flat_map(|word| word.as_bytes().iter().chain(&[0])).copied().collect();
+        Ok(arguments)
     }
-    Ok(arguments)
+
+    /// The kernel reads them again, so what is kept here is for the account only.
+    pub fn read(call: &Call, account: &Account, argv: u64, envp: u64) -> SysResult<Self> {
+        let (mut lists, mut strings) = (Pages::new(call.memory), Pages::new(call.memory));
+        let mut arguments = Self::new(call.task.tid)?;
+        for (list, is_argv) in [(argv, true), (envp, false)] {
+            for index in (0..).take_while(|_| list != 0) {
+                let address = lists.pointer(list.wrapping_add(8 * index))?;
+                if address == 0 {
+                    break;
+                }
+                let string = strings.string(address)?;
+                arguments.add(&string)?;
+                if is_argv && account.shows_argument_at(arguments.shown.len()) {
+                    arguments.shown.extend(string.iter().chain(&[0]));
+                }
+            }
+            if arguments.pointers == 0 {
+                // The kernel adds an empty `argv[0]` if there is none.
+                arguments.add(b"")?;
+            }
+        }
+        Ok(arguments)
+    }
+
+    /// Whether they fit beside the program's path and its script's words, both as Linux would have
+    /// put them and in the loader's exec.
+    pub fn check(&self, path: &[u8], script_words: &[u8]) -> SysResult<()> {
+        let path = path.len() + 1 + script_words.len().saturating_sub(self.first);
+        let strings = self.strings + path.max(SELF_PATH.len());
+        let fits = strings + self.pointers <= self.limit && strings + POINTER <= self.stack_limit;
+        if fits { Ok(()) } else { Err(Errno::E2BIG.into()) }
+    }
+
+    fn new(tid: Pid) -> Result<Self, Errno> {
+        let soft = |resource| proxy::resource_limit(tid, resource, None).map(|limit| limit.soft);
+        let (stack, address_space) = (soft(libc::RLIMIT_STACK)?, soft(libc::RLIMIT_AS)?);
+        let limit = ((stack / 4).min(TOTAL_LIMIT) as usize).max(STRING_LIMIT);
+        let stack_limit = ((stack.min(address_space) / PAGE_SIZE).max(1) * PAGE_SIZE) as usize;
+        Ok(Self { limit, stack_limit, pointers: 0, strings: 0, first: 0, shown: Vec::new() })
+    }
+
+    fn add(&mut self, string: &[u8]) -> SysResult<()> {
+        if self.pointers == 0 {
+            self.first = string.len() + 1;
+        }
+        self.pointers += POINTER;
+        self.strings += string.len() + 1;
+        if string.len() < STRING_LIMIT { self.check(b"", b"") } else { Err(Errno::E2BIG.into()) }
+    }
 }
 
 /// Reads guest memory a page at a time, since strings tend to lie side by side.

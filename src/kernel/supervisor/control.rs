@@ -4,42 +4,72 @@ use std::ffi::OsString;
 use std::io;
 use std::os::fd::AsFd;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
-use std::sync::Arc;
+use std::sync::{Arc, mpsc};
 
+use super::arguments::Arguments;
 use super::engine::{Engine, Launch, Request};
 use super::launcher::Launcher;
 use super::program::{Refused, Resolver};
-use super::{arguments, files, worker};
+use super::{files, worker};
 use crate::host::launch;
 use crate::kernel::abi::{Errno, Permission, ResolveFlags, SysResult, path};
 use crate::kernel::task::{Load, Workplace};
 use crate::kernel::vfs::{Caller, Credentials, Node, Walk};
-use crate::protocol::{EntryStream, Job, NotStarted, ToFront, ToSupervisor, Transfer};
+use crate::protocol::ToSupervisor::{self, *};
+use crate::protocol::{EntryStream, Job, NotStarted, ToFront, Transfer};
 
 const UMASK: u32 = 0o022;
 
-pub fn serve(engine: &Arc<Engine>, launcher: &Launcher) -> io::Result<()> {
+/// Orders are carried out in turn, but a kill also takes effect at once. So once a guest can make
+/// other orders slow, they get a thread of their own.
+pub fn serve(engine: &Arc<Engine>, launcher: Launcher) -> io::Result<()> {
     let listener = launcher.receive_listener()?;
     engine.listener.get_or_init(|| listener);
     worker::hire(engine, 1)?;
-    while let Some(order) = engine.front.recv()? {
-        match order {
-            ToSupervisor::Start(job) => start(engine, launcher, &job)?,
-            ToSupervisor::Signal { job, signal } => engine.request(Request::Signal(job, signal)),
-            ToSupervisor::Kill { job } => engine.request(Request::Kill(Some(job), None)),
-            ToSupervisor::Ping => engine.front.send(&ToFront::Pong)?,
-            ToSupervisor::File { path, request } => {
-                let answer =
-                    files::answer(&engine.kernel.vfs, &outside_caller(engine), path.as_bytes(), request);
-                engine.front.send(&ToFront::File(answer))?;
-            }
-            ToSupervisor::Export(transfer) => export(engine, transfer),
-            ToSupervisor::Import(transfer) => import(engine, transfer),
-            ToSupervisor::Finish => engine.request(Request::Finish),
+    let mut has_guest = false;
+    let first_slow = loop {
+        let order = next_order(engine)?;
+        if has_guest && matches!(order, Start(_) | File { .. } | Import(_)) {
+            break order;
         }
+        has_guest |= matches!(order, Start(_));
+        obey(engine, &launcher, order)?;
+    };
+    let (backlog, orders) = mpsc::channel();
+    engine.spawn("orders", move |engine| {
+        [first_slow].into_iter().chain(orders).try_for_each(|order| obey(engine, &launcher, order))
+    })?;
+    loop {
+        let order = next_order(engine)?;
+        match order {
+            Kill { job } => engine.request(Request::Kill(Some(job), None)),
+            Finish => engine.request(Request::Kill(None, None)),
+            _ => {}
+        }
+        _ = backlog.send(order);
     }
-    // The front is gone, and the guest goes with the tracer.
-    launch::exit(0)
+}
+
+fn next_order(engine: &Engine) -> io::Result<ToSupervisor> {
+    // Without one the front is gone, and the guest goes with the tracer.
+    Ok(engine.front.recv()?.unwrap_or_else(|| launch::exit(0)))
+}
+
+fn obey(engine: &Arc<Engine>, launcher: &Launcher, order: ToSupervisor) -> io::Result<()> {
+    match order {
+        Start(job) => start(engine, launcher, &job)?,
+        Signal { job, signal } => engine.request(Request::Signal(job, signal)),
+        Kill { job } => engine.request(Request::Kill(Some(job), None)),
+        Ping => engine.front.send(&ToFront::Pong)?,
+        File { path, request } => {
+            let answer = files::answer(&engine.kernel.vfs, &outside_caller(engine), path.as_bytes(), request);
+            engine.front.send(&ToFront::File(answer))?;
+        }
+        Export(transfer) => export(engine, transfer),
+        Import(transfer) => import(engine, transfer),
+        Finish => engine.request(Request::Finish),
+    }
+    Ok(())
 }
 
 /// The sandbox's user, outside any of its processes.
@@ -83,15 +113,16 @@ fn prepare(engine: &Engine, caller: &Caller, job: &Job) -> Result<Launch, NotSta
     };
     let load =
         search_path(&Resolver { engine, caller, cwd: &cwd, is_command: true }, job).map_err(not_started)?;
-    let strings = job.argv.iter().chain(&job.env).map(|string| string.as_bytes());
-    let slot = arguments::check_strings(strings).and_then(|()| engine.kernel.tasks.take_slot());
-    Ok(Launch {
-        load,
-        argv: job.argv.iter().map(|word| word.as_bytes().to_vec()).collect(),
-        workplace: Workplace { cwd, umask: UMASK },
-        slot: slot.map_err(|fail| not_started(fail.into()))?,
-        early_signals: Vec::new(),
-    })
+    let launch = Arguments::of_job(job).and_then(|arguments| {
+        arguments.check(load.path(), load.script_words())?;
+        Ok(Launch {
+            load: Load { argv: arguments.shown, ..load },
+            workplace: Workplace { cwd, umask: UMASK },
+            slot: engine.kernel.tasks.take_slot()?,
+            early_signals: Vec::new(),
+        })
+    });
+    launch.map_err(|fail| not_started(fail.into()))
 }
 
 fn enter(engine: &Engine, caller: &Caller, path: &[u8]) -> SysResult<Arc<Node>> {
@@ -105,7 +136,7 @@ fn enter(engine: &Engine, caller: &Caller, path: &[u8]) -> SysResult<Arc<Node>> 
 }
 
 /// Looks the command up as a shell would.
-fn search_path(resolver: &Resolver, job: &Job) -> Result<Box<Load>, Refused> {
+fn search_path(resolver: &Resolver, job: &Job) -> Result<Load, Refused> {
     let command = job.argv.first().map_or(&[][..], |word| word.as_bytes());
     if command.contains(&b'/') || command.is_empty() {
         return resolver.load_path(command);

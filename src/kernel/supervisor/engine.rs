@@ -10,9 +10,12 @@ use super::account::Account;
 use super::confine::Confined;
 use super::monitor::Monitor;
 use super::named_files::named_files;
+use super::tracer::Verdict;
+use super::work_queue::WorkQueue;
 use crate::host::doorbell::Doorbell;
 use crate::host::notify::{Listener, Notification};
 use crate::host::proc_dir::ProcDir;
+use crate::host::ptrace::Stopped;
 use crate::host::{launch, processors};
 use crate::kernel::abi::Fail;
 use crate::kernel::net::Network;
@@ -36,18 +39,20 @@ pub struct Engine {
     pub front: Arc<Channel>,
     pub user: User,
     pub on_deny: OnDeny,
+    /// If so, `refusal` may walk the VFS.
+    pub has_path_faults: bool,
     /// Set as soon as the launcher has handed it over, which is before any call is trapped.
     pub listener: OnceLock<Listener>,
     /// Jobs that the launcher has been told to start.
     pub launching: Mutex<HashMap<JobId, Launch>>,
     pub workers: Mutex<usize>,
+    pub work_queue: WorkQueue,
     requests: Mutex<Vec<Request>>,
 }
 
 /// The makings of a job's first process.
 pub struct Launch {
-    pub load: Box<Load>,
-    pub argv: Vec<Vec<u8>>,
+    pub load: Load,
     pub workplace: Workplace,
     pub slot: Slot,
     /// Signals that came before there was a process to send them to.
@@ -57,6 +62,8 @@ pub struct Launch {
 /// What only the tracer can do.
 pub enum Request {
     Sleep(Notification, Sleep),
+    /// Goes on with a call that the work queue has checked.
+    Checked(Arc<Task>, Stopped, Verdict),
     Signal(JobId, i32),
     /// Kills every process of a job, or of all jobs, for the reason given.
     Kill(Option<JobId>, Option<Stop>),
@@ -90,9 +97,11 @@ impl Engine {
             front: Arc::clone(front),
             user: policy.user,
             on_deny: policy.on_deny,
+            has_path_faults: policy.faults.iter().any(|fault| fault.path.is_some()),
             listener: OnceLock::new(),
             launching: Mutex::default(),
             workers: Mutex::new(0),
+            work_queue: WorkQueue::default(),
             requests: Mutex::default(),
         })
     }
@@ -108,9 +117,13 @@ impl Engine {
         std::thread::Builder::new().name(name.to_owned()).stack_size(STACK_SIZE).spawn(run).map(drop)
     }
 
+    /// A kill begins on the calling thread, so that no limit depends on what the tracer is doing.
+    /// The tracer records why, and kills the processes that were still being made.
     pub fn request(&self, request: Request) {
+        let killed = if let Request::Kill(job, _) = request { Some(job) } else { None };
         self.requests.lock().push(request);
         self.kernel.tracer_bell.ring();
+        killed.into_iter().for_each(|job| self.kernel.tasks.kill(job));
     }
 
     pub fn take_requests(&self) -> Vec<Request> {

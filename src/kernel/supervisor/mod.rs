@@ -15,6 +15,7 @@ mod named_files;
 mod network;
 mod program;
 mod tracer;
+mod work_queue;
 mod worker;
 
 use std::io;
@@ -57,7 +58,7 @@ fn serve(front: &Arc<Channel>) -> io::Result<()> {
     monitor::open_ledger(&engine)?;
     confine::seal()?;
     network::open(&engine)?;
-    engine.spawn("control", move |engine| control::serve(engine, &launcher))?;
+    engine.spawn("control", move |engine| control::serve(engine, launcher))?;
     engine.spawn("monitor", monitor::watch)?;
     tracer.run()
 }

@@ -6,6 +6,8 @@ use std::fs::File;
 use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 
+use nix::sys::statfs::fstatfs;
+use nix::sys::statvfs::FsFlags;
 use zerocopy::FromZeros;
 
 use super::engine::Engine;
@@ -65,7 +67,7 @@ impl Opened {
 }
 
 impl Resolver<'_> {
-    pub fn load_path(&self, path: &[u8]) -> Result<Box<Load>, Refused> {
+    pub fn load_path(&self, path: &[u8]) -> Result<Load, Refused> {
         self.load(self.open_path(path)?, path)
     }
 
@@ -76,6 +78,10 @@ impl Resolver<'_> {
             let file = self.engine.kernel.vfs.open_program(self.caller, &handle)?;
             Ok((handle.node, File::from(file)))
         })?;
+        // The loader could not map it.
+        if fstatfs(&file)?.flags().contains(FsFlags::ST_NOEXEC) {
+            return Err(Errno::EACCES.into());
+        }
         let mut head = vec![0; HEAD_SIZE];
         let length = file.read_at(&mut head, 0)?;
         head.truncate(length);
@@ -90,7 +96,7 @@ impl Resolver<'_> {
     }
 
     /// `path` is the name by which the program was asked for.
-    pub fn load(&self, mut program: Opened, path: &[u8]) -> Result<Box<Load>, Refused> {
+    pub fn load(&self, mut program: Opened, path: &[u8]) -> Result<Load, Refused> {
         let mut words: Vec<Vec<u8>> = Vec::new();
         let mut files = Vec::new();
         for depth in 0.. {
@@ -107,13 +113,16 @@ impl Resolver<'_> {
         }
         let layout = program.layout()?;
         let mut plan = self.plan(&layout, &words, path)?;
-        let interpreter = match layout.interpreter {
-            Some(extent) => Some(self.add_interpreter(&mut plan, &program.read(extent)?)?),
-            None => None,
-        };
-        files.extend(interpreter.iter().map(|interpreter| Arc::clone(&interpreter.node)));
-        let interpreter = interpreter.map(|interpreter| interpreter.file.into());
-        Ok(Box::new(Load { plan, program: program.file.into(), interpreter, files, node: program.node }))
+        let (mut segments, mut interpreter) = (layout.segments, None);
+        if let Some(extent) = layout.interpreter {
+            let (opened, layout) = self.open_interpreter(&program.read(extent)?)?;
+            plan.interpreter = layout.image;
+            segments.extend(layout.segments);
+            files.push(opened.node);
+            interpreter = Some(opened.file.into());
+        }
+        let Opened { node, file, .. } = program;
+        Ok(Load { plan, segments, program: file.into(), interpreter, files, node, argv: Vec::new() })
     }
 
     fn check_allowed(&self, node: &Arc<Node>) -> SysResult<()> {
@@ -131,13 +140,13 @@ impl Resolver<'_> {
         }
     }
 
-    fn add_interpreter(&self, plan: &mut Plan, terminated_path: &[u8]) -> Result<Opened, Refused> {
+    fn open_interpreter(&self, terminated_path: &[u8]) -> Result<(Opened, Layout), Refused> {
         let path = terminated_path.strip_suffix(&[0]).ok_or(Errno::ENOEXEC)?;
         let path = path.split(|&byte| byte == 0).next().unwrap_or_default();
         let blame = |fail| Refused { fail, interpreter: Some(path.to_vec()) };
         let interpreter = self.open_path(path).map_err(blame)?;
-        plan.interpreter = interpreter.layout().map_err(|_| blame(Errno::ELIBBAD.into()))?.image;
-        Ok(interpreter)
+        let layout = interpreter.layout().map_err(|_| blame(Errno::ELIBBAD.into()))?;
+        Ok((interpreter, layout))
     }
 
     fn plan(&self, layout: &Layout, script_words: &[Vec<u8>], path: &[u8]) -> Result<Plan, Errno> {

@@ -11,7 +11,7 @@ use super::account::Finished;
 use super::engine::{Engine, Request};
 use crate::host::memory::Memory;
 use crate::host::notify::{Listener, Notification};
-use crate::kernel::abi::plan::{DONE, GET_PLAN, LOADER_CALL};
+use crate::kernel::abi::plan::{DONE, GET_PLAN, LOADER_CALL, NO_ROOM};
 use crate::kernel::abi::{Errno, Fail, GuestMemory, SysResult};
 use crate::kernel::syscalls::{self, Call, Descriptors, Reply};
 use crate::kernel::table::{self, Route, Row};
@@ -158,22 +158,32 @@ impl Worker<'_> {
         }
     }
 
+    fn write_plan(&self, load: &Load, notification: &Notification) -> SysResult<()> {
+        let (mut plan, memory) = (load.plan.clone(), Memory(notification.tid));
+        if let Some(fd) = &load.interpreter {
+            plan.interpreter_fd = self.listener.install(notification, fd.as_fd(), None, true)? as u64;
+        }
+        memory.write(notification.args[1], plan.as_bytes())?;
+        memory.write(notification.args[2], load.segments.as_bytes())
+    }
+
     /// Until the loader is done, the process holds no code of the guest's. If anything here fails,
     /// the loader ends its process.
     fn serve_loader(&self, task: &Task, phase: Phase, notification: Notification) {
         match (phase, notification.number, notification.args[0]) {
             (Phase::Loading(load), LOADER_CALL, GET_PLAN) => {
+                if load.segments.len() as u64 > notification.args[3] {
+                    task.state.lock().phase = Phase::Loading(load);
+                    return self.listener.answer(notification, NO_ROOM as i64);
+                }
                 if load.plan.report_done != 0 {
                     task.state.lock().phase = Phase::Mapping;
                 }
                 self.engine.kernel.tasks.solo.begin(task.tid);
-                let Load { plan, program, interpreter, .. } = &mut { *load };
-                let sent = interpreter.iter().try_for_each(|fd| {
-                    let installed = self.listener.install(&notification, fd.as_fd(), None, true);
-                    installed.map(|number| plan.interpreter_fd = number as u64).map_err(Fail::from)
-                });
-                match sent.and_then(|()| Memory(task.tid).write(notification.args[1], plan.as_bytes())) {
-                    Ok(()) => _ = self.listener.answer_with_descriptor(notification, program.as_fd(), true),
+                match self.write_plan(&load, &notification) {
+                    Ok(()) => {
+                        _ = self.listener.answer_with_descriptor(notification, load.program.as_fd(), true)
+                    }
                     Err(fail) => self.listener.answer(notification, -(fail.errno as i64)),
                 }
             }

@@ -14,7 +14,8 @@ pub enum Placement {
 
 #[derive(Default)]
 pub struct Crew {
-    tracer: Option<Pid>,
+    /// The tracer and the threads of its work queue.
+    tracers: Vec<Pid>,
     workers: Vec<Pid>,
     placement: Placement,
 }
@@ -32,9 +33,9 @@ pub fn workers_for(threads: usize) -> usize {
 }
 
 impl Crew {
-    /// Precondition: no guest is held yet.
     pub fn add_tracer(&mut self, tid: Pid) {
-        self.tracer = Some(tid);
+        self.tracers.push(tid);
+        self.place_tracer(tid);
     }
 
     pub fn add_worker(&mut self, tid: Pid) {
@@ -49,12 +50,17 @@ impl Crew {
         if before == placement {
             return;
         }
-        match (before, placement, self.tracer) {
-            (_, Placement::Together(processor), Some(tracer)) => processors::hold(tracer, processor),
-            (Placement::Together(_), _, Some(tracer)) => processors::free(tracer),
-            _ => {}
+        if [before, placement].iter().any(|placement| matches!(placement, Placement::Together(_))) {
+            self.tracers.iter().for_each(|&tid| self.place_tracer(tid));
         }
         (0..self.workers.len()).for_each(|index| self.place_worker(index));
+    }
+
+    fn place_tracer(&self, tid: Pid) {
+        match self.placement {
+            Placement::Together(processor) => processors::hold(tid, processor),
+            _ => processors::free(tid),
+        }
     }
 
     fn place_worker(&self, index: usize) {

@@ -13,7 +13,7 @@ pub use crew::workers_for;
 use parking_lot::{Mutex, RecursiveRwLock};
 pub use table::{Slot, Tasks};
 
-use crate::kernel::abi::plan::Plan;
+use crate::kernel::abi::plan::{Plan, Segment};
 use crate::kernel::abi::{Pid, Rlimit};
 use crate::kernel::vfs::{Caller, Credentials, Node};
 use crate::protocol::JobId;
@@ -82,7 +82,7 @@ pub struct Cloning {
 #[derive(Default)]
 pub enum Phase {
     /// The loader runs, and has yet to ask for this. No code of the guest's is in the process.
-    Loading(Box<Load>),
+    Loading(Arc<Load>),
     /// The loader has its plan, and will say when it is done.
     Mapping,
     #[default]
@@ -92,11 +92,27 @@ pub enum Phase {
 /// A program that has been resolved and checked, ready for the loader.
 pub struct Load {
     pub plan: Plan,
+    pub segments: Vec<Segment>,
     pub program: OwnedFd,
     pub interpreter: Option<OwnedFd>,
     /// The file that was asked for, and then each interpreter that it needs.
     pub files: Vec<Arc<Node>>,
     pub node: Arc<Node>,
+    /// As many of the arguments as the account shows, each terminated.
+    pub argv: Vec<u8>,
+}
+
+impl Load {
+    /// The terminated words that take the place of a script's `argv[0]`. Other programs have none.
+    pub fn script_words(&self) -> &[u8] {
+        let length = if self.plan.script_words == 0 { 0 } else { self.plan.strings_length };
+        &self.plan.strings[..length as usize]
+    }
+
+    /// The name by which the program was asked for.
+    pub fn path(&self) -> &[u8] {
+        &self.plan.strings[self.plan.path_offset as usize..self.plan.strings_length as usize - 1]
+    }
 }
 
 /// What a sleeping call has left for its next attempt.

@@ -6,6 +6,7 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
+use std::time::Duration;
 
 use parking_lot::{Mutex, RwLock};
 
@@ -13,8 +14,10 @@ use super::Task;
 use super::solo::Solo;
 use crate::host::doorbell::Doorbell;
 use crate::host::proc_dir::ProcDir;
+use crate::host::proxy::{self, Plain};
 use crate::kernel::abi::{Errno, Fail, Pid, SysResult};
 use crate::kernel::vfs::{Guests, Inspected};
+use crate::protocol::JobId;
 
 const STATE_FIELD: usize = 3;
 const PARENT_FIELD: usize = 4;
@@ -84,22 +87,44 @@ impl Tasks {
     }
 
     /// Takes the place of a thread with the same id, if an exec has left one.
-    pub fn insert(&self, task: &Arc<Task>) {
-        self.zombies.lock().remove(&task.tid);
-        let replaced = self.live.write().insert(task.tid, Arc::clone(task));
-        if let Some(replaced) = replaced {
-            *replaced.is_unreaped.write() = false;
+    /// Returns false, and changes nothing, if that one stays pinned for longer than `patience`.
+    pub fn insert(&self, task: &Arc<Task>, patience: Duration) -> bool {
+        let replaced = self.live.read().get(&task.tid).cloned();
+        let unpinned = replaced.as_ref().map(|replaced| replaced.is_unreaped.try_write_for(patience));
+        if matches!(unpinned, Some(None)) {
+            return false;
         }
+        let _zombie = self.zombies.lock().remove(&task.tid);
+        self.live.write().insert(task.tid, Arc::clone(task));
+        unpinned.flatten().into_iter().for_each(|mut is_unreaped| *is_unreaped = false);
+        true
     }
 
-    /// Call before the thread's id is freed. Waits for those who have it pinned.
-    pub fn retire(&self, task: &Arc<Task>) {
+    /// Takes the thread out of the table. Its id may be freed once this returns true, which it does
+    /// unless the thread stays pinned for longer than `patience`.
+    pub fn retire(&self, task: &Arc<Task>, patience: Duration) -> bool {
         if task.is_leader() {
             self.zombies.lock().insert(task.tid, Arc::clone(task));
         }
-        self.live.write().remove(&task.tid);
-        *task.is_unreaped.write() = false;
+        let mut live = self.live.write();
+        if live.get(&task.tid).is_some_and(|found| Arc::ptr_eq(found, task)) {
+            live.remove(&task.tid);
+        }
+        drop(live);
+        let Some(mut is_unreaped) = task.is_unreaped.try_write_for(patience) else { return false };
+        *is_unreaped = false;
         self.solo.forget(task.tid);
+        true
+    }
+
+    /// Kills the processes of one job, or of all. It waits for no other thread's work.
+    pub fn kill(&self, only: Option<JobId>) {
+        // None of them can be reaped while the table is locked.
+        for task in self.live.read().values() {
+            if task.is_leader() && only.is_none_or(|job| job == task.process.job) {
+                _ = proxy::plain(Plain::Kill, [task.tid, libc::SIGKILL, 0]);
+            }
+        }
     }
 
     /// Calls `act` with the thread pinned, if `tid` is a live guest's.
@@ -132,7 +157,8 @@ impl Tasks {
     fn forget_reaped_zombies(&self) {
         let known: Vec<_> = self.zombies.lock().keys().copied().collect();
         for pid in known.into_iter().filter(|&pid| !self.is_zombie(pid)) {
-            self.zombies.lock().remove(&pid);
+            // Dropped after the lock is released, since it may be the last user of a file.
+            let _zombie = self.zombies.lock().remove(&pid);
         }
     }
 

@@ -3,6 +3,7 @@
 #include <libgen.h>
 #include <sys/auxv.h>
 #include <sys/prctl.h>
+#include <sys/resource.h>
 
 #include "cases.h"
 
@@ -84,6 +85,79 @@ CASE(arguments_are_checked) {
     TRY(execve(own_path, many, environment));
     T(run("missing"));
     T(open("file", O_RDONLY));
+}
+
+// Runs `path` with `count` arguments of `length` bytes, and then one of `last` bytes.
+static long run_sized(const char *path, int count, int length, int last) {
+    static char text[128 << 10], *words[200002];
+    char *end = memset(text, 'x', sizeof text - 1) + sizeof text - 1;
+    for (int i = 0; i < count; i++) words[i] = end - length;
+    words[count] = end - last;
+    return execve(path, words, environment);
+}
+
+static long limit(int resource, rlim_t bytes) { return setrlimit(resource, &(struct rlimit){bytes, bytes}); }
+
+CASE(very_many_arguments_are_passed) {
+    for (int i = 0; i < 10; i++) TRY(run_sized("/bin/true", 20000, 1, 1));
+    TRY(limit(RLIMIT_STACK, 8 << 20) ?: run_sized("/bin/true", 200000, 1, 1));
+}
+
+// The longest last argument that does not give E2BIG.
+static int longest_argument(const char *path, rlim_t stack, int count) {
+    int fits = 0, too_long = 128 << 10, how;
+    while (too_long - fits > 1) {
+        int last = (fits + too_long) / 2;
+        waitpid(CHILD(limit(RLIMIT_STACK, stack), run_sized(path, count, 1000, last), _exit(errno)), &how, 0);
+        *(WIFEXITED(how) && WEXITSTATUS(how) == E2BIG ? &too_long : &fits) = last;
+    }
+    return fits;
+}
+
+CASE(resource_limits_fail_one_exec_and_no_more) {
+    const char *program = "a-link-with-a-long-name-to-true", *script = "a-script-with-a-long-name";
+    MUST(symlink("/bin/true", program));
+    put(script, TEXT("#!/bin/true %0200d\n", 0), 0755);
+    rlim_t stacks[] = {1, 65000, 65536, 256 << 10, 600 << 10};
+    for (size_t i = 0; i < COUNT(stacks); i++) {
+        int count = stacks[i] < (256 << 10) ? 1 : 50;
+        T(longest_argument(program, stacks[i], count));
+        T(longest_argument(script, stacks[i], count));
+    }
+    TRY(limit(RLIMIT_AS, 65536) ?: run_sized(program, 1, 1, 100000));
+    TRY(limit(RLIMIT_AS, 65536) ?: run_sized(program, 1, 1, 1));
+    TRY(limit(RLIMIT_AS, 0) ?: run_sized(program, 1, 1, 1));
+}
+
+// Writes a program of `count` segments, `stride` bytes apart, which exits with the errno of an msync
+// of the page after its first.
+static long run_segments(int type, int count, long stride) {
+    static struct {
+        Elf64_Ehdr header;
+        char code[64];
+        Elf64_Phdr table[70];
+    } file = {.code = "\x48\x8d\x3d\xb9\x0f\0\0" // lea 0x1000(%base), %rdi
+                      "\xbe\1\0\0\0\x31\xd2\xb8\x1a\0\0\0\x0f\x05" // msync(%rdi, 1, 0)
+                      "\xf7\xd8\x89\xc7\xb8\x3c\0\0\0\x0f\x05"}; // exit(-%eax)
+    long base = type == ET_EXEC ? 0x400000 : 0;
+    file.header = __ehdr_start;
+    file.header.e_type = type, file.header.e_entry = base + sizeof file.header;
+    file.header.e_phoff = (char *)file.table - (char *)&file, file.header.e_phnum = count;
+    for (int i = 0; i < count; i++)
+        file.table[i] = (Elf64_Phdr){PT_LOAD, PF_R | PF_X, 0, base + i * stride, 0, 4096, 4096, 4096};
+    int fd = MUST(creat("segments", 0755));
+    MUST(write(fd, &file, sizeof file));
+    close(fd);
+    return run("segments");
+}
+
+CASE(segments_may_be_many_and_far_apart) {
+    for (int type = ET_EXEC; type <= ET_DYN; type++) {
+        TRY(run_segments(type, 2, 4096));
+        TRY(run_segments(type, 2, 1 << 20));
+        TRY(run_segments(type, 70, 8192));
+    }
+    TRY(limit(RLIMIT_AS, 1 << 30) ?: run_segments(ET_EXEC, 2, 1l << 40));
 }
 
 CASE(scripts_name_their_interpreter) {

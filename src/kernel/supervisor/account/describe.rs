@@ -10,7 +10,7 @@ use crate::kernel::abi::{Addr, Cause, Errno, OpenFlags, path};
 use crate::kernel::table::{Kind, Route, Row};
 
 /// The most that is kept of one path, and of one program's arguments together.
-const MAX_TEXT: usize = 16 << 10;
+pub const MAX_TEXT: usize = 16 << 10;
 
 /// A quick test that spares most calls the making of an event that nobody wants.
 pub fn may_matter(call: &Finished, level: Level) -> bool {

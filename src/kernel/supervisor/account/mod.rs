@@ -87,6 +87,11 @@ impl Account {
         self.log_at(Level::Calls).is_some()
     }
 
+    /// Whether an argument that starts at this offset, among the terminated ones, has a part in an exec's event.
+    pub fn shows_argument_at(&self, offset: usize) -> bool {
+        self.log_at(Level::Access).is_some() && offset <= describe::MAX_TEXT + 1
+    }
+
     pub fn denied(&self) -> u64 {
         self.denied.load(Relaxed)
     }
@@ -180,9 +185,11 @@ impl Account {
         }
     }
 
-    pub fn executed(&self, task: &Task, load: &Load, argv: &[Vec<u8>]) {
-        tracing::debug!(pid = task.tid, arguments = argv.len(), "executed");
+    pub fn executed(&self, task: &Task, load: &Load) {
+        tracing::debug!(pid = task.tid, "executed");
         let Some(log) = self.log_at(Level::Access) else { return };
+        let words = load.argv.split_inclusive(|&byte| byte == 0);
+        let argv: &Vec<_> = &words.map(|word| word[..word.len() - 1].to_vec()).collect();
         let asked = log.execs.lock().remove(&task.pid());
         let exec = asked.unwrap_or_else(|| {
             // A job's first process, whose exec was the supervisor's doing.

@@ -49,7 +49,6 @@ impl Log {
     }
 
     pub(super) fn first_exec(&self, load: &Load, argv: &[Vec<u8>]) -> String {
-        let path = &load.plan.strings[load.plan.path_offset as usize..load.plan.strings_length as usize - 1];
-        crate::audit::decode::exec_line(path, argv, &self.secrets.read())
+        crate::audit::decode::exec_line(load.path(), argv, &self.secrets.read())
     }
 }

@@ -1,70 +1,125 @@
 //! The calls that the filter sends to the tracer: execs, foreign ABIs, and direct calls that the
 //! policy or the account wants to see.
 
+use std::io;
 use std::sync::Arc;
+use std::time::Duration;
 
-use super::Tracer;
-use crate::host::ptrace::{Entry, Stopped};
+use super::deferred::PATIENCE;
+use super::{Tracer, exec};
+use crate::host::ptrace::{Entry, Event, StopKind, Stopped};
 use crate::kernel::abi::{Errno, Fail};
 use crate::kernel::supervisor::account::Finished;
+use crate::kernel::supervisor::engine::{Engine, Request};
+use crate::kernel::supervisor::work_queue::queue_work;
 use crate::kernel::syscalls::Notes;
-use crate::kernel::table::{self, Route};
-use crate::kernel::task::{Phase, Task};
+use crate::kernel::table::{self, Route, Row};
+use crate::kernel::task::{Load, Phase, Task};
 use crate::protocol::Stop;
 
+/// What becomes of a call at its seccomp stop.
+pub enum Verdict {
+    Run(Entry),
+    Exec(Entry, Arc<Load>),
+    Fail(Errno),
+    KillJob(Stop),
+}
+
 impl Tracer {
-    pub(super) fn on_call(&mut self, task: &Arc<Task>, stopped: Stopped) {
-        let Ok(entry) = stopped.entry() else { return };
+    pub(super) fn on_call(&mut self, task: &Arc<Task>, stopped: Stopped) -> io::Result<()> {
+        let Ok(entry) = stopped.entry() else { return Ok(()) };
         let Some(row) = table::row(entry.number).filter(|_| entry.is_native) else {
             self.engine.account.foreign_call(task, entry.number);
             let why =
                 Stop::Policy("the guest made a 32-bit or x32 syscall, which is never allowed".to_owned());
-            return self.kill_jobs(Some(task.process.job), Some(why));
+            self.kill_jobs(Some(task.process.job), Some(why));
+            return Ok(());
         };
         if !matches!(task.state.lock().phase, Phase::Running) {
-            return stopped.resume();
+            stopped.resume();
+        } else if row.route == Route::Trace || self.engine.has_path_faults {
+            return self.check_later(Arc::clone(task), stopped, row, entry);
+        } else {
+            self.on_checked(task, stopped, check(&self.engine, task, row, entry));
         }
-        self.engine.account.entered(task, entry.number, &entry.args);
-        if let Some(fail) = self.engine.refusal(task, row, &entry.args) {
-            return self.refuse(task, stopped, &entry, &fail, Notes::default());
+        Ok(())
+    }
+
+    /// Leaves the thread stopped while the work queue walks its paths and reads its memory.
+    fn check_later(
+        &mut self,
+        task: Arc<Task>,
+        stopped: Stopped,
+        row: &'static Row,
+        entry: Entry,
+    ) -> io::Result<()> {
+        if let Some(Event::Stopped(successor, kind)) = stopped.acknowledge()
+            && kind != StopKind::Seccomp
+        {
+            return self.on_event(Event::Stopped(successor, kind), PATIENCE);
         }
-        match (row.route_for(&entry.args), self.tracees.get_mut(&task.tid)) {
-            (Route::Trace, _) => self.begin_exec(task, stopped, &entry),
-            (Route::Direct, Some(tracee)) if self.engine.account.wants_every_call() => {
+        let solo = &self.engine.kernel.tasks.solo;
+        solo.note_call(task.tid);
+        solo.begin(task.tid);
+        queue_work(&self.engine, move |engine| {
+            let tasks = &engine.kernel.tasks;
+            let check =
+                |found: &Arc<Task>| Arc::ptr_eq(found, &task).then(|| check(engine, &task, row, entry));
+            let Some(Some(verdict)) = tasks.with(task.tid, check) else { return };
+            if matches!(verdict, Verdict::Exec(..)) && !task.is_leader() {
+                // The kernel frees this thread's id without a word.
+                tasks.solo.end();
+                while !tasks.retire(&task, Duration::from_secs(1)) {}
+            }
+            engine.request(Request::Checked(task, stopped, verdict));
+        })
+    }
+
+    pub(super) fn on_checked(&mut self, task: &Arc<Task>, stopped: Stopped, verdict: Verdict) {
+        // The thread may have been killed meanwhile, and its id may be another's by now.
+        let is_deferred = self.is_deferred(task.tid);
+        let tracee = self.tracees.get_mut(&task.tid).filter(|it| Arc::ptr_eq(&it.task, task) && !is_deferred);
+        match (verdict, tracee) {
+            (Verdict::KillJob(why), _) => self.kill_jobs(Some(task.process.job), Some(why)),
+            (_, None) => {}
+            (Verdict::Run(entry), Some(tracee)) if self.engine.account.wants_every_call() => {
                 tracee.watched_call = Some(entry);
                 stopped.resume_until_exit();
             }
-            (Route::Direct, _) => stopped.resume(),
-            // Only a filter from outside the sandbox could have sent it here.
-            _ => self.refuse(task, stopped, &entry, &Errno::ENOSYS.into(), Notes::default()),
+            (Verdict::Run(_), _) => stopped.resume(),
+            (Verdict::Exec(entry, load), _) => self.begin_exec(task, stopped, &entry, load),
+            (Verdict::Fail(errno), _) => stopped.skip(-(errno as i64)),
         }
     }
 
     pub(super) fn on_call_exit(&mut self, task: &Task, stopped: Stopped) {
         let entry = self.tracees.get_mut(&task.tid).and_then(|tracee| tracee.watched_call.take());
         if let (Some(entry), Ok(registers)) = (entry, stopped.registers()) {
-            self.record(task, &entry, Some(Ok(registers.result())), Notes::default());
+            record(&self.engine, task, &entry, Some(Ok(registers.result())), Notes::default());
         }
         stopped.resume();
     }
+}
 
-    pub(super) fn refuse(&mut self, task: &Task, stopped: Stopped, entry: &Entry, fail: &Fail, notes: Notes) {
-        self.record(task, entry, Some(Err(fail)), notes);
-        match table::row(entry.number).and_then(|row| self.engine.fatal_denial(row, fail)) {
-            Some(why) => self.kill_jobs(Some(task.process.job), Some(why)),
-            None => stopped.skip(-(fail.errno as i64)),
-        }
+/// Precondition: the thread is pinned, or this is the tracer.
+fn check(engine: &Engine, task: &Task, row: &Row, entry: Entry) -> Verdict {
+    engine.account.entered(task, entry.number, &entry.args);
+    let (outcome, notes) = match (engine.refusal(task, row, &entry.args), row.route_for(&entry.args)) {
+        (Some(fail), _) => (Err(fail), Notes::default()),
+        (None, Route::Direct) => return Verdict::Run(entry),
+        (None, Route::Trace) => exec::prepare(engine, task, &entry),
+        // Only a filter from outside the sandbox could have sent it here.
+        (None, _) => (Err(Errno::ENOSYS.into()), Notes::default()),
+    };
+    record(engine, task, &entry, Some(outcome.as_ref().map(|_| 0)), notes);
+    match outcome {
+        Ok(load) => Verdict::Exec(entry, Arc::new(load)),
+        Err(fail) => engine.fatal_denial(row, &fail).map_or(Verdict::Fail(fail.errno), Verdict::KillJob),
     }
+}
 
-    /// A direct call's result is as the kernel gave it: a negated errno on failure.
-    pub(super) fn record(
-        &self,
-        task: &Task,
-        entry: &Entry,
-        result: Option<Result<i64, &Fail>>,
-        notes: Notes,
-    ) {
-        let (number, args) = (entry.number, &entry.args);
-        self.engine.account.call(Finished { task, number, row: table::row(number), args, result, notes });
-    }
+/// A direct call's result is as the kernel gave it: a negated errno on failure.
+pub fn record(engine: &Engine, task: &Task, entry: &Entry, result: Option<Result<i64, &Fail>>, notes: Notes) {
+    let (number, args) = (entry.number, &entry.args);
+    engine.account.call(Finished { task, number, row: table::row(number), args, result, notes });
 }

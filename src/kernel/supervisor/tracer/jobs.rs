@@ -75,8 +75,7 @@ impl Tracer {
             job.is_ending = true;
             job.stopped.clone_from(&why);
         }
-        let leaders = self.tracees.values().map(|tracee| &tracee.task).filter(|task| task.is_leader());
-        leaders.filter(|task| is_meant(task.process.job)).for_each(|task| kill(task.tid));
+        self.engine.kernel.tasks.kill(only);
     }
 
     fn signal_before_start(&self, only: Option<JobId>, signal: i32) {

@@ -2,21 +2,27 @@
 
 use std::io;
 use std::sync::Arc;
+use std::time::Duration;
 
+use super::calls::record;
 use super::exec::{Exec, kill};
 use super::{Tracee, Tracer};
 use crate::host::clock;
-use crate::host::ptrace::{self, Dead, StopKind, Stopped};
+use crate::host::ptrace::{self, Dead, Event, StopKind, Stopped};
 use crate::kernel::abi::{Errno, Pid};
 use crate::kernel::supervisor::worker;
 use crate::kernel::task::{Cloning, Task};
 use crate::protocol::{JobId, Stop};
 
 impl Tracer {
-    /// Makes a thread known, to the guest too.
-    pub(super) fn adopt(&mut self, task: Task) {
-        let task = Arc::new(task);
-        self.engine.kernel.tasks.insert(&task);
+    /// Makes a new thread known, to the guest too.
+    pub(super) fn adopt(&mut self, task: Arc<Task>) {
+        // No other thread has its id, so there is no pin to wait for.
+        self.engine.kernel.tasks.insert(&task, Duration::ZERO);
+        self.trace(task);
+    }
+
+    pub(super) fn trace(&mut self, task: Arc<Task>) {
         self.count_in_job(&task);
         self.tracees.insert(task.tid, Tracee { task, watched_call: None, timed_wait: None });
     }
@@ -43,7 +49,7 @@ impl Tracer {
             let child = parent.child(tid, flags, slot);
             self.engine.account.cloned(parent, &child);
             self.engine.kernel.tasks.solo.pass_on(parent.tid, tid, is_held);
-            self.adopt(child);
+            self.adopt(Arc::new(child));
         }
         // So that one thread's slow call holds up no other's. More come when calls overlap.
         _ = worker::hire(&self.engine, 2);
@@ -100,8 +106,11 @@ impl Tracer {
         }
     }
 
-    pub(super) fn on_death(&mut self, dead: Dead) -> io::Result<()> {
+    pub(super) fn on_death(&mut self, dead: Dead, patience: Duration) -> io::Result<()> {
         let Dead { tid, wait_status } = dead;
+        if self.tracees.get(&tid).is_some_and(|it| !self.engine.kernel.tasks.retire(&it.task, patience)) {
+            return self.defer(tid, Event::Dead(dead));
+        }
         self.unclaimed.remove(&tid);
         self.executing.remove(&tid);
         self.sleepers.forget(tid);
@@ -115,15 +124,14 @@ impl Tracer {
                 Ok(())
             };
         };
-        self.engine.kernel.tasks.retire(&task);
         if let Some(entry) = watched_call {
-            self.record(&task, &entry, None, Default::default());
+            record(&self.engine, &task, &entry, None, Default::default());
         }
         self.engine.account.exited(&task, wait_status);
         // What a sleeping call held, such as the end of a FIFO, must be gone before the parent hears of the death.
         let kept = task.state.lock().kept.take();
         drop(kept);
-        let cpu_time = if task.is_leader() { clock::cpu_time(tid) } else { std::time::Duration::ZERO };
+        let cpu_time = if task.is_leader() { clock::cpu_time(tid) } else { Duration::ZERO };
         self.engine.monitor.count_ended(task.process.job, cpu_time, dead.reap());
         if wait_status == libc::SIGKILL && self.engine.monitor.ran_out_of_memory() {
             self.kill_jobs(None, Some(Stop::Memory));
@@ -137,9 +145,8 @@ impl Tracer {
 
     /// A thread that is killed after its exec has taken the leader's id is reported only under that.
     fn forget_vanished_threads(&mut self, pid: Pid) {
-        let is_its = |exec: &Exec| matches!(exec, Exec::ByGuest { task, .. } if task.pid() == pid);
         let vanished: Vec<_> =
-            self.executing.iter().filter(|(_, exec)| is_its(exec)).map(|(&tid, _)| tid).collect();
+            self.executing.iter().filter(|(_, exec)| exec.is_in(pid)).map(|(&tid, _)| tid).collect();
         vanished.into_iter().for_each(|tid| self.forget_for_exec(tid, tid));
     }
 }

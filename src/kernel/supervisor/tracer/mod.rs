@@ -1,8 +1,10 @@
 //! The thread that traces every guest thread: births, execs, signals and deaths.
 //!
-//! It alone reaps, so the id of any tracee that it knows is safe to use.
+//! It alone reaps, so the id of any tracee that it knows is safe to use. It waits for no worker
+//! for longer than a fixed moment, and leaves paths and argument lists to the work queue.
 
 mod calls;
+mod deferred;
 mod errand;
 mod exec;
 mod jobs;
@@ -13,14 +15,18 @@ mod sleep;
 use std::collections::HashMap;
 use std::io;
 use std::sync::Arc;
+use std::time::Duration;
 
+pub use self::calls::Verdict;
+use self::deferred::{Deferred, PATIENCE};
 use self::exec::Exec;
 use self::jobs::Job;
 use self::sleep::Sleepers;
 use super::engine::{Engine, Request};
 use super::launcher::Launcher;
+use crate::host::doorbell::Doorbell;
 use crate::host::files;
-use crate::host::ptrace::{self, Entry, Event, StopKind, Stopped};
+use crate::host::ptrace::{Entry, Event, StopKind, Stopped};
 use crate::kernel::abi::{Errno, Pid};
 use crate::kernel::task::Task;
 use crate::protocol::{JobId, ToFront};
@@ -34,6 +40,9 @@ pub struct Tracer {
     /// By the id that the thread had when it called exec.
     executing: HashMap<Pid, Exec>,
     sleepers: Sleepers,
+    deferred: Option<Deferred>,
+    /// Made when the first event is deferred.
+    retry_alarm: Option<Doorbell>,
     jobs: HashMap<JobId, Job>,
     /// The device and inode of the loader.
     loader: (u64, u64),
@@ -58,6 +67,8 @@ impl Tracer {
             unclaimed: HashMap::new(),
             executing: HashMap::new(),
             sleepers: Sleepers::default(),
+            deferred: None,
+            retry_alarm: None,
             jobs: HashMap::new(),
             loader: (loader.dev, loader.ino),
             is_finishing: false,
@@ -71,10 +82,17 @@ impl Tracer {
             if self.engine.kernel.tracer_bell.is_ringing() || self.sleepers.is_due() {
                 self.answer_bell()?;
             }
-            match ptrace::next_event() {
-                Ok(Event::Stopped(stopped, kind)) => self.on_stop(stopped, kind)?,
-                Ok(Event::Dead(dead)) => self.on_death(dead)?,
-                Err(Errno::ECHILD) if self.is_finishing => return self.engine.front.send(&ToFront::Finished),
+            self.retry_deferred_if_due()?;
+            match self.next_event() {
+                Ok(death @ Event::Dead(_)) if self.engine.kernel.tracer_bell.is_ringing() => {
+                    // If a limit killed it, the reason is waiting.
+                    self.answer_bell()?;
+                    self.on_event(death, PATIENCE)?;
+                }
+                Ok(event) => self.on_event(event, PATIENCE)?,
+                Err(Errno::ECHILD) if self.is_finishing && self.deferred.is_none() => {
+                    return self.engine.front.send(&ToFront::Finished);
+                }
                 Err(Errno::ECHILD) => {
                     nix::unistd::pause();
                     self.answer_bell()?;
@@ -90,6 +108,7 @@ impl Tracer {
         for request in self.engine.take_requests() {
             match request {
                 Request::Sleep(notification, sleep) => self.begin_sleep(notification, sleep)?,
+                Request::Checked(task, stopped, verdict) => self.on_checked(&task, stopped, verdict),
                 Request::Signal(job, signal) => self.signal_job(job, signal),
                 Request::Kill(job, why) => self.kill_jobs(job, why),
                 Request::Finish => self.finish(),
@@ -99,10 +118,16 @@ impl Tracer {
         Ok(())
     }
 
-    fn on_stop(&mut self, stopped: Stopped, kind: StopKind) -> io::Result<()> {
-        if kind == StopKind::Executed {
-            return self.on_executed(stopped);
+    /// Defers the event if it has to wait for a pin for longer than `patience`.
+    fn on_event(&mut self, event: Event, patience: Duration) -> io::Result<()> {
+        match event {
+            Event::Stopped(stopped, StopKind::Executed) => self.on_executed(stopped, patience),
+            Event::Stopped(stopped, kind) => self.on_stop(stopped, kind),
+            Event::Dead(dead) => self.on_death(dead, patience),
         }
+    }
+
+    fn on_stop(&mut self, stopped: Stopped, kind: StopKind) -> io::Result<()> {
         if kind == StopKind::SyscallExit && self.executing.contains_key(&stopped.tid) {
             return self.on_failed_exec(stopped);
         }
@@ -115,7 +140,7 @@ impl Tracer {
             return Ok(());
         }
         match kind {
-            StopKind::Seccomp => self.on_call(&task, stopped),
+            StopKind::Seccomp => return self.on_call(&task, stopped),
             StopKind::SyscallExit => self.on_call_exit(&task, stopped),
             StopKind::Cloned => return self.on_cloned(&task, stopped),
             StopKind::Signal(signal) => self.on_signal(&task, stopped, signal),
