@@ -73,6 +73,8 @@ CASE(a_leader_takes_the_first_terminal_that_it_opens) {
 }
 
 CASE(keys_signal_the_foreground_job) {
+    // A shell starts a background command with SIGINT ignored, and a command substitution with the other two.
+    signal(SIGINT, SIG_DFL), signal(SIGTSTP, SIG_DFL), signal(SIGTTIN, SIG_DFL);
     open_pair();
     MUST(setsid()), MUST(ioctl(slave, TIOCSCTTY, 0));
     pid_t job = CHILD(setpgid(0, 0), read_text(slave));
