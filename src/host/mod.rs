@@ -7,6 +7,7 @@ pub mod child;
 pub mod clock;
 pub mod doorbell;
 pub mod files;
+mod kernel_fixes;
 pub mod landlock;
 pub mod launch;
 pub mod lease;

@@ -1,13 +1,14 @@
 //! Seccomp user notification: installing the guest's filter, and answering the calls that it traps.
 
+use std::cell::Cell;
 use std::mem::MaybeUninit;
-use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
 
 use nix::sched::sched_getcpu;
 
 use super::memory::Memory;
-use super::processors;
 use super::seats::Seats;
+use super::{files, kernel_fixes, processors};
 use crate::kernel::abi::{Errno, GuestMemory, Pid, SysResult};
 
 /// Hands the processor straight from guest to worker and back.
@@ -31,6 +32,10 @@ pub struct Listener {
     fd: OwnedFd,
     /// Absent if the kernel cannot hand a processor over.
     seats: Option<Seats>,
+    /// Whether one request may both install a descriptor and answer with it.
+    may_send_with_addfd: bool,
+    /// An empty file for `secure_answer`, on a kernel that needs that.
+    decoy: Option<OwnedFd>,
 }
 
 /// A trapped call. Its thread waits until an answer uses this up.
@@ -40,13 +45,25 @@ pub struct Notification {
     pub tid: Pid,
     pub number: u64,
     pub args: [u64; 6],
+    /// Whether a signal must not be allowed to take the answer back, and still could.
+    needs_securing: Cell<bool>,
+}
+
+impl Notification {
+    /// Says that no harm is done if the answer is lost and the call is made again, which saves time on older kernels.
+    pub fn allow_repeat(&self) {
+        self.needs_securing.set(false);
+    }
 }
 
 impl Listener {
-    pub fn new(fd: OwnedFd) -> Self {
-        let listener = Self { fd, seats: None };
+    pub fn new(fd: OwnedFd) -> Result<Self, Errno> {
+        let may_send_with_addfd = kernel_fixes::INTERRUPTED_ADDFD_IS_UNDONE.is_present();
+        let keeps_answers = kernel_fixes::SENT_ANSWER_IS_KEPT.is_present();
+        let decoy = (!keeps_answers).then(|| files::sealed_file("decoy", b"")).transpose()?;
+        let listener = Self { fd, seats: None, may_send_with_addfd, decoy };
         let seats = || Seats::new(processors::numbers().last().map_or(0, |last| last + 1));
-        Self { seats: listener.set_flags(SYNC_WAKE_UP).then(seats), ..listener }
+        Ok(Self { seats: listener.set_flags(SYNC_WAKE_UP).then(seats), ..listener })
     }
 
     /// Waits for a call. `ENOENT` means that one was withdrawn, or that no guest is left.
@@ -62,19 +79,21 @@ impl Listener {
             tid: raw.pid as Pid,
             number: u64::from(raw.data.nr as u32),
             args: raw.data.args,
+            needs_securing: Cell::new(true),
         })
     }
 
     /// Whether every process that had the filter is gone.
     pub fn is_deserted(&self) -> bool {
         use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
-        let mut polled = [PollFd::new(std::os::fd::AsFd::as_fd(&self.fd), PollFlags::empty())];
+        let mut polled = [PollFd::new(self.fd.as_fd(), PollFlags::empty())];
         poll(&mut polled, PollTimeout::ZERO) == Ok(1)
             && polled[0].revents().is_some_and(|events| events.contains(PollFlags::POLLHUP))
     }
 
     /// Makes the call return `result`, which is a negated errno on failure.
     pub fn answer(&self, call: Notification, result: i64) {
+        self.secure_answer(&call);
         let error = if (-4095..0).contains(&result) { result as i32 } else { 0 };
         self.send(call.tid, libc::seccomp_notif_resp { id: call.id, val: result, error, flags: 0 });
     }
@@ -92,9 +111,12 @@ impl Listener {
         fd: BorrowedFd,
         cloexec: bool,
     ) -> Result<RawFd, Errno> {
-        let added = self.add_descriptor(&call, fd, libc::SECCOMP_ADDFD_FLAG_SEND, 0, cloexec);
-        if let Err(errno) = added {
-            self.answer(call, -(errno as i64));
+        let flags = if self.may_send_with_addfd { libc::SECCOMP_ADDFD_FLAG_SEND } else { 0 };
+        let added = self.add_descriptor(&call, fd, flags, 0, cloexec);
+        match added {
+            Ok(_) if self.may_send_with_addfd => {}
+            Ok(number) => self.answer(call, number.into()),
+            Err(errno) => self.answer(call, -(errno as i64)),
         }
         added
     }
@@ -115,6 +137,14 @@ impl Listener {
         CallerMemory { listener: self, call }
     }
 
+    /// A caller starts its wait interruptibly, and older kernels drop an answer that comes just after a
+    /// signal. Any request for a descriptor makes it start again, killably. This one can only fail.
+    fn secure_answer(&self, call: &Notification) {
+        if let Some(decoy) = self.decoy.as_ref().filter(|_| call.needs_securing.get()) {
+            _ = self.install(call, decoy.as_fd(), Some(RawFd::MAX), true);
+        }
+    }
+
     fn add_descriptor(
         &self,
         call: &Notification,
@@ -130,6 +160,7 @@ impl Listener {
             newfd: at as u32,
             newfd_flags: if cloexec { libc::O_CLOEXEC as u32 } else { 0 },
         };
+        call.needs_securing.set(false);
         // SAFETY: this request reads a `seccomp_notif_addfd`.
         unsafe { self.request(libc::SECCOMP_IOCTL_NOTIF_ADDFD, &raw mut request) }
     }

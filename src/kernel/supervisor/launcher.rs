@@ -50,7 +50,7 @@ impl Launcher {
 
     pub fn receive_listener(&self) -> io::Result<Listener> {
         match self.channel.recv::<Result<Passed, String>>()? {
-            Some(handed) => handed.map(|fd| Listener::new(fd.0)).map_err(io::Error::other),
+            Some(handed) => Ok(Listener::new(handed.map_err(io::Error::other)?.0)?),
             None => Err(io::Error::other("the launcher ended before it was ready")),
         }
     }

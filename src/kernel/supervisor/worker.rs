@@ -12,7 +12,7 @@ use super::engine::{Engine, Request};
 use crate::host::memory::Memory;
 use crate::host::notify::{Listener, Notification};
 use crate::kernel::abi::plan::{DONE, GET_PLAN, LOADER_CALL, NO_ROOM};
-use crate::kernel::abi::{Errno, Fail, GuestMemory, SysResult};
+use crate::kernel::abi::{Cause, Errno, Fail, GuestMemory, SysResult};
 use crate::kernel::syscalls::{self, Call, Descriptors, Reply};
 use crate::kernel::table::{self, Route, Row};
 use crate::kernel::task::{Kept, Load, Phase, Task, workers_for};
@@ -41,6 +41,19 @@ fn serve(engine: &Arc<Engine>) -> io::Result<()> {
             Err(Errno::ENOENT) if listener.is_deserted() => return Ok(()),
             Err(Errno::ENOENT | Errno::EINTR) => {}
             Err(errno) => return Err(errno.into()),
+        }
+    }
+}
+
+/// Picks out the commonest of the calls that can safely be made twice.
+fn changed_nothing(number: u64, outcome: &SysResult<Reply>) -> bool {
+    use libc::{SYS_access, SYS_fstat, SYS_lstat, SYS_newfstatat, SYS_stat, SYS_statx};
+    match outcome {
+        Ok(_) => {
+            [SYS_stat, SYS_lstat, SYS_fstat, SYS_newfstatat, SYS_statx, SYS_access].contains(&(number as i64))
+        }
+        Err(fail) => {
+            fail.errno == Errno::ENOENT && matches!(fail.cause, Cause::Ordinary | Cause::OutsideView)
         }
     }
 }
@@ -102,6 +115,9 @@ impl Worker<'_> {
             engine.account.entered(task, number, &args);
         }
         let outcome = row.map_or(Err(Errno::ENOSYS.into()), |row| self.run(&call, row, &args, kept));
+        if changed_nothing(number, &outcome) {
+            notification.allow_repeat();
+        }
         let notes = call.take_notes();
         let record = |result: Option<Result<i64, &Fail>>| {
             engine.account.call(Finished { task, number, row, args: &args, result, notes });
