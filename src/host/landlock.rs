@@ -1,124 +1,70 @@
 //! Landlock rule sets that deny all that the running kernel can deny, but for the paths given.
 
-use std::os::fd::{AsFd, AsRawFd, FromRawFd, OwnedFd, RawFd};
+use std::io;
+use std::os::fd::BorrowedFd;
 
+use landlock::{
+    ABI, Access, AccessNet, CompatLevel, Compatible, LandlockStatus, PathBeneath, RestrictSelf, Ruleset,
+    RulesetAttr, RulesetCreatedAttr, RulesetError, Scope,
+};
+pub use landlock::{AccessFs, BitFlags};
 use nix::errno::Errno;
 
-bitflags::bitflags! {
-    #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-    pub struct Rights: u64 {
-        const EXECUTE = 1 << 0;
-        const WRITE_FILE = 1 << 1;
-        const READ_FILE = 1 << 2;
-        const READ_DIR = 1 << 3;
-        const REMOVE_DIR = 1 << 4;
-        const REMOVE_FILE = 1 << 5;
-        const MAKE_CHAR = 1 << 6;
-        const MAKE_DIR = 1 << 7;
-        const MAKE_REG = 1 << 8;
-        const MAKE_SOCK = 1 << 9;
-        const MAKE_FIFO = 1 << 10;
-        const MAKE_BLOCK = 1 << 11;
-        const MAKE_SYM = 1 << 12;
-        const REFER = 1 << 13;
-        const TRUNCATE = 1 << 14;
-        const IOCTL_DEV = 1 << 15;
-    }
-}
-
-/// The oldest version that is of use: before it, no file can be moved to another folder.
-const OLDEST: u32 = 2;
-const CREATE_RULESET_VERSION: u32 = 1;
-const RULE_PATH_BENEATH: u32 = 1;
-const TCP_BIND_AND_CONNECT: u64 = 0b11;
-const ABSTRACT_SOCKETS_AND_SIGNALS: u64 = 0b11;
-
-#[repr(C)]
-struct RulesetAttr {
-    files: u64,
-    network: u64,
-    scopes: u64,
-}
-
-#[repr(C, packed)]
-struct PathBeneath {
-    allowed: u64,
-    parent: RawFd,
-}
+/// The oldest version that is of use: before it, no file can be moved to another directory.
+const OLDEST: ABI = ABI::V2;
+/// The newest version whose rights are denied.
+const NEWEST: ABI = ABI::V6;
 
 /// The version of Landlock that the kernel offers.
 #[derive(Clone, Copy, Debug)]
-pub struct Landlock(u32);
+pub struct Landlock(ABI);
+
+pub fn all_rights() -> BitFlags<AccessFs> {
+    AccessFs::from_all(NEWEST)
+}
 
 impl Landlock {
     pub fn probe() -> nix::Result<Self> {
-        // SAFETY: with this flag the call reads no memory.
-        let version = unsafe {
-            libc::syscall(libc::SYS_landlock_create_ruleset, 0usize, 0usize, CREATE_RULESET_VERSION)
-        };
-        match Errno::result(version)? as u32 {
-            ..OLDEST => Err(Errno::ENOSYS),
-            version => Ok(Self(version)),
+        // With no flag set, this changes nothing.
+        match RestrictSelf::default().no_new_privs(false).apply().map(|status| status.landlock) {
+            Ok(LandlockStatus::Available { effective_abi, .. }) if effective_abi >= OLDEST => {
+                Ok(Self(effective_abi))
+            }
+            Ok(LandlockStatus::NotEnabled) => Err(Errno::EOPNOTSUPP),
+            _ => Err(Errno::ENOSYS),
         }
     }
 
     pub fn version(self) -> u32 {
-        self.0
+        self.0 as u32
     }
 
     /// Whether signals to processes outside a rule set are denied too.
     pub fn scopes_signals(self) -> bool {
-        self.0 >= 6
+        self.0 >= ABI::V6
     }
 
-    /// A rule set that allows nothing yet.
-    pub fn deny_all(self) -> nix::Result<Ruleset> {
-        let mut handled = Rights::all();
-        handled.set(Rights::TRUNCATE, self.0 >= 3);
-        handled.set(Rights::IOCTL_DEV, self.0 >= 5);
-        let attr = RulesetAttr {
-            files: handled.bits(),
-            network: if self.0 >= 4 { TCP_BIND_AND_CONNECT } else { 0 },
-            scopes: if self.scopes_signals() { ABSTRACT_SOCKETS_AND_SIGNALS } else { 0 },
+    /// Binds the calling thread and all that it starts. Each rule is for a file, or for everything in a directory.
+    pub fn allow_only<'a>(
+        self,
+        rules: impl IntoIterator<Item = (BorrowedFd<'a>, BitFlags<AccessFs>)>,
+    ) -> io::Result<()> {
+        let rules =
+            rules.into_iter().map(|(file, rights)| Ok::<_, RulesetError>(PathBeneath::new(file, rights)));
+        let enforce = || {
+            Ruleset::default()
+                // At best effort alone, a kernel that refused Landlock would go unnoticed.
+                .set_compatibility(CompatLevel::HardRequirement)
+                .handle_access(AccessFs::from_all(OLDEST))?
+                .set_compatibility(CompatLevel::BestEffort)
+                .handle_access(all_rights())?
+                .handle_access(AccessNet::from_all(NEWEST))?
+                .scope(Scope::from_all(NEWEST))?
+                .create()?
+                .add_rules(rules)?
+                .restrict_self()
         };
-        // SAFETY: the size is that of `attr`. Older kernels accept the fields that they lack, being zero.
-        let fd = unsafe { libc::syscall(libc::SYS_landlock_create_ruleset, &attr, size_of_val(&attr), 0) };
-        // SAFETY: the kernel has just made this descriptor for us.
-        Errno::result(fd).map(|fd| Ruleset { fd: unsafe { OwnedFd::from_raw_fd(fd as RawFd) }, handled })
-    }
-}
-
-pub struct Ruleset {
-    fd: OwnedFd,
-    handled: Rights,
-}
-
-impl Ruleset {
-    /// Allows `rights` on a file, or on everything in a folder.
-    pub fn allow(&self, parent: impl AsFd, rights: Rights) -> nix::Result<()> {
-        let on_files = Rights::READ_FILE | Rights::WRITE_FILE | Rights::TRUNCATE | Rights::IOCTL_DEV;
-        match self.add(&parent, rights) {
-            // A file refuses the rights that only a folder can have.
-            Err(Errno::EINVAL) => self.add(&parent, rights & on_files),
-            done => done,
-        }
-    }
-
-    fn add(&self, parent: impl AsFd, rights: Rights) -> nix::Result<()> {
-        let rule =
-            PathBeneath { allowed: (rights & self.handled).bits(), parent: parent.as_fd().as_raw_fd() };
-        // SAFETY: the rule has the layout that its type number asks for.
-        let done = unsafe {
-            libc::syscall(libc::SYS_landlock_add_rule, self.fd.as_raw_fd(), RULE_PATH_BENEATH, &rule, 0)
-        };
-        Errno::result(done).map(drop)
-    }
-
-    /// Binds the calling thread and all that it starts. Needs `no_new_privs`.
-    pub fn enforce(self) -> nix::Result<()> {
-        // SAFETY: takes only numbers.
-        Errno::result(unsafe { libc::syscall(libc::SYS_landlock_restrict_self, self.fd.as_raw_fd(), 0) })
-            .map(drop)
+        enforce().map(drop).map_err(io::Error::other)
     }
 }
 
@@ -126,6 +72,7 @@ impl Ruleset {
 mod tests {
     use std::fs::{self, File};
     use std::io::Write;
+    use std::os::fd::AsFd;
 
     use super::*;
 
@@ -134,14 +81,13 @@ mod tests {
         let Ok(landlock) = Landlock::probe() else {
             return writeln!(std::io::stderr(), "NOT TESTED on this machine: Landlock").unwrap();
         };
-        let folder = tempfile::tempdir().unwrap();
-        let [named, canary] = ["named", "canary"].map(|name| folder.path().join(name));
+        let directory = tempfile::tempdir().unwrap();
+        let [named, canary] = ["named", "canary"].map(|name| directory.path().join(name));
         [&named, &canary].iter().for_each(|path| fs::write(path, "").unwrap());
         let confined = std::thread::spawn(move || {
             nix::sys::prctl::set_no_new_privs().unwrap();
-            let rules = landlock.deny_all().unwrap();
-            rules.allow(File::open(&named).unwrap(), Rights::READ_FILE | Rights::READ_DIR).unwrap();
-            rules.enforce().unwrap();
+            let file = File::open(&named).unwrap();
+            landlock.allow_only([(file.as_fd(), AccessFs::ReadFile | AccessFs::ReadDir)]).unwrap();
             [fs::read(&named).is_ok(), fs::write(&named, "").is_ok(), fs::read(&canary).is_ok()]
         });
         assert_eq!(confined.join().unwrap(), [true, false, false]);

@@ -89,7 +89,7 @@ impl Confined {
         // With `no_new_privs`, no exec can bring a capability back, even for uid 0.
         Capabilities::empty().keep_only()?;
         if let Some(landlock) = self.landlock {
-            landlock.deny_all()?.enforce().during("apply Landlock to the guest")?;
+            landlock.allow_only([]).during("apply Landlock to the guest")?;
         }
         Ok(())
     }

@@ -3,35 +3,32 @@
 //! A descriptor keeps the rights of whoever opened it, so these also cover what the guest does with the
 //! descriptors that it is handed.
 
-use std::os::fd::BorrowedFd;
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd};
 
-use crate::host::landlock::{Landlock, Rights};
+use crate::host::landlock::AccessFs::{
+    Execute, IoctlDev, MakeBlock, MakeChar, ReadDir, ReadFile, Truncate, WriteFile,
+};
+use crate::host::landlock::{Landlock, all_rights};
 use crate::policy::Access;
 use crate::protocol::View;
-
-const READ: Rights = Rights::READ_FILE.union(Rights::READ_DIR);
-const DEVICE: Rights = READ.union(Rights::WRITE_FILE).union(Rights::TRUNCATE).union(Rights::IOCTL_DEV);
-const NEVER: Rights =
-    Rights::EXECUTE.union(Rights::MAKE_CHAR).union(Rights::MAKE_BLOCK).union(Rights::IOCTL_DEV);
-const WRITE: Rights = Rights::all().difference(NEVER);
 
 pub fn restrict(
     landlock: Landlock,
     view: &View,
     store: BorrowedFd<'_>,
     proc: BorrowedFd<'_>,
-) -> nix::Result<()> {
-    let rules = landlock.deny_all()?;
-    for layer in &view.layers {
-        rules.allow(&layer.source.0, if layer.access == Access::ReadWrite { WRITE } else { READ })?;
-    }
+) -> io::Result<()> {
+    let read = ReadFile | ReadDir;
+    let write = all_rights() & !(Execute | MakeChar | MakeBlock | IoctlDev);
+    let layers = view
+        .layers
+        .iter()
+        .map(|layer| (layer.source.0.as_fd(), if layer.access == Access::ReadWrite { write } else { read }));
     let devices = &view.devices;
     let ptys = devices.ptys.iter().flat_map(|(ptmx, pts)| [ptmx, pts]);
-    for device in [&devices.null, &devices.zero, &devices.full, &devices.urandom].into_iter().chain(ptys) {
-        rules.allow(&device.0, DEVICE)?;
-    }
-    rules.allow(store, WRITE)?;
-    rules.allow(proc, READ)?;
-    rules.allow(&view.host_proc.0, READ)?;
-    rules.enforce()
+    let devices = [&devices.null, &devices.zero, &devices.full, &devices.urandom].into_iter().chain(ptys);
+    let devices = devices.map(|device| (device.0.as_fd(), read | WriteFile | Truncate | IoctlDev));
+    let own = [(store, write), (proc, read), (view.host_proc.0.as_fd(), read)];
+    landlock.allow_only(layers.chain(devices).chain(own))
 }
