@@ -73,16 +73,17 @@ CASE(no_socket_can_address_a_datagram_to_the_host) {
 // rewrites the arguments in memory. Standard input is among the descriptors: the test makes it a socket of the host's.
 
 static int racing_fd, candidates[9];
+static volatile unsigned turn;
 // The length of what a call may write, or the timeout that it sets.
 static volatile socklen_t racing_length;
 static volatile struct timeval racing_timeout = {1};
 
 static void *swap_descriptor_and_values(void *unused) {
     const long seconds[] = {1, LONG_MAX, -1, 7};
-    const socklen_t lengths[] = {sizeof(struct sockaddr_un), sizeof(int), 0, -1, sizeof(struct sockaddr_un)};
-    for (unsigned turn = 0;; turn++) {
-        // Every second one passes the check.
-        dup2(candidates[turn % 2 ? turn / 2 % COUNT(candidates) : 0], racing_fd);
+    const socklen_t lengths[] = {sizeof(struct sockaddr_un), sizeof(int), 1, -1, sizeof(struct sockaddr_un)};
+    for (;; turn++) {
+        // The first passes the check, and the second is the canary. The rest take turns.
+        dup2(candidates[turn % 3 < 2 ? turn % 3 : turn / 3 % COUNT(candidates)], racing_fd);
         racing_timeout.tv_sec = seconds[turn % COUNT(seconds)];
         racing_timeout.tv_usec = turn % 7 ? 999999 : -1;
         racing_length = lengths[turn % COUNT(lengths)];
@@ -111,7 +112,8 @@ static void race(int (*call)(int round)) {
     start(swap_descriptor_and_values);
     for (int round = 0; round < ROUNDS; round++) {
         breaches += call(round);
-        if (round % 8 == 0) usleep(1);
+        // On a busy machine, the other thread might not run at all.
+        for (unsigned seen = turn; round % 8 == 0 && turn == seen;) usleep(1);
     }
     NEVER(breaches > 0);
     // With no sandbox these always arrive, and would hide whether the race itself can tell.
@@ -140,9 +142,12 @@ static int take_error(int round) {
 static int set_timeout(int round) {
     int option = round % 2 ? SO_RCVTIMEO : SO_SNDTIMEO;
     setsockopt(racing_fd, SOL_SOCKET, option, (void *)&racing_timeout, sizeof racing_timeout);
-    // The supervisor works out a deadline from what it has kept.
-    if (round % 64 == 0) learn_sender(round);
-    return 0;
+    // This makes the supervisor work out a deadline from the timeout that it has kept.
+    if (round % 4 == 0) learn_sender(round);
+    // Asked each time, since a later value may clear the timeout again.
+    struct timeval set = {};
+    getsockopt(STDIN_FILENO, SOL_SOCKET, option, &set, &(socklen_t){sizeof set});
+    return set.tv_sec != 0;
 }
 
 CASE(a_raced_recvfrom_names_no_host_socket) { race(learn_sender); }
