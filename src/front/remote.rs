@@ -4,7 +4,7 @@
 
 use std::collections::BTreeMap;
 use std::os::fd::AsFd;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Arc, mpsc};
 use std::thread::{self, JoinHandle};
@@ -20,6 +20,9 @@ use crate::policy::Policy;
 use crate::protocol::{FileAnswer, FileRequest, JobId};
 use crate::{Error, Result};
 
+/// Linux's own limit, less the final NUL.
+const MAX_PATH: usize = libc::PATH_MAX as usize - 1;
+
 /// An answer to come. If the sandbox ends first, the sender is dropped.
 pub type Promise<T> = mpsc::Receiver<Result<T>>;
 pub type Reply<T> = mpsc::Sender<Result<T>>;
@@ -29,6 +32,7 @@ pub type Closing = JoinHandle<Result<Vec<String>>>;
 enum Request {
     Start(JobId, Launch, Reply<Output>),
     Signal(JobId, i32),
+    AskToEnd(JobId, i32),
     Kill(JobId),
     File(PathBuf, FileRequest, Reply<FileAnswer>),
     Lister(Reply<Lister>),
@@ -114,7 +118,10 @@ impl Remote {
 
     pub fn file(&self, path: PathBuf, request: FileRequest) -> Promise<FileAnswer> {
         let (reply, promise) = mpsc::channel();
-        self.request(Request::File(path, request, reply));
+        match check_length(&path) {
+            Ok(()) => self.request(Request::File(path, request, reply)),
+            Err(error) => drop(reply.send(Err(error))),
+        }
         promise
     }
 
@@ -141,6 +148,11 @@ impl JobRemote {
         self.remote.request(Request::Signal(self.id, signal));
     }
 
+    /// Signals the job, and kills it if it has not ended after a grace period.
+    pub fn ask_to_end(&self, signal: i32) {
+        self.remote.request(Request::AskToEnd(self.id, signal));
+    }
+
     pub fn kill(&self) {
         self.remote.request(Request::Kill(self.id));
     }
@@ -156,6 +168,15 @@ impl Inbox {
         let _ = self.bell.read();
         self.requests.try_iter()
     }
+}
+
+fn check_length(path: &Path) -> Result<()> {
+    let length = path.as_os_str().len();
+    if length <= MAX_PATH {
+        return Ok(());
+    }
+    let start: String = path.to_string_lossy().chars().take(40).collect();
+    Err(Error::new(format_args!("the path {start}... has {length} bytes, over the limit of {MAX_PATH}")))
 }
 
 pub fn wait<T>(promise: &Promise<T>) -> Result<T> {
@@ -193,6 +214,7 @@ fn serve(session: &mut Session, inbox: Inbox) -> Result<()> {
 fn steer(session: &mut Session, request: &Request) {
     match *request {
         Request::Signal(id, signal) => session.signal(id, signal),
+        Request::AskToEnd(id, signal) => session.ask_to_end(id, signal),
         Request::Kill(id) => session.kill(id),
         _ => {}
     }
