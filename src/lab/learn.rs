@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use super::usage::{Usage, allows_program, includes, is_nested, selector};
+use super::usage::{Usage, allows_program, includes, is_nested, is_saved, selector};
 use crate::audit::Level;
 use crate::kernel::abi::Errno;
 use crate::kernel::table::{self, Row};
@@ -90,6 +90,16 @@ impl Learner {
         self.usage.lock().threaded
     }
 
+    /// The mounts through which the runs' work would outlast the sandbox.
+    pub fn output_mounts(&self) -> Vec<Mount> {
+        let usage = self.usage.lock();
+        let takes_output = |mount: &&Mount| match mount.access {
+            Access::ReadWrite => usage.incomplete || !usage.never_wrote(mount),
+            _ => is_saved(mount, &usage.policy),
+        };
+        usage.policy.mounts.iter().filter(takes_output).cloned().collect()
+    }
+
     pub fn finish(self) -> Result<Learned> {
         let usage = self.usage.lock();
         if usage.incomplete {
@@ -110,6 +120,7 @@ impl Learner {
         }
         learned.policy.account = Default::default();
         learned.policy.faults.clear();
+        learned.policy.imported = false;
         learned.policy.trap = Trap::Named;
         Ok(learned)
     }
@@ -122,9 +133,8 @@ impl Learned {
 
     fn narrow_mounts(&mut self, usage: &Usage) {
         let given = &usage.policy;
-        let saves = given.changes.is_some() || given.resume.is_some();
         let narrow = |mount: &Mount| match mount.access {
-            Access::CopyOnWrite if saves => Some(mount.clone()),
+            Access::CopyOnWrite if is_saved(mount, given) => Some(mount.clone()),
             _ if !usage.needs_mount(mount) && !is_nested(mount, &given.mounts) => None,
             _ if usage.never_wrote(mount) => Some(Mount { access: Access::ReadOnly, ..mount.clone() }),
             _ => Some(mount.clone()),

@@ -34,15 +34,17 @@ pub struct Minimized {
 pub fn minimize(subject: &Subject, given: &Policy, pool: Pool) -> Result<Minimized> {
     let learner = Learner::new(given);
     let baseline = Baseline::measure(subject, given, learner.watch(given.clone()))?;
-    let threaded = learner.saw_threads();
-    let mut start = given.clone();
+    let (threaded, outputs) = (learner.saw_threads(), learner.output_mounts());
+    let mut start = Policy { imported: false, ..given.clone() };
     if given.syscalls.default == Fallback::Allow {
         let learned = learner.finish()?.policy;
         (start.syscalls, start.allow_exec) = (learned.syscalls, learned.allow_exec);
     }
     let is_fixed = |grant: &Grant| match grant {
         Grant::Call(rule) => threaded && is_racy(rule),
-        Grant::Mount(mount) => is_nested(mount, &start.mounts),
+        // Without its mount, an output would look the same inside the sandbox, and be lost with it.
+        Grant::Mount(mount) => outputs.contains(mount) || is_nested(mount, &start.mounts),
+        Grant::Writing(guest) => outputs.iter().any(|mount| mount.guest == *guest),
         _ => false,
     };
     let (fixed, loose): (Vec<_>, Vec<_>) = grants(&start).into_iter().partition(is_fixed);
@@ -51,7 +53,11 @@ pub fn minimize(subject: &Subject, given: &Policy, pool: Pool) -> Result<Minimiz
         let policy = policy_of(kept);
         // An empty list allows every program. A sandbox that cannot start is one more way to differ.
         let widens = policy.allow_exec.is_empty() && !start.allow_exec.is_empty();
-        let same = |run| baseline.differences(&run).is_empty() && run.outcome == *baseline.outcome();
+        let same = |run| {
+            baseline.differences(&run).is_empty()
+                && baseline.leaves_the_same(&run, &outputs)
+                && run.outcome == *baseline.outcome()
+        };
         Ok(!widens && baseline.rerun(policy).is_ok_and(same))
     };
     let kept = pool.shrink(&loose, behaves)?;

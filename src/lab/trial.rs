@@ -1,6 +1,6 @@
 //! Runs one command again and again, and tells whether it behaved as it did at first.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
 use std::hash::{DefaultHasher, Hasher};
 use std::path::PathBuf;
@@ -11,8 +11,8 @@ use parking_lot::Mutex;
 
 use crate::audit::{Event, FileAccess, Level};
 use crate::error::Context;
-use crate::policy::{Access, Policy};
-use crate::{Error, Outcome, Result, Sandbox};
+use crate::policy::{Access, Mount, Policy};
+use crate::{ChangeKind, Error, Outcome, Result, Sandbox, Status};
 
 const MOST_FILES: usize = 200;
 const LEAST_PATIENCE: Duration = Duration::from_secs(2);
@@ -29,6 +29,8 @@ pub struct Behaviour {
     wall_time: Duration,
     /// Standard output, standard error, then the files. `None` for a file that cannot be read.
     outputs: Vec<Option<u64>>,
+    /// What it changed in the writable mounts.
+    changes: BTreeMap<PathBuf, ChangeKind>,
 }
 
 /// How the command behaves when nothing is in its way.
@@ -39,6 +41,8 @@ pub struct Baseline<'a> {
     expected: Behaviour,
     /// Which outputs were the same in every run. The others are not compared.
     steady: Vec<bool>,
+    /// The changes that every run made.
+    changes: BTreeMap<PathBuf, ChangeKind>,
 }
 
 impl Subject {
@@ -57,7 +61,11 @@ impl Subject {
         let streams = [output.stdout, output.stderr].into_iter().map(Some);
         let contents = streams.chain(files.iter().map(|path| sandbox.read(path).ok()));
         let outputs = contents.map(|bytes| bytes.as_deref().map(digest)).collect();
-        Ok(Behaviour { outcome: output.status.outcome, wall_time: output.status.wall_time, outputs })
+        let Status { outcome, wall_time, .. } = output.status;
+        // A run that ended the whole sandbox leaves no changes to list, as it leaves no files to read.
+        let changes =
+            sandbox.changes().into_iter().flatten().map(|change| (change.path, change.kind)).collect();
+        Ok(Behaviour { outcome, wall_time, outputs, changes })
     }
 }
 
@@ -105,7 +113,10 @@ impl<'a> Baseline<'a> {
                 && first.outputs.get(index).is_none_or(|first| first == output)
         };
         let steady = expected.outputs.iter().enumerate().map(steady).collect();
-        Ok(Self { subject, files, expected, steady })
+        let mut changes = first.changes;
+        changes
+            .retain(|path, kind| [&expected, &again].iter().all(|run| run.changes.get(path) == Some(kind)));
+        Ok(Self { subject, files, expected, steady, changes })
     }
 
     /// Runs under another policy, with a timeout that only a hang should reach.
@@ -126,6 +137,16 @@ impl<'a> Baseline<'a> {
     /// The names of the steady outputs that came out differently.
     pub fn differences(&self, run: &Behaviour) -> Vec<String> {
         self.names(|index| self.steady[index] && run.outputs[index] != self.expected.outputs[index])
+    }
+
+    /// Whether a run did what `differences` cannot see: it made the same changes in `mounts`, such as a
+    /// deletion or a new directory, and wrote something to each output whose contents vary.
+    pub fn leaves_the_same(&self, run: &Behaviour, mounts: &[Mount]) -> bool {
+        let is_kept = |path: &PathBuf| mounts.iter().any(|mount| path.starts_with(&mount.guest));
+        let is_filled = |output: &Option<u64>| output.is_some_and(|output| output != digest(b""));
+        let mut files = self.expected.outputs.iter().zip(&run.outputs).skip(2);
+        self.changes.iter().all(|(path, kind)| !is_kept(path) || run.changes.get(path) == Some(kind))
+            && files.all(|(expected, output)| is_filled(output) || !is_filled(expected))
     }
 
     /// A line for each output that cannot be compared, and for a command that fails to begin with.

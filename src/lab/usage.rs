@@ -197,3 +197,8 @@ pub fn includes(rule: &Destination, narrow: &Destination) -> bool {
 pub fn is_nested(mount: &Mount, mounts: &[Mount]) -> bool {
     mounts.iter().any(|outer| outer.guest != mount.guest && mount.guest.starts_with(&outer.guest))
 }
+
+/// Whether a mount's changes are saved or resumed.
+pub fn is_saved(mount: &Mount, policy: &Policy) -> bool {
+    mount.access == Access::CopyOnWrite && (policy.changes.is_some() || policy.resume.is_some())
+}

@@ -85,6 +85,9 @@ pub struct Policy {
     pub(crate) on_deny: OnDeny,
     pub(crate) trap: Trap,
     pub(crate) walls: Walls,
+    /// The syscall rules are a whole seccomp profile, so an export adds nothing to them.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) imported: bool,
     #[serde(skip)]
     pub(crate) account: account::Account,
 }

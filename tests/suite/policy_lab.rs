@@ -2,9 +2,10 @@
 
 use std::net::TcpListener;
 
+use nix::sys::signal::Signal;
 use serde_json::Value;
 
-use crate::support::{Host, Output, Scratch, in_repository};
+use crate::support::{Host, Output, Scratch, eventually, in_repository};
 
 /// `fumehood policy WORDS -- COMMAND`
 fn lab(scratch: &Scratch, words: &str, command: &[&str]) -> Output {
@@ -110,6 +111,49 @@ fn minimizing_keeps_just_what_the_output_depends_on() {
     assert!(!policy.contains_key("env") && !policy.contains_key("rw"));
     assert!(!strings(&policy, "allow").contains(&"set_robust_list"));
     scratch.run(["--policy", "p.toml"], command).output().success();
+}
+
+#[test]
+fn narrowing_keeps_the_way_out_for_a_commands_work() {
+    for (options, script, result) in [
+        ("--rw o:/work", "echo hi > new", "o/new"),
+        ("--rw o:/work", "exec 2>&-; echo $$ > new; true", "o/new"),
+        ("--rw o", "exec 2>&-; mkdir o/new; true", "o/new"),
+        ("--cow o:/work --changes saved", "echo hi > new", "saved/changes.json"),
+        ("--out out", "exec 2>&-; echo $$ > /out/new; true", "out/new"),
+    ] {
+        for verb in ["minimize", "learn"] {
+            let (scratch, command) = (Scratch::new(), ["sh", "-c", script]);
+            scratch.mkdir("o");
+            save(&scratch, "p.toml", &lab(&scratch, &format!("{verb} {options}"), &command));
+            scratch.native("rm").args(["-rf", "o/new", "saved", "out"]).output().success();
+            scratch.run(["--policy", "p.toml"], command).output().success();
+            let size = scratch.join(result).metadata().map(|file| file.len() + u64::from(file.is_dir()));
+            assert!(size.is_ok_and(|size| size > 0), "{verb} {options} -- {script}");
+            if options.contains("--changes") {
+                assert!(scratch.read(result).contains("new"));
+            }
+        }
+    }
+}
+
+#[test]
+fn a_server_that_is_stopped_is_learned_with_its_way_of_ending() {
+    for (signal, handler, status) in [
+        (Signal::SIGINT, "uname; exit 0", 0),
+        (Signal::SIGTERM, "uname; exit 0", 0),
+        (Signal::SIGTERM, "uname", 1),
+    ] {
+        let scratch = Scratch::new();
+        scratch.mkdir("o");
+        let script = format!("trap '{handler}' INT TERM; : > o/up; while :; do sleep 0.1; done");
+        let server =
+            scratch.fumehood(["policy", "learn", "--runs", "2", "--rw", "o", "sh", "-c", &script]).spawn();
+        eventually("the server starts", || scratch.join("o/up").exists());
+        server.signal(signal);
+        let policy: toml::Table = server.wait().exits(status).stdout.parse().unwrap();
+        assert!(strings(&policy, "allow").contains(&"uname"), "{policy}");
+    }
 }
 
 #[test]

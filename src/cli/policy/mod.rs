@@ -2,6 +2,7 @@
 
 mod files;
 mod fuzz;
+mod interrupt;
 mod narrow;
 
 use std::ffi::OsString;

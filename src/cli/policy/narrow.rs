@@ -9,6 +9,7 @@ use std::process::ExitCode;
 
 use serde_json::Value;
 
+use super::interrupt::Interrupts;
 use super::{Reruns, command_line};
 use crate::audit::{printable, printable_json};
 use crate::cli::options::Options;
@@ -63,6 +64,7 @@ pub fn learn(args: &LearnArgs) -> Result<ExitCode> {
             ));
         }
     }
+    let interrupts = Interrupts::catch()?;
     let mut finished = true;
     for _ in 0..args.runs.get() {
         let mut command = Command::with_policy(&args.command[0], learner.watch(given.clone()));
@@ -70,12 +72,15 @@ pub fn learn(args: &LearnArgs) -> Result<ExitCode> {
             .args(&args.command[1..])
             .stdin(Stdio::inherit())
             .stdout(io::stderr().as_fd().try_clone_to_owned()?);
-        let outcome = command.status()?.outcome;
+        let outcome = interrupts.run(&mut command)?.outcome;
         if outcome != Outcome::Exited(0) {
             let ending = ending(&outcome);
             say(format_args!("warning: the command {ending}, so the policy may lack what a whole run needs"));
         }
         finished &= matches!(outcome, Outcome::Exited(_));
+        if interrupts.happened() {
+            break;
+        }
     }
     let Learned { policy, remarks, notes } = learner.finish()?;
     let heading = format!("Learned from: {}", command_line(&args.command, &given));
