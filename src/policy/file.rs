@@ -69,8 +69,11 @@ impl Source<'_> {
         };
         let mut table = DeTable::parse(self.text).map_err(|error| self.syntax_error(&error))?;
         self.check_version(table.get_mut().remove("version"))?;
+        let imported = table.get_mut().remove("imported").map_or(Ok(false), |value| {
+            value.get_ref().as_bool().ok_or_else(|| self.error(Some(value.span()), "expected true or false"))
+        })?;
         self.check_keys(table.get_ref())?;
-        let mut policy = Policy::new();
+        let mut policy = Policy { imported, ..Policy::new() };
         let settings = Settings::deserialize(Deserializer::from(table)).map_err(describe)?;
         settings
             .apply(&mut policy, base)
@@ -95,7 +98,7 @@ impl Source<'_> {
 
     fn check_keys(&self, table: &DeTable) -> Result<()> {
         let flags = Settings::augment_args(clap::Command::new(""));
-        let known = || flags.get_arguments().filter_map(clap::Arg::get_long).chain(["version"]);
+        let known = || flags.get_arguments().filter_map(clap::Arg::get_long).chain(["version", "imported"]);
         let strangers = table.iter().filter(|(key, _)| !known().any(|name| name == key.get_ref()));
         match strangers.min_by_key(|(key, _)| key.span().start) {
             Some((key, value)) if value.get_ref().is_table() => Err(self

@@ -23,6 +23,9 @@ impl Policy {
     /// The policy as a file under a comment. Host paths are made absolute, so it can be saved anywhere.
     pub(crate) fn to_toml(&self, heading: &str, remarks: &Remarks) -> String {
         let mut text = comment(heading) + &format!("version = {VERSION}\n");
+        if self.imported {
+            text += "imported = true\n";
+        }
         for (key, setting) in self.beyond(&Self::new(), |path| absolute(path).unwrap_or_else(|_| path.into()))
         {
             if let Some(remark) = remarks.get(key) {

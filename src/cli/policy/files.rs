@@ -61,8 +61,8 @@ pub fn check(args: &CheckArgs) -> Result<ExitCode> {
 /// What is valid, and probably not meant.
 fn warnings(policy: &Policy) -> Vec<String> {
     let missing = policy.mounts.iter().filter(|mount| !mount.host.exists());
-    let futile =
-        policy.syscalls.allow.iter().filter(|rule| rule.rows().all(|row| !policy.syscalls.may_allow(row)));
+    let has_effect = |row| policy.syscalls.may_allow(row) || (policy.imported && row.always_denied());
+    let futile = policy.syscalls.allow.iter().filter(|rule| !rule.rows().any(has_effect));
     (policy.syscalls.open_twins().into_iter())
         .chain(missing.map(|mount| format!("{} does not exist here", mount.host.display())))
         .chain(

@@ -1,14 +1,15 @@
 //! A policy's syscall rules become a profile.
 //!
-//! A profile's rules have no order. So under a denying default, what `deny` takes out of an `allow` has to be
-//! written into that rule's own comparisons.
+//! A profile's rules have no order, and a policy's first match decides. So each rule is written without what
+//! earlier rules with other actions match.
 
 use std::collections::BTreeMap;
 
-use super::{ALLOW, Comparison, Converted, ERRNO, KILL, MASKED_EQUAL, NATIVE, Profile, Rule, operator_name};
+use super::region::{Region, Shape};
+use super::{ALLOW, Comparison, Converted, ERRNO, KILL, NATIVE, Profile, Rule};
 use crate::kernel::abi::Errno;
 use crate::kernel::table::{self, Row};
-use crate::policy::{CallRule, Condition, Fallback, OnDeny, Operator, Policy, Syscalls};
+use crate::policy::{Condition, Fallback, OnDeny, Policy, Syscalls};
 
 /// What runc calls between installing the profile and starting the program.
 #[rustfmt::skip]
@@ -19,10 +20,8 @@ const RUNTIME_NEEDS: &[&str] = &[
     "statx", "write",
 ];
 
-const MOST_ALTERNATIVES: usize = 256;
-
-/// Alternatives, each of comparisons that must all hold.
-type AnyOf = Vec<Vec<Comparison>>;
+/// A filter has at most 4,096 instructions, and a rule with comparisons can take ten.
+const RULES_THAT_FIT: usize = 350;
 
 struct Exporter<'a> {
     policy: &'a Policy,
@@ -34,17 +33,25 @@ struct Exporter<'a> {
 
 /// An action's name and its errno.
 type Action = (&'static str, Option<u32>);
+/// An action, with the conditions that must all hold for it.
+type Clause<'a> = (Action, &'a [Condition]);
 
 pub fn export(policy: &Policy) -> Converted<String> {
     let mut exporter =
         Exporter { policy, plain: BTreeMap::new(), conditional: Vec::new(), notes: Vec::new() };
-    let needs = exporter.runtime_needs();
+    let needs = if policy.imported { Vec::new() } else { exporter.runtime_needs() };
     table::ROWS.iter().filter(|row| !needs.contains(&row.name)).for_each(|row| exporter.add(row));
     let default = exporter.default();
     let Exporter { plain, conditional, mut notes, .. } = exporter;
 
     let mut syscalls: Vec<_> =
         plain.into_iter().map(|(action, names)| rule(names, action, Vec::new())).collect();
+    if conditional.len() > RULES_THAT_FIT {
+        notes.push(format!(
+            "the conditions take {} rules, which may be too many for the kernel to load",
+            conditional.len()
+        ));
+    }
     syscalls.extend(conditional);
     if !needs.is_empty() {
         notes.push(format!("added {}, which a container runtime needs to start", needs.join(", ")));
@@ -73,7 +80,7 @@ fn rule(names: Vec<String>, (action, errno_ret): Action, args: Vec<Comparison>) 
     Rule { names, action: action.into(), errno_ret, args, ..Rule::default() }
 }
 
-impl Exporter<'_> {
+impl<'a> Exporter<'a> {
     fn default(&self) -> Action {
         match self.policy.syscalls.default {
             Fallback::Allow => (ALLOW, None),
@@ -101,102 +108,54 @@ impl Exporter<'_> {
     }
 
     fn add(&mut self, row: &Row) {
-        let rules = &self.policy.syscalls;
-        let always = vec![Vec::new()];
-        if let Some(denial) = rules.deny.iter().find(|rule| rule.covers(row)) {
-            self.emit(row, self.refusal(denial.errno), always);
-        } else if row.always_denied() {
-            let errno = row.errno();
-            self.emit(
-                row,
-                if row.probe { (ERRNO, Some(errno as u32)) } else { self.refusal(Some(errno)) },
-                always,
-            );
-        } else if rules.default == Fallback::Allow {
-            for (errno, conditions) in
-                rules.deny.iter().filter_map(|rule| Some((rule.errno, rule.conditions(row)?)))
-            {
-                let when = all_of(row, conditions).unwrap_or_else(|| self.too_hard(row, always.clone()));
-                self.emit(row, self.refusal(errno), when);
-            }
-        } else {
-            let when = allowed(rules, row).unwrap_or_else(|| self.too_hard(row, Vec::new()));
-            self.emit(row, (ALLOW, None), when);
-            let other_errno = |rule: &&CallRule| self.refusal(rule.errno) != self.default();
-            if rules.deny.iter().filter(other_errno).any(|rule| rule.conditions(row).is_some()) {
-                self.notes.push(format!("approximated the errno of {} by the default's", row.name));
-            }
-        }
-    }
-
-    fn too_hard(&mut self, row: &Row, instead: AnyOf) -> AnyOf {
-        self.notes.push(format!("denied {} outright, since a profile cannot say its conditions", row.name));
-        instead
-    }
-
-    fn emit(&mut self, row: &Row, action: Action, when: AnyOf) {
+        let clauses = self.clauses(row);
+        let by_action = self.disjoint(&clauses).unwrap_or_else(|| {
+            self.notes
+                .push(format!("denied {} outright, since its conditions take too many rules", row.name));
+            let refusal = clauses.iter().map(|(action, _)| *action).find(|action| action.0 != ALLOW);
+            refusal.map(|action| (action, vec![Vec::new()])).into_iter().collect()
+        });
+        let default = self.default();
         // libseccomp refuses a rule that says the same as the default.
-        if action == self.default() {
-            return;
-        }
-        if when.iter().any(Vec::is_empty) {
-            self.plain.entry(action).or_default().push(row.name.into());
-        } else {
-            self.conditional.extend(when.into_iter().map(|args| rule(vec![row.name.into()], action, args)));
+        for (action, rules) in by_action.into_iter().filter(|(action, _)| *action != default) {
+            if rules.iter().any(Vec::is_empty) {
+                self.plain.entry(action).or_default().push(row.name.into());
+            } else {
+                self.conditional
+                    .extend(rules.into_iter().map(|args| rule(vec![row.name.into()], action, args)));
+            }
         }
     }
-}
 
-/// When some `allow` matches the call and no `deny` does.
-fn allowed(rules: &Syscalls, row: &Row) -> Option<AnyOf> {
-    let allowances = rules.allow.iter().filter_map(|rule| rule.conditions(row));
-    let implied = Syscalls::is_implied(row).then_some(&[][..]);
-    let granted = allowances.chain(implied).map(|all| all_of(row, all)).collect::<Option<Vec<_>>>()?.concat();
-    rules.deny.iter().filter_map(|rule| rule.conditions(row)).try_fold(granted, |granted, denial| {
-        let escapes = denial.iter().map(|condition| comparisons(row, negated(*condition)));
-        both(&granted, &escapes.collect::<Option<Vec<_>>>()?.concat())
-    })
-}
-
-fn all_of(row: &Row, conditions: &[Condition]) -> Option<AnyOf> {
-    conditions.iter().try_fold(vec![Vec::new()], |so_far, next| both(&so_far, &comparisons(row, *next)?))
-}
-
-/// `None` if one argument would be compared twice, which runtimes would read as an "or".
-fn both(left: &AnyOf, right: &AnyOf) -> Option<AnyOf> {
-    let join = |a: &Vec<Comparison>, b: &Vec<Comparison>| {
-        let distinct = a.iter().all(|a| b.iter().all(|b| a.index != b.index));
-        distinct.then(|| [&a[..], b].concat())
-    };
-    let pairs = left.iter().flat_map(|a| right.iter().map(move |b| join(a, b)));
-    if left.len() * right.len() > MOST_ALTERNATIVES { None } else { pairs.collect() }
-}
-
-fn negated(condition: Condition) -> Condition {
-    let operator = match condition.operator {
-        Operator::Equal => Operator::NotEqual,
-        Operator::NotEqual => Operator::Equal,
-        Operator::Less => Operator::GreaterOrEqual,
-        Operator::GreaterOrEqual => Operator::Less,
-        Operator::Greater => Operator::LessOrEqual,
-        Operator::LessOrEqual => Operator::Greater,
-    };
-    Condition { operator, ..condition }
-}
-
-fn comparisons(row: &Row, Condition { arg: index, mask, operator, value }: Condition) -> Option<AnyOf> {
-    let masked = |value, value_two| vec![Comparison { index, value, value_two, op: MASKED_EQUAL.into() }];
-    let unmasked = mask == row.args[index].kind.significant_bits();
-    match operator {
-        // The mask also keeps the register's unused half out of it.
-        Operator::Equal if mask != u64::MAX && value & !mask == 0 => Some(vec![masked(mask, value)]),
-        Operator::NotEqual if mask != u64::MAX && value & !mask == 0 => {
-            let bits = (0..64).map(|shift| 1 << shift).filter(|bit| mask & bit != 0);
-            Some(bits.map(|bit| masked(bit, !value & bit)).collect())
+    /// What decides a call before the default does, in order.
+    fn clauses(&self, row: &Row) -> Vec<Clause<'a>> {
+        let rules = &self.policy.syscalls;
+        let denials =
+            rules.deny.iter().filter_map(|rule| Some((self.refusal(rule.errno), rule.conditions(row)?)));
+        let mut clauses: Vec<_> = denials.collect();
+        if row.always_denied() && !self.policy.imported {
+            let errno = row.errno();
+            clauses
+                .push((if row.probe { (ERRNO, Some(errno as u32)) } else { self.refusal(Some(errno)) }, &[]));
+        } else {
+            let implied = Syscalls::is_implied(row).then_some(&[][..]);
+            let allowances = rules.allow.iter().filter_map(|rule| rule.conditions(row)).chain(implied);
+            clauses.extend(allowances.map(|conditions| ((ALLOW, None), conditions)));
         }
-        _ if unmasked => {
-            Some(vec![vec![Comparison { index, value, value_two: 0, op: operator_name(operator).into() }]])
+        clauses
+    }
+
+    /// The rules for each action but the default. No call matches rules of two actions.
+    fn disjoint(&self, clauses: &[Clause]) -> Option<BTreeMap<Action, Vec<Vec<Comparison>>>> {
+        let mut regions = BTreeMap::<Action, Region>::new();
+        for (index, &(action, conditions)) in clauses.iter().enumerate() {
+            if action != self.default() {
+                let mut earlier = clauses[..index].iter().filter(|(other, _)| *other != action);
+                let own = earlier.try_fold(Region::of(conditions), |own, (_, other)| own.without(other))?;
+                regions.entry(action).or_default().add(own);
+            }
         }
-        _ => None,
+        let shape = Shape::of(regions.values());
+        regions.into_iter().map(|(action, region)| Some((action, region.to_rules(&shape)?))).collect()
     }
 }

@@ -114,12 +114,19 @@ impl Importer {
         for name in names {
             match table::named(name) {
                 None => unknown.push(name),
-                Some(row) if row.always_denied() => refused.push(name),
-                Some(row) => self.add_call(row, action, &rule.args)?,
+                Some(row) => {
+                    refused.extend((row.always_denied() && action == Action::Allow).then_some(name));
+                    self.add_call(row, action, &rule.args)?;
+                }
             }
         }
         self.dropped(&unknown, "no such syscall on x86-64");
-        self.dropped(&refused, "fumehood always refuses it, with an errno of its own");
+        if !refused.is_empty() {
+            self.note(format_args!(
+                "allowed {} only in an export (fumehood always refuses it)",
+                refused.join(", ")
+            ));
+        }
         Ok(())
     }
 
@@ -181,6 +188,7 @@ impl Importer {
             self.policy.on_deny = OnDeny::Kill;
         }
         self.notes.dedup();
+        self.policy.imported = true;
         Converted { value: self.policy, notes: self.notes }
     }
 }

@@ -3,6 +3,9 @@
 mod export;
 mod import;
 #[cfg(test)]
+mod libseccomp;
+mod region;
+#[cfg(test)]
 mod tests;
 
 use serde::{Deserialize, Deserializer, Serialize};
@@ -64,7 +67,7 @@ struct Rule {
 }
 
 /// With `MASKED_EQUAL`, `value` is the mask and `value_two` what the masked argument must be.
-#[derive(Clone, Deserialize, Serialize)]
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Deserialize, Serialize)]
 #[serde(rename_all = "camelCase")]
 struct Comparison {
     index: usize,

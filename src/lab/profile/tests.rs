@@ -53,7 +53,10 @@ fn whatever_is_dropped_or_approximated_is_named() {
         ["read", "write", "close", "SCMP_ACT_LOG", "stat64", "mount", "rule 5: approximated killing"];
     assert_eq!(notes.len(), expected.len(), "{notes:?}");
     assert!(notes.iter().zip(expected).all(|(note, word)| note.contains(word)), "{notes:?}");
-    assert_eq!(policy.to_flags(&Policy::new()).join(" "), "--deny mkdir --default deny=ENOSYS --allow dup");
+    assert_eq!(
+        policy.to_flags(&Policy::new()).join(" "),
+        "--deny mkdir --default deny=ENOSYS --allow mount --allow dup"
+    );
 }
 
 #[test]
