@@ -7,7 +7,7 @@ use std::path::Path;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
-use serde::de::Error as _;
+use serde::de::{DeserializeOwned, Error as _, IgnoredAny};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::{Value, json};
 
@@ -106,4 +106,29 @@ impl<'de> Deserialize<'de> for Bytes {
             },
         }
     }
+}
+
+/// The JSON text of an object's `id`, since parsing would round a long number. The object may be cut short.
+pub fn id_as_written(object: &[u8]) -> Option<String> {
+    let (mut rest, mut opener, mut id) = (object, b"{", None);
+    while let Some((key, _)) = take_after::<String>(opener, &mut rest)
+        && let Some((IgnoredAny, text)) = take_after(b":", &mut rest)
+    {
+        if key == "id" {
+            id = str::from_utf8(text).ok();
+        }
+        opener = b",";
+    }
+    // A carriage return can only be white space here, and some readers would end the line at it.
+    id.map(|id| id.replace('\r', " "))
+}
+
+/// Takes punctuation and then one JSON value off the start of `rest`. Returns the value with its text.
+fn take_after<'a, T: DeserializeOwned>(mark: &[u8], rest: &mut &'a [u8]) -> Option<(T, &'a [u8])> {
+    let start = rest.trim_ascii_start().strip_prefix(mark)?.trim_ascii_start();
+    let mut values = serde_json::Deserializer::from_slice(start).into_iter();
+    let value = values.next()?.ok()?;
+    let (text, after) = start.split_at(values.byte_offset());
+    *rest = after;
+    Some((value, text))
 }

@@ -1,12 +1,15 @@
 //! The options that describe a sandbox, shared by every command that starts one.
 
+use std::os::fd::BorrowedFd;
+use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
 use clap::Args;
+use nix::sys::stat::fstat;
 
 use super::say;
-use crate::Result;
 use crate::policy::{Policy, Settings};
+use crate::{Error, Result};
 
 #[derive(Args, Clone, Debug, Default)]
 pub struct Options {
@@ -23,6 +26,13 @@ impl Options {
         let policy = self.quiet_policy()?;
         policy.syscalls.open_twins().iter().for_each(|warning| say(format_args!("warning: {warning}")));
         Ok(policy)
+    }
+
+    /// The policy of a server, none of whose files may be one of the `streams` that its client holds.
+    pub fn server_policy(&self, streams: &[BorrowedFd]) -> Result<Policy> {
+        check_apart("policy", self.policy.as_deref(), streams)?;
+        let policy = self.policy()?;
+        check_apart("audit", policy.account.log.as_deref(), streams).map(|()| policy)
     }
 
     pub fn quiet_policy(&self) -> Result<Policy> {
@@ -44,4 +54,16 @@ impl Options {
     fn over(&self, mut policy: Policy) -> Result<Policy> {
         self.settings.clone().apply(&mut policy, Path::new("")).map(|()| policy)
     }
+}
+
+fn check_apart(option: &str, path: Option<&Path>, streams: &[BorrowedFd]) -> Result<()> {
+    let Some((path, Ok(file))) = path.map(|path| (path, path.metadata())) else { return Ok(()) };
+    let is_same =
+        |stream| fstat(stream).is_ok_and(|own| (own.st_dev, own.st_ino) == (file.dev(), file.ino()));
+    // A terminal or /dev/null has no client at its other end.
+    if streams.iter().any(is_same) && !file.file_type().is_char_device() {
+        let cause = format!("`{option}` names {}, which carries the server's own messages", path.display());
+        return Err(Error::new(cause).mend("name another file"));
+    }
+    Ok(())
 }

@@ -5,6 +5,7 @@
 
 use std::collections::HashMap;
 use std::io::{self, BufRead, Write};
+use std::os::fd::AsFd;
 use std::process::ExitCode;
 use std::sync::Arc;
 use std::thread::{self, Scope};
@@ -93,7 +94,9 @@ impl Server {
     fn open(options: Options) -> Result<Self> {
         let denials = Arc::<Mutex<HashMap<JobId, Vec<Event>>>>::default();
         let noted = denials.clone();
-        let policy = options.policy()?.on_event(Level::Denials, move |event| {
+        let policy =
+            options.server_policy(&[io::stdin().as_fd(), io::stdout().as_fd(), io::stderr().as_fd()])?;
+        let policy = policy.on_event(Level::Denials, move |event| {
             if event.verdict == Verdict::Deny {
                 let mut noted = noted.lock();
                 let events = noted.entry(event.job).or_default();

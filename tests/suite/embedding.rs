@@ -124,6 +124,31 @@ fn each_line_of_a_batch_gets_its_own_result() {
 }
 
 #[test]
+fn an_id_comes_back_as_it_was_written() {
+    let ids = [
+        "123456789012345678901234567890",
+        "-0.10000000000000000000001",
+        r#"{"b":[18446744073709551616],"id":"}"}"#,
+    ];
+    let jobs = ids.map(|id| format!(r#" {{"env": {{"id": "1"}}, "id" : {id} , "command": ["true"]}}"#));
+    let batch = Scratch::new().fumehood(["batch", "--jobs", "1"]).stdin(jobs.join("\n")).output();
+    assert_eq!(json_lines(batch.success()).len(), ids.len());
+    for (line, id) in batch.stdout.lines().zip(ids) {
+        assert!(line.contains(&format!(r#""id":{id},"version":1,"outcome":"exited""#)), "{line}");
+    }
+}
+
+#[test]
+fn a_path_that_is_too_long_is_refused_in_few_words() {
+    let (sandbox, path) = (Sandbox::new(&Policy::new()).unwrap(), "a/".repeat(20_000) + "x");
+    let errors = [sandbox.write(&path, "").err(), sandbox.read(&path).err(), sandbox.read_dir(&path).err()];
+    for error in errors.map(|error| error.unwrap().to_string()) {
+        assert!(error.ends_with("has 40001 bytes, over the limit of 4095") && error.len() < 200, "{error}");
+    }
+    assert!(sandbox.read_dir(".").unwrap().is_empty());
+}
+
+#[test]
 fn a_batch_refuses_bad_options_once() {
     let scratch = Scratch::new();
     scratch.fumehood(["batch", "--ro", "missing"]).output().exits(125).complains("missing");
@@ -139,27 +164,6 @@ fn an_interrupted_batch_reports_the_jobs_that_it_killed() {
     crate::support::eventually("the job starts", || scratch.join("shared/started").exists());
     running.signal(Signal::SIGTERM);
     assert_eq!(json_lines(&running.wait().exits(143).stdout)[0]["outcome"], "signaled");
-}
-
-#[cfg(feature = "mcp")]
-#[test]
-fn the_mcp_server_runs_commands_within_the_operators_limits() {
-    let scratch = Scratch::new();
-    let mut server = scratch.fumehood(["mcp", "--timeout", "1s"]).spawn();
-    let client = json!({"protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": {"name": "test", "version": "1"}});
-    let call =
-        json!({"name": "run_command", "arguments": {"command": "expr 6 '*' 7; sleep 600", "timeout": 600}});
-    for message in [
-        json!({"jsonrpc": "2.0", "id": 1, "method": "initialize", "params": client}),
-        json!({"jsonrpc": "2.0", "method": "notifications/initialized"}),
-        json!({"jsonrpc": "2.0", "id": 2, "method": "tools/call", "params": call}),
-    ] {
-        server.send(format!("{message}\n"));
-    }
-    server.wait_for("timed out");
-    let result = &json_lines(server.wait().success())[1]["result"];
-    assert!(result["content"][0]["text"].as_str().unwrap().ends_with("stdout:\n42\n"));
-    assert_eq!(result["isError"], true);
 }
 
 #[test]

@@ -11,6 +11,8 @@ mod inotify;
 mod layout;
 mod lifecycle;
 mod limits;
+#[cfg(feature = "mcp")]
+mod mcp;
 mod network;
 mod policy;
 mod policy_lab;

@@ -7,7 +7,7 @@ use encoding_rs_io::DecodeReaderBytesBuilder;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
-use crate::cli::job_format::{Bytes, Job};
+use crate::cli::job_format::{Bytes, Job, id_as_written};
 use crate::error::Context;
 use crate::{Error, Result};
 
@@ -22,8 +22,8 @@ pub struct Lines {
 pub struct Line {
     /// Counts from 1, blank lines included.
     pub number: u64,
-    /// The job's own `id`, which even a bad job keeps if its line is a JSON object.
-    pub id: Value,
+    /// The JSON text of the job's own `id`, which even a bad job keeps if its line is a JSON object.
+    pub id: Option<String>,
     pub task: Result<Task>,
 }
 
@@ -48,7 +48,7 @@ impl Lines {
             }
             self.number += 1;
         }
-        let mut id = Value::Null;
+        let mut id = None;
         let task = if text.len() > MAX_LINE && !text.ends_with(b"\n") {
             self.reader.skip_until(b'\n')?;
             Err(Error::new(format_args!("the line is longer than {} MiB", MAX_LINE >> 20))
@@ -60,12 +60,12 @@ impl Lines {
     }
 }
 
-fn parse(text: &[u8], id: &mut Value) -> Result<Task> {
+fn parse(text: &[u8], id: &mut Option<String>) -> Result<Task> {
     let mut fields: Map<String, Value> = serde_json::from_slice(text).map_err(|error| {
         let cause = error.to_string().replace(" at line 1 ", " at ");
         Error::new(format_args!("the line is not a JSON object: {cause}"))
     })?;
-    *id = fields.remove("id").unwrap_or_default();
+    *id = fields.remove("id").and_then(|_| id_as_written(text));
     fields.retain(|_, value| !value.is_null());
     if let Some(version) = fields.remove("version").filter(|version| *version != VERSION) {
         return Err(Error::new(format_args!(
@@ -87,7 +87,7 @@ fn parse(text: &[u8], id: &mut Value) -> Result<Task> {
 mod tests {
     use super::*;
 
-    fn summary(input: Vec<u8>) -> Vec<(u64, Value, bool)> {
+    fn summary(input: Vec<u8>) -> Vec<(u64, Option<String>, bool)> {
         let mut lines = Lines::new(io::Cursor::new(input));
         std::iter::from_fn(|| lines.next().unwrap())
             .map(|line| (line.number, line.id, line.task.is_ok()))
@@ -97,7 +97,7 @@ mod tests {
     #[test]
     fn every_way_of_saving_reads_the_same() {
         let text = "\u{feff}{\"id\":\"é\",\"command\":[\"true\"]}\r\n \r\n{\"id\":2}";
-        let expected = [(1, "é".into(), true), (3, 2.into(), false)];
+        let expected = [(1, Some("\"é\"".into()), true), (3, Some("2".into()), false)];
         assert_eq!(summary(text.into()), expected);
         assert_eq!(summary(text.encode_utf16().flat_map(u16::to_le_bytes).collect()), expected);
         assert_eq!(summary(text.encode_utf16().flat_map(u16::to_be_bytes).collect()), expected);
@@ -110,9 +110,6 @@ mod tests {
             "x".repeat(MAX_LINE + 9),
             "[".repeat(9999)
         );
-        assert_eq!(
-            summary(input.into()),
-            [(1, Value::Null, false), (2, Value::Null, false), (3, Value::Null, true)]
-        );
+        assert_eq!(summary(input.into()), [(1, None, false), (2, None, false), (3, None, true)]);
     }
 }

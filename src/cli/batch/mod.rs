@@ -15,7 +15,6 @@ use std::thread;
 use indicatif::{ProgressBar, ProgressStyle};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use parking_lot::{Mutex, RwLock};
-use serde::Serialize;
 
 use self::lines::{Line, Lines, Task};
 use super::job_format::Ending;
@@ -39,14 +38,6 @@ pub struct Args {
     jobs: Option<u16>,
     #[command(flatten)]
     options: Options,
-}
-
-#[derive(Serialize)]
-struct Row {
-    line: u64,
-    id: serde_json::Value,
-    #[serde(flatten)]
-    ending: Ending,
 }
 
 struct Batch {
@@ -165,7 +156,7 @@ impl Batch {
             let Line { number, id, task } = line;
             let ending = task.and_then(|task| self.carry_out(number, task));
             let failure = !ending.as_ref().is_ok_and(|output| output.status.success());
-            self.report(&Row { line: number, id, ending: Ending::of(ending) }, failure)?;
+            self.report(number, id.as_deref().unwrap_or("null"), &Ending::of(ending), failure)?;
         }
         Ok(())
     }
@@ -195,10 +186,11 @@ impl Batch {
         output
     }
 
-    fn report(&self, row: &Row, failure: bool) -> Result<()> {
-        let mut text = serde_json::to_vec(row).map_err(Error::new)?;
-        text.push(b'\n');
-        let write = || io::stdout().write_all(&text).context("cannot write the results");
+    fn report(&self, line: u64, id: &str, ending: &Ending, failure: bool) -> Result<()> {
+        let mut text = serde_json::to_string(ending).map_err(Error::new)?;
+        text.insert_str("{".len(), &format!(r#""line":{line},"id":{id},"#));
+        text.push('\n');
+        let write = || io::stdout().write_all(text.as_bytes()).context("cannot write the results");
         if io::stdout().is_terminal() { self.progress.suspend(write) } else { write() }?;
         if failure {
             self.progress.set_message(format!(", {} failed", self.failed.fetch_add(1, Relaxed) + 1));

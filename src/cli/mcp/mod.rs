@@ -1,8 +1,12 @@
 //! `fumehood mcp`: a Model Context Protocol server around one open sandbox.
 
+mod capture;
 mod present;
 mod tools;
+mod transport;
 
+use std::io;
+use std::os::fd::AsFd;
 use std::process::ExitCode;
 use std::sync::Arc;
 
@@ -22,7 +26,7 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
-    let policy = args.options.policy()?;
+    let policy = args.options.server_policy(&[io::stdin().as_fd(), io::stdout().as_fd()])?;
     let termination = Termination::defer()?;
     let sandbox = Arc::new(Sandbox::new(&policy)?);
     let interrupted = sandbox.clone();
@@ -30,13 +34,13 @@ pub fn run(args: Args) -> Result<ExitCode> {
 
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let served = runtime.block_on(serve(Tools::new(sandbox.clone(), &policy)));
-    // A thread may still be blocked on standard input.
+    // A task may still be waiting for a command, or for the client to read.
     runtime.shutdown_background();
     served.and(close(&sandbox)).map(|()| ExitCode::SUCCESS)
 }
 
 async fn serve(tools: Tools) -> Result<()> {
-    match tools.serve(rmcp::transport::stdio()).await {
+    match tools.serve(transport::Lines::start().context("cannot start a thread")?).await {
         Err(ServerInitializeError::ConnectionClosed(_)) => Ok(()),
         started => started
             .context("the MCP client did not start a session")?

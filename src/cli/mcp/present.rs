@@ -9,7 +9,7 @@ use base64::engine::general_purpose::STANDARD;
 use rmcp::model::ContentBlock;
 
 use crate::audit::printable;
-use crate::{DirEntry, Error, FileKind, Output, Result};
+use crate::{DirEntry, Error, FileKind, Result, Status};
 
 /// For each output stream, and for each read of a text file.
 const MAX_TEXT: usize = 20_000;
@@ -17,28 +17,47 @@ const MAX_TEXT: usize = 20_000;
 const MAX_PICTURE: u64 = 3_750_000;
 const MAX_NAMES: usize = 500;
 
-pub fn output(output: &Output) -> String {
-    let status = &output.status;
+/// The two ends of a stream. The start says what a command set out to do, and the end how that went.
+#[derive(Default)]
+pub struct Excerpt {
+    kept: Vec<u8>,
+    /// How many bytes are gone from the middle of `kept`.
+    dropped: u64,
+}
+
+pub fn output(status: &Status, excerpts: &[Excerpt; 2]) -> String {
     let mut text = format!("[{}, after {} ms]", status.outcome, status.wall_time.as_millis());
     if status.denied > 0 {
         let _ = write!(text, "\n[the sandbox refused {} call(s)]", status.denied);
     }
-    for (name, bytes) in [("stdout", &output.stdout), ("stderr", &output.stderr)] {
-        if !bytes.is_empty() {
-            let _ = write!(text, "\n{name}:\n{}", without_middle(bytes));
+    for (name, excerpt) in ["stdout", "stderr"].into_iter().zip(excerpts) {
+        if !excerpt.kept.is_empty() {
+            let _ = write!(text, "\n{name}:\n{}", excerpt.to_text());
         }
     }
     text
 }
 
-/// The start says what a command set out to do, and the end how that went.
-fn without_middle(bytes: &[u8]) -> String {
-    if bytes.len() <= MAX_TEXT {
-        return String::from_utf8_lossy(bytes).into();
+impl Excerpt {
+    pub fn extend(&mut self, bytes: &[u8]) {
+        // Each end keeps a character more than it shows, so that the cut can fall between two.
+        const END: usize = MAX_TEXT / 2 + char::MAX_LEN_UTF8;
+        self.kept.extend_from_slice(bytes);
+        if self.kept.len() > 2 * END {
+            self.dropped += self.kept.drain(END..self.kept.len() - END).len() as u64;
+        }
     }
-    let (head, tail) = (boundary(bytes, MAX_TEXT / 2), boundary(bytes, bytes.len() - MAX_TEXT / 2));
-    let [start, end] = [&bytes[..head], &bytes[tail..]].map(String::from_utf8_lossy);
-    format!("{start}\n[{} bytes cut; redirect the output to a file to see all of it]\n{end}", tail - head)
+
+    fn to_text(&self) -> String {
+        let bytes = &self.kept;
+        if bytes.len() <= MAX_TEXT {
+            return String::from_utf8_lossy(bytes).into();
+        }
+        let (head, tail) = (boundary(bytes, MAX_TEXT / 2), boundary(bytes, bytes.len() - MAX_TEXT / 2));
+        let [start, end] = [&bytes[..head], &bytes[tail..]].map(String::from_utf8_lossy);
+        let cut = self.dropped + tail.saturating_sub(head) as u64;
+        format!("{start}\n[{cut} bytes cut; redirect the output to a file to see all of it]\n{end}")
+    }
 }
 
 /// The nearest index at or before `at` that splits no UTF-8 character.
@@ -109,7 +128,10 @@ mod tests {
 
     #[test]
     fn cutting_keeps_both_ends_and_whole_characters() {
-        let cut = without_middle(format!("<<{}>>", "€".repeat(10_000)).as_bytes());
+        let mut excerpt = Excerpt::default();
+        format!("<<{}>>", "€".repeat(10_000)).as_bytes().chunks(1000).for_each(|chunk| excerpt.extend(chunk));
+        assert!(excerpt.kept.len() < MAX_TEXT + 10);
+        let cut = excerpt.to_text();
         assert!(cut.starts_with("<<€") && cut.ends_with("€>>") && !cut.contains('\u{fffd}'));
         assert!(cut.contains("[10005 bytes cut;"), "{}", cut.replace('€', ""));
     }

@@ -13,18 +13,21 @@ use rmcp::service::RequestContext;
 use rmcp::{RoleServer, ServerHandler, tool, tool_handler, tool_router};
 use serde::Deserialize;
 
-use super::present;
+use super::{capture, present};
 use crate::error::Context;
 use crate::policy::Access;
-use crate::{Command, Error, Policy, Result, Sandbox};
+use crate::{Command, Error, Policy, Result, Sandbox, Stdio};
 
 /// For a call that names none, when the operator has set none either.
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(60);
+/// For each command, when the operator has set no limit for all of them together.
+const DEFAULT_MAX_OUTPUT: u64 = 256 << 20;
 
 #[derive(Clone)]
 pub struct Tools {
     sandbox: Arc<Sandbox>,
     max_timeout: Option<Duration>,
+    max_output: u64,
     instructions: String,
 }
 
@@ -95,7 +98,8 @@ struct ListFiles {
 #[tool_router]
 impl Tools {
     pub fn new(sandbox: Arc<Sandbox>, policy: &Policy) -> Self {
-        Self { sandbox, max_timeout: policy.limits.timeout, instructions: instructions(policy) }
+        let max_output = policy.limits.max_output.unwrap_or(DEFAULT_MAX_OUTPUT);
+        Self { sandbox, max_timeout: policy.limits.timeout, max_output, instructions: instructions(policy) }
     }
 
     /// Run a shell command in the sandbox, and get its exit status and output. Files persist between calls;
@@ -166,20 +170,17 @@ impl Tools {
     ) -> Result<CallToolResult> {
         let asked = seconds.map(Duration::try_from_secs_f64).transpose().context("bad timeout")?;
         let timeout = asked.into_iter().chain(self.max_timeout).min().unwrap_or(DEFAULT_TIMEOUT);
-        let child = command.timeout(timeout).input(stdin.unwrap_or_default()).start(true)?;
-        let job = child.job.clone();
-        let ended = tokio::task::spawn_blocking(|| child.into_output());
+        command.timeout(timeout).input(stdin.unwrap_or_default());
+        let child = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn()?;
+        let (job, limit) = (child.job.clone(), self.max_output);
+        let ended = tokio::task::spawn_blocking(move || capture::follow(child, limit));
         let Some(output) = context.ct.run_until_cancelled(ended).await else {
             job.kill();
             return Err(Error::new("the call was cancelled"));
         };
-        let output = output.map_err(Error::new)??;
-        let content = vec![ContentBlock::text(present::output(&output))];
-        Ok(if output.status.success() {
-            CallToolResult::success(content)
-        } else {
-            CallToolResult::error(content)
-        })
+        let (status, excerpts) = output.map_err(Error::new)??;
+        let content = vec![ContentBlock::text(present::output(&status, &excerpts))];
+        Ok(if status.success() { CallToolResult::success(content) } else { CallToolResult::error(content) })
     }
 
     async fn with_files(
