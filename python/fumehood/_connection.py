@@ -1,6 +1,7 @@
 """The conversation with `fumehood serve`, which holds one sandbox open."""
 
 import contextlib
+import fcntl
 import functools
 import itertools
 import json
@@ -22,6 +23,8 @@ from fumehood._errors import Error, SandboxClosed
 T = TypeVar("T")
 VERSION = 1
 _OPENING = 0
+_STREAMS = {"stdin": 0, "stdout": 1, "stderr": 2}
+_NAMES_DESCRIPTOR = re.compile(r"(--audit|--policy)=(?:/dev/(std(?:in|out|err))|/(?:dev|proc/self)/fd/(\d+))")
 
 
 @dataclass(frozen=True)
@@ -46,6 +49,20 @@ def find_binary() -> str:
     if found := shutil.which("fumehood", path=beside) or shutil.which("fumehood"):
         return found
     raise Error("the fumehood binary is missing; reinstall the package, or set FUMEHOOD_BINARY")
+
+
+def _lend_descriptors(command: list[str], stack: contextlib.ExitStack) -> tuple[list[str], list[int]]:
+    """Makes a name such as /dev/stdout mean this process's stream, and not the server's."""
+    words, lent = [], []
+    for word in command:
+        if named := _NAMES_DESCRIPTOR.fullmatch(word):
+            flag, stream, number = named.groups()
+            copy = fcntl.fcntl(_STREAMS[stream] if stream else int(number), fcntl.F_DUPFD_CLOEXEC, 3)
+            stack.callback(os.close, copy)
+            lent.append(copy)
+            word = f"{flag}=/dev/fd/{copy}"
+        words.append(word)
+    return words, lent
 
 
 class Connection:
@@ -108,17 +125,30 @@ class Connection:
             try:
                 complaints = stack.enter_context(tempfile.TemporaryFile())
                 pipe = subprocess.PIPE
-                process = subprocess.Popen(
-                    command, stdin=pipe, stdout=pipe, stderr=complaints, start_new_session=True
-                )
-            except (OSError, ValueError) as error:
+                with contextlib.ExitStack() as copies:
+                    words, lent = _lend_descriptors(command, copies)
+                    process = subprocess.Popen(
+                        words,
+                        stdin=pipe,
+                        stdout=pipe,
+                        stderr=complaints,
+                        pass_fds=lent,
+                        start_new_session=True,
+                    )
+            except (OSError, OverflowError, ValueError) as error:
                 started.set_exception(Error(f"cannot start {command[0]}: {error}"))
                 return
             started.set_result(process)
             assert process.stdin and process.stdout
-            for line in stack.enter_context(process.stdout):
-                if line.endswith(b"\n"):
-                    self._deliver(json.loads(line))
+            try:
+                for line in stack.enter_context(process.stdout):
+                    if line.endswith(b"\n"):
+                        self._deliver(json.loads(line))
+            except (ValueError, LookupError, TypeError):
+                # No later answer can be trusted, and callers must not wait for one.
+                process.terminate()
+                process.stdout.close()
+                complaints.write(b"\nfumehood: the server sent something that is not an answer\n")
             status = process.wait()
             with self._lock, contextlib.suppress(BrokenPipeError):
                 self._accepting = False

@@ -2,9 +2,12 @@
 
 import difflib
 import os
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from datetime import timedelta
-from typing import Literal, TypedDict
+from typing import Any, Literal, TypedDict, TypeGuard
+
+from fumehood._errors import Error
 
 StrPath = str | os.PathLike[str]
 Size = int | str
@@ -73,15 +76,28 @@ def to_flags(options: Options) -> list[str]:
 def _words(name: str, value: object) -> list[str]:
     if value is None:
         return []
+    if isinstance(value, Mapping) and name == "env":
+        return [f"{key}={word}" for key, word in to_variables(value).items()]
     if isinstance(value, Mapping):
-        separator = "=" if name == "env" else ":"
-        return [to_word(key) + separator + to_word(item) for key, item in value.items()]
-    if isinstance(value, list | tuple | set | frozenset):
-        return [to_word(item) for item in value]
-    return [to_word(value)]
+        return [f"{to_word(name, key)}:{to_word(f'{name}[{key!r}]', item)}" for key, item in value.items()]
+    return [to_word(name, item) for item in (value if _is_many(value) else [value])]
 
 
-def to_word(value: object) -> str:
+def _is_many(value: object) -> TypeGuard[Iterable[object]]:
+    return isinstance(value, Collection | Iterator) and not isinstance(value, str | bytes | os.PathLike)
+
+
+def to_variables(env: Mapping[Any, object]) -> dict[str, str]:
+    variables = {to_word("env", name): to_word(f"env[{name!r}]", value) for name, value in env.items()}
+    for name in variables:
+        if not name or "=" in name or re.search("[\ud800-\udfff]", name):
+            raise Error(f"{name!r} cannot be the name of a variable")
+    return variables
+
+
+def to_word(what: str, value: object) -> str:
+    if value is None or _is_many(value):
+        raise TypeError(f"{what} takes text, a number or a path, not {value!r}")
     if isinstance(value, timedelta):
         value = value.total_seconds()
     if isinstance(value, float):

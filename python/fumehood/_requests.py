@@ -7,7 +7,7 @@ from dataclasses import fields
 from typing import Any, TypedDict
 
 from fumehood._connection import Request
-from fumehood._options import StrPath, Time, to_word
+from fumehood._options import StrPath, Time, to_variables, to_word
 from fumehood._results import Change, Denial, Entry, Result, Usage
 
 Args = Sequence[StrPath]
@@ -31,12 +31,13 @@ def run(args: Args, text: bool, options: RunOptions) -> Request[Result[Any]]:
         raise TypeError(f"{min(unknown)!r} cannot be set for one command; give it to the sandbox")
     words = tuple(os.fsdecode(word) for word in args)
     timeout, cwd = options.get("timeout"), options.get("cwd")
+    env = to_variables(options.get("env") or {})
     job = {
         "command": [_pack(os.fsencode(word)) for word in words],
         "stdin": _pack(options.get("input") or b""),
-        "timeout": None if timeout is None else to_word(timeout),
+        "timeout": None if timeout is None else to_word("timeout", timeout),
         "cwd": None if cwd is None else _path(cwd),
-        "env": {name: _pack(os.fsencode(value)) for name, value in (options.get("env") or {}).items()},
+        "env": {name: _pack(os.fsencode(value)) for name, value in env.items()},
     }
 
     def parse(reply: dict[str, Any]) -> Result[Any]:

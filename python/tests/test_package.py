@@ -12,6 +12,7 @@ import unittest
 from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 from pathlib import Path
+from unittest import mock
 
 import fumehood
 
@@ -51,6 +52,11 @@ class OneCommand(unittest.TestCase):
             (fumehood.Error, "empty", [], {}),
             (TypeError, "did you mean 'memory'", ["true"], {"memroy": 1}),
             (TypeError, "must be a list", "echo hi", {}),
+            (TypeError, r"env\['A'\] takes text.* not None", ["true"], {"env": {"A": None}}),
+            (TypeError, r"ro\['/usr'\] takes", ["true"], {"ro": {"/usr": None}}),
+            (TypeError, "hide takes", ["true"], {"hide": ["a", None]}),
+            (TypeError, "hide takes", ["true"], {"hide": [["a"]]}),
+            (fumehood.Error, "name of a variable", ["true"], {"env": {"A=B": "C"}}),
         ]:
             with self.subTest(message), self.assertRaisesRegex(error, message) as caught:
                 fumehood.run(args, **options)
@@ -66,6 +72,33 @@ class OneCommand(unittest.TestCase):
             self.assertEqual(
                 fumehood.run(["ls"], cow=options["cow"], resume=options["changes"]).stdout, "new\n"
             )
+
+    def test_a_standard_stream_means_the_callers_own(self):
+        for audit, stream in [
+            ("/dev/stdout", "stdout"),
+            ("/proc/self/fd/1", "stdout"),
+            ("/dev/stderr", "stderr"),
+        ]:
+            run = f"fumehood.run(['sh', '-c', 'exit $A'], audit='{audit}', policy='/dev/stdin')"
+            call = f"import fumehood; exit({run}.returncode)"
+            ran = subprocess.run(
+                [sys.executable, "-c", call], input=b"env = ['A=7']", capture_output=True, timeout=60
+            )
+            self.assertEqual(ran.returncode, 7, ran.stderr)
+            self.assertIn(b'"execve"', getattr(ran, stream))
+
+    def test_the_servers_own_streams_are_refused_by_any_name(self):
+        with tempfile.TemporaryDirectory() as directory:
+            for number in range(3):
+                link = Path(directory, str(number))
+                link.symlink_to(f"/dev/fd/{number}")
+                for option in ["audit", "policy"]:
+                    with self.assertRaisesRegex(fumehood.Error, "the server's own messages"):
+                        fumehood.run(["true"], **{option: link})
+
+    def test_a_garbled_answer_is_an_error(self):
+        with mock.patch("fumehood._connection.find_binary", return_value="/bin/echo"):
+            self.assertRaises(fumehood.Error, fumehood.run, ["true"])
 
     def test_every_flag_is_a_keyword(self):
         usage = subprocess.check_output([os.environ["FUMEHOOD_BINARY"], "serve", "--help"], text=True)
