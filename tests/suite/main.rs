@@ -23,4 +23,5 @@ mod streams;
 pub mod support;
 mod tools;
 mod trace;
+mod tracer;
 mod walls;
