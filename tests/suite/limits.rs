@@ -105,6 +105,13 @@ fn memory_is_summed_over_processes_and_still_counts_once_files_are_written() {
 }
 
 #[test]
+fn pages_copied_on_write_count() {
+    let script = "python3 -Ic 'import os, time; held = bytearray(b\"x\") * (30 << 20); os.fork(); os.fork(); time.sleep(0.3)
+held[::4096] = bytes(30 << 8); time.sleep(30)'";
+    everywhere("--memory 100M", script, |run| run.ended_by("memory", "memory", 137));
+}
+
+#[test]
 fn pages_that_processes_share_count_once() {
     let script =
         "python3 -Ic 'import os, time; held = b\"x\" * (40 << 20); os.fork(); os.fork(); time.sleep(0.3)'";

@@ -4,9 +4,10 @@
 //! it once, but takes the guest's mmap lock and walks its page tables. The guest chooses how long that takes, so
 //! another thread does it.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::mpsc::{Receiver, Sender, channel};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use nix::time::{ClockId, clock_gettime};
 
@@ -16,7 +17,7 @@ use crate::kernel::abi::Pid;
 use crate::kernel::syscalls::Kernel;
 use crate::kernel::vfs::Guests;
 
-/// When a walk has taken this long, the guest is held to the quick sum.
+/// After waiting this long for the walk of one address space, the monitor holds the guest to the quick sum.
 const WALK_TIMEOUT: Duration = Duration::from_secs(2);
 /// How long a walk may hold up the monitor while the guest runs.
 const WALK_WAIT: Duration = Duration::from_millis(2);
@@ -39,20 +40,32 @@ pub struct Resident {
 pub struct Sampler {
     /// The largest quick sum that has been looked into.
     examined: u64,
+    growth: Growth,
     walker: Option<Walker>,
     walk: Option<Walk>,
+}
+
+/// A lower bound that needs no walk. Anonymous pages are shared only by `fork`, so those that one address space
+/// has gained since it was first seen are none of those that another has gained.
+#[derive(Default)]
+struct Growth {
+    /// The least that each address space has had.
+    floors: HashMap<Pid, u64>,
+    last: u64,
 }
 
 /// The thread that reads `smaps_rollup`.
 struct Walker {
     requests: Sender<Vec<Space>>,
-    answers: Receiver<Pages>,
+    /// `None` after each address space, and then the sum.
+    answers: Receiver<Option<Pages>>,
 }
 
 /// A request that the walker has yet to answer.
 #[derive(Clone, Copy)]
 struct Walk {
-    deadline: Instant,
+    /// For the present address space. A clock would also count the time that the supervisor was frozen.
+    waited: Duration,
     /// [`Files::stored`] at its start.
     stored: u64,
 }
@@ -96,8 +109,10 @@ struct Space {
 }
 
 impl Space {
-    /// A thread that has exited shows no memory, though its fellows have it still.
-    fn read(proc: &ProcDir, threads: &[Pid]) -> Option<Self> {
+    /// A thread that has exited shows no memory, though its fellows have it still. The lowest id that shows some
+    /// stands for the space from one sample to the next.
+    fn read(proc: &ProcDir, mut threads: Vec<Pid>) -> Option<Self> {
+        threads.sort_unstable();
         threads.iter().find_map(|&tid| Self::parse(tid, &proc.read(&format!("{tid}/status")).ok()?))
     }
 
@@ -105,6 +120,10 @@ impl Space {
         let page_tables = kibibytes(status, "VmPTE:")?;
         let private = kibibytes(status, "RssAnon:")? + kibibytes(status, "VmSwap:")? + page_tables;
         Some(Self { tid, page_tables, resident: Pages { private, shared: kibibytes(status, "RssShmem:")? } })
+    }
+
+    fn anonymous(&self) -> u64 {
+        self.resident.private - self.page_tables
     }
 
     /// Splits each page among those who map it.
@@ -115,6 +134,16 @@ impl Space {
     }
 }
 
+impl Growth {
+    fn measure(&mut self, spaces: &[Space]) -> u64 {
+        let floor = |space: &Space| space.anonymous().min(*self.floors.get(&space.tid).unwrap_or(&u64::MAX));
+        self.floors = spaces.iter().map(|space| (space.tid, floor(space))).collect();
+        let gained = spaces.iter().map(|space| space.anonymous() - self.floors[&space.tid]).sum();
+        // One sample can count memory twice, if one process frees it and another takes it meanwhile.
+        std::mem::replace(&mut self.last, gained).min(gained)
+    }
+}
+
 impl Walker {
     fn spawn(proc: Arc<ProcDir>, limit: u64) -> Option<Self> {
         let ((requests, asked), (answer, answers)) = (channel::<Vec<Space>>(), channel());
@@ -122,15 +151,17 @@ impl Walker {
         let run = move || {
             for spaces in asked {
                 let started = own_time();
-                let walk = || Pages::sum(spaces.iter().filter_map(|space| space.share(&proc)));
+                let shares =
+                    || spaces.iter().map(|space| space.share(&proc)).inspect(|_| _ = answer.send(None));
+                let walk = || Pages::sum(shares().flatten());
                 let mut pages = walk();
                 // A process that ends during one pass hands its share to others, and is counted twice.
                 if pages.private + pages.shared > limit {
                     pages = std::cmp::min_by_key(pages, walk(), |pages| pages.private + pages.shared);
                 }
-                _ = answer.send(pages);
-                // Walks take at most half of a processor.
-                std::thread::sleep(own_time().saturating_sub(started));
+                _ = answer.send(Some(pages));
+                // So that walks do not fill a processor. The next request waits for this too.
+                std::thread::sleep(own_time().saturating_sub(started).min(WALK_TIMEOUT / 4));
             }
         };
         std::thread::Builder::new().name("memory".into()).spawn(run).ok().map(|_| Self { requests, answers })
@@ -140,20 +171,23 @@ impl Walker {
 impl Sampler {
     pub fn sample(&mut self, kernel: &Kernel, files: &Files) -> Resident {
         let (tasks, limit) = (&kernel.tasks, kernel.limits.memory);
-        let spaces: Vec<_> =
-            tasks.address_spaces().iter().filter_map(|threads| Space::read(&kernel.proc, threads)).collect();
+        let spaces: Vec<_> = tasks
+            .address_spaces()
+            .into_iter()
+            .filter_map(|threads| Space::read(&kernel.proc, threads))
+            .collect();
         let at_most = Pages::sum(spaces.iter().map(|space| space.resident)).total(files);
-        let largest =
-            spaces.iter().map(|space| space.resident.private - space.page_tables).max().unwrap_or(0);
+        let largest = spaces.iter().map(Space::anonymous).max().unwrap_or(0);
+        let anonymous = largest.max(self.growth.measure(&spaces));
         // Page tables are never shared.
-        let at_least = largest + spaces.iter().map(|space| space.page_tables).sum::<u64>() + files.memfds;
+        let at_least = anonymous + spaces.iter().map(|space| space.page_tables).sum::<u64>() + files.memfds;
         // Look closer if the limit is in question, or to keep the reported peak near the truth.
         let is_uncertain = at_most > at_least + at_least / 16 && at_most > self.examined + self.examined / 8;
         if self.walk.is_none() && at_least <= limit && (at_most > limit || is_uncertain) {
             self.examined = self.examined.max(at_most);
             self.walker = self.walker.take().or_else(|| Walker::spawn(Arc::clone(&kernel.proc), limit));
             self.walker.iter().for_each(|walker| _ = walker.requests.send(spaces.clone()));
-            self.walk = Some(Walk { deadline: Instant::now() + WALK_TIMEOUT, stored: files.stored });
+            self.walk = Some(Walk { waited: Duration::ZERO, stored: files.stored });
         }
         let cpu_time = || tasks.processes().into_iter().map(clock::cpu_time).sum();
         let if_late = if at_most > limit { at_most } else { 0 };
@@ -163,14 +197,16 @@ impl Sampler {
     /// What the walk has found, if there is one and it has ended. Waits for it only while the guest's `cpu_time`
     /// stands still: such a guest takes nothing more, and is not sampled again.
     fn finish_walk(&mut self, files: &Files, if_late: u64, cpu_time: impl Fn() -> Duration) -> u64 {
-        let Some(walk) = self.walk.take() else { return 0 };
+        let Some(mut walk) = self.walk.take() else { return 0 };
         let Some(walker) = &self.walker else { return if_late };
         let used = cpu_time();
         loop {
-            if let Ok(pages) = walker.answers.recv_timeout(WALK_WAIT) {
+            let first = walker.answers.recv_timeout(WALK_WAIT).ok();
+            walk.waited = if first.is_some() { Duration::ZERO } else { walk.waited + WALK_WAIT };
+            if let Some(pages) = first.into_iter().chain(walker.answers.try_iter()).flatten().next() {
                 return pages.total(&Files { stored: files.stored.max(walk.stored), ..*files });
             }
-            let is_late = Instant::now() >= walk.deadline;
+            let is_late = walk.waited >= WALK_TIMEOUT;
             if is_late || cpu_time() != used {
                 self.walk = Some(walk);
                 return if is_late { if_late } else { 0 };
@@ -198,20 +234,31 @@ mod tests {
     }
 
     #[test]
+    fn growth_counts_what_processes_gain_and_not_what_they_inherit() {
+        let mut growth = Growth::default();
+        let space = |(private, tid)| Space { tid, page_tables: 0, resident: Pages { private, shared: 0 } };
+        let mut measure =
+            |sizes: &[u64]| growth.measure(&sizes.iter().copied().zip(1..).map(space).collect::<Vec<_>>());
+        let samples: [&[u64]; 6] = [&[1], &[51], &[51, 51, 51], &[51, 61, 1], &[51, 61, 21], &[51, 61, 21]];
+        assert_eq!(samples.map(&mut measure), [0, 0, 50, 50, 60, 80]);
+    }
+
+    #[test]
     fn a_stalled_walk_neither_holds_up_the_monitor_nor_suspends_the_limit() {
         let (answer, answers) = channel();
-        let walk = |left| Some(Walk { deadline: Instant::now() + left, stored: 0 });
         let walker = Some(Walker { requests: channel().0, answers });
-        let mut sampler = Sampler { examined: 0, walker, walk: walk(Duration::from_secs(3600)) };
-        let started = Instant::now();
-        assert_eq!(sampler.finish_walk(&NO_FILES, 99, || started.elapsed()), 0);
-        assert!(sampler.walk.is_some());
+        let nearly_late = Some(Walk { waited: WALK_TIMEOUT - 3 * WALK_WAIT, stored: 0 });
+        let mut sampler = Sampler { walker, walk: nearly_late, ..Sampler::default() };
+        let started = std::time::Instant::now();
+        let (running, idle) = (|| started.elapsed(), || Duration::ZERO);
+        assert_eq!(sampler.finish_walk(&NO_FILES, 99, running), 0);
+        assert_eq!(sampler.finish_walk(&NO_FILES, 99, idle), 99);
 
-        sampler.walk = walk(Duration::from_millis(10));
-        assert_eq!(sampler.finish_walk(&NO_FILES, 99, || Duration::ZERO), 99);
-
-        answer.send(Pages { private: 5, shared: 2 }).unwrap();
-        assert_eq!(sampler.finish_walk(&NO_FILES, 99, || Duration::ZERO), 7);
+        // A walk that moves on is not late, however long it has taken.
+        answer.send(None).unwrap();
+        assert_eq!(sampler.finish_walk(&NO_FILES, 99, running), 0);
+        answer.send(Some(Pages { private: 5, shared: 2 })).unwrap();
+        assert_eq!(sampler.finish_walk(&NO_FILES, 99, idle), 7);
         assert!(sampler.walk.is_none());
     }
 }
