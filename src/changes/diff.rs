@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use serde_json::json;
 
 use super::disk::shown;
-use super::format::{Change, Mount, State, VERSION, is_directory};
+use super::format::{Change, Mount, State, is_directory};
 pub use super::patch::Page;
 use super::patch::{BOLD, GREEN, Lines, MAX_TEXT, RED, is_binary, quote};
 use super::saved::Saved;
@@ -20,46 +20,68 @@ const BAR_WIDTH: u32 = 40;
 
 /// The saved changes that are not excluded.
 pub struct Review<'a> {
-    saved: &'a Saved,
+    pub(super) saved: &'a Saved,
     exclusions: &'a Exclusions,
+    /// The host directory that names are relative to.
+    pub(super) root: PathBuf,
+    /// Further host paths to leave out.
+    pub(super) omitted: HashSet<PathBuf>,
 }
 
 /// One version of a file or symlink, under the name to show.
 type Side<'a> = Option<(PathBuf, &'a State)>;
+/// The old version and the new.
+pub(super) type Pair<'a> = (Side<'a>, Side<'a>);
 
 impl<'a> Review<'a> {
+    /// Names are relative to the deepest host directory that holds all the changed mounts.
     pub fn new(saved: &'a Saved, exclusions: &'a Exclusions) -> Self {
-        Self { saved, exclusions }
+        let mounts = || saved.mounts.iter().filter(|mount| !mount.changes.is_empty());
+        let holds_all = |directory: &&Path| mounts().all(|mount| mount.host.starts_with(directory));
+        let root = mounts().next().and_then(|first| first.host.ancestors().find(holds_all));
+        Self { saved, exclusions, root: root.unwrap_or("/".as_ref()).into(), omitted: HashSet::new() }
     }
 
-    /// What a reviewer should know beside the diff: where it applies, and what it lacks.
+    /// What a reviewer should know beside the diff: where it applies, what it lacks, and what conflicts.
     pub fn notes(&self) -> Vec<String> {
-        let mut notes = Vec::new();
-        for mount in &self.saved.mounts {
-            if self.changes(mount).next().is_some() {
-                notes.push(format!("changes to {}", shown(&mount.host)));
-            }
-            for unsaved in mount.unsaved.iter().filter(|unsaved| !self.exclusions.cover(mount, &unsaved.path))
-            {
-                let path = shown(&mount.host.join(&unsaved.path));
-                notes.push(format!("{path} was not saved ({})", printable(&unsaved.reason)));
-            }
-        }
-        notes
+        let changed = self.saved.mounts.iter().filter(|mount| self.changes(mount).next().is_some());
+        let raced = self.named_changes().filter(|(_, change)| change.raced);
+        changed
+            .map(|mount| format!("changes to {}", shown(&mount.host)))
+            .chain(self.unsaved_lines())
+            .chain(raced.map(|(name, _)| format!("{} was changed on the host during the run", shown(&name))))
+            .collect()
+    }
+
+    pub(super) fn unsaved_lines(&self) -> impl Iterator<Item = String> {
+        self.saved.mounts.iter().flat_map(|mount| {
+            let unsaved = mount.unsaved.iter().filter(|lost| !self.exclusions.cover(mount, &lost.path));
+            unsaved.map(|lost| {
+                format!("{} was not saved ({})", shown(&mount.host.join(&lost.path)), printable(&lost.reason))
+            })
+        })
     }
 
     pub fn write_patch(&self, page: &mut Page) -> io::Result<()> {
         self.directory_lines().into_iter().try_for_each(|line| page.line(BOLD, line))?;
-        self.pairs().iter().try_for_each(|(old, new)| self.write_file(page, old, new))
+        for pair in self.pairs() {
+            write_header(page, &pair, full_mode)?;
+            let [old, new] = labels(&pair);
+            match self.texts(states(&pair))? {
+                Some([before, after]) => write_text(page, &pair, [&before, &after])?,
+                None => page.line("", format!("Binary files {old} and {new} differ"))?,
+            }
+        }
+        Ok(())
     }
 
     pub fn write_stat(&self, page: &mut Page) -> io::Result<()> {
         let mut rows = Vec::new();
-        for (old, new) in self.pairs() {
+        for pair in self.pairs() {
             let mut names: Vec<String> =
-                [&old, &new].into_iter().flatten().map(|side| quote("", &side.0)).collect();
+                [&pair.0, &pair.1].into_iter().flatten().map(|side| quote("", &side.0)).collect();
             names.dedup();
-            let states = [&old, &new].map(|side| side.as_ref().map(|side| side.1));
+            let states = states(&pair);
             rows.push((
                 names.join(" => "),
                 self.counts(states)?,
@@ -105,35 +127,34 @@ impl<'a> Review<'a> {
                 unsaved.push(json!({ "path": text(&lost.path), "host": host, "reason": lost.reason }));
             }
         }
-        let document = json!({ "version": VERSION, "changes": changes, "unsaved": unsaved });
+        let document = json!({ "version": self.saved.version, "changes": changes, "unsaved": unsaved });
         writeln!(page.out, "{}", ascii(&document.to_string()))
     }
 
-    fn changes(&self, mount: &'a Mount) -> impl Iterator<Item = &'a Change> {
-        mount.changes.iter().filter(|change| !self.saved.leaves_out(mount, &change.path, self.exclusions))
+    pub(super) fn changes(&self, mount: &'a Mount) -> impl Iterator<Item = &'a Change> {
+        mount.changes.iter().filter(|change| {
+            !self.saved.leaves_out(mount, &change.path, self.exclusions)
+                && !self.omitted.contains(&mount.host.join(&change.path))
+        })
     }
 
-    /// Every change, named relative to the deepest host directory that holds all the changed mounts.
+    /// Every change, named relative to the root.
     fn named_changes(&self) -> impl Iterator<Item = (PathBuf, &'a Change)> {
-        let mounts = || self.saved.mounts.iter().filter(|mount| !mount.changes.is_empty());
-        let holds_all = |directory: &&Path| mounts().all(|mount| mount.host.starts_with(directory));
-        let root =
-            mounts().next().and_then(|first| first.host.ancestors().find(holds_all)).unwrap_or("/".as_ref());
-        mounts().flat_map(move |mount| {
-            let below = mount.host.strip_prefix(root).unwrap_or(&mount.host);
+        self.saved.mounts.iter().flat_map(|mount| {
+            let below = mount.host.strip_prefix(&self.root).unwrap_or(&mount.host);
             self.changes(mount).map(|change| (below.join(&change.path), change))
         })
     }
 
     /// Git has no notation for directories. Those that no file accounts for get a line of their own.
-    fn directory_lines(&self) -> Vec<String> {
+    pub(super) fn directory_lines(&self) -> Vec<String> {
         let parents: HashSet<PathBuf> =
             self.named_changes().filter_map(|(path, _)| Some(path.parent()?.into())).collect();
         let line = |(path, change): (PathBuf, &Change)| {
             let name = quote("", &path.join(""));
             match (&change.before, &change.after) {
                 (Some(State::Directory { mode: old }), Some(State::Directory { mode: new })) => {
-                    Some(format!("folder {name} changes mode from {old:03o} to {new:03o}"))
+                    (old != new).then(|| format!("folder {name} changes mode from {old:03o} to {new:03o}"))
                 }
                 (_, Some(State::Directory { mode })) if !parents.contains(&path) || mode & 0o002 != 0 => {
                     Some(format!("folder {name} is new, with mode {mode:03o}"))
@@ -148,7 +169,7 @@ impl<'a> Review<'a> {
     }
 
     /// The old and new side of each file. A change of type is two pairs, and an exact rename is one.
-    fn pairs(&self) -> Vec<(Side<'a>, Side<'a>)> {
+    pub(super) fn pairs(&self) -> Vec<Pair<'a>> {
         let mut pairs = Vec::new();
         for (path, change) in self.named_changes() {
             let side = |state: &'a Option<State>| {
@@ -156,7 +177,7 @@ impl<'a> Review<'a> {
             };
             match (side(&change.before), side(&change.after)) {
                 (None, None) => {}
-                (Some(old), Some(new)) if old.1.digest().is_some() != new.1.digest().is_some() => {
+                (Some(old), Some(new)) if old.1.is_file() != new.1.is_file() => {
                     pairs.extend([(Some(old), None), (None, Some(new))]);
                 }
                 pair => pairs.push(pair),
@@ -177,40 +198,6 @@ impl<'a> Review<'a> {
         }
         pairs.retain(|(old, new)| old.is_some() || new.is_some());
         pairs
-    }
-
-    fn write_file(&self, page: &mut Page, old: &Side, new: &Side) -> io::Result<()> {
-        let Some(((from, _), (to, _))) = old.as_ref().or(new.as_ref()).zip(new.as_ref().or(old.as_ref()))
-        else {
-            return Ok(());
-        };
-        let states = [old, new].map(|side| side.as_ref().map(|side| side.1));
-        page.line(BOLD, format!("diff --git {} {}", quote("a/", from), quote("b/", to)))?;
-        match states.map(|state| state.map(git_mode)) {
-            [None, Some(mode)] => page.line(BOLD, format!("new file mode {mode:06o}"))?,
-            [Some(mode), None] => page.line(BOLD, format!("deleted file mode {mode:06o}"))?,
-            [Some(old), Some(new)] if old != new => {
-                page.line(BOLD, format!("old mode {old:06o}\nnew mode {new:06o}"))?
-            }
-            _ => {}
-        }
-        if from != to {
-            let (from, to) = (quote("", from), quote("", to));
-            page.line(BOLD, format!("similarity index 100%\nrename from {from}\nrename to {to}"))?;
-        }
-        let label =
-            |prefix, side: &Side| side.as_ref().map_or("/dev/null".into(), |side| quote(prefix, &side.0));
-        let (old, new) = (label("a/", old), label("b/", new));
-        match self.texts(states)? {
-            None => page.line("", format!("Binary files {old} and {new} differ")),
-            Some([before, after]) if before == after => Ok(()),
-            Some([before, after]) => {
-                // The tab tells `patch` where a name with spaces ends.
-                let end = |label: &str| if label.contains(' ') { "\t" } else { "" };
-                page.line(BOLD, format!("--- {old}{}\n+++ {new}{}", end(&old), end(&new)))?;
-                Lines::compare(&before, &after).write_hunks(page)
-            }
-        }
     }
 
     /// Lines added and removed; `None` for a binary file.
@@ -241,16 +228,54 @@ impl<'a> Review<'a> {
     fn text(&self, state: Option<&State>) -> io::Result<Option<Vec<u8>>> {
         Ok(match state {
             Some(State::File { size, .. }) if *size > MAX_TEXT => None,
-            Some(State::File { size, sha256, .. }) => {
-                Some(self.saved.read(sha256, *size)?).filter(|text| !is_binary(text))
-            }
+            Some(file @ State::File { .. }) => Some(self.saved.read(file)?).filter(|text| !is_binary(text)),
             Some(State::Symlink { target }) => Some(target.as_os_str().as_bytes().into()),
             _ => Some(Vec::new()),
         })
     }
 }
 
-fn git_mode(state: &State) -> u32 {
+pub(super) fn states<'a>((old, new): &Pair<'a>) -> [Option<&'a State>; 2] {
+    [old, new].map(|side| side.as_ref().map(|side| side.1))
+}
+
+/// Writes the names, the modes as `mode` gives them, and a rename.
+pub(super) fn write_header(page: &mut Page, pair: &Pair, mode: fn(&State) -> u32) -> io::Result<()> {
+    let (old, new) = (pair.0.as_ref(), pair.1.as_ref());
+    let Some(((from, _), (to, _))) = old.or(new).zip(new.or(old)) else { return Ok(()) };
+    page.line(BOLD, format!("diff --git {} {}", quote("a/", from), quote("b/", to)))?;
+    match states(pair).map(|state| state.map(mode)) {
+        [None, Some(mode)] => page.line(BOLD, format!("new file mode {mode:06o}"))?,
+        [Some(mode), None] => page.line(BOLD, format!("deleted file mode {mode:06o}"))?,
+        [Some(old), Some(new)] if old != new => {
+            page.line(BOLD, format!("old mode {old:06o}\nnew mode {new:06o}"))?
+        }
+        _ => {}
+    }
+    if from != to {
+        let (from, to) = (quote("", from), quote("", to));
+        page.line(BOLD, format!("similarity index 100%\nrename from {from}\nrename to {to}"))?;
+    }
+    Ok(())
+}
+
+pub(super) fn write_text(page: &mut Page, pair: &Pair, [before, after]: [&[u8]; 2]) -> io::Result<()> {
+    if before == after {
+        return Ok(());
+    }
+    // The tab tells `patch` where a name with spaces ends.
+    let [old, new] = labels(pair).map(|label| if label.contains(' ') { label + "\t" } else { label });
+    page.line(BOLD, format!("--- {old}\n+++ {new}"))?;
+    Lines::compare(before, after).write_hunks(page)
+}
+
+fn labels((old, new): &Pair) -> [String; 2] {
+    [("a/", old), ("b/", new)]
+        .map(|(prefix, side)| side.as_ref().map_or("/dev/null".into(), |side| quote(prefix, &side.0)))
+}
+
+/// The type and all permission bits.
+fn full_mode(state: &State) -> u32 {
     match state {
         State::File { mode, .. } => libc::S_IFREG | mode,
         State::Directory { mode } => libc::S_IFDIR | mode,

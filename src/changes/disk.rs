@@ -2,11 +2,11 @@
 
 use std::ffi::{OsStr, OsString};
 use std::fs::{File, Metadata};
-use std::io::{self, ErrorKind};
+use std::io;
 use std::os::fd::AsFd;
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::{FileExt, MetadataExt};
-use std::path::Path;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
 
 use nix::dir::Dir;
 use nix::errno::Errno;
@@ -15,10 +15,9 @@ use nix::sys::stat::Mode;
 use nix::unistd::{UnlinkatFlags, unlinkat};
 use sha2::{Digest as _, Sha256};
 
-use super::format::{Digest, PERMISSIONS, State};
+use super::contents::{Cancel, Contents};
+use super::format::{Digest, PERMISSIONS, State, hex};
 use crate::audit::printable;
-
-const CHUNK: u64 = 128 << 10;
 
 /// A path as it may be shown to the user.
 pub fn shown(path: &Path) -> String {
@@ -63,20 +62,35 @@ pub fn metadata(directory: impl AsFd, path: &Path) -> io::Result<Option<Metadata
     }
 }
 
-/// Reads the state of an absolute host path.
-pub fn inspect(path: &Path) -> io::Result<Option<(State, Metadata)>> {
-    let Some(metadata) = metadata(AT_FDCWD, path)? else { return Ok(None) };
-    let mode = metadata.mode() & PERMISSIONS;
-    let state = if metadata.is_dir() {
-        State::Directory { mode }
-    } else if metadata.is_symlink() {
-        let (parent, name) = open_parent(AT_FDCWD, path)?;
-        State::Symlink { target: readlinkat(parent, name)?.into() }
-    } else {
-        let size = metadata.len();
-        State::File { mode, size, sha256: copy(&open_regular(AT_FDCWD, path)?, size, None)? }
-    };
-    Ok(Some((state, metadata)))
+pub fn read_link(path: &Path) -> io::Result<PathBuf> {
+    let (parent, name) = open_parent(AT_FDCWD, path)?;
+    Ok(readlinkat(parent, name)?.into())
+}
+
+/// Whether what was `found` at an absolute host path has this state. A file is read only if all else agrees.
+pub fn has_state(
+    path: &Path,
+    found: Option<&Metadata>,
+    state: Option<&State>,
+    cancel: Cancel,
+) -> io::Result<bool> {
+    let Some((found, state)) = found.zip(state) else { return Ok(found.is_none() && state.is_none()) };
+    let has_mode = |mode: &u32| found.mode() & PERMISSIONS == *mode;
+    Ok(match state {
+        State::Directory { mode } => found.is_dir() && has_mode(mode),
+        State::Symlink { target } => found.is_symlink() && read_link(path)?.as_os_str() == target.as_os_str(),
+        State::File { mode, size, digest: Some(digest) } => {
+            found.is_file()
+                && has_mode(mode)
+                && found.len() == *size
+                && has_contents(&open_regular(AT_FDCWD, path)?, *size, digest, cancel)?
+        }
+        State::File { digest: None, .. } => false,
+    })
+}
+
+pub fn has_contents(file: &File, size: u64, digest: &Digest, cancel: Cancel) -> io::Result<bool> {
+    Ok(file.metadata()?.len() == size && Contents::like(file, size, digest).digest(cancel)? == *digest)
 }
 
 pub fn list(directory: impl AsFd, path: &Path) -> io::Result<Vec<OsString>> {
@@ -90,43 +104,26 @@ pub fn list(directory: impl AsFd, path: &Path) -> io::Result<Vec<OsString>> {
     Ok(names)
 }
 
-/// Hashes exactly `size` bytes and copies them to an empty file, leaving holes for runs of zeros.
-pub fn copy(from: &File, size: u64, to: Option<&File>) -> io::Result<Digest> {
-    static ZEROS: [u8; CHUNK as usize] = [0; CHUNK as usize];
-    let mut hasher = Sha256::new();
-    let mut buffer = vec![0; size.min(CHUNK) as usize];
-    for offset in (0..size).step_by(CHUNK as usize) {
-        let chunk = &mut buffer[..(size - offset).min(CHUNK) as usize];
-        from.read_exact_at(chunk, offset).map_err(|error| match error.kind() {
-            ErrorKind::UnexpectedEof => io::Error::other("it is shorter than expected"),
-            _ => error,
-        })?;
-        hasher.update(&chunk);
-        match to {
-            Some(to) if *chunk == ZEROS => to.set_len(offset + CHUNK)?,
-            Some(to) => to.write_all_at(chunk, offset)?,
-            None => {}
-        }
-    }
-    Ok(Digest::of(hasher))
-}
-
 /// A name under which something is made, before a rename puts it in place.
 ///
 /// The name depends only on a key, such as the final name, so a second attempt removes what a killed one left.
-pub struct Draft<'a> {
-    directory: &'a File,
+pub struct Draft {
+    pub directory: File,
     pub name: String,
+    is_published: bool,
 }
 
-impl<'a> Draft<'a> {
+impl Draft {
     pub fn name_for(key: &OsStr) -> String {
-        let digest = Digest::of(Sha256::new_with_prefix(key.as_bytes()));
-        format!(".fumehood-{}.tmp", &digest.as_str()[..16])
+        format!(".fumehood-{}.tmp", hex(&Sha256::digest(key.as_bytes())[..8]))
     }
 
-    pub fn new(directory: &'a File, key: &OsStr) -> Self {
-        let draft = Self { directory, name: Self::name_for(key) };
+    pub fn new(directory: File, key: &OsStr) -> Self {
+        Self::named(directory, Self::name_for(key))
+    }
+
+    pub fn named(directory: File, name: String) -> Self {
+        let draft = Self { directory, name, is_published: false };
         draft.remove();
         draft
     }
@@ -134,22 +131,28 @@ impl<'a> Draft<'a> {
     /// Makes the draft an empty file. The umask applies to `mode`.
     pub fn create(&self, mode: u32) -> nix::Result<File> {
         let flags = OFlag::O_RDWR | OFlag::O_CREAT | OFlag::O_EXCL | OFlag::O_CLOEXEC;
-        openat(self.directory, &*self.name, flags, Mode::from_bits_truncate(mode & PERMISSIONS))
+        openat(&self.directory, &*self.name, flags, Mode::from_bits_truncate(mode & PERMISSIONS))
             .map(File::from)
     }
 
-    pub fn publish(self, target: impl AsRef<OsStr>) -> nix::Result<()> {
-        renameat(self.directory, &*self.name, self.directory, target.as_ref())
+    pub fn publish(mut self, target: impl AsRef<OsStr>) -> nix::Result<()> {
+        renameat(&self.directory, &*self.name, &self.directory, target.as_ref())?;
+        self.is_published = true;
+        Ok(())
     }
 
+    /// If this fails with the name still there, creating it fails and says why.
     fn remove(&self) {
-        // If this fails with the name still there, creating it fails and says why.
-        let _ = unlinkat(self.directory, &*self.name, UnlinkatFlags::NoRemoveDir);
+        if unlinkat(&self.directory, &*self.name, UnlinkatFlags::NoRemoveDir) == Err(Errno::EISDIR) {
+            let _ = unlinkat(&self.directory, &*self.name, UnlinkatFlags::RemoveDir);
+        }
     }
 }
 
-impl Drop for Draft<'_> {
+impl Drop for Draft {
     fn drop(&mut self) {
-        self.remove();
+        if !self.is_published {
+            self.remove();
+        }
     }
 }

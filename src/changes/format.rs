@@ -10,10 +10,12 @@ use serde::{Deserialize, Serialize};
 use super::ChangeKind;
 use crate::protocol::MAX_ENTRY_PATH;
 
-pub const VERSION: u32 = 1;
+pub const NEWEST_VERSION: u32 = 2;
 pub const MANIFEST: &str = "changes.json";
 /// The directory of contents, each named by its digest.
 pub const CONTENTS: &str = "files";
+/// Keeps the two kinds of digest apart among the contents.
+const SPARSE_PREFIX: &str = "sparse-";
 /// No set-id or sticky bit is ever saved or applied.
 pub const PERMISSIONS: u32 = 0o777;
 
@@ -43,9 +45,10 @@ pub struct Mount {
 pub struct Change {
     #[serde(with = "as_text")]
     pub path: PathBuf,
+    /// What the guest started from.
     pub before: Option<State>,
     pub after: Option<State>,
-    /// The host changed this path during the run, so `before` may not be what the guest started from.
+    /// The host changed this path during the run.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub raced: bool,
     /// A file's time in the guest, which `--resume` restores.
@@ -68,7 +71,9 @@ pub enum State {
         #[serde(with = "as_octal")]
         mode: u32,
         size: u64,
-        sha256: Digest,
+        /// Only a `before` may lack it, when the host destroyed those contents during the run.
+        #[serde(flatten)]
+        digest: Option<Digest>,
     },
     #[serde(rename = "folder")]
     Directory {
@@ -81,22 +86,46 @@ pub enum State {
     },
 }
 
-/// A SHA-256 in lower-case hexadecimal, and so a harmless file name.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-#[serde(try_from = "String")]
-pub struct Digest(String);
+pub enum Digest {
+    /// Of every byte.
+    #[serde(rename = "sha256")]
+    Plain(Hex),
+    /// Of each block that is not all zeros, after its offset, and then of the size.
+    #[serde(rename = "sparse_sha256")]
+    Sparse(Hex),
+}
 
 impl Digest {
-    pub fn of(hasher: sha2::Sha256) -> Self {
-        Self(sha2::Digest::finalize(hasher).iter().map(|byte| format!("{byte:02x}")).collect())
+    /// The name of the saved contents.
+    pub fn file_name(&self) -> String {
+        match self {
+            Self::Plain(hex) => hex.0.clone(),
+            Self::Sparse(hex) => format!("{SPARSE_PREFIX}{}", hex.0),
+        }
     }
 
-    pub fn as_str(&self) -> &str {
-        &self.0
+    pub fn is_file_name(name: &str) -> bool {
+        Hex::try_from(name.strip_prefix(SPARSE_PREFIX).unwrap_or(name).to_owned()).is_ok()
     }
 }
 
-impl TryFrom<String> for Digest {
+/// A SHA-256 in lower-case hexadecimal, and so a harmless file name.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(try_from = "String")]
+pub struct Hex(String);
+
+impl Hex {
+    pub fn of(hasher: sha2::Sha256) -> Self {
+        Self(hex(&sha2::Digest::finalize(hasher)))
+    }
+}
+
+pub fn hex(bytes: &[u8]) -> String {
+    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
+}
+
+impl TryFrom<String> for Hex {
     type Error = &'static str;
 
     fn try_from(text: String) -> Result<Self, Self::Error> {
@@ -115,7 +144,25 @@ impl State {
     }
 
     pub fn digest(&self) -> Option<&Digest> {
-        if let Self::File { sha256, .. } = self { Some(sha256) } else { None }
+        if let Self::File { digest, .. } = self { digest.as_ref() } else { None }
+    }
+
+    pub fn is_file(&self) -> bool {
+        matches!(self, Self::File { .. })
+    }
+}
+
+impl Manifest {
+    /// Takes the oldest version that can express the changes, so that older readers can open most saves.
+    pub fn new(mounts: Vec<Mount>) -> Self {
+        let manifest = Self { version: 1, mounts };
+        let is_newer = |state: &State| state.is_file() && !matches!(state.digest(), Some(Digest::Plain(_)));
+        if manifest.states().any(is_newer) { Self { version: 2, ..manifest } } else { manifest }
+    }
+
+    pub fn states(&self) -> impl Iterator<Item = &State> {
+        let changes = self.mounts.iter().flat_map(|mount| &mount.changes);
+        changes.flat_map(|change| [&change.before, &change.after]).flatten()
     }
 }
 
@@ -134,6 +181,13 @@ impl Mount {
         if self.single_file { self.guest.clone() } else { self.guest.join(path) }
     }
 
+    /// The mounted file's name, if the mount is a file and has a change.
+    pub fn file_name(&self) -> Option<&Path> {
+        let changed = self.changes.iter().map(|change| &*change.path);
+        let mut paths = changed.chain(self.unsaved.iter().map(|unsaved| &*unsaved.path));
+        paths.find(|path| self.single_file && is_entry_path(path))
+    }
+
     /// Checks what the types cannot: that every path stays inside the mount, and is named once.
     pub fn validate(&self) -> Result<(), String> {
         for root in [&self.host, &self.guest] {
@@ -143,7 +197,7 @@ impl Mount {
             }
         }
         let mut seen = HashSet::new();
-        for Change { path, before, after, .. } in &self.changes {
+        for Change { path, before, after, raced, .. } in &self.changes {
             if !is_entry_path(path) {
                 return Err(format!("{path:?} is not a plain path inside its mount"));
             }
@@ -152,6 +206,11 @@ impl Mount {
             }
             if before.is_none() && after.is_none() {
                 return Err(format!("{path:?} has neither a before nor an after"));
+            }
+            let lacks_digest =
+                |state: &Option<State>| matches!(state, Some(State::File { digest: None, .. }));
+            if lacks_digest(after) || lacks_digest(before) && !raced {
+                return Err(format!("{path:?} lacks a digest of 64 lower-case hexadecimal digits"));
             }
             if matches!(after, Some(State::Symlink { target }) if !is_link_target(target)) {
                 return Err(format!("the symlink {path:?} has an impossible target"));

@@ -1,19 +1,28 @@
 //! `--out`: copies the regular files and directories of `/out` to the host.
 
+use std::ffi::OsStr;
 use std::fs::File;
 use std::io;
+use std::os::fd::AsRawFd;
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use nix::errno::Errno;
+use nix::fcntl::{AT_FDCWD, AtFlags, OFlag, openat};
 use nix::sys::stat::{Mode, mkdirat};
+use nix::unistd::{UnlinkatFlags, gettid, linkat, unlinkat};
 
+use super::contents::{Cancel, Contents};
 use super::disk::{self, Draft, shown};
 use super::format::{PERMISSIONS, is_entry_path};
-use super::git::{self, Leaves};
-use super::store::prepare_directory;
+use super::git::{AllowList, Leaves};
+use super::store::{Store, is_reserved, prepare_directory};
 use crate::error::Context;
 use crate::protocol::{Content, Entry};
 use crate::{Error, Result};
+
+/// Starts the name of a draft, whose writer holds a lock on it.
+const DRAFT_PREFIX: &str = ".fumehood-out-";
 
 /// The directory of `--out`, opened before the run.
 pub struct Out {
@@ -25,6 +34,10 @@ pub struct Out {
 /// One pass over `/out`.
 pub struct Delivery<'a> {
     out: &'a Out,
+    /// The directory of `--changes`, which may lie inside that of `--out`.
+    store: Option<&'a Store>,
+    allow_list: AllowList<'a>,
+    cancel: Cancel<'a>,
     /// Files count by their length under each name, so holes and hard links multiply nothing.
     room: u64,
     /// The first thing left out, and why.
@@ -40,8 +53,24 @@ impl Out {
         opened.context(format_args!("--out {}", shown(path)))
     }
 
-    pub fn delivery(&self, disk_limit: u64) -> Delivery<'_> {
-        Delivery { out: self, room: disk_limit, first_omission: None, omissions: 0, failed: false }
+    pub fn delivery<'a>(
+        &'a self,
+        store: Option<&'a Store>,
+        disk_limit: u64,
+        cancel: Cancel<'a>,
+    ) -> Delivery<'a> {
+        remove_stale_drafts(&self.directory, "".as_ref());
+        let allow_list = AllowList::new(&self.path);
+        Delivery {
+            out: self,
+            store,
+            allow_list,
+            cancel,
+            room: disk_limit,
+            first_omission: None,
+            omissions: 0,
+            failed: false,
+        }
     }
 }
 
@@ -78,19 +107,27 @@ impl Delivery<'_> {
             Content::Lost { reason } => return omit(&crate::audit::printable(reason)),
             _ => return omit("not a regular file or directory"),
         };
-        let leaves = if file.is_some() { Leaves::File } else { Leaves::DirectoryOrNothing };
+        let leaves = if file.is_some() { Leaves::File } else { Leaves::Directory };
         if !is_entry_path(path) {
             return omit("an impossible name");
         }
-        if git::is_setting(&self.out.path.join(path), leaves) {
+        let host = self.out.path.join(path);
+        if !self.allow_list.allows(&host, leaves) {
             return omit("git's hooks or configuration");
+        }
+        let in_store = self.store.and_then(|store| host.strip_prefix(&store.path).ok()?.iter().next());
+        if in_store.is_some_and(is_reserved) {
+            return omit("--changes uses that name");
         }
         let (parent, name) = match disk::open_parent(&self.out.directory, path) {
             Err(Errno::ELOOP | Errno::ENOTDIR | Errno::ENOENT) => return omit("its directory was left out"),
             opened => opened?,
         };
         match disk::metadata(&parent, name.as_ref())? {
-            Some(there) if there.is_dir() && file.is_none() => return Ok(None),
+            Some(there) if there.is_dir() && file.is_none() => {
+                remove_stale_drafts(&parent, name.as_ref());
+                return Ok(None);
+            }
             Some(there) if there.is_symlink() => return omit("a symlink is in its way"),
             Some(there) if !there.is_file() || file.is_none() => {
                 return omit("another kind of file is in its way");
@@ -106,11 +143,45 @@ impl Delivery<'_> {
             return omit("the lengths of the files add up to more than --disk");
         };
         self.room = room;
-        // Sandboxes that run side by side may share the directory.
-        let writer = format!("{} {}", std::process::id(), nix::unistd::gettid());
-        let draft = Draft::new(&parent, writer.as_ref());
-        disk::copy(&file, size, Some(&draft.create(mode)?))?;
-        draft.publish(name)?;
+        write_file(parent, name, mode, Contents::new(&file, size)?, self.cancel)?;
         Ok(None)
+    }
+}
+
+/// The copy has no name until it is whole, where the filesystem allows that, so a kill leaves nothing.
+fn write_file(
+    directory: File,
+    name: &OsStr,
+    mode: u32,
+    contents: Contents,
+    cancel: Cancel,
+) -> io::Result<()> {
+    // Sandboxes that run side by side may share the directory.
+    let draft = Draft::named(directory, format!("{DRAFT_PREFIX}{}-{}.tmp", std::process::id(), gettid()));
+    let flags = OFlag::O_TMPFILE | OFlag::O_RDWR | OFlag::O_CLOEXEC;
+    let (file, is_unnamed) =
+        match openat(&draft.directory, ".", flags, Mode::from_bits_truncate(mode & PERMISSIONS)) {
+            Err(Errno::EOPNOTSUPP) => (draft.create(mode)?, false),
+            opened => (opened?.into(), true),
+        };
+    let _ = file.try_lock();
+    contents.copy(Some(&file), cancel)?;
+    if is_unnamed {
+        let unnamed = format!("/proc/thread-self/fd/{}", file.as_raw_fd());
+        linkat(AT_FDCWD, &*unnamed, &draft.directory, &*draft.name, AtFlags::AT_SYMLINK_FOLLOW)?;
+    }
+    Ok(draft.publish(name)?)
+}
+
+/// Removes the drafts that killed runs left in a directory.
+fn remove_stale_drafts(parent: &File, directory: &Path) {
+    let Ok(directory) = disk::open_directory(parent, directory) else { return };
+    for name in disk::list(&directory, "".as_ref()).unwrap_or_default() {
+        if name.as_bytes().starts_with(DRAFT_PREFIX.as_bytes())
+            && let Ok(draft) = disk::open_regular(&directory, name.as_ref())
+            && draft.try_lock_shared().is_ok()
+        {
+            let _ = unlinkat(&directory, &*name, UnlinkatFlags::NoRemoveDir);
+        }
     }
 }

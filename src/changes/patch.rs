@@ -18,7 +18,7 @@ pub const RED: &str = "31";
 pub const GREEN: &str = "32";
 const CYAN: &str = "36";
 
-/// Where a diff goes, and how it is dressed.
+/// Where a diff is written, and in what style.
 pub struct Page<'a> {
     pub out: &'a mut dyn Write,
     pub colour: bool,

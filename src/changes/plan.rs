@@ -1,17 +1,18 @@
 //! Decides what `apply` will do, and finds every reason why it could not, before anything changes.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, HashSet};
 use std::fs::Metadata;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use nix::fcntl::{AT_FDCWD, AtFlags};
-use nix::sys::statvfs::fstatvfs;
 use nix::unistd::{AccessFlags, faccessat, geteuid};
 
+use super::contents::NEVER;
 use super::disk::{self, shown};
 use super::format::{Change, Mount, State, is_directory};
-use super::git::{self, Leaves};
+use super::git::{self, AllowList, Side};
+use super::room;
 use super::saved::{Saved, lock};
 use super::select::Exclusions;
 use crate::audit::printable;
@@ -32,7 +33,7 @@ pub struct Plan<'a> {
     pub(super) steps: BTreeMap<PathBuf, Step<'a>>,
     /// Why the changes cannot be applied; each names its path.
     pub obstacles: Vec<String>,
-    /// Changes to git's hooks and configuration that are left out.
+    /// Changes in git directories that are left out, since they are not on the allow-list.
     pub git_settings: Vec<String>,
     /// How many changes the host has already.
     pub done: usize,
@@ -49,11 +50,12 @@ impl<'a> Plan<'a> {
         let (mut wanted, mut left_out) = (Wanted::new(), Vec::new());
         for mount in &saved.mounts {
             plan.refuse_unsaved(mount, exclusions);
+            let mut allow_list = AllowList::new(&mount.host);
             for change in &mount.changes {
                 let path = mount.host.join(&change.path);
                 if saved.leaves_out(mount, &change.path, exclusions) {
                     left_out.push(path);
-                } else if !with_git_settings && git::is_setting(&path, leaves(change)) {
+                } else if !with_git_settings && !allow_list.allows(&path, change.after.as_ref().into()) {
                     plan.git_settings.push(shown(&path));
                     left_out.push(path);
                 } else if wanted.insert(path.clone(), change).is_some_and(|other| other.after != change.after)
@@ -75,7 +77,7 @@ impl<'a> Plan<'a> {
                 Err(reason) => plan.refuse(path, reason),
             }
         }
-        plan.check_room();
+        plan.obstacles.extend(room::shortages(&plan));
         if plan.obstacles.is_empty() {
             plan.check_contents();
         }
@@ -115,17 +117,12 @@ impl<'a> Plan<'a> {
             }
             _ => {}
         }
-        let (now, found) = disk::inspect(path)?.unzip();
-        if now == change.after {
+        let found = disk::metadata(AT_FDCWD, path)?;
+        if !self.is_pending(path, found.as_ref(), change)? {
             return Ok(None);
         }
-        if change.raced {
-            return Err(Error::new("it was changed on the host during the run"));
-        }
-        if now != change.before && !is_halfway(now.as_ref(), change) {
-            return Err(Error::new("it has changed on the host since the run"));
-        }
-        if is_directory(now.as_ref()) && !is_directory(change.after.as_ref()) {
+        let found_directory = found.as_ref().is_some_and(Metadata::is_dir);
+        if found_directory && !is_directory(change.after.as_ref()) {
             let names = disk::list(AT_FDCWD, path)?;
             if let Some(name) = names.iter().find(|name| !wanted.contains_key(&path.join(name))) {
                 return Err(Error::new(format_args!(
@@ -134,7 +131,7 @@ impl<'a> Plan<'a> {
                 )));
             }
         }
-        let only_chmod = is_directory(now.as_ref()) && is_directory(change.after.as_ref());
+        let only_chmod = found_directory && is_directory(change.after.as_ref());
         let is_foreign = |metadata: &Metadata| !geteuid().is_root() && metadata.uid() != geteuid().as_raw();
         let mut needs_owner = only_chmod;
         // A directory that a step makes, or changes the mode of, is writable by then.
@@ -153,36 +150,34 @@ impl<'a> Plan<'a> {
         Ok(Some(Step { change, found }))
     }
 
-    /// Counts what each filesystem has to take beyond what the replaced files give back.
-    fn check_room(&mut self) {
-        let mut needs: HashMap<u64, (&Path, u64, u64)> = HashMap::new();
-        for mount in &self.saved.mounts {
-            let Ok(root) = disk::open_directory(AT_FDCWD, &mount.host) else { continue };
-            let (Ok(metadata), Ok(space)) = (root.metadata(), fstatvfs(&root)) else { continue };
-            // Some filesystems report no size at all.
-            let free =
-                if space.blocks() == 0 { u64::MAX } else { space.blocks_available() * space.fragment_size() };
-            let (_, free, needed) = needs.entry(metadata.dev()).or_insert((&mount.host, free, 0));
-            for step in
-                mount.changes.iter().filter_map(|change| self.steps.get(&mount.host.join(&change.path)))
-            {
-                *free = free.saturating_add(step.found.as_ref().map_or(0, |found| found.blocks() * 512));
-                if let Some(State::File { size, .. }) = step.change.after {
-                    *needed = needed.saturating_add(size);
-                }
-            }
+    /// Whether the host still lacks the change. Fails if making it would undo one of the host's.
+    fn is_pending(&self, path: &Path, found: Option<&Metadata>, change: &Change) -> Result<bool> {
+        let [before, after] = [&change.before, &change.after].map(Option::as_ref);
+        let host_has = |state| disk::has_state(path, found, state, NEVER);
+        // A directory that both sides made keeps the host's mode.
+        let both_made = found.is_some_and(Metadata::is_dir) && is_directory(after) && !is_directory(before);
+        if both_made || host_has(after)? {
+            return Ok(false);
         }
-        for (path, free, needed) in needs.into_values().filter(|(_, free, needed)| needed > free) {
-            self.refuse(path, format_args!("the changes need {needed} bytes, and there is room for {free}"));
+        // A killed `apply` leaves this between removing a directory and putting a file there, or the reverse.
+        let is_halfway = found.is_none() && is_directory(before) != is_directory(after);
+        if !change.raced && (is_halfway || host_has(before)?) {
+            return Ok(true);
+        }
+        match git::index_to_keep(self.saved, change, path) {
+            Some(Side::Guest) => Ok(true),
+            Some(Side::Host) => Ok(false),
+            None if change.raced => Err(Error::new("it was changed on the host during the run")),
+            None => Err(Error::new("it has changed on the host since the run")),
         }
     }
 
     fn check_contents(&mut self) {
         let mut checked = HashSet::new();
         for (path, step) in &self.steps {
-            if let Some(State::File { size, sha256, .. }) = &step.change.after
-                && checked.insert((sha256, size))
-                && let Err(error) = self.saved.verify(sha256, *size, None)
+            if let Some(State::File { size, digest: Some(digest), .. }) = &step.change.after
+                && checked.insert((digest, size))
+                && let Err(error) = self.saved.verify(digest, *size, None)
             {
                 self.obstacles.push(format!(
                     "{}: its saved contents are damaged: {}",
@@ -191,25 +186,5 @@ impl<'a> Plan<'a> {
                 ));
             }
         }
-    }
-}
-
-fn leaves(change: &Change) -> Leaves {
-    match change.after {
-        None | Some(State::Directory { .. }) => Leaves::DirectoryOrNothing,
-        Some(State::File { .. }) => Leaves::File,
-        Some(State::Symlink { .. }) => Leaves::Symlink,
-    }
-}
-
-/// Whether a killed `apply` could have left this: a directory without its mode yet, or nothing
-/// between removing a directory and putting a file there, or the reverse.
-fn is_halfway(now: Option<&State>, change: &Change) -> bool {
-    let (was_directory, is_to_be_directory) =
-        (is_directory(change.before.as_ref()), is_directory(change.after.as_ref()));
-    match now {
-        None => was_directory != is_to_be_directory,
-        Some(State::Directory { .. }) => !was_directory && is_to_be_directory,
-        Some(_) => false,
     }
 }

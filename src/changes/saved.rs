@@ -2,14 +2,15 @@
 
 use std::fs::File;
 use std::io::{self, ErrorKind, Read};
-use std::os::unix::fs::{FileExt, OpenOptionsExt};
+use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
+use nix::fcntl::AT_FDCWD;
 use serde::Deserialize;
-use sha2::{Digest as _, Sha256};
 
+use super::contents::{Contents, NEVER};
 use super::disk::{self, shown};
-use super::format::{CONTENTS, Digest, MANIFEST, Manifest, Mount, VERSION};
+use super::format::{CONTENTS, Digest, MANIFEST, Manifest, Mount, NEWEST_VERSION, State};
 use super::select::Exclusions;
 use crate::error::Context;
 use crate::{Error, Result};
@@ -21,21 +22,25 @@ pub struct Saved {
     /// Absolute, and free of symlinks.
     pub path: PathBuf,
     pub(super) directory: File,
+    pub(super) version: u32,
     pub mounts: Vec<Mount>,
 }
 
 impl Saved {
+    /// `typed` is the directory, or one manifest in it.
     pub fn open(typed: &Path) -> Result<Self> {
         let unusable = |reason: Error| {
             Error::new(format_args!("{} holds no saved changes: {reason}", shown(typed)))
                 .mend("name a directory that `run --changes` wrote")
         };
         let path = typed.canonicalize().map_err(|error| unusable(error.into()))?;
-        let directory = open_named_directory(&path).map_err(|error| unusable(error.into()))?;
-        let manifest =
-            disk::open_regular(&directory, MANIFEST.as_ref()).context(MANIFEST).map_err(unusable)?;
-        let mounts = parse(&manifest).context(shown(&typed.join(MANIFEST)))?;
-        Ok(Self { path, directory, mounts })
+        let named_manifest = path.parent().zip(path.file_name()).filter(|_| path.is_file());
+        let (path, name) = named_manifest.unwrap_or((&path, MANIFEST.as_ref()));
+        let directory = open_named_directory(path).map_err(|error| unusable(error.into()))?;
+        let file = disk::open_regular(&directory, name.as_ref()).context(name.display()).map_err(unusable)?;
+        let Manifest { version, mut mounts } = read_manifest(&file).context(shown(&path.join(name)))?;
+        mounts.iter_mut().for_each(|mount| mount.changes.sort_by(|a, b| a.path.cmp(&b.path)));
+        Ok(Self { path: path.into(), directory, version, mounts })
     }
 
     /// A saved directory may lie inside its own mount, where the guest could write to a copy of it.
@@ -45,21 +50,45 @@ impl Saved {
 
     /// Opens saved contents without checking their digest.
     pub fn contents(&self, digest: &Digest, size: u64) -> io::Result<File> {
-        let file = disk::open_regular(&self.directory, &Path::new(CONTENTS).join(digest.as_str()))?;
+        let file = disk::open_regular(&self.directory, &Path::new(CONTENTS).join(digest.file_name()))?;
         if file.metadata()?.len() == size { Ok(file) } else { Err(damaged()) }
     }
 
     /// Checks saved contents, and copies them on the way if `to` is given.
     pub fn verify(&self, digest: &Digest, size: u64, to: Option<&File>) -> io::Result<()> {
-        if disk::copy(&self.contents(digest, size)?, size, to)? == *digest { Ok(()) } else { Err(damaged()) }
+        let file = self.contents(digest, size)?;
+        if Contents::like(&file, size, digest).copy(to, NEVER)? == *digest { Ok(()) } else { Err(damaged()) }
     }
 
-    /// Reads and checks saved contents. The caller bounds `size`.
-    pub(super) fn read(&self, digest: &Digest, size: u64) -> io::Result<Vec<u8>> {
-        let mut bytes = vec![0; size as usize];
-        self.contents(digest, size)?.read_exact_at(&mut bytes, 0)?;
-        if Digest::of(Sha256::new_with_prefix(&bytes)) == *digest { Ok(bytes) } else { Err(damaged()) }
+    /// The bytes that a copy of a saved file takes, which leaves out a sparse file's holes.
+    pub fn data_size(&self, state: &State) -> u64 {
+        let sparse = state.digest().filter(|digest| matches!(digest, Digest::Sparse(_)));
+        let kept = sparse.and_then(|digest| self.contents(digest, state.size()).ok()?.metadata().ok());
+        kept.map_or(state.size(), |kept| kept.blocks() * 512)
     }
+
+    /// Reads and checks a saved file. The caller bounds its size.
+    pub(super) fn read(&self, state: &State) -> io::Result<Vec<u8>> {
+        let digest = state.digest().ok_or(ErrorKind::NotFound)?;
+        read_checked(&self.contents(digest, state.size())?, state.size(), digest)
+    }
+
+    /// The same for a `before`, which the host may still have at `path` if it was too large to keep.
+    pub(super) fn read_former(&self, state: &State, path: &Path) -> io::Result<Vec<u8>> {
+        let from_host =
+            || read_checked(&disk::open_regular(AT_FDCWD, path).ok()?, state.size(), state.digest()?).ok();
+        let gone = || io::Error::other("it has changed on the host, and its former contents were not kept");
+        self.read(state).or_else(|_| from_host().ok_or_else(gone))
+    }
+}
+
+fn read_checked(file: &File, size: u64, digest: &Digest) -> io::Result<Vec<u8>> {
+    if !disk::has_contents(file, size, digest, NEVER)? {
+        return Err(damaged());
+    }
+    let mut bytes = vec![0; size as usize];
+    file.read_exact_at(&mut bytes, 0)?;
+    Ok(bytes)
 }
 
 /// Opens a directory that the user named, through symlinks if need be.
@@ -80,7 +109,7 @@ fn damaged() -> io::Error {
     io::Error::new(ErrorKind::InvalidData, "they do not match their digest")
 }
 
-fn parse(file: &File) -> Result<Vec<Mount>> {
+pub(super) fn read_manifest(file: &File) -> Result<Manifest> {
     #[derive(Deserialize)]
     struct Versioned {
         version: u32,
@@ -93,11 +122,11 @@ fn parse(file: &File) -> Result<Vec<Mount>> {
     file.take(MAX_MANIFEST).read_to_end(&mut text)?;
     let text = text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&text);
     let Versioned { version } = serde_json::from_slice(text).map_err(Error::new)?;
-    if version != VERSION {
-        let cause = format!("it has version {version}, and this fumehood reads version {VERSION}");
+    if !(1..=NEWEST_VERSION).contains(&version) {
+        let cause = format!("it has version {version}, and this fumehood reads up to {NEWEST_VERSION}");
         return Err(Error::new(cause).mend("use the fumehood that saved it"));
     }
-    let Manifest { mounts, .. } = serde_json::from_slice(text).map_err(Error::new)?;
-    mounts.iter().try_for_each(Mount::validate).map_err(Error::new)?;
-    Ok(mounts)
+    let manifest: Manifest = serde_json::from_slice(text).map_err(Error::new)?;
+    manifest.mounts.iter().try_for_each(Mount::validate).map_err(Error::new)?;
+    Ok(manifest)
 }

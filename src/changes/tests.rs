@@ -8,12 +8,10 @@ use std::process::Command;
 use std::time::{Duration, SystemTime};
 
 use super::diff::{Page, Review};
-use super::disk::Draft;
 use super::out::Out;
-use super::record::{Baseline, Keeper, Recorder};
 use super::store::Store;
-use super::{Exclusions, Plan, Saved};
-use crate::protocol::{Content, Entry, Passed};
+use super::{Baseline, Exclusions, Keeper, NEVER, Plan, Recorder, Saved};
+use crate::protocol::{Content, Entry, Passed, Seen};
 
 const DISK: u64 = 1 << 20;
 
@@ -76,18 +74,20 @@ impl Run {
             (name.clone(), content)
         });
         gone.chain(kept)
-            .map(|(path, content)| Entry { path: path.as_path().into(), content, seen: Default::default() })
+            .map(|(path, content)| Entry { path: path.as_path().into(), content, seen: Seen::Unknown })
             .collect()
     }
 
     fn save(&self) -> Saved {
         let store = Store::create(&self.at("saved")).unwrap();
-        let keeper = &mut Keeper::new(Some(&store), DISK);
-        let mut recorder = Recorder::new(&self.at("host"), "/work".as_ref());
+        let mut transaction = store.begin().unwrap();
+        let keeper = &mut Keeper::new(Some(&mut transaction), DISK, NEVER);
+        let mut baseline = Baseline::new(&self.at("host"), "/work".as_ref());
+        baseline.started = self.started;
+        let mut recorder = Recorder::new(&baseline, &|path| path.ends_with(".env"));
         self.entries().into_iter().for_each(|entry| recorder.record(entry, keeper));
-        let baseline =
-            Baseline { started: self.started, resumed: None, is_hidden: &|path| path.ends_with(".env") };
-        store.commit(vec![recorder.finish(&baseline, keeper)]).unwrap();
+        let mount = recorder.finish(keeper).unwrap();
+        transaction.commit(vec![mount], true).unwrap();
         Saved::open(&self.at("saved")).unwrap()
     }
 
@@ -114,10 +114,10 @@ fn plan<'a>(saved: &'a Saved, excluded: &[&str]) -> Plan<'a> {
     Plan::new(saved, &Exclusions::new(&patterns).unwrap(), false).unwrap()
 }
 
-fn patch(saved: &Saved, raw: bool) -> Vec<u8> {
+fn patch(saved: &Saved) -> Vec<u8> {
     let mut out = Vec::new();
     Review::new(saved, &Exclusions::new(&[]).unwrap())
-        .write_patch(&mut Page { out: &mut out, colour: false, raw })
+        .write_patch(&mut Page { out: &mut out, colour: false, raw: false })
         .unwrap();
     out
 }
@@ -134,40 +134,9 @@ fn every_kind_of_change() -> Run {
 }
 
 #[test]
-fn apply_finishes_wherever_it_was_killed() {
-    for done in 0.. {
-        let run = every_kind_of_change();
-        let saved = run.save();
-        let first = plan(&saved, &[]);
-        let mut operations = first.operations();
-        operations.by_ref().take(done).for_each(|(_, operation)| operation().unwrap());
-        let next = operations.next().map(|(path, _)| path);
-        if let Some(path) = next.filter(|path| path.ends_with("edit") || path.ends_with("to-directory/c")) {
-            fs::write(path.with_file_name(Draft::name_for(path.file_name().unwrap())), "half").unwrap();
-        }
-        plan(&saved, &[]).apply().unwrap();
-        assert_eq!(snapshot(&run.at("host")), snapshot(&run.at("guest")), "killed after {done}");
-        assert_eq!(plan(&saved, &[]).pending().len(), 0);
-        if next.is_none() {
-            return assert!(done > 15);
-        }
-    }
-}
-
-#[test]
-fn git_applies_the_raw_patch() {
-    let run = every_kind_of_change();
-    // Git does not replace a symlink with a directory in one patch, and knows no modes of directories.
-    sh(&run.root, "rm -r */link-to-directory */private");
-    fs::write(run.at("patch"), patch(&run.save(), true)).unwrap();
-    sh(&run.at("host"), "GIT_CEILING_DIRECTORIES=$(dirname $PWD) git apply --whitespace=nowarn ../patch");
-    assert_eq!(snapshot(&run.at("host")), snapshot(&run.at("guest")));
-}
-
-#[test]
 fn the_guests_text_cannot_act_on_a_terminal() {
     let run = Run::new(":", r#"printf 'a\033[2J\rb\tc\342\200\256\r\n' >"$(printf 'x\033\ny')""#);
-    let patch = String::from_utf8(patch(&run.save(), false)).unwrap();
+    let patch = String::from_utf8(patch(&run.save())).unwrap();
     assert!(
         patch.ends_with("+++ \"b/x\\033\\ny\"\n@@ -0,0 +1 @@\n+a\\x1b[2J\\x0db\tc\\xe2\\x80\\xae\r\n"),
         "{patch}"
@@ -183,7 +152,7 @@ fn a_host_that_changed_since_the_run_stops_everything() {
         ("echo mine >'two words'", "two words: it has changed"),
         ("echo mine >old/deep/b", "it holds b"),
         ("mv edit ../outside; ln -s ../outside edit", "edit: it has changed"),
-        ("rm edit; mkfifo edit", "not a regular file"),
+        ("rm edit; mkfifo edit", "edit: it has changed"),
         ("mv ../host ../outside; ln -s outside ../host", "has become a symlink"),
         ("for f in ../saved/files/*; do printf X | dd of=$f conv=notrunc status=none; done", "damaged"),
     ] {
@@ -240,7 +209,7 @@ fn holes_and_hard_links_cannot_multiply() {
     assert_eq!(run.names("host"), "l0 l1 l2 z");
 
     let out = Out::create(&run.at("out")).unwrap();
-    let mut delivery = out.delivery(DISK);
+    let mut delivery = out.delivery(None, DISK, NEVER);
     run.entries()
         .into_iter()
         .filter(|entry| !matches!(entry.content, Content::Gone))
@@ -267,12 +236,12 @@ fn out_takes_only_files_and_directories_and_follows_no_symlink() {
     );
     let outside = snapshot(&run.at("outside"));
     let out = Out::create(&run.at("out")).unwrap();
-    let mut delivery = out.delivery(DISK);
+    let mut delivery = out.delivery(None, DISK, NEVER);
     run.entries().into_iter().for_each(|entry| delivery.copy(entry));
     delivery.copy(Entry {
         path: "../escape".into(),
         content: Content::Folder { mode: 0o755, whole: true },
-        seen: Default::default(),
+        seen: Seen::Unknown,
     });
     assert!(delivery.finish().unwrap().is_some() && !run.at("escape").exists());
     assert_eq!(run.names("out"), ".git d d/f link old via");
@@ -300,7 +269,7 @@ fn a_forged_manifest_is_refused() {
     {
         assert!(forge(from, to).is_err(), "{to}");
     }
-    assert!(forge("\"version\":1", "\"version\":2").err().unwrap().to_string().contains("has version 2"));
+    assert!(forge("\"version\":1", "\"version\":3").err().unwrap().to_string().contains("has version 3"));
     run.refuses(&forge("d/f", "link/f").unwrap(), "not a directory");
 }
 

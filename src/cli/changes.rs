@@ -9,7 +9,7 @@ use clap::Args;
 use super::{print, say};
 use crate::Result;
 use crate::changes::diff::{Page, Review, counted};
-use crate::changes::{Exclusions, Plan, Saved};
+use crate::changes::{Exclusions, Plan, RawPatch, Saved};
 
 /// How many paths of one sort are named before the rest are counted.
 const MAX_LISTED: usize = 20;
@@ -22,11 +22,19 @@ struct Selection {
     /// Leave out matching paths and what is in them; a bare name matches at any depth
     #[arg(long, value_name = "GLOB")]
     exclude: Vec<String>,
+    /// Leave out untracked files that .gitignore named before the run
+    #[arg(long)]
+    exclude_ignored: bool,
 }
 
 impl Selection {
     fn open(&self) -> Result<(Saved, Exclusions)> {
-        Ok((Saved::open(&self.directory)?, Exclusions::new(&self.exclude)?))
+        let (saved, mut exclusions) = (Saved::open(&self.directory)?, Exclusions::new(&self.exclude)?);
+        if self.exclude_ignored {
+            let count = exclusions.add_ignored(&saved);
+            say(format_args!("left out {} that git ignores", counted(count as u64, "change")));
+        }
+        Ok((saved, exclusions))
     }
 }
 
@@ -40,7 +48,7 @@ pub struct DiffArgs {
     /// List the changes as JSON
     #[arg(long, group = "form")]
     json: bool,
-    /// Leave the files' control characters unescaped, for `git apply` and never for a terminal
+    /// Write a patch for `git apply`, with binary files and unescaped control characters; never for a terminal
     #[arg(long, group = "form")]
     raw: bool,
 }
@@ -52,7 +60,7 @@ pub struct ApplyArgs {
     /// Check everything and list the changes, but make none
     #[arg(long)]
     dry_run: bool,
-    /// Also apply changes to git's hooks and configuration, which can make git run any command
+    /// Also apply what is not history in git directories, such as hooks and configuration, which can make git run any command
     #[arg(long)]
     include_git_config: bool,
 }
@@ -60,13 +68,18 @@ pub struct ApplyArgs {
 pub fn diff(args: &DiffArgs) -> Result<ExitCode> {
     let (saved, exclusions) = args.selection.open()?;
     let review = Review::new(&saved, &exclusions);
+    if args.raw {
+        let patch = RawPatch::new(review)?;
+        say_some(&patch.notes());
+        return print(|out| patch.write(&mut Page { out, colour: false, raw: true }));
+    }
     if !args.json {
         say_some(&review.notes());
     }
     let colour =
         io::stdout().is_terminal() && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
     print(|out| {
-        let page = &mut Page { out, colour, raw: args.raw };
+        let page = &mut Page { out, colour, raw: false };
         match args {
             DiffArgs { stat: true, .. } => review.write_stat(page),
             DiffArgs { json: true, .. } => review.write_json(page),

@@ -17,6 +17,7 @@ mod serve;
 mod syscalls;
 mod termination;
 mod trace;
+mod worktree;
 
 use std::fmt::Display;
 use std::io::{self, BufWriter, Write};

@@ -7,7 +7,7 @@ use std::process::ExitCode;
 use super::hints::Adviser;
 use super::options::Options;
 use super::result_file::ResultFile;
-use super::say;
+use super::{say, worktree};
 use crate::front::console;
 use crate::{Outcome, Policy, Result, Status};
 
@@ -38,6 +38,7 @@ pub fn run_adjusted(args: Args, adjust: impl FnOnce(&mut Policy) -> Result<()>) 
         status.notices.iter().for_each(say);
         explain(&status, &policy);
         if !status.success() {
+            worktree::advice(&policy).for_each(say);
             adviser.advise(&policy);
         }
         Ok(status)

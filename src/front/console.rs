@@ -1,9 +1,11 @@
 //! Runs a command on behalf of this whole process: with its streams, its terminal and its signals.
 
+use std::cell::Cell;
 use std::ffi::OsString;
 use std::fs::File;
 use std::io::{self, stderr, stdin, stdout};
 use std::os::fd::AsFd;
+use std::time::{Duration, Instant};
 
 use nix::sys::signal::{SigSet, Signal, raise};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
@@ -20,6 +22,10 @@ const ENDING: [Signal; 4] = [Signal::SIGINT, Signal::SIGTERM, Signal::SIGHUP, Si
 /// These just reach the guest.
 const PASSING: [Signal; 2] = [Signal::SIGUSR1, Signal::SIGUSR2];
 const TERMINAL: [Signal; 2] = [Signal::SIGWINCH, Signal::SIGCONT];
+/// These end a save in progress. A terminal that hangs up is no reason to give up the work.
+const CANCELLING: [Signal; 3] = [Signal::SIGINT, Signal::SIGTERM, Signal::SIGQUIT];
+/// How long a save goes on after such a signal, which may have been meant for the command.
+const SAVE_GRACE: Duration = Duration::from_secs(2);
 
 /// Preconditions: `argv` is not empty, and the process has no other thread.
 ///
@@ -33,7 +39,24 @@ pub fn run(policy: &Policy, argv: Vec<OsString>) -> Result<Status> {
         console: true,
     };
     let launch = Launch { argv, env: Default::default(), cwd: None, timeout: None, wiring };
-    Ok(run_once(policy, launch, signals.as_fd(), |session| forward(&signals, session))?.status)
+    let received = Cell::new(None);
+    let cancel = || check_cancelled(&signals, &received);
+    Ok(run_once(policy, launch, signals.as_fd(), &cancel, |session| forward(&signals, session))?.status)
+}
+
+/// Fails once the grace after a signal has run out. `received` remembers the first one.
+fn check_cancelled(signals: &SignalFd, received: &Cell<Option<(Signal, Instant)>>) -> io::Result<()> {
+    while let Ok(Some(info)) = signals.read_signal() {
+        let signal =
+            Signal::try_from(info.ssi_signo as i32).ok().filter(|signal| CANCELLING.contains(signal));
+        received.set(received.get().or(signal.map(|signal| (signal, Instant::now()))));
+    }
+    match received.get() {
+        Some((signal, at)) if at.elapsed() >= SAVE_GRACE => {
+            Err(io::Error::other(format!("stopped by {signal}")))
+        }
+        _ => Ok(()),
+    }
 }
 
 pub fn duplicate(stream: impl AsFd) -> io::Result<File> {

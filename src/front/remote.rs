@@ -15,6 +15,7 @@ use nix::sys::signal::SigSet;
 use super::saver::Lister;
 use super::session::{ONLY_JOB, Session, run_once};
 use super::{Launch, Output};
+use crate::changes::NEVER;
 use crate::error::Context;
 use crate::policy::Policy;
 use crate::protocol::{FileAnswer, FileRequest, JobId};
@@ -67,7 +68,7 @@ impl Remote {
             session.await_setup()?;
             let _ = opened.send(());
             let served = serve(&mut session, inbox);
-            served.and(session.close())
+            served.and(session.close(NEVER))
         })?;
         match opening.recv() {
             Ok(()) => Ok((remote, thread)),
@@ -161,7 +162,7 @@ impl JobRemote {
 impl Inbox {
     fn run_once(&self, policy: &Policy, launch: Launch) -> Result<Output> {
         let obey = |session: &mut Session| self.take().for_each(|request| steer(session, &request));
-        run_once(policy, launch, self.bell.as_fd(), obey)
+        run_once(policy, launch, self.bell.as_fd(), NEVER, obey)
     }
 
     fn take(&self) -> impl Iterator<Item = Request> {

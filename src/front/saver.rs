@@ -10,7 +10,7 @@ use std::time::{Duration, SystemTime};
 
 use crate::audit::printable;
 use crate::changes::format::{Change, Mount, State, is_directory};
-use crate::changes::{Baseline, Keeper, Out, Recorder, Saved, Store, and_more, shown};
+use crate::changes::{Baseline, Cancel, Keeper, NEVER, Out, Recorder, Saved, Store, and_more, shown};
 use crate::error::Context;
 use crate::policy::{Access, Hidden, Policy};
 use crate::protocol::{Channel, Content, Entry, EntryStream, Layer, Passed, ToSupervisor, Transfer, View};
@@ -20,21 +20,13 @@ const OUT: &str = "/out";
 /// How long the supervisor may take over one batch of entries.
 const PATIENCE: Duration = Duration::from_secs(120);
 
-/// A `--cow` mount.
-struct Overlay {
-    /// Free of symlinks.
-    host: PathBuf,
-    guest: PathBuf,
-    resumed: Option<Mount>,
-}
-
+/// The `--cow` mounts.
 struct Overlays {
-    overlays: Vec<Overlay>,
+    baselines: Vec<Baseline>,
     /// Where anything is mounted, which covers the host's file of that name.
     mount_points: Vec<PathBuf>,
     hide: Vec<String>,
     disk_limit: u64,
-    started: SystemTime,
 }
 
 /// Lists the changes on the caller's thread, so that the session goes on keeping its timeouts.
@@ -45,7 +37,7 @@ pub struct Lister {
 
 pub struct Saver {
     overlays: Arc<Overlays>,
-    resumed: Option<Saved>,
+    resumed: Option<Arc<Saved>>,
     store: Option<Store>,
     out: Option<Out>,
 }
@@ -54,14 +46,14 @@ impl Saver {
     /// Opens the directories that the policy names, and adds `/out` to the view.
     pub fn new(policy: &Policy, view: &mut View) -> Result<Self> {
         let is_rootfs = |layer: &Layer| layer.at == "/" && policy.rootfs.is_some();
-        let mut overlays = Vec::new();
+        let mut baselines = Vec::new();
         for layer in
             view.layers.iter().filter(|layer| layer.access == Access::CopyOnWrite && !is_rootfs(layer))
         {
-            overlays.push(Overlay { host: host_path(layer)?, guest: layer.at.clone().into(), resumed: None });
+            baselines.push(Baseline::new(&host_path(layer)?, layer.at.as_ref()));
         }
-        let resumed = policy.resume.as_deref().map(|path| match_saved(path, &mut overlays)).transpose()?;
-        let store = policy.changes.as_deref().map(|path| create_store(path, &overlays, view)).transpose()?;
+        let resumed = policy.resume.as_deref().map(|path| match_saved(path, &mut baselines)).transpose()?;
+        let store = policy.changes.as_deref().map(|path| create_store(path, &baselines, view)).transpose()?;
         let mount_points: Vec<PathBuf> = view.layers.iter().map(|layer| layer.at.clone().into()).collect();
         if policy.out.is_some() {
             if mount_points.iter().any(|at| at == Path::new(OUT)) {
@@ -73,7 +65,7 @@ impl Saver {
         }
         let out = policy.out.as_deref().map(Out::create).transpose()?;
         let (hide, disk_limit) = (policy.hide.clone(), policy.limits.disk);
-        let overlays = Overlays { overlays, mount_points, hide, disk_limit, started: SystemTime::now() };
+        let overlays = Overlays { baselines, mount_points, hide, disk_limit };
         Ok(Self { overlays: Arc::new(overlays), resumed, store, out })
     }
 
@@ -89,57 +81,75 @@ impl Saver {
     /// Puts the resumed changes into the sandbox, before its first job.
     pub fn resume(&self, channel: &Channel) -> Result<()> {
         let Some(saved) = &self.resumed else { return Ok(()) };
-        let mounts = self.overlays.overlays.iter().filter_map(|overlay| overlay.resumed.as_ref());
+        let mounts = saved.mounts.iter();
         let afters = mounts.flat_map(|mount| &mount.changes).filter_map(|change| change.after.as_ref());
-        let size = afters.map(State::size).fold(0, u64::saturating_add);
+        let size = afters.map(|after| saved.data_size(after)).fold(0, u64::saturating_add);
         if size > self.overlays.disk_limit {
             let cause =
                 format!("--resume {} holds {size} bytes, which is over the disk limit", shown(&saved.path));
             return Err(Error::new(cause).mend("raise --disk"));
         }
-        for overlay in &self.overlays.overlays {
-            let Some(mount) = &overlay.resumed else { continue };
+        for baseline in &self.overlays.baselines {
+            let Some(mount) = baseline.resumed_mount() else { continue };
             let entries = mount.changes.iter().map(|change| entry(saved, mount, change));
-            let sent = transfer(channel, ToSupervisor::Import, &overlay.guest)
+            let sent = transfer(channel, ToSupervisor::Import, &baseline.mount.guest)
                 .and_then(|stream| stream.send(entries));
             sent.context(format_args!("--resume {}", shown(&saved.path)))?;
         }
         Ok(())
     }
 
-    /// Saves all that it can, and gives a line for each sort of thing that was left out.
-    pub fn save(&self, channel: &Channel) -> Result<Vec<String>> {
-        let saved = self
-            .store
-            .as_ref()
-            .map(|store| self.save_changes(store, channel).context("--changes"))
-            .transpose();
-        let copied = self.out.as_ref().map(|out| {
-            let mut delivery = out.delivery(self.overlays.disk_limit);
-            export(channel, OUT.as_ref(), |entry| delivery.copy(entry)).context("--out")?;
+    /// Saves all that it can. Gives a line for each sort of thing that was left out, and fails if work was lost.
+    pub fn save(&self, channel: &Channel, cancel: Cancel) -> Result<Vec<String>> {
+        let saved = self.store.as_ref().map_or(Ok(None), |store| self.save_changes(store, channel, cancel));
+        let copied = self.out.as_ref().map_or(Ok(None), |out| {
+            let mut delivery = out.delivery(self.store.as_ref(), self.overlays.disk_limit, cancel);
+            export(channel, OUT.as_ref(), cancel, |entry| delivery.copy(entry)).context("--out")?;
             delivery.finish()
         });
-        Ok([saved?, copied.transpose()?].into_iter().flatten().flatten().collect())
+        let has_failed = saved.is_err() || copied.is_err();
+        let lines = [saved, copied]
+            .into_iter()
+            .filter_map(|line| line.unwrap_or_else(|error| Some(error.to_string())));
+        let lines: Vec<String> = lines.collect();
+        if has_failed { Err(Error::new(lines.join("; "))) } else { Ok(lines) }
     }
 
-    fn save_changes(&self, store: &Store, channel: &Channel) -> Result<Option<String>> {
-        let mounts = self.overlays.compare(channel, Some(store))?;
-        let mut unsaved =
-            mounts.iter().flat_map(|mount| mount.unsaved.iter().map(move |unsaved| (mount, unsaved)));
-        let notice = unsaved.next().map(|(mount, first)| {
-            let (path, reason) = (shown(&mount.guest_path(&first.path)), printable(&first.reason));
-            format!("--changes did not save {path} ({reason}){}", and_more(unsaved.count()))
-        });
-        store.commit(mounts)?;
-        Ok(notice)
+    fn save_changes(&self, store: &Store, channel: &Channel, cancel: Cancel) -> Result<Option<String>> {
+        let what = format!("--changes {} was not saved", shown(&store.path));
+        let mut transaction = store.begin().context(&what)?;
+        let keeper = &mut Keeper::new(Some(&mut transaction), self.overlays.disk_limit, cancel);
+        let mut mounts = self.overlays.compare(channel, keeper).context(&what)?;
+        let lost = describe_unsaved(&mounts);
+        self.overlays.inherit_unsaved(&mut mounts);
+        let inherited = describe_unsaved(&mounts);
+        match (transaction.commit(mounts, lost.is_none()).context(&what)?, lost) {
+            (_, None) => Ok(inherited),
+            (None, Some(lost)) => Err(Error::new(lost)),
+            (Some(name), Some(lost)) => Err(Error::new(format_args!(
+                "{lost}; the earlier save stays, and the rest of this one is in {}",
+                shown(&store.path.join(name))
+            ))),
+        }
     }
+}
+
+fn describe_unsaved(mounts: &[Mount]) -> Option<String> {
+    let mut unsaved =
+        mounts.iter().flat_map(|mount| mount.unsaved.iter().map(move |unsaved| (mount, unsaved)));
+    let (mount, first) = unsaved.next()?;
+    let (path, reason) = (shown(&mount.guest_path(&first.path)), printable(&first.reason));
+    Some(format!("--changes did not save {path} ({reason}){}", and_more(unsaved.count())))
 }
 
 impl Lister {
     /// What differs from the host now, by guest path.
     pub fn list(&self) -> Result<Vec<crate::Change>> {
         let mut listed = Vec::new();
-        for mount in self.overlays.compare(&self.channel, None)? {
+        let keeper = &mut Keeper::new(None, self.overlays.disk_limit, NEVER);
+        let mut mounts = self.overlays.compare(&self.channel, keeper)?;
+        self.overlays.inherit_unsaved(&mut mounts);
+        for mount in mounts {
             listed.extend(mount.changes.iter().map(|change| crate::Change {
                 path: mount.guest_path(&change.path),
                 kind: change.kind(),
@@ -156,18 +166,21 @@ impl Lister {
 }
 
 impl Overlays {
-    fn compare(&self, channel: &Channel, store: Option<&Store>) -> Result<Vec<Mount>> {
+    fn compare(&self, channel: &Channel, keeper: &mut Keeper) -> Result<Vec<Mount>> {
         let hidden = Hidden::new(&self.hide)?;
-        let keeper = &mut Keeper::new(store, self.disk_limit);
-        let compare = |Overlay { host, guest, resumed }: &Overlay| {
-            let mut recorder = Recorder::new(host, guest);
-            export(channel, guest, |entry| recorder.record(entry, keeper))?;
+        let compare = |baseline: &Baseline| {
+            let guest = &baseline.mount.guest;
             let is_covered = |path: &Path| path != guest && self.mount_points.iter().any(|at| at == path);
-            let is_hidden = &|path: &Path| hidden.matches(path.as_os_str().as_bytes()) || is_covered(path);
-            Ok(recorder
-                .finish(&Baseline { started: self.started, resumed: resumed.as_ref(), is_hidden }, keeper))
+            let is_hidden = |path: &Path| hidden.matches(path.as_os_str().as_bytes()) || is_covered(path);
+            let mut recorder = Recorder::new(baseline, &is_hidden);
+            export(channel, guest, keeper.cancel, |entry| recorder.record(entry, keeper))?;
+            Ok(recorder.finish(keeper)?)
         };
-        self.overlays.iter().map(compare).collect()
+        self.baselines.iter().map(compare).collect()
+    }
+
+    fn inherit_unsaved(&self, mounts: &mut [Mount]) {
+        self.baselines.iter().zip(mounts).for_each(|(baseline, mount)| baseline.inherit_unsaved(mount));
     }
 }
 
@@ -177,14 +190,17 @@ fn host_path(layer: &Layer) -> Result<PathBuf> {
 }
 
 /// Opens the directory of `--resume`, and gives each mount its changes.
-fn match_saved(path: &Path, overlays: &mut [Overlay]) -> Result<Saved> {
-    let mut saved = Saved::open(path).context("--resume")?;
-    for mut mount in saved.mounts.drain(..) {
-        mount.changes.sort_by(|a, b| a.path.cmp(&b.path));
-        let Some(first) = mount.changes.first() else { continue };
-        let host = if mount.single_file { mount.host.join(&first.path) } else { mount.host.clone() };
-        let free = overlays.iter_mut().filter(|overlay| overlay.host == host && overlay.resumed.is_none());
-        let Some(overlay) = free.max_by_key(|overlay| overlay.guest == mount.guest) else {
+fn match_saved(path: &Path, baselines: &mut [Baseline]) -> Result<Arc<Saved>> {
+    let saved = Arc::new(Saved::open(path).context("--resume")?);
+    for (number, mount) in saved.mounts.iter().enumerate() {
+        if mount.changes.is_empty() && mount.unsaved.is_empty() {
+            continue;
+        }
+        let free = baselines
+            .iter_mut()
+            .filter(|baseline| baseline.is_source_of(mount) && baseline.resumed.is_none());
+        let Some(baseline) = free.max_by_key(|baseline| baseline.mount.guest == mount.guest) else {
+            let host = mount.file_name().map_or(mount.host.clone(), |name| mount.host.join(name));
             let cause =
                 format!("--resume {} holds changes to {}, which is not mounted", shown(path), shown(&host));
             return Err(Error::new(cause).mend(format_args!(
@@ -193,13 +209,13 @@ fn match_saved(path: &Path, overlays: &mut [Overlay]) -> Result<Saved> {
                 shown(&mount.guest)
             )));
         };
-        overlay.resumed = Some(mount);
+        baseline.resumed = Some((Arc::clone(&saved), number));
     }
     Ok(saved)
 }
 
-fn create_store(path: &Path, overlays: &[Overlay], view: &View) -> Result<Store> {
-    if overlays.is_empty() {
+fn create_store(path: &Path, baselines: &[Baseline], view: &View) -> Result<Store> {
+    if baselines.is_empty() {
         return Err(Error::new("--changes saves what is written to --cow mounts, and there is none")
             .mend("add --cow"));
     }
@@ -221,8 +237,9 @@ fn entry(saved: &Saved, mount: &Mount, change: &Change) -> io::Result<Entry> {
         None => Content::Gone,
         Some(State::Directory { mode }) => Content::Folder { mode: *mode, whole: false },
         Some(State::Symlink { target }) => Content::Symlink { target: target.as_path().into() },
-        Some(State::File { mode, size, sha256 }) => {
-            let file = saved.verify(sha256, *size, None).and_then(|()| saved.contents(sha256, *size));
+        Some(State::File { digest: None, .. }) => return Err(io::Error::other("a file has no digest")),
+        Some(State::File { mode, size, digest: Some(digest) }) => {
+            let file = saved.verify(digest, *size, None).and_then(|()| saved.contents(digest, *size));
             let file = file
                 .context(format_args!("the contents of {}", shown(&change.path)))
                 .map_err(io::Error::other)?;
@@ -237,10 +254,10 @@ fn entry(saved: &Saved, mount: &Mount, change: &Change) -> io::Result<Entry> {
     })
 }
 
-fn export(channel: &Channel, at: &Path, mut take: impl FnMut(Entry)) -> io::Result<()> {
+fn export(channel: &Channel, at: &Path, cancel: Cancel, mut take: impl FnMut(Entry)) -> io::Result<()> {
     transfer(channel, ToSupervisor::Export, at)?.receive(|entry| {
         take(entry);
-        Ok(())
+        cancel().map_err(|error| error.to_string())
     })
 }
 

@@ -3,6 +3,7 @@
 use std::os::fd::BorrowedFd;
 
 use super::{Launch, Session};
+use crate::changes::Cancel;
 use crate::error::Context;
 use crate::front::job::Job;
 use crate::protocol::{JobId, ToSupervisor};
@@ -13,7 +14,7 @@ pub const ONLY_JOB: JobId = 0;
 
 impl Session {
     /// Kills what still runs, and brings out the changes and `/out`. Gives a line for what was left out.
-    fn save(&mut self) -> Result<Vec<String>> {
+    fn save(&mut self, cancel: Cancel) -> Result<Vec<String>> {
         // A mistyped command must not replace an earlier save.
         let worth_saving = self.used || !self.never_started;
         let Some(saver) = self.saver.take().filter(|saver| saver.saves() && worth_saving) else {
@@ -25,13 +26,13 @@ impl Session {
         while self.jobs.values().any(Job::is_running) {
             self.await_message()?;
         }
-        saver.save(&self.channel)
+        saver.save(&self.channel, cancel)
     }
 
     /// Kills what still runs, lets the companions save their part, and removes every trace. Gives the
     /// lines of [`save`](Self::save).
-    pub fn close(mut self) -> Result<Vec<String>> {
-        let saved = self.save();
+    pub fn close(mut self, cancel: Cancel) -> Result<Vec<String>> {
+        let saved = self.save(cancel);
         self.jobs.clear();
         let finished = if self.failure.is_none() { self.finish() } else { Ok(()) };
         if finished.is_err() {
@@ -49,11 +50,13 @@ impl Session {
     }
 }
 
-/// Runs one command in a sandbox of its own. `steer` is called whenever `wake` is readable.
+/// Runs one command in a sandbox of its own. `steer` is called whenever `wake` is readable, and
+/// `cancel` while the changes are saved.
 pub fn run_once(
     policy: &Policy,
     launch: Launch,
     wake: BorrowedFd,
+    cancel: Cancel,
     mut steer: impl FnMut(&mut Session),
 ) -> Result<Output> {
     let mut session = Session::open(policy)?;
@@ -68,7 +71,7 @@ pub fn run_once(
             }
         }
     });
-    let closed = session.close();
+    let closed = session.close(cancel);
     let mut output = output?;
     output.status.notices = closed?;
     Ok(output)

@@ -1,13 +1,19 @@
 //! `--changes`, `--resume`, `--out`, `diff` and `apply`, from the command line.
 
+mod conflicts;
+mod failures;
+mod git;
+mod property;
+
 use std::fs;
 
 use fumehood::{ChangeKind, Policy, Sandbox};
 use nix::sys::signal::Signal;
 
-use crate::support::{Host, Scratch, in_repository};
+use crate::support::{Cmd, Host, Output, Scratch, compile, in_repository};
 
 const SAVE: [&str; 4] = ["--cow", "p:/work", "--changes", "saved"];
+const RESUME: [&str; 6] = ["--cow", "p:/work", "--changes", "saved", "--resume", "saved"];
 /// Prints all that `apply` has to reproduce.
 const DESCRIBE: &str = "find . -printf '%p %y %m %l\n' | sort; find . -type f -exec cksum {} + | sort";
 
@@ -16,6 +22,34 @@ fn project() -> Scratch {
     let script = "mkdir -p p/a/deep p/b p/c p/d p/kept; cd p; for f in a/1 a/deep/2 b/3 c/4 d/5 kept/6 e f g h; do echo $f >$f; done";
     scratch.native("sh").args(["-ec", script]).output().success();
     scratch
+}
+
+/// Runs a script in the project, outside any sandbox.
+#[track_caller]
+fn host(scratch: &Scratch, script: &str) -> String {
+    scratch.native("sh").args(["-ec", &format!("cd p; {script}")]).output().success().into()
+}
+
+/// Runs `on_host` while the guest, having said `ready`, waits for a line.
+fn run_while(scratch: &Scratch, run: Cmd, on_host: &str) -> Output {
+    let mut running = run.spawn();
+    running.wait_for("ready");
+    // The kernel stamps files with a clock that may lag by a tick.
+    std::thread::sleep(std::time::Duration::from_millis(20));
+    host(scratch, on_host);
+    running.send("\n");
+    running.wait()
+}
+
+/// Disturbs write number `at` beneath `under`, as `tests/guests/fail_write.c` describes.
+fn failing(scratch: &Scratch, command: Cmd, under: &str, by: &str, at: u32) -> Cmd {
+    let command = command.env("LD_PRELOAD", compile("fail_write", &["-shared", "-fPIC"]));
+    command.env("FAIL_UNDER", scratch.join(under)).env("FAIL_BY", by).env("FAIL_AT", at.to_string())
+}
+
+/// The seeds of a property test. `SEEDS` gives another count.
+fn seeds(count: u64) -> std::ops::Range<u64> {
+    0..std::env::var("SEEDS").map_or(count, |count| count.parse().unwrap())
 }
 
 fn describe(scratch: &Scratch) -> String {
@@ -175,7 +209,7 @@ fn what_cannot_be_brought_out_is_reported() {
     let scratch = project();
     let script = "ln -s /etc/passwd /out/link; python3 -c 'import os\nfor _ in range(30): os.mkdir(\"d\" * 200); os.chdir(\"d\" * 200)'";
     let output = scratch.sh([&SAVE[..], &["--out", "out"]].concat(), script).output();
-    assert!(output.exits(0).stderr.contains("--out did not copy link"), "{}", output.stderr);
+    assert!(output.exits(125).stderr.contains("--out did not copy link"), "{}", output.stderr);
     assert!(output.stderr.contains("--changes did not save"), "{}", output.stderr);
     assert_eq!(fs::read_dir(scratch.join("out")).unwrap().count(), 0);
     assert!(scratch.fumehood(["apply", "saved"]).output().exits(125).stderr.contains("it was not saved"));
@@ -238,4 +272,25 @@ fn version_1_is_still_read() {
     assert_eq!(listed(&scratch), r"added caf\\xe9, added img, deleted latest, modified notes");
     scratch.fumehood(["apply", "saved", "--exclude", "disk.img"]).output().success();
     assert_eq!(scratch.read("site/notes"), "one\n2\n");
+}
+
+#[test]
+fn version_2_is_still_read() {
+    let scratch = Scratch::new();
+    scratch
+        .native("cp")
+        .arg("-r")
+        .arg(in_repository("tests/samples/changes-v2"))
+        .arg("saved")
+        .output()
+        .success();
+    let site = scratch.mkdir("p");
+    scratch.write(
+        "saved/changes.json",
+        scratch.read("saved/changes.json").replace("/srv/site", site.to_str().unwrap()),
+    );
+    assert_eq!(listed(&scratch), "added disk.img, modified notes");
+    scratch.fumehood(["apply", "saved"]).output().exits(125).complains("notes: it was changed on the host");
+    scratch.fumehood(["apply", "saved", "--exclude", "notes"]).output().success();
+    assert_eq!(scratch.read("p/disk.img"), format!("boot{}end\n", "\0".repeat((1088 << 10) - 4)));
 }
