@@ -58,8 +58,8 @@ impl Sandbox {
 
     /// Kills what still runs, saves what the policy asks for, and removes the sandbox.
     ///
-    /// Returns a line for each thing that was left out of what was saved. Dropping closes too, but reports
-    /// nothing.
+    /// Returns a line for each thing that was left out of what was saved on purpose, and fails if changes were
+    /// lost. Dropping closes too, but reports nothing.
     pub fn close(self) -> Result<Vec<String>> {
         self.end()
     }

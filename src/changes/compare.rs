@@ -86,18 +86,7 @@ impl<'a> Comparison<'a> {
             // `apply` compares what is staged, and can tell a mere refresh from a conflict.
             change.raced = self.resumed.get(&*change.path).is_some_and(|old| old.raced);
         }
-        // `--resume` needs a directory that the host has removed, for the changes in it.
-        let is_needed = is_directory(change.after.as_ref()) && !now.is_some_and(Metadata::is_dir);
-        if change.before == change.after {
-            return Ok(is_needed);
-        }
-        // Whatever `apply` makes, its owner can read, check again and remove.
-        match &mut change.after {
-            Some(State::File { mode, .. }) => *mode |= 0o400,
-            Some(State::Directory { mode }) => *mode |= 0o700,
-            _ => {}
-        }
-        Ok(is_needed || change.before != change.after)
+        Ok(is_worth_saving(change, now))
     }
 
     fn as_parent(&self, seen: &Seen, now: Option<&Metadata>, parent: Parent) -> Parent {
@@ -181,6 +170,18 @@ impl<'a> Comparison<'a> {
         let mut above = path.ancestors().filter_map(|above| self.resumed.get(above));
         above.any(|old| !is_directory(old.after.as_ref()))
     }
+}
+
+/// Whether the guest changed anything, once the mode is one that lets the owner read, check again and remove.
+fn is_worth_saving(change: &mut Change, now: Option<&Metadata>) -> bool {
+    let is_changed = change.before != change.after;
+    match &mut change.after {
+        Some(State::File { mode, .. }) if is_changed => *mode |= 0o400,
+        Some(State::Directory { mode }) if is_changed => *mode |= 0o700,
+        _ => {}
+    }
+    // `--resume` needs a directory that the host has removed, for the changes in it.
+    change.before != change.after || is_directory(change.after.as_ref()) && !now.is_some_and(Metadata::is_dir)
 }
 
 /// Opens the regular file of `stamp`, if it still has the contents that the guest saw.

@@ -47,7 +47,7 @@ impl<'a> Plan<'a> {
         lock(&saved.directory).context(shown(&saved.path))?;
         let mut plan =
             Self { saved, steps: BTreeMap::new(), obstacles: Vec::new(), git_settings: Vec::new(), done: 0 };
-        let (mut wanted, mut left_out) = (Wanted::new(), Vec::new());
+        let (mut wanted, mut left_out, mut not_allowed) = (Wanted::new(), Vec::new(), HashSet::new());
         for mount in &saved.mounts {
             plan.refuse_unsaved(mount, exclusions);
             let mut allow_list = AllowList::new(&mount.host);
@@ -56,6 +56,9 @@ impl<'a> Plan<'a> {
                 if saved.leaves_out(mount, &change.path, exclusions) {
                     left_out.push(path);
                 } else if !with_git_settings && !allow_list.allows(&path, change.after.as_ref().into()) {
+                    not_allowed.extend(
+                        change.after.as_ref().filter(|after| after.size() > 0).and_then(State::digest),
+                    );
                     plan.git_settings.push(shown(&path));
                     left_out.push(path);
                 } else if wanted.insert(path.clone(), change).is_some_and(|other| other.after != change.after)
@@ -63,6 +66,15 @@ impl<'a> Plan<'a> {
                     plan.refuse(&path, "it was changed in two ways, through two mounts");
                 }
             }
+        }
+        // A file that was moved to a path which is not allowed stays where it is.
+        let is_moved = |change: &Change| {
+            let digest = change.before.as_ref().and_then(State::digest);
+            change.after.is_none() && digest.is_some_and(|digest| not_allowed.contains(digest))
+        };
+        for (path, _) in wanted.extract_if(.., |_, change| is_moved(change)) {
+            plan.git_settings.push(shown(&path));
+            left_out.push(path);
         }
         // A directory is not deleted while something in it is to stay.
         for path in left_out.iter().flat_map(|path| path.ancestors()) {

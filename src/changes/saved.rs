@@ -22,6 +22,8 @@ pub struct Saved {
     /// Absolute, and free of symlinks.
     pub path: PathBuf,
     pub(super) directory: File,
+    /// The path of the manifest that was read.
+    pub manifest: PathBuf,
     pub(super) version: u32,
     pub mounts: Vec<Mount>,
 }
@@ -40,7 +42,7 @@ impl Saved {
         let file = disk::open_regular(&directory, name.as_ref()).context(name.display()).map_err(unusable)?;
         let Manifest { version, mut mounts } = read_manifest(&file).context(shown(&path.join(name)))?;
         mounts.iter_mut().for_each(|mount| mount.changes.sort_by(|a, b| a.path.cmp(&b.path)));
-        Ok(Self { path: path.into(), directory, version, mounts })
+        Ok(Self { path: path.into(), directory, manifest: path.join(name), version, mounts })
     }
 
     /// A saved directory may lie inside its own mount, where the guest could write to a copy of it.

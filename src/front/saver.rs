@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use crate::audit::printable;
-use crate::changes::format::{Change, Mount, State, is_directory};
+use crate::changes::format::{Change, MANIFEST, Mount, State, is_directory};
 use crate::changes::{Baseline, Cancel, Keeper, NEVER, Out, Recorder, Saved, Store, and_more, shown};
 use crate::error::Context;
 use crate::policy::{Access, Hidden, Policy};
@@ -123,14 +123,20 @@ impl Saver {
         let lost = describe_unsaved(&mounts);
         self.overlays.inherit_unsaved(&mut mounts);
         let inherited = describe_unsaved(&mounts);
-        match (transaction.commit(mounts, lost.is_none()).context(&what)?, lost) {
-            (_, None) => Ok(inherited),
-            (None, Some(lost)) => Err(Error::new(lost)),
-            (Some(name), Some(lost)) => Err(Error::new(format_args!(
-                "{lost}; the earlier save stays, and the rest of this one is in {}",
+        // A save that lacks only what its own predecessor lacked may take that one's place.
+        let continues =
+            self.resumed.as_ref().is_some_and(|saved| saved.manifest == store.path.join(MANIFEST));
+        let has_lost = lost.is_some();
+        let is_complete = !has_lost && (inherited.is_none() || continues);
+        let beside = transaction.commit(mounts, is_complete).context(&what)?;
+        let Some(mut line) = lost.or(inherited) else { return Ok(None) };
+        if let Some(name) = beside {
+            line += &format!(
+                "; the earlier save stays, and the rest of this one is in {}",
                 shown(&store.path.join(name))
-            ))),
+            );
         }
+        if has_lost { Err(Error::new(line)) } else { Ok(Some(line)) }
     }
 }
 

@@ -69,10 +69,18 @@ impl Scope {
         let Some(text) = text else { return };
         let mut builder = GitignoreBuilder::new(directory);
         for line in String::from_utf8_lossy(&text).trim_start_matches('\u{feff}').lines() {
-            let _ = builder.add_line(None, line);
+            let _ = builder.add_line(None, &escape_braces(line));
         }
         self.patterns.extend(builder.build().map(Rc::new));
     }
+}
+
+/// To git, unlike the matcher, braces are ordinary characters.
+fn escape_braces(pattern: &str) -> String {
+    ["{", "}"].iter().fold(pattern.into(), |pattern, brace| {
+        let escaped = format!(r"\{brace}");
+        pattern.replace(&escaped, brace).replace(brace, &escaped)
+    })
 }
 
 impl Scopes<'_> {

@@ -49,6 +49,8 @@ fn a_save_that_lost_something_goes_beside_the_earlier_one() {
     scratch.sh(SAVE, "echo 1 >first").output().success();
     let lossy = scratch.sh(SAVE, "echo 2 >second; truncate -s 2G big").output();
     lossy.exits(125).complains("saved/incomplete-1.json");
+    let from_incomplete = [&SAVE[..], &["--resume", "saved/incomplete-1.json"]].concat();
+    scratch.sh(from_incomplete, "true").output().exits(0).complains("saved/incomplete-2.json");
     assert_eq!(listed(&scratch), "added first");
     scratch.fumehood(["apply", "saved/incomplete-1.json", "--exclude", "big"]).output().success();
     assert_eq!(scratch.read("p/second"), "2\n");

@@ -88,6 +88,14 @@ fn commits_branches_stashes_and_tags_are_applied_and_commands_are_not() {
 }
 
 #[test]
+fn a_file_moved_to_where_apply_does_not_write_is_not_deleted() {
+    let scratch = project();
+    scratch.sh(SAVE, "mkdir -p .git/modules/m; mv a .git/modules/m; rm e").output().success();
+    scratch.fumehood(["apply", "saved"]).output().success();
+    host(&scratch, "test -e a/deep/2 -a ! -e e -a ! -e .git/modules");
+}
+
+#[test]
 fn only_staging_on_both_sides_is_a_conflict_over_the_index() {
     let refresh = |day| format!("touch -d 2001-01-0{day} h; git status");
     let (stage_e, stage_f) = ("echo >e; git add e".to_owned(), "echo >f; git add f".to_owned());
@@ -118,7 +126,7 @@ fn only_staging_on_both_sides_is_a_conflict_over_the_index() {
 
 #[test]
 fn what_git_ignored_before_the_run_can_be_left_out() {
-    let rules = r"printf '*.log\n!keep.log\n/p/build/\nlogs\n' >../.gitignore; echo 3 >b/.gitignore; git init -q ..
+    let rules = r"printf '*.log\n!keep.log\n/p/build/\nlogs\n{sneaky,x}\n' >../.gitignore; echo 3 >b/.gitignore; git init -q ..
         echo '*.tmp' >../.git/info/exclude; echo >tracked.log; git add -f tracked.log";
     let Some(scratch) = repository(rules) else { return };
     let script =
