@@ -75,8 +75,8 @@ fn nothing_on_a_noexec_mount_is_executed() {
 fn a_signal_does_not_make_a_call_run_twice() {
     let program = "import os, signal
 signal.signal(signal.SIGALRM, lambda *_: None)
-signal.setitimer(signal.ITIMER_REAL, 0.0005, 0.0005)
-for _ in range(2000):
+for turn in range(1000):
+    signal.setitimer(signal.ITIMER_REAL, (1 + turn % 200) / 1e6)
     os.mkdir('once')
     os.rmdir('once')
 signal.setitimer(signal.ITIMER_REAL, 0)

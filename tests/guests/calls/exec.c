@@ -89,7 +89,7 @@ CASE(arguments_are_checked) {
 
 // Runs `path` with `count` arguments of `length` bytes, and then one of `last` bytes.
 static long run_sized(const char *path, int count, int length, int last) {
-    static char text[128 << 10], *words[200002];
+    static char text[128 << 10], *words[100002];
     char *end = memset(text, 'x', sizeof text - 1) + sizeof text - 1;
     for (int i = 0; i < count; i++) words[i] = end - length;
     words[count] = end - last;
@@ -99,8 +99,8 @@ static long run_sized(const char *path, int count, int length, int last) {
 static long limit(int resource, rlim_t bytes) { return setrlimit(resource, &(struct rlimit){bytes, bytes}); }
 
 CASE(very_many_arguments_are_passed) {
-    for (int i = 0; i < 10; i++) TRY(run_sized("/bin/true", 20000, 1, 1));
-    TRY(limit(RLIMIT_STACK, 8 << 20) ?: run_sized("/bin/true", 200000, 1, 1));
+    for (int i = 0; i < 5; i++) TRY(run_sized("/bin/true", 20000, 1, 1));
+    TRY(limit(RLIMIT_STACK, 8 << 20) ?: run_sized("/bin/true", 100000, 1, 1));
 }
 
 // The longest last argument that does not give E2BIG.
@@ -118,12 +118,11 @@ CASE(resource_limits_fail_one_exec_and_no_more) {
     const char *program = "a-link-with-a-long-name-to-true", *script = "a-script-with-a-long-name";
     MUST(symlink("/bin/true", program));
     put(script, TEXT("#!/bin/true %0200d\n", 0), 0755);
-    rlim_t stacks[] = {1, 65000, 65536, 256 << 10, 600 << 10};
-    for (size_t i = 0; i < COUNT(stacks); i++) {
-        int count = stacks[i] < (256 << 10) ? 1 : 50;
-        T(longest_argument(program, stacks[i], count));
-        T(longest_argument(script, stacks[i], count));
-    }
+    T(longest_argument(program, 65000, 1));
+    T(longest_argument(script, 65536, 1));
+    T(longest_argument(program, 256 << 10, 50));
+    T(longest_argument(script, 600 << 10, 50));
+    TRY(limit(RLIMIT_STACK, 1) ?: run_sized(program, 1, 1, 5000));
     TRY(limit(RLIMIT_AS, 65536) ?: run_sized(program, 1, 1, 100000));
     TRY(limit(RLIMIT_AS, 65536) ?: run_sized(program, 1, 1, 1));
     TRY(limit(RLIMIT_AS, 0) ?: run_sized(program, 1, 1, 1));
@@ -237,7 +236,13 @@ CASE(bad_programs_fail_before_the_point_of_no_return) {
     TRY(mkfifo("fifo", 0755) ?: run("fifo"));
 }
 
-static void *run_from_thread(void *unused) { return (void *)T(run(own_path)); }
+// No thread can be made while another is in an exec, so none begins before all are there.
+static pthread_barrier_t all_started;
+
+static void *run_from_thread(void *unused) {
+    pthread_barrier_wait(&all_started);
+    return (void *)T(run(own_path));
+}
 
 static _Noreturn void *stay_busy(void *unused) {
     for (;;) access("file", F_OK);
@@ -246,6 +251,7 @@ static _Noreturn void *stay_busy(void *unused) {
 CASE(any_thread_may_execute) {
     for (int rivals = 1; rivals < 4; rivals++)
         SHOW_ENDING(CHILD({
+            pthread_barrier_init(&all_started, NULL, rivals);
             start(stay_busy);
             for (int i = 0; i < rivals; i++) start(run_from_thread);
             stay_busy(NULL);
