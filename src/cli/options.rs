@@ -8,7 +8,7 @@ use clap::Args;
 use nix::sys::stat::fstat;
 
 use super::say;
-use crate::policy::{Policy, Settings};
+use crate::policy::{Flags, Policy};
 use crate::{Error, Result};
 
 #[derive(Args, Clone, Debug, Default)]
@@ -17,7 +17,7 @@ pub struct Options {
     #[arg(long, value_name = "FILE")]
     policy: Option<PathBuf>,
     #[command(flatten)]
-    settings: Settings,
+    flags: Flags,
 }
 
 impl Options {
@@ -52,7 +52,7 @@ impl Options {
     }
 
     fn over(&self, mut policy: Policy) -> Result<Policy> {
-        self.settings.clone().apply(&mut policy, Path::new("")).map(|()| policy)
+        self.flags.apply(&mut policy).map(|()| policy)
     }
 }
 

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use super::mount::guest_path;
-use super::{Access, Mount, Net, OnDeny, Policy, Trap, User, Walls};
+use super::{Access, Mount, Net, OnDeny, Policy, Trap, User, Walls, values};
 use crate::Result;
 
 impl Policy {
@@ -148,19 +148,19 @@ impl Policy {
         Ok(self)
     }
 
-    /// Limits the bytes a second that cross the sandbox's edge.
+    /// Limits the bytes a second to and from the outside.
     pub fn net_rate(mut self, bytes: u64) -> Self {
         self.network.rate = Some(bytes);
         self
     }
 
-    /// Limits the bytes in all that cross the sandbox's edge.
+    /// Limits the bytes in all to and from the outside.
     pub fn net_bytes(mut self, bytes: u64) -> Self {
         self.network.bytes = Some(bytes);
         self
     }
 
-    /// Limits the connections in all that cross the sandbox's edge.
+    /// Limits the connections with the outside, in all.
     pub fn net_connections(mut self, count: u64) -> Self {
         self.network.connections = Some(count);
         self
@@ -175,6 +175,18 @@ impl Policy {
     /// Refuses syscalls, as in `mkdir,mkdirat=EACCES`, `@network` or `write if fd > 2`.
     pub fn deny(mut self, rule: &str) -> Result<Self> {
         self.syscalls.deny.push(rule.parse()?);
+        Ok(self)
+    }
+
+    /// Chooses what becomes of a syscall that no rule names, as `--default` does: `allow`, `deny` or `deny=ERRNO`.
+    pub fn default_action(mut self, action: &str) -> Result<Self> {
+        self.syscalls.default = action.parse()?;
+        Ok(self)
+    }
+
+    /// Exempts syscalls from a [default](Self::default_action) of `deny`, as in `@io` or `socket if domain == AF_UNIX`.
+    pub fn allow(mut self, rule: &str) -> Result<Self> {
+        self.syscalls.allow.push(values::allowance(rule)?);
         Ok(self)
     }
 

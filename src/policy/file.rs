@@ -4,16 +4,16 @@ use std::fmt::Display;
 use std::fs::File;
 use std::io::Read;
 use std::ops::Range;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
-use clap::Args;
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use serde::Deserialize;
 use toml::Spanned;
-use toml::de::{DeTable, DeValue, Deserializer};
+use toml::de::{DeTable, DeValue, ValueDeserializer};
 
-use super::text::unknown;
-use super::{Policy, Settings};
+use super::setting::{Form, Setting};
+use super::text::{Parsed, unknown};
+use super::{Policy, options};
 use crate::error::Context;
 use crate::{Error, Result};
 
@@ -64,9 +64,6 @@ struct Source<'a> {
 
 impl Source<'_> {
     fn parse(&self, base: &Path) -> Result<Policy> {
-        let describe = |error: toml::de::Error| {
-            self.error(error.span(), error.message().replace("a sequence", "a list in [brackets]"))
-        };
         let mut table = DeTable::parse(self.text).map_err(|error| self.syntax_error(&error))?;
         self.check_version(table.get_mut().remove("version"))?;
         let imported = table.get_mut().remove("imported").map_or(Ok(false), |value| {
@@ -74,12 +71,41 @@ impl Source<'_> {
         })?;
         self.check_keys(table.get_ref())?;
         let mut policy = Policy { imported, ..Policy::new() };
-        let settings = Settings::deserialize(Deserializer::from(table)).map_err(describe)?;
-        settings
-            .apply(&mut policy, base)
-            .and_then(|()| policy.validate())
-            .map_err(|error| self.error(None, error))?;
+        for setting in options::all() {
+            let Some(value) = table.get_mut().remove(setting.name) else { continue };
+            match setting.form {
+                Form::Text(set, _) => {
+                    for text in self.values::<Parsed<String>>(setting, value)? {
+                        let set = set(&mut policy, &text.get_ref().0);
+                        set.map_err(|error| self.error(Some(text.span()), error))?;
+                    }
+                }
+                Form::Path(set, _) => {
+                    for path in self.values::<PathBuf>(setting, value)? {
+                        set(&mut policy, path.get_ref(), base).map_err(|error| self.error(None, error))?;
+                    }
+                }
+            }
+        }
+        policy.validate().map_err(|error| self.error(None, error))?;
         Ok(policy)
+    }
+
+    /// The items of a list, or the one value of any other key.
+    fn values<'de, T: Deserialize<'de>>(
+        &self,
+        setting: &Setting,
+        value: Spanned<DeValue<'de>>,
+    ) -> Result<Vec<Spanned<T>>> {
+        let value = ValueDeserializer::from(value);
+        let values = if setting.is_list {
+            Vec::deserialize(value)
+        } else {
+            Spanned::deserialize(value).map(|one| vec![one])
+        };
+        values.map_err(|error| {
+            self.error(error.span(), error.message().replace("a sequence", "a list in [brackets]"))
+        })
     }
 
     /// A file that gives no version is of the first.
@@ -97,10 +123,9 @@ impl Source<'_> {
     }
 
     fn check_keys(&self, table: &DeTable) -> Result<()> {
-        let flags = Settings::augment_args(clap::Command::new(""));
-        let known = || flags.get_arguments().filter_map(clap::Arg::get_long).chain(["version", "imported"]);
-        let strangers = table.iter().filter(|(key, _)| !known().any(|name| name == key.get_ref()));
-        match strangers.min_by_key(|(key, _)| key.span().start) {
+        let known = || options::all().map(|setting| setting.name).chain(["version", "imported"]);
+        let unknown_keys = table.iter().filter(|(key, _)| !known().any(|name| name == key.get_ref()));
+        match unknown_keys.min_by_key(|(key, _)| key.span().start) {
             Some((key, value)) if value.get_ref().is_table() => Err(self
                 .error(Some(key.span()), format_args!("unknown section `{key}`"))
                 .mend("a policy has no sections, and its keys are the flags of `run`")),

@@ -6,11 +6,13 @@ mod calls;
 mod condition;
 mod fault;
 mod file;
+mod flags;
 mod globs;
 mod mount;
 mod network;
+mod options;
 mod rules;
-mod settings;
+mod setting;
 #[cfg(test)]
 mod tests;
 mod text;
@@ -30,17 +32,17 @@ pub use calls::{CallRule, Fallback, Syscalls, select};
 pub use condition::{Condition, Operator, parse_value};
 pub use fault::Fault;
 pub use file::read_text;
+pub use flags::Flags;
 pub use globs::{Hidden, literal_pattern};
 pub use mount::{Access, Mount};
 pub use network::{Destination, HostPattern, MADE_UP_BLOCK, Net, Network, Publish, made_up_address};
 pub use rules::Rules;
-pub use settings::Settings;
 pub use text::errno;
 pub use twins::{EFFECTS, Effect};
 pub use units::{Size, Time};
 pub use write::Remarks;
 
-use crate::{Error, Result};
+use crate::Result;
 
 /// Everything that a sandbox allows.
 ///
@@ -95,17 +97,7 @@ pub struct Policy {
 impl Policy {
     /// Finds the settings that are malformed or contradict each other.
     pub(crate) fn validate(&self) -> Result<()> {
-        mount::check_distinct(&self.mounts)?;
-        self.hide.iter().try_for_each(|pattern| globs::hidden(pattern).map(drop))?;
-        self.allow_exec.iter().try_for_each(|pattern| globs::program(pattern).map(drop))?;
-        let mut names = self.env.iter().map(|(name, _)| name).chain(&self.secrets);
-        names.try_for_each(|name| values::check_variable_name(name))?;
-        self.network.validate()?;
-        if self.syscalls.default == Fallback::Allow && !self.syscalls.allow.is_empty() {
-            return Err(Error::new("`allow` has no effect while syscalls are allowed by default")
-                .mend("set `default` to \"deny\""));
-        }
-        Ok(())
+        options::all().try_for_each(|setting| (setting.check)(self))
     }
 }
 

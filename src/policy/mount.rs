@@ -3,10 +3,12 @@
 use std::ffi::OsStr;
 use std::fmt;
 use std::os::unix::ffi::OsStrExt;
-use std::path::{Component, Path, PathBuf};
+use std::path::{Component, Path, PathBuf, absolute};
 
 use serde::{Deserialize, Serialize};
 
+use super::Policy;
+use super::setting::HostPath;
 use super::text::lossy_path;
 use crate::{Error, Result};
 
@@ -81,6 +83,24 @@ pub fn guest_path(path: &Path) -> PathBuf {
         }
     }
     normal
+}
+
+pub fn add(policy: &mut Policy, spec: &Path, access: Access, base: &Path) -> Result<()> {
+    Mount::parse(spec, access, base).map(|mount| policy.mounts.push(mount))
+}
+
+/// The policy's mounts of one kind, as `HOST[:GUEST]`.
+pub fn specs(policy: &Policy, access: Access, host: HostPath) -> Vec<String> {
+    let mounts = policy.mounts.iter().filter(|mount| mount.access == access);
+    mounts.map(|mount| Mount { host: host(&mount.host), ..mount.clone() }.to_string()).collect()
+}
+
+/// Drops each mount that repeats one of the first `earlier`, so that a flag may say what the policy file says.
+pub fn drop_repeats(mounts: &mut Vec<Mount>, earlier: usize) {
+    let identity = |mount: &Mount| (absolute(&mount.host).ok(), mount.guest.clone(), mount.access);
+    let mut later = mounts.split_off(earlier);
+    later.retain(|mount| !mounts.iter().any(|other| identity(other) == identity(mount)));
+    mounts.append(&mut later);
 }
 
 pub fn check_distinct(mounts: &[Mount]) -> Result<()> {

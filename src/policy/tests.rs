@@ -1,5 +1,7 @@
 use std::path::Path;
 
+use clap::{Args, FromArgMatches};
+
 use super::*;
 use crate::kernel::abi::Errno;
 use crate::kernel::table;
@@ -42,6 +44,59 @@ fn a_policy_survives_being_written_and_sent() {
     assert!(!written.contains(['\u{1b}', '\u{202e}', '\r']));
     assert_eq!(Policy::from_toml(&written).unwrap(), policy);
     assert_eq!(serde_json::from_str::<Policy>(&serde_json::to_string(&policy).unwrap()).unwrap(), policy);
+}
+
+/// A policy in which the builder has set every option.
+fn built() -> Result<Policy> {
+    let second = Duration::from_secs(1);
+    let files =
+        Policy::new().read_only("/a", "a").copy_on_write("/b", "/b").read_write("/c", "c").tool("cargo");
+    let files = files.out("/d").hide(".env").rootfs("/e").changes("/f").resume("/g");
+    let guest = files.cwd("/b").env("A", "1").secret("KEY").user(1, 2);
+    let limits = guest.timeout(second).cpu_time(2 * second).max_output(3).cpus(4).memory(5).disk(6).pids(7);
+    let network = limits.net(Net::None).allow_net("example.org:1")?.publish("2:3")?;
+    let network = network.net_rate(8).net_bytes(9).net_connections(10);
+    let calls = network.allow_exec("/bin/*").deny("mkdir")?.default_action("deny=EIO")?.allow("@io")?;
+    let calls = calls.fault("read=EIO")?.seed(11).on_deny(OnDeny::Kill).trap(Trap::All).walls(Walls::None);
+    Ok(calls.audit("/h", crate::Level::Trace).audit_max(12))
+}
+
+#[test]
+fn the_builder_the_flags_and_the_file_have_the_same_options() {
+    let policy = built().unwrap();
+    let flags = policy.to_flags(&Policy::new());
+    for setting in options::all() {
+        assert!(flags.contains(&format!("--{}", setting.name)), "`built` does not set {}", setting.name);
+    }
+    let matches = Flags::augment_args(clap::Command::new("run").no_binary_name(true)).get_matches_from(flags);
+    let mut parsed = Policy::new();
+    Flags::from_arg_matches(&matches).unwrap().apply(&mut parsed).unwrap();
+    assert_eq!(parsed, policy);
+
+    // A file is validated as it is read, and `net = "none"` contradicts `allow-net`.
+    for policy in [policy.net(Net::Loopback), Policy::new().net(Net::None)] {
+        assert_eq!(Policy::from_toml(&policy.to_toml("", &Remarks::new())).unwrap(), policy);
+    }
+}
+
+#[test]
+fn the_builder_is_checked_as_the_flags_are() {
+    let new = Policy::new;
+    for (policy, expected) in [
+        (new().memory(0), "must be more than 0"),
+        (new().net_rate(0), "must be more than 0"),
+        (new().cpus(0), "must be more than 0"),
+        (new().pids(0), "must be more than 0"),
+        (new().user(u32::MAX, 0), "is not UID[:GID]"),
+        (new().env("A", "\0"), "NUL byte"),
+        (new().hide(".."), "can match nothing"),
+        (new().allow("read").unwrap(), "has no effect"),
+    ] {
+        assert!(policy.validate().unwrap_err().to_string().contains(expected), "{policy:?}");
+    }
+    assert!(new().allow("read=EIO").is_err());
+    // A caller may compute these, so they stay valid although no flag can spell them.
+    new().timeout(Duration::ZERO).cpu_time(Duration::MAX).disk(u64::MAX).validate().unwrap();
 }
 
 #[test]

@@ -1,106 +1,93 @@
-//! Small settings that are checked as they are read, so that an error can point at its flag or line.
+//! Reads and spells the small values of options.
 
+use std::fmt::{self, Display};
+use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
 use clap::ValueEnum;
 
-use super::{CallRule, User, globs};
+use super::setting::HostPath;
+use super::{CallRule, Policy, User};
 use crate::{Error, Result};
 
-/// One of an enum's names, in either letter case.
-#[derive(Clone, Debug)]
-pub struct Choice<T>(pub T);
+/// An assignment that can end an entry of the table of options, as can [`add`].
+pub fn set<T>(field: &mut T, value: impl Into<T>) -> Result<()> {
+    *field = value.into();
+    Ok(())
+}
 
-/// A whole number above 0.
-#[derive(Clone, Debug)]
-pub struct Count(pub u32);
+pub fn add<T>(list: &mut Vec<T>, value: T) -> Result<()> {
+    list.push(value);
+    Ok(())
+}
 
-/// `NAME[=VALUE]`.
-#[derive(Clone, Debug)]
-pub struct Variable(pub String, pub Option<String>);
+pub fn texts(values: impl IntoIterator<Item: Display>) -> Vec<String> {
+    values.into_iter().map(|value| value.to_string()).collect()
+}
 
-#[derive(Clone, Debug)]
-pub struct HidePattern(pub String);
+pub fn host_path(path: &Option<PathBuf>, host: HostPath) -> Vec<String> {
+    path.iter().map(|path| host(path).display().to_string()).collect()
+}
 
-#[derive(Clone, Debug)]
-pub struct ProgramPattern(pub String);
-
-/// A syscall rule with no errno.
-#[derive(Clone, Debug)]
-pub struct Allowance(pub CallRule);
+/// Rewrites a tool's path. A bare name stays, since it is looked up on the `PATH`.
+pub fn tool(tool: &Path, rewrite: impl Fn(&Path) -> PathBuf) -> PathBuf {
+    if tool.components().count() > 1 { rewrite(tool) } else { tool.into() }
+}
 
 pub fn name_of(choice: &impl ValueEnum) -> String {
     choice.to_possible_value().map(|value| value.get_name().to_owned()).unwrap_or_default()
 }
 
-impl<T: ValueEnum> FromStr for Choice<T> {
-    type Err = Error;
-
-    fn from_str(text: &str) -> Result<Self> {
-        T::from_str(text.trim(), true).map(Self).map_err(|_| {
-            let names: Vec<_> = T::value_variants().iter().map(name_of).collect();
-            Error::new(format_args!("`{text}` is not one of {}", names.join(", ")))
-        })
-    }
+/// One of an enum's names, in either letter case.
+pub fn choice<T: ValueEnum>(text: &str) -> Result<T> {
+    T::from_str(text.trim(), true).map_err(|_| {
+        let names: Vec<_> = T::value_variants().iter().map(name_of).collect();
+        Error::new(format_args!("`{text}` is not one of {}", names.join(", ")))
+    })
 }
 
-impl FromStr for Count {
-    type Err = Error;
-
-    fn from_str(text: &str) -> Result<Self> {
-        let count = text.trim().parse().ok().filter(|count| *count > 0);
-        count.map(Self).ok_or_else(|| Error::new(format_args!("`{text}` is not a whole number above 0")))
-    }
+pub fn number(text: &str) -> Result<u64> {
+    text.parse().map_err(Error::new)
 }
 
-impl FromStr for Variable {
-    type Err = Error;
-
-    fn from_str(text: &str) -> Result<Self> {
-        let (name, value) = text.split_once('=').map_or((text, None), |(name, value)| (name, Some(value)));
-        check_variable_name(name)?;
-        if text.contains('\0') {
-            return Err(Error::new(format_args!("the value of {name} has a NUL byte in it")));
-        }
-        Ok(Self(name.into(), value.map(Into::into)))
-    }
+pub fn count(text: &str) -> Result<u32> {
+    let count = text.trim().parse().ok().filter(|count| *count > 0);
+    count.ok_or_else(|| Error::new(format_args!("`{text}` is not a whole number above 0")))
 }
 
-pub fn check_variable_name(name: &str) -> Result<()> {
+/// `NAME[=VALUE]`.
+pub fn variable(text: &str) -> Result<(String, Option<String>)> {
+    let (name, value) = text.split_once('=').map_or((text, None), |(name, value)| (name, Some(value)));
+    check_variable(name, value).map(|()| (name.into(), value.map(Into::into)))
+}
+
+/// The policy's variables. A secret is spelt without its value.
+pub fn variables(policy: &Policy) -> Vec<String> {
+    texts(policy.env.iter().map(|(name, value)| match value {
+        Some(value) if !policy.secrets.contains(name) => format!("{name}={value}"),
+        _ => name.clone(),
+    }))
+}
+
+pub fn check_variable(name: &str, value: Option<&str>) -> Result<()> {
     match name.split_once('=') {
         // What follows may well be a secret, so it is not quoted.
         Some((name, _)) => Err(Error::new(format_args!("a value follows the name {name}"))
             .mend("give the name alone, and the value in fumehood's own environment")),
         None if name.is_empty() || name.contains('\0') => Err(Error::new("a variable needs a name")),
+        None if value.is_some_and(|value| value.contains('\0')) => {
+            Err(Error::new(format_args!("the value of {name} has a NUL byte in it")))
+        }
         None => Ok(()),
     }
 }
 
-impl FromStr for HidePattern {
-    type Err = Error;
-
-    fn from_str(text: &str) -> Result<Self> {
-        globs::hidden(text).map(|_| Self(text.into()))
-    }
-}
-
-impl FromStr for ProgramPattern {
-    type Err = Error;
-
-    fn from_str(text: &str) -> Result<Self> {
-        globs::program(text).map(|_| Self(text.into()))
-    }
-}
-
-impl FromStr for Allowance {
-    type Err = Error;
-
-    fn from_str(text: &str) -> Result<Self> {
-        let rule: CallRule = text.parse()?;
-        match rule.errno {
-            Some(_) => Err(Error::new(format_args!("`{rule}` allows a call, so it takes no errno"))),
-            None => Ok(Self(rule)),
-        }
+/// A syscall rule with no errno.
+pub fn allowance(text: &str) -> Result<CallRule> {
+    let rule: CallRule = text.parse()?;
+    match rule.errno {
+        Some(_) => Err(Error::new(format_args!("`{rule}` allows a call, so it takes no errno"))),
+        None => Ok(rule),
     }
 }
 
@@ -114,5 +101,11 @@ impl FromStr for User {
         id(uid).zip(id(gid)).map(|(uid, gid)| Self { uid, gid }).ok_or_else(|| {
             Error::new(format_args!("`{text}` is not UID[:GID]")).mend("give numbers, such as 0 or 1000:100")
         })
+    }
+}
+
+impl Display for User {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{}:{}", self.uid, self.gid)
     }
 }

@@ -1,23 +1,21 @@
 //! Writes a policy out again, as a file or as flags. Only what differs from the default is written.
 
 use std::collections::BTreeMap;
-use std::fmt::Display;
-use std::path::{Path, PathBuf, absolute};
+use std::path::{Path, absolute};
 
 use super::file::VERSION;
-use super::values::name_of;
-use super::{Access, CallRule, Mount, Policy, Size, Time};
-
-/// A key's value.
-enum Setting {
-    One(String),
-    List(Vec<String>),
-}
+use super::setting::{HostPath, Setting};
+use super::{CallRule, Policy, options};
 
 /// Comments for a policy file: for a key, above it, and for an item of a list, beside it.
 pub type Remarks = BTreeMap<String, String>;
 
 const WIDTH: usize = 100;
+
+/// Options are written in the order of their table, but the guest's view comes first and the long lists last.
+const FIRST: &[&str] = &["rootfs", "ro", "cow", "rw", "tool", "hide"];
+const LAST: &[&str] =
+    &["trap", "walls", "on-deny", "fault", "seed", "allow-exec", "deny", "default", "allow"];
 
 impl Policy {
     /// The policy as a file under a comment. Host paths are made absolute, so it can be saved anywhere.
@@ -26,16 +24,16 @@ impl Policy {
         if self.imported {
             text += "imported = true\n";
         }
-        for (key, setting) in self.beyond(&Self::new(), |path| absolute(path).unwrap_or_else(|_| path.into()))
-        {
+        let host = |path: &Path| absolute(path).unwrap_or_else(|_| path.into());
+        for (&Setting { name: key, is_list, .. }, values) in self.beyond(&Self::new(), host) {
             if let Some(remark) = remarks.get(key) {
                 text += &format!("\n{}", comment(remark));
             }
-            let value = match setting {
-                Setting::One(value) if value.parse::<u32>().is_ok() => value,
-                Setting::One(value) => quote(&value),
-                Setting::List(_) if key == "allow" => calls_by_group(&self.syscalls.allow, remarks),
-                Setting::List(items) => list(&items),
+            let value = match &values[..] {
+                [value] if !is_list && value.parse::<u32>().is_ok() => value.clone(),
+                [value] if !is_list => quote(value),
+                _ if key == "allow" => calls_by_group(&self.syscalls.allow, remarks),
+                items => list(items),
             };
             text += &format!("{key} = {value}\n");
         }
@@ -44,95 +42,26 @@ impl Policy {
 
     /// The arguments of `run` that make this policy out of `base`.
     pub(crate) fn to_flags(&self, base: &Self) -> Vec<String> {
-        let flags = |(key, setting)| {
-            let values = match setting {
-                Setting::One(value) => vec![value],
-                Setting::List(values) => values,
-            };
-            values.into_iter().flat_map(move |value| [format!("--{key}"), value])
+        let flags = |(setting, values): (&'static Setting, Vec<String>)| {
+            values.into_iter().flat_map(|value| [format!("--{}", setting.name), value])
         };
         self.beyond(base, Path::to_path_buf).into_iter().flat_map(flags).collect()
     }
 
-    /// The settings that `base` lacks. `host` rewrites host paths.
-    fn beyond(&self, base: &Self, host: impl Fn(&Path) -> PathBuf) -> Vec<(&'static str, Setting)> {
-        let difference = |((key, setting), (_, old))| match (setting, old) {
-            (Setting::One(value), Setting::One(old)) if value == old => None,
-            (Setting::List(mut items), Setting::List(old)) => {
-                items.retain(|item| !old.contains(item));
-                (!items.is_empty()).then_some((key, Setting::List(items)))
-            }
-            (setting, _) => Some((key, setting)),
+    /// The values that `base` lacks.
+    fn beyond(&self, base: &Self, host: HostPath) -> Vec<(&'static Setting, Vec<String>)> {
+        let difference = |setting: &'static Setting| {
+            let (mut values, old) = (setting.values(self, host), setting.values(base, host));
+            values.retain(|value| !old.contains(value));
+            (!values.is_empty()).then_some((setting, values))
         };
-        self.all_settings(&host).into_iter().zip(base.all_settings(&host)).filter_map(difference).collect()
+        let mut settings: Vec<_> = options::all().filter_map(difference).collect();
+        settings.sort_by_key(|(setting, _)| {
+            let place_in = |names: &[&str]| names.iter().position(|name| *name == setting.name);
+            (place_in(FIRST).unwrap_or(FIRST.len()), place_in(LAST))
+        });
+        settings
     }
-
-    fn all_settings(&self, host: &impl Fn(&Path) -> PathBuf) -> Vec<(&'static str, Setting)> {
-        let Self { limits, network, syscalls, .. } = self;
-        let folder =
-            |path: &Option<PathBuf>| optional(path.as_deref().map(|path| host(path).display().to_string()));
-        let mounts = |access| {
-            let mounts = self.mounts.iter().filter(|mount| mount.access == access);
-            many(mounts.map(|mount| Mount { host: host(&mount.host), ..mount.clone() }))
-        };
-        let tool = |tool: &PathBuf| if tool.components().count() > 1 { host(tool) } else { tool.clone() };
-        let variable = |(name, value): &(String, Option<String>)| match value {
-            Some(value) if !self.secrets.contains(name) => format!("{name}={value}"),
-            _ => name.clone(),
-        };
-        vec![
-            ("rootfs", folder(&self.rootfs)),
-            ("ro", mounts(Access::ReadOnly)),
-            ("cow", mounts(Access::CopyOnWrite)),
-            ("rw", mounts(Access::ReadWrite)),
-            ("tool", many(self.tools.iter().map(|path| tool(path).display().to_string()))),
-            ("hide", many(&self.hide)),
-            ("out", folder(&self.out)),
-            ("changes", folder(&self.changes)),
-            ("resume", folder(&self.resume)),
-            ("cwd", optional(self.cwd.as_deref().map(Path::display))),
-            ("env", many(self.env.iter().map(variable))),
-            ("secret", many(&self.secrets)),
-            ("user", one(format_args!("{}:{}", self.user.uid, self.user.gid))),
-            ("timeout", optional(limits.timeout.map(Time))),
-            ("cpu-time", optional(limits.cpu_time.map(Time))),
-            ("max-output", optional(limits.max_output.map(Size))),
-            ("cpus", optional(limits.cpus)),
-            ("memory", one(Size(limits.memory))),
-            ("disk", one(Size(limits.disk))),
-            ("pids", one(limits.pids)),
-            ("net", one(name_of(&network.mode))),
-            ("allow-net", many(&network.allow)),
-            ("publish", many(&network.publish)),
-            ("net-rate", optional(network.rate.map(Size))),
-            ("net-bytes", optional(network.bytes.map(Size))),
-            ("net-connections", optional(network.connections)),
-            ("audit", folder(&self.account.log)),
-            ("audit-level", optional(self.account.level.as_ref().map(name_of))),
-            ("audit-max", optional(self.account.max_bytes.map(Size))),
-            ("trap", one(name_of(&self.trap))),
-            ("walls", one(name_of(&self.walls))),
-            ("on-deny", one(name_of(&self.on_deny))),
-            ("fault", many(&self.faults)),
-            ("seed", one(self.seed)),
-            ("allow-exec", many(&self.allow_exec)),
-            ("deny", many(&syscalls.deny)),
-            ("default", one(syscalls.default)),
-            ("allow", many(&syscalls.allow)),
-        ]
-    }
-}
-
-fn one(value: impl Display) -> Setting {
-    Setting::One(value.to_string())
-}
-
-fn optional(value: Option<impl Display>) -> Setting {
-    value.map_or(Setting::List(Vec::new()), one)
-}
-
-fn many(items: impl IntoIterator<Item: Display>) -> Setting {
-    Setting::List(items.into_iter().map(|item| item.to_string()).collect())
 }
 
 /// A basic string. Whatever could upset a terminal is escaped, since a guest may have chosen it.

@@ -1,0 +1,187 @@
+//! The table of options. An entry gives the flag of `run`, the key of a policy file, the way in which the
+//! option is written back, and its checks.
+//!
+//! A new option also needs a builder method and a Python keyword. A test fails until it has each.
+
+use super::setting::{Setting, list, path, paths, value};
+use super::values::{self, add, choice, count, name_of, number, set, texts};
+use super::{Access, Fallback, Policy, Size, Time, User, globs, mount};
+use crate::{Error, Result};
+
+/// The options under their headings in `--help`.
+pub static SECTIONS: &[(&str, &[Setting])] = &[
+    ("Files", FILES),
+    ("The guest", GUEST),
+    ("Limits", LIMITS),
+    ("Network", NETWORK),
+    ("Syscalls", SYSCALLS),
+    ("Audit", AUDIT),
+];
+
+pub fn all() -> impl Iterator<Item = &'static Setting> {
+    SECTIONS.iter().flat_map(|(_, settings)| *settings)
+}
+
+#[rustfmt::skip]
+const FILES: &[Setting] = &[
+    paths("ro", "HOST[:GUEST]", "Show a file or folder, read-only; a relative HOST appears under /work",
+        |p, spec, base| mount::add(p, spec, Access::ReadOnly, base),
+        |p, host| mount::specs(p, Access::ReadOnly, host))
+        .check(|p| mount::check_distinct(&p.mounts)),
+    paths("cow", "HOST[:GUEST]", "Show a file or folder; writes stay in the sandbox",
+        |p, spec, base| mount::add(p, spec, Access::CopyOnWrite, base),
+        |p, host| mount::specs(p, Access::CopyOnWrite, host)),
+    paths("rw", "HOST[:GUEST]", "Show a file or folder; writes reach the host",
+        |p, spec, base| mount::add(p, spec, Access::ReadWrite, base),
+        |p, host| mount::specs(p, Access::ReadWrite, host)),
+    paths("tool", "PROGRAM", "Show a program from outside the default view with what it needs, and put it on PATH",
+        |p, tool, base| add(&mut p.tools, values::tool(tool, |path| base.join(path))),
+        |p, host| texts(p.tools.iter().map(|tool| values::tool(tool, host).display().to_string()))),
+    path("out", "DIR", "Copy what the guest leaves in /out to DIR",
+        |p, dir, base| set(&mut p.out, base.join(dir)),
+        |p, host| values::host_path(&p.out, host)),
+    list("hide", "GLOB", "Matching guest paths do not exist; a bare name matches at any depth",
+        |p, glob| globs::hidden(glob).and_then(|_| add(&mut p.hide, glob.into())),
+        |p| texts(&p.hide))
+        .check(|p| p.hide.iter().try_for_each(|glob| globs::hidden(glob).map(drop))),
+    path("rootfs", "DIR", "Use an unpacked image, copy-on-write, instead of the default view",
+        |p, dir, base| set(&mut p.rootfs, base.join(dir)),
+        |p, host| values::host_path(&p.rootfs, host)),
+    path("changes", "DIR", "Save what was written to --cow mounts",
+        |p, dir, base| set(&mut p.changes, base.join(dir)),
+        |p, host| values::host_path(&p.changes, host)),
+    path("resume", "DIR", "Start from saved changes",
+        |p, dir, base| set(&mut p.resume, base.join(dir)),
+        |p, host| values::host_path(&p.resume, host)),
+];
+
+#[rustfmt::skip]
+const GUEST: &[Setting] = &[
+    path("cwd", "PATH", "The working directory [default: /work]",
+        |p, dir, _| set(&mut p.cwd, mount::guest_path(dir)),
+        |p, _| texts(p.cwd.iter().map(|dir| dir.display()))),
+    list("env", "NAME[=VALUE]", "Set a variable, or pass on the host's",
+        |p, text| values::variable(text).map(|(name, value)| p.set_variable(name, value)),
+        values::variables)
+        .check(|p| p.env.iter().try_for_each(|(name, value)| values::check_variable(name, value.as_deref()))),
+    // Checked only afterwards: the error for a bad flag would quote a value that was given by mistake.
+    list("secret", "NAME", "Pass on a variable whose value never shows in a log, report or policy",
+        |p, name| add(&mut p.secrets, name.into()),
+        |p| texts(&p.secrets))
+        .check(|p| p.secrets.iter().try_for_each(|name| values::check_variable(name, None))),
+    value("user", "UID[:GID]", "The virtual user; 0 is a virtual root [default: 1000:1000]",
+        |p, text| set(&mut p.user, text.parse::<User>()?),
+        |p| texts([p.user]))
+        .check(|p| p.user.to_string().parse::<User>().map(drop)),
+];
+
+#[rustfmt::skip]
+const LIMITS: &[Setting] = &[
+    value("timeout", "TIME", "End the run after this long, such as 500ms, 30s or 2m",
+        |p, text| set(&mut p.limits.timeout, text.parse::<Time>()?.0),
+        |p| texts(p.limits.timeout.map(Time))),
+    value("cpu-time", "TIME", "End the run after this much processor time",
+        |p, text| set(&mut p.limits.cpu_time, text.parse::<Time>()?.0),
+        |p| texts(p.limits.cpu_time.map(Time))),
+    value("max-output", "SIZE", "End the run after this much output, both streams together",
+        |p, text| set(&mut p.limits.max_output, text.parse::<Size>()?.0),
+        |p| texts(p.limits.max_output.map(Size))),
+    value("cpus", "N", "How many processors the guest runs on",
+        |p, text| set(&mut p.limits.cpus, count(text)?),
+        |p| texts(p.limits.cpus))
+        .check(|p| refuse_if(p.limits.cpus == Some(0), "`cpus` must be more than 0")),
+    value("memory", "SIZE", "Resident memory, such as 256M or 1.5G [default: 2G]",
+        |p, text| set(&mut p.limits.memory, text.parse::<Size>()?.0),
+        |p| texts([Size(p.limits.memory)]))
+        .check(|p| refuse_if(p.limits.memory == 0, ZERO_SIZE)),
+    value("disk", "SIZE", "Space for the files that the guest writes [default: 1G]",
+        |p, text| set(&mut p.limits.disk, text.parse::<Size>()?.0),
+        |p| texts([Size(p.limits.disk)])),
+    value("pids", "N", "Processes and threads at one time [default: 512]",
+        |p, text| set(&mut p.limits.pids, count(text)?),
+        |p| texts([p.limits.pids]))
+        .check(|p| refuse_if(p.limits.pids == 0, "`pids` must be more than 0")),
+];
+
+#[rustfmt::skip]
+const NETWORK: &[Setting] = &[
+    value("net", "none|loopback", "A private loopback interface, or no IP sockets at all [default: loopback]",
+        |p, text| choice(text).map(|mode| p.network.mode = mode),
+        |p| texts([name_of(&p.network.mode)]))
+        .check(|p| p.network.validate()),
+    list("allow-net", "HOST:PORT", "Allow TCP to a name, *.name, address or CIDR block",
+        |p, text| add(&mut p.network.allow, text.parse()?),
+        |p| texts(&p.network.allow)),
+    list("publish", "[ADDR:]PORT:GUESTPORT", "Let the host reach a listener of the guest's",
+        |p, text| add(&mut p.network.publish, text.parse()?),
+        |p| texts(&p.network.publish)),
+    value("net-rate", "SIZE", "Bytes a second",
+        |p, text| set(&mut p.network.rate, text.parse::<Size>()?.0),
+        |p| texts(p.network.rate.map(Size)))
+        .check(|p| refuse_if(p.network.rate == Some(0), ZERO_SIZE)),
+    value("net-bytes", "SIZE", "Bytes in all",
+        |p, text| set(&mut p.network.bytes, text.parse::<Size>()?.0),
+        |p| texts(p.network.bytes.map(Size))),
+    value("net-connections", "N", "Connections in all",
+        |p, text| set(&mut p.network.connections, number(text)?),
+        |p| texts(p.network.connections)),
+];
+
+#[rustfmt::skip]
+const SYSCALLS: &[Setting] = &[
+    list("allow-exec", "GLOB", "Execute only the command itself and programs whose resolved path matches",
+        |p, glob| globs::program(glob).and_then(|_| add(&mut p.allow_exec, glob.into())),
+        |p| texts(&p.allow_exec))
+        .check(|p| p.allow_exec.iter().try_for_each(|glob| globs::program(glob).map(drop))),
+    list("deny", "SYSCALL[,...][=ERRNO]", "Refuse syscalls or @groups, with EPERM unless given; `if CONDITION` may follow",
+        |p, text| add(&mut p.syscalls.deny, text.parse()?),
+        |p| texts(&p.syscalls.deny)),
+    value("default", "allow|deny[=ERRNO]", "What becomes of a syscall that no rule names [default: allow]",
+        |p, text| set(&mut p.syscalls.default, text.parse::<Fallback>()?),
+        |p| texts([p.syscalls.default])),
+    list("allow", "SYSCALL[,...]", "Exempt syscalls or @groups from --default deny",
+        |p, text| add(&mut p.syscalls.allow, values::allowance(text)?),
+        |p| texts(&p.syscalls.allow))
+        .check(check_allow_has_effect),
+    list("fault", "FAULT", "Make calls fail: SYSCALL=ERRNO[,nth=N][,rate=P][,path=GLOB]",
+        |p, text| add(&mut p.faults, text.parse()?),
+        |p| texts(&p.faults)),
+    value("seed", "N", "Fixes which calls a fault's rate picks [default: 0]",
+        |p, text| set(&mut p.seed, number(text)?),
+        |p| texts([p.seed])),
+    value("on-deny", "errno|kill", "Whether a denial fails the call or ends the run [default: errno]",
+        |p, text| choice(text).map(|action| p.on_deny = action),
+        |p| texts([name_of(&p.on_deny)])),
+    value("trap", "named|all", "`all` sends the direct calls through the supervisor too [default: named]",
+        |p, text| choice(text).map(|trap| p.trap = trap),
+        |p| texts([name_of(&p.trap)])),
+    value("walls", "auto|none|required", "The outer walls, namespaces and Landlock [default: auto]",
+        |p, text| choice(text).map(|walls| p.walls = walls),
+        |p| texts([name_of(&p.walls)])),
+];
+
+#[rustfmt::skip]
+const AUDIT: &[Setting] = &[
+    path("audit", "FILE", "Log what the guest does and tries to FILE, as JSON Lines",
+        |p, file, base| set(&mut p.account.log, base.join(file)),
+        |p, host| values::host_path(&p.account.log, host)),
+    value("audit-level", "LEVEL",
+        "How much is logged: denials, failures, access, calls or trace [default: access; with --trap all, calls]",
+        |p, text| choice(text).map(|level| p.account.level = Some(level)),
+        |p| texts(p.account.level.as_ref().map(name_of))),
+    value("audit-max", "SIZE", "Cap the log; events that do not fit are counted [default: 256M]",
+        |p, text| set(&mut p.account.max_bytes, text.parse::<Size>()?.0),
+        |p| texts(p.account.max_bytes.map(Size))),
+];
+
+const ZERO_SIZE: &str = "`memory` and `net-rate` must be more than 0";
+
+fn refuse_if(is_wrong: bool, message: &str) -> Result<()> {
+    if is_wrong { Err(Error::new(message)) } else { Ok(()) }
+}
+
+fn check_allow_has_effect(policy: &Policy) -> Result<()> {
+    let is_idle = policy.syscalls.default == Fallback::Allow && !policy.syscalls.allow.is_empty();
+    refuse_if(is_idle, "`allow` has no effect while syscalls are allowed by default")
+        .map_err(|error| error.mend("set `default` to \"deny\""))
+}
