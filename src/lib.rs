@@ -41,6 +41,7 @@ mod lab;
 mod logging;
 mod policy;
 mod protocol;
+mod report;
 
 pub use api::{Child, Command, DirEntry, FileKind, Sandbox, Stdio};
 pub use audit::{Event, EventKind, FileAccess, Level, Text, Verdict};

@@ -8,7 +8,7 @@ use std::process::ExitCode;
 
 use crate::audit::LogReader;
 use crate::error::Context;
-use crate::lab::report::{Page, Report};
+use crate::report::{Page, Report};
 use crate::{Error, Result};
 
 #[derive(clap::Args)]

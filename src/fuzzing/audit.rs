@@ -6,7 +6,7 @@ use super::input::{BASE, Input};
 use crate::audit::decode::Decoder;
 use crate::audit::{LogReader, Secrets};
 use crate::kernel::abi::{Errno, GuestMemory, SysResult};
-use crate::lab::report::{Page, Report};
+use crate::report::{Page, Report};
 
 fn assert_safe_for_a_terminal(text: &str) {
     assert!(!text.contains(|c: char| c.is_control() && c != '\n'), "{text:?}");
@@ -24,7 +24,7 @@ pub fn audit_log(data: &[u8]) {
             assert_safe_for_a_terminal(&report.to_json());
             let mut page = Vec::new();
             open().and_then(Page::read).unwrap().write(&mut page).unwrap();
-            let own = include_str!("../lab/report/page.html").matches("</script").count();
+            let own = include_str!("../report/page.html").matches("</script").count();
             assert_eq!(String::from_utf8(page).unwrap().matches("</script").count(), own);
         }
     }

@@ -2,10 +2,9 @@
 
 use std::path::{Path, PathBuf};
 
-use super::places;
-use super::report::FindingKind;
 use crate::audit::{Event, FileAccess, Level, Text, Verdict, printable, shell_word};
 use crate::policy::literal_pattern;
+use crate::report::{FindingKind, places};
 
 /// How many distinct failures are remembered. The last ones most likely ended the run.
 const REMEMBERED: usize = 64;

@@ -24,6 +24,7 @@ const ORDER: &[&str] = &[
     "changes",
     "front",
     "api",
+    "report",
     "lab",
     "cli",
     "fuzzing",

@@ -37,7 +37,7 @@ impl Files {
             }
         } else if access != FileAccess::Inspect {
             let tally =
-                if crate::lab::places::is_system(path.as_str()) { &mut self.system } else { &mut self.read };
+                if super::places::is_system(path.as_str()) { &mut self.system } else { &mut self.read };
             tally.row(path).into_iter().for_each(|count| count.add(event));
         }
     }

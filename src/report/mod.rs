@@ -3,6 +3,7 @@
 mod activity;
 mod findings;
 mod html;
+pub mod places;
 mod processes;
 mod tally;
 mod terminal;

@@ -7,8 +7,8 @@ use serde::{Serialize, Serializer};
 
 use super::Tally;
 use super::activity::has_failed;
+use super::places;
 use crate::audit::{Event, EventKind, FileAccess, Text, Verdict};
-use crate::lab::places;
 
 /// How many of its events each subject links to.
 const LINKS: usize = 10;
