@@ -68,7 +68,8 @@ impl<'a> Comparison<'a> {
             return Ok(false);
         }
         change.raced = this.replaced || self.is_raced(&seen, now, parent);
-        match self.resumed.get(&*change.path) {
+        let resumed = self.resumed.get(&*change.path);
+        match resumed {
             Some(old) if host_has(&old.after) => (change.before, change.raced) = (old.after.clone(), false),
             // The guest went on from the resumed version, whatever has become of the host's since.
             Some(old) => {
@@ -76,16 +77,15 @@ impl<'a> Comparison<'a> {
                 change.raced |= old.raced;
                 self.keep_resumed_former(old, keeper);
             }
-            None => {
-                change.before = self.state_seen(change, seen, now, keeper)?;
-                change.raced |= change.before.is_some() && self.is_beneath_resumed_deletion(&change.path);
-            }
+            None => change.before = self.state_seen(change, seen, now, keeper)?,
         }
         let is_before_known = !matches!(change.before, Some(State::File { digest: None, .. }));
         if git::is_index(&host) && is_before_known && !parent.replaced {
             // `apply` compares what is staged, and can tell a mere refresh from a conflict.
-            change.raced = self.resumed.get(&*change.path).is_some_and(|old| old.raced);
+            change.raced = resumed.is_some_and(|old| old.raced);
         }
+        change.raced |=
+            resumed.is_none() && change.before.is_some() && self.is_beneath_resumed_deletion(&change.path);
         Ok(is_worth_saving(change, now))
     }
 

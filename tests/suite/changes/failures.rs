@@ -93,6 +93,8 @@ fn holes_are_neither_hashed_nor_filled() {
     host(&scratch, "test ! -e gone; head -c 5 new | grep start; tail -c 4 new | grep end");
     let metadata = scratch.join("p/new").metadata().unwrap();
     assert!(metadata.len() == (1 << 40) + 4 && metadata.blocks() < 1000);
+    // Holes that the host's file had too do not count towards --disk.
+    scratch.sh(SAVE, "rm new; truncate -s 1T new").output().success();
 }
 
 #[test]

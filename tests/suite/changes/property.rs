@@ -60,9 +60,19 @@ impl Trial {
         format!("set +e; {PRELUDE} {script} true;")
     }
 
+    /// Some swap in a directory that was made before the run, so that only its own ctime is new.
     fn host_edits(&mut self) -> String {
-        let count = self.random.usize(..2);
-        self.edits("host", count)
+        if self.random.u8(..4) > 0 {
+            let count = self.random.usize(..2);
+            return self.edits("host", count);
+        }
+        self.writes += 1;
+        let (spare, path) = (format!("spare{}", self.writes), PATHS[self.random.usize(..2)]);
+        let fill = format!("for f in 1 3 deep/2; do echo {spare}/$f >../{spare}/$f; done");
+        host(&self.scratch, &format!("mkdir -p ../{spare}/deep; {fill}"));
+        let swap = format!("rm -rf {path}; mv ../{spare} {path}");
+        self.history += &format!("\nhost: {swap}");
+        swap
     }
 
     fn command(&self, script: &str) -> Cmd {
