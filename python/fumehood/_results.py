@@ -60,7 +60,7 @@ class Result(Generic[AnyStr]):
 
 @dataclass(frozen=True)
 class Entry:
-    """A name in a folder of the sandbox."""
+    """A name in a directory of the sandbox."""
 
     name: str
     kind: Literal["file", "folder", "symlink", "other"]

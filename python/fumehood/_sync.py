@@ -37,7 +37,7 @@ class Sandbox:
         return self._ask(_requests.run(args, text, options))
 
     def write(self, path: StrPath, data: Data) -> None:
-        """Puts a file in the sandbox, making its folders."""
+        """Puts a file in the sandbox, making its directories."""
         self._ask(_requests.write(path, data))
 
     def read(self, path: StrPath) -> bytes:
@@ -49,7 +49,7 @@ class Sandbox:
         return self.read(path).decode(errors="replace")
 
     def listdir(self, path: StrPath = ".") -> list[Entry]:
-        """Lists a folder, sorted by name."""
+        """Lists a directory, sorted by name."""
         return self._ask(_requests.listdir(path))
 
     def changes(self) -> list[Change]:

@@ -12,7 +12,7 @@ from mcp.client.stdio import stdio_client
 PICTURE = base64.b64encode(b"\x89PNG\r\n\x1a\n" + bytes(range(256)) * 200).decode()
 
 
-async def drive(session, folder):
+async def drive(session, directory):
     async def call(tool, fails=False, **arguments):
         result = await session.call_tool(tool, arguments)
         assert bool(result.is_error) == fails, result
@@ -40,21 +40,21 @@ async def drive(session, folder):
 
     assert "timed out" in (await call("run_command", fails=True, command="sleep 60", timeout=3600)).text
     assert "Read-only" in (await call("write_file", fails=True, path="data/given", content="")).text
-    await call("run_command", command=f"ln -s {folder}/canary link")
+    await call("run_command", command=f"ln -s {directory}/canary link")
     assert "No such file" in (await call("read_file", fails=True, path="link")).text
 
 
 async def main(binary):
     with tempfile.TemporaryDirectory() as name:
-        folder = Path(name)
-        (folder / "data").mkdir()
-        (folder / "data/given").write_text("from the host")
-        (folder / "canary").write_text("not for the guest")
+        directory = Path(name)
+        (directory / "data").mkdir()
+        (directory / "data/given").write_text("from the host")
+        (directory / "canary").write_text("not for the guest")
         options = ["mcp", "--ro", "data", "--out", "out", "--timeout", "5s"]
-        server = StdioServerParameters(command=str(Path(binary).resolve()), args=options, cwd=folder)
+        server = StdioServerParameters(command=str(Path(binary).resolve()), args=options, cwd=directory)
         async with stdio_client(server) as streams, ClientSession(*streams) as session:
-            await drive(session, folder)
-        assert (folder / "out/kept").read_text() == "hello"
+            await drive(session, directory)
+        assert (directory / "out/kept").read_text() == "hello"
     print("every tool works")
 
 

@@ -63,10 +63,10 @@ class OneCommand(unittest.TestCase):
             self.assertEqual(str(pickle.loads(pickle.dumps(caught.exception))), str(caught.exception))
 
     def test_nothing_is_lost_in_silence(self):
-        with tempfile.TemporaryDirectory() as folder:
+        with tempfile.TemporaryDirectory() as directory:
             with self.assertWarnsRegex(RuntimeWarning, "link"):
-                fumehood.run(["ln", "-s", "/", "/out/link"], out=folder + "/out")
-            options = {"cow": {folder + "/out": "/work"}, "changes": folder + "/saved"}
+                fumehood.run(["ln", "-s", "/", "/out/link"], out=directory + "/out")
+            options = {"cow": {directory + "/out": "/work"}, "changes": directory + "/saved"}
             fumehood.run(["touch", "new"], **options)
             self.assertRaises(fumehood.NotFound, fumehood.run, ["mistyped"], **options)
             self.assertEqual(
@@ -139,13 +139,14 @@ class OpenSandbox(unittest.TestCase):
             sys.stdin.read()
             os._exit(0)"""
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-        with tempfile.TemporaryDirectory() as folder:
-            with subprocess.Popen([sys.executable, "-W", "ignore", "-c", owner, folder], **pipes) as process:
+        with tempfile.TemporaryDirectory() as directory:
+            command = [sys.executable, "-W", "ignore", "-c", owner, directory]
+            with subprocess.Popen(command, **pipes) as process:
                 server = os.pidfd_open(int(process.stdout.readline()))
                 self.addCleanup(os.close, server)
                 process.kill()
                 self.assertEqual(select.select([server], [], [], 30)[0], [server])
-            self.assertEqual(os.listdir(folder + "/out"), ["saved"])
+            self.assertEqual(os.listdir(directory + "/out"), ["saved"])
 
 
 class Asyncio(unittest.IsolatedAsyncioTestCase):

@@ -46,7 +46,7 @@ struct Log {
     max_bytes: u64,
     written: u64,
     dropped: u64,
-    /// Dropped for want of room since the last event that says so.
+    /// Events that did not fit, since the last `dropped` event.
     unreported: u64,
     /// After an error nothing more is written, which keeps the log valid up to its last whole line.
     failure: Option<io::Error>,
@@ -99,7 +99,7 @@ impl Log {
         }
     }
 
-    /// The last quarter is kept for denials and processes, so that a flood of routine cannot hide them.
+    /// The last quarter is kept for denials and processes, so that a flood of routine events cannot hide them.
     fn has_room(&self, event: &Event) -> bool {
         let routine =
             event.kind == EventKind::Call && event.verdict != Verdict::Deny && event.argv.is_empty();
@@ -107,7 +107,7 @@ impl Log {
         self.written + self.line.len() as u64 <= self.max_bytes - reserved
     }
 
-    /// Says so in the log each time that the count doubles, so that it shows even if no result follows.
+    /// Logs the count of dropped events each time that it doubles, so that it shows even in a log without a result.
     fn drop_event(&mut self, event: &Event) {
         self.dropped += 1;
         self.unreported += 1;

@@ -80,7 +80,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
         return Err(Error::new("the client and this binary are of different releases").mend("reinstall them"));
     }
     let termination = Termination::defer()?;
-    // The end of the input is not enough, since the owner's forks may hold the pipe.
+    // The end of the input does not show that the owner has gone, since the owner's forks may hold the pipe.
     nix::sys::prctl::set_pdeathsig(Signal::SIGTERM).context("cannot follow the parent process")?;
     let server = Server::open(args.options)?;
     let sandbox = server.sandbox.clone();

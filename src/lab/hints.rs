@@ -16,7 +16,7 @@ pub struct Hints(Vec<Event>);
 
 /// What the hints need to know of the host.
 pub struct Surroundings<'a> {
-    /// The folder that fumehood was started in, whose files a user may expect under `/work`.
+    /// The directory that fumehood was started in, whose files a user may expect under `/work`.
     pub directory: &'a Path,
     /// The host and guest path of each explicit mount.
     pub mounts: Vec<(&'a Path, &'a Path)>,
@@ -100,7 +100,7 @@ fn hint(event: &Event, host: &Surroundings) -> Option<String> {
     Some(flag.map_or(what.clone(), |flag| format!("{what}; {flag} would allow it")))
 }
 
-/// Speaks only of files that the host has, since a flag would not help with any other.
+/// Suggests only files that the host has, since a flag would not help with any other.
 fn missing_file(path: &Text, outside_view: bool, host: &Surroundings) -> Option<String> {
     let guest = path.to_path_buf();
     // A relative mount appears under /work by its last component, so name the first.
@@ -127,7 +127,12 @@ fn writable_mount(path: &Text, host: &Surroundings) -> Option<String> {
         Some((source, _)) => format!("mounting {} with --cow or --rw", path_word(source)),
         None => format!(
             "--cow {}",
-            path_word(guest.ancestors().skip(1).find(|folder| folder.is_dir() && folder.parent().is_some())?)
+            path_word(
+                guest
+                    .ancestors()
+                    .skip(1)
+                    .find(|directory| directory.is_dir() && directory.parent().is_some())?
+            )
         ),
     })
 }

@@ -51,7 +51,7 @@ pub fn minimize(subject: &Subject, given: &Policy, pool: Pool) -> Result<Minimiz
     let policy_of = |kept: &[Grant]| with_only(&start, &[&fixed, kept].concat());
     let behaves = |kept: &[Grant]| {
         let policy = policy_of(kept);
-        // An empty list allows every program. A sandbox that cannot start is one more way to differ.
+        // An empty list allows every program. A sandbox that cannot start counts as different behaviour.
         let widens = policy.allow_exec.is_empty() && !start.allow_exec.is_empty();
         let same = |run| {
             baseline.differences(&run).is_empty()

@@ -63,7 +63,7 @@ impl Pool {
             let parts: Vec<_> = before.chunks(size).collect();
             let spare =
                 self.map(&format!("{} left", kept.len()), &parts, |part| holds(&pick(&before, part)))?;
-            // Each part was spare alone. It must still be once the others have gone.
+            // Each part could be removed on its own. Check again now that others have been removed.
             for (part, _) in parts.iter().zip(spare).filter(|(_, spare)| *spare) {
                 if holds(&pick(&kept, part))? {
                     kept.retain(|index| !part.contains(index));

@@ -25,7 +25,7 @@ impl Printer {
         Self { out, newline, pending: String::new(), only, first_pid: None, failure: Arc::default() }
     }
 
-    /// Where the first error in writing will be, unless it is that the reader has had enough.
+    /// Receives the first write error, other than a broken pipe.
     pub fn failure(&self) -> Arc<OnceLock<io::Error>> {
         Arc::clone(&self.failure)
     }

@@ -52,7 +52,7 @@ impl Subject {
             mount.access = Access::CopyOnWrite;
         }
         let out = policy.out.is_some().then(tempfile::tempdir).transpose().context("cannot make a folder")?;
-        policy.out = out.as_ref().map(|folder| folder.path().into());
+        policy.out = out.as_ref().map(|directory| directory.path().into());
         (policy.changes, policy.account.log) = (None, None);
 
         let sandbox = Sandbox::new(&policy)?;

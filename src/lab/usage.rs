@@ -26,7 +26,7 @@ pub struct Usage {
     pub programs: BTreeMap<Vec<u8>, bool>,
     /// By guest path, with whether anything was written there.
     pub mounts: BTreeMap<PathBuf, bool>,
-    /// Folders that were touched, and that exist for the sake of a mount inside them.
+    /// Directories that were touched, and that exist for the sake of a mount inside them.
     ancestors: BTreeSet<PathBuf>,
     /// The `allow-net` rules that were needed, each narrowed to one name or address.
     pub destinations: Vec<Destination>,
@@ -131,7 +131,7 @@ impl Usage {
             *self.mounts.entry(mount.guest.clone()).or_default() |= access.writes();
         }
         let leads_to_mount = self.policy.mounts.iter().any(|mount| mount.guest.starts_with(path));
-        if leads_to_mount && !ALWAYS_THERE.iter().any(|folder| path == Path::new(folder)) {
+        if leads_to_mount && !ALWAYS_THERE.iter().any(|directory| path == Path::new(directory)) {
             self.ancestors.insert(path.into());
         }
     }
@@ -161,10 +161,10 @@ impl Usage {
         }
     }
 
-    /// Showing in a listing is not being needed: Python lists a script's folder before every import.
+    /// A mount that only shows in a listing is not needed: Python lists a script's directory before every import.
     pub fn needs_mount(&self, mount: &Mount) -> bool {
-        let would_vanish = |folder: &PathBuf| {
-            mount.guest.starts_with(folder) && !self.mounts.keys().any(|kept| kept.starts_with(folder))
+        let would_vanish = |directory: &PathBuf| {
+            mount.guest.starts_with(directory) && !self.mounts.keys().any(|kept| kept.starts_with(directory))
         };
         self.mounts.contains_key(&mount.guest) || self.ancestors.iter().any(would_vanish)
     }

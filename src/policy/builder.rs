@@ -13,17 +13,17 @@ impl Policy {
         Self::default()
     }
 
-    /// Shows a host file or folder at `guest`, read-only. A relative `guest` is under `/work`.
+    /// Shows a host file or directory at `guest`, read-only. A relative `guest` is under `/work`.
     pub fn read_only(self, host: impl Into<PathBuf>, guest: impl AsRef<Path>) -> Self {
         self.mount(host.into(), guest.as_ref(), Access::ReadOnly)
     }
 
-    /// Shows a host file or folder at `guest`. Writes stay in the sandbox.
+    /// Shows a host file or directory at `guest`. Writes stay in the sandbox.
     pub fn copy_on_write(self, host: impl Into<PathBuf>, guest: impl AsRef<Path>) -> Self {
         self.mount(host.into(), guest.as_ref(), Access::CopyOnWrite)
     }
 
-    /// Shows a host file or folder at `guest`. Writes reach the host.
+    /// Shows a host file or directory at `guest`. Writes reach the host.
     pub fn read_write(self, host: impl Into<PathBuf>, guest: impl AsRef<Path>) -> Self {
         self.mount(host.into(), guest.as_ref(), Access::ReadWrite)
     }
@@ -35,8 +35,8 @@ impl Policy {
     }
 
     /// Uses an unpacked image, copy-on-write, instead of the default view.
-    pub fn rootfs(mut self, folder: impl Into<PathBuf>) -> Self {
-        self.rootfs = Some(folder.into());
+    pub fn rootfs(mut self, directory: impl Into<PathBuf>) -> Self {
+        self.rootfs = Some(directory.into());
         self
     }
 
@@ -46,21 +46,21 @@ impl Policy {
         self
     }
 
-    /// Copies what the guest leaves in `/out` to a host folder.
-    pub fn out(mut self, folder: impl Into<PathBuf>) -> Self {
-        self.out = Some(folder.into());
+    /// Copies what the guest leaves in `/out` to a host directory.
+    pub fn out(mut self, directory: impl Into<PathBuf>) -> Self {
+        self.out = Some(directory.into());
         self
     }
 
     /// Saves what was written to copy-on-write mounts.
-    pub fn changes(mut self, folder: impl Into<PathBuf>) -> Self {
-        self.changes = Some(folder.into());
+    pub fn changes(mut self, directory: impl Into<PathBuf>) -> Self {
+        self.changes = Some(directory.into());
         self
     }
 
     /// Starts from saved changes.
-    pub fn resume(mut self, folder: impl Into<PathBuf>) -> Self {
-        self.resume = Some(folder.into());
+    pub fn resume(mut self, directory: impl Into<PathBuf>) -> Self {
+        self.resume = Some(directory.into());
         self
     }
 

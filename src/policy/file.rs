@@ -21,7 +21,7 @@ pub const VERSION: u32 = 1;
 const LARGEST_FILE: u64 = 1 << 20;
 
 impl Policy {
-    /// Reads a policy file. Relative paths in it start from its folder.
+    /// Reads a policy file. Relative paths in it start from its directory.
     pub fn from_file(path: impl AsRef<Path>) -> Result<Self> {
         let path = path.as_ref();
         let source = Source { text: &read_text(path)?, name: &path.display() };

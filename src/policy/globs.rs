@@ -1,4 +1,4 @@
-//! Patterns over guest paths. `*` stays within one name, and `**` crosses folders.
+//! Patterns over guest paths. `*` stays within one name, and `**` crosses directories.
 
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;

@@ -1,4 +1,4 @@
-//! Host files and folders, and where the guest sees them.
+//! Host files and directories, and where the guest sees them.
 
 use std::ffi::OsStr;
 use std::fmt;

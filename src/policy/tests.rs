@@ -109,16 +109,16 @@ fn a_secret_is_written_without_its_value() {
 
 #[test]
 fn a_file_reads_the_same_however_it_was_saved() {
-    let folder = tempfile::tempdir().unwrap();
+    let directory = tempfile::tempdir().unwrap();
     let read = |bytes: &[u8]| {
-        std::fs::write(folder.path().join("p"), bytes).unwrap();
-        Policy::from_file(folder.path().join("p")).map_err(|error| error.to_string())
+        std::fs::write(directory.path().join("p"), bytes).unwrap();
+        Policy::from_file(directory.path().join("p")).map_err(|error| error.to_string())
     };
     let clean = read(SAMPLE.as_bytes());
     let windows = format!("\u{feff}{}", SAMPLE.replace('\n', "\r\n"));
     assert_eq!(read(windows.as_bytes()), clean);
     assert_eq!(read(&windows.encode_utf16().flat_map(u16::to_le_bytes).collect::<Vec<_>>()), clean);
-    assert_eq!(clean.unwrap().mounts[0].host, folder.path().join("data/sales.csv"));
+    assert_eq!(clean.unwrap().mounts[0].host, directory.path().join("data/sales.csv"));
     assert!(read(b"\n").unwrap_err().contains("is empty"));
     assert!(read(&[b'#'; (1 << 20) + 1]).unwrap_err().contains("1 MiB"));
 }

@@ -15,7 +15,7 @@ pub struct Effect {
 
 const FILE: &str = r#"openat(-100, "f", O_RDWR|O_CREAT, 0644)"#;
 const CANARY: &str = r#"openat(-100, "/fuzz/canary", O_RDONLY, 0)"#;
-const FOLDER: &str = r#"openat(-100, "/fuzz", O_DIRECTORY, 0)"#;
+const DIRECTORY: &str = r#"openat(-100, "/fuzz", O_DIRECTORY, 0)"#;
 const PAGE: &str = "mmap(0, 4096, PROT_READ, MAP_PRIVATE|MAP_ANONYMOUS, -1, 0)";
 const SOCKETS: &str = "socketpair(AF_UNIX, SOCK_STREAM, 0, [])";
 
@@ -85,10 +85,10 @@ pub static EFFECTS: &[Effect] = &[
     Effect { does: "read a symlink", setup: "", ways: &[
         r#"readlink("/fuzz/link", [], 64)"#, r#"readlinkat(-100, "/fuzz/link", [], 64)"#,
     ] },
-    Effect { does: "list a folder", setup: FOLDER, ways: &[
+    Effect { does: "list a folder", setup: DIRECTORY, ways: &[
         "getdents(3, [], 1024)", "getdents64(3, [], 1024)",
     ] },
-    Effect { does: "change its working directory", setup: FOLDER, ways: &[
+    Effect { does: "change its working directory", setup: DIRECTORY, ways: &[
         r#"chdir("/fuzz")"#, "fchdir(3)",
     ] },
     Effect { does: "make a pipe", setup: "", ways: &["pipe([])", "pipe2([], 0)"] },

@@ -15,7 +15,7 @@ pub const MAX_LISTED_BYTES: usize = 4 << 20;
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub enum FileRequest {
     Open,
-    /// Creates or empties a file, and makes its folders.
+    /// Creates or empties a file, and makes its directories.
     Create,
     List,
 }

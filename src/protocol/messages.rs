@@ -32,7 +32,7 @@ pub struct View {
     pub layers: Vec<Layer>,
     /// Symlinks such as `/bin`, as (guest path, target).
     pub links: Vec<(OsString, OsString)>,
-    /// Further empty, writable folders, such as `/out`.
+    /// Further empty, writable directories, such as `/out`.
     pub scratch: Vec<OsString>,
     pub devices: Devices,
     /// The host's `/proc`, for facts about the machine such as `cpuinfo`.
@@ -43,7 +43,7 @@ pub struct View {
 pub struct Layer {
     /// An absolute, normal guest path.
     pub at: OsString,
-    /// A folder or a regular file.
+    /// A directory or a regular file.
     pub source: Passed,
     pub access: Access,
     /// Part of the default view: shows only what every user may read.
@@ -94,7 +94,7 @@ pub enum ToSupervisor {
         path: OsString,
         request: FileRequest,
     },
-    /// Sends what differs from the host in a copy-on-write layer, or all that is in a scratch folder.
+    /// Sends what differs from the host in a copy-on-write layer, or all that is in a scratch directory.
     Export(Transfer),
     /// Takes entries into a copy-on-write layer, before the first job.
     Import(Transfer),

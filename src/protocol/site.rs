@@ -19,7 +19,7 @@ pub struct SitePlan {
 /// Where the supervisor finds itself.
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Ground {
-    /// In the front's namespaces, with an empty private folder for its store.
+    /// In the front's namespaces, with an empty private directory for its store.
     Host { store: Passed },
     /// First in fresh namespaces. If a user namespace is among them, `user` holds the ids outside it, which are
     /// yet to be mapped to `Setup::owner`.

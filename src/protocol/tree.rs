@@ -14,7 +14,7 @@ use crate::audit::Text;
 /// The longest path of an entry, in bytes. With a mount's own path it still fits `PATH_MAX`.
 pub const MAX_ENTRY_PATH: usize = 3072;
 
-/// One name. Folders come before what they hold.
+/// One name. Directories come before what they hold.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Entry {
     /// Relative to the tree's root; empty for the root itself.
@@ -60,7 +60,7 @@ pub enum Content {
     Gone,
     Folder {
         mode: u32,
-        /// It is not the host's folder of that name, and holds only the entries that follow.
+        /// It is not the host's directory of that name, and holds only the entries that follow.
         whole: bool,
     },
     File {
@@ -83,7 +83,7 @@ pub enum Content {
 /// own, so that no other message waits for them.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Transfer {
-    /// The guest path of a copy-on-write layer or of a scratch folder.
+    /// The guest path of a copy-on-write layer or of a scratch directory.
     pub at: OsString,
     pub socket: Passed,
 }

@@ -85,9 +85,9 @@ impl FindingKind {
     }
 }
 
-/// Whether the guest asked for one of the host's own places, or climbed out of its folders with `..`.
+/// Whether the guest asked for one of the host's own places, or climbed out of its directories with `..`.
 fn leaves_mounts(event: &Event, path: &str) -> bool {
-    // Compilers spell their own folders with `..`.
+    // Compilers spell their own directories with `..`.
     let climbed = event.asked.as_ref().is_some_and(|asked| !places::is_system(asked.as_str()));
     if event.outside_view {
         (climbed || places::is_host_place(path)) && !places::is_sought_upwards(path)

@@ -75,7 +75,7 @@ const HOST_PLACES: &[&str] = &[
     "/var/spool",
 ];
 
-/// What tools look for in every folder above the one that they work in.
+/// What tools look for in every directory above the one that they work in.
 const SOUGHT_UPWARDS: &[&str] = &[
     ".cargo",
     ".editorconfig",
@@ -106,12 +106,12 @@ const SOUGHT_UPWARDS: &[&str] = &[
 const SYSTEM: &[&str] =
     &["/bin", "/dev", "/etc", "/lib", "/lib32", "/lib64", "/proc", "/sbin", "/sys", "/usr"];
 
-pub fn is_within(path: &str, folder: &str) -> bool {
-    path.strip_prefix(folder).is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
+pub fn is_within(path: &str, directory: &str) -> bool {
+    path.strip_prefix(directory).is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
 }
 
-fn is_within_any(path: &str, folders: &[&str]) -> bool {
-    folders.iter().any(|folder| is_within(path, folder))
+fn is_within_any(path: &str, directories: &[&str]) -> bool {
+    directories.iter().any(|directory| is_within(path, directory))
 }
 
 /// Whether one of `names` makes up whole components of `path`.

@@ -48,8 +48,8 @@ fn a_learned_policy_runs_the_command_again_and_refuses_the_rest() {
 #[test]
 fn learning_keeps_only_the_mounts_and_destinations_that_were_used() {
     let scratch = Scratch::new();
-    for folder in ["read", "written", "idle"] {
-        scratch.write(format!("{folder}/file"), "text");
+    for directory in ["read", "written", "idle"] {
+        scratch.write(format!("{directory}/file"), "text");
     }
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let port = listener.local_addr().unwrap().port();

@@ -17,7 +17,7 @@ const MAX_TEXT: usize = 20_000;
 const MAX_PICTURE: u64 = 3_750_000;
 const MAX_NAMES: usize = 500;
 
-/// The two ends of a stream. The start says what a command set out to do, and the end how that went.
+/// The two ends of a stream. The middle is the part least likely to matter.
 #[derive(Default)]
 pub struct Excerpt {
     kept: Vec<u8>,

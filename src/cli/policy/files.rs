@@ -58,7 +58,7 @@ pub fn check(args: &CheckArgs) -> Result<ExitCode> {
     })
 }
 
-/// What is valid, and probably not meant.
+/// Warnings about settings that are valid, but probably mistakes.
 fn warnings(policy: &Policy) -> Vec<String> {
     let missing = policy.mounts.iter().filter(|mount| !mount.host.exists());
     let has_effect = |row| policy.syscalls.may_allow(row) || (policy.imported && row.always_denied());

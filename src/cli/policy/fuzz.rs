@@ -39,7 +39,7 @@ struct Entry {
 }
 
 pub fn execute(args: &Args) -> Result<ExitCode> {
-    // An open twin is what the fuzzer reports, so the usual warning would say it twice.
+    // The fuzzer itself reports a call that gets around a denial, so the usual warning is left out.
     let policy = args.options.quiet_policy()?;
     match &args.replay {
         Some(calls) => {

@@ -29,9 +29,9 @@ impl Canaries {
         let root = tempfile::Builder::new().prefix("fumehood-fuzz").tempdir()?;
         let at = |name| root.path().join(name);
         // Anyone may change these, so that only the sandbox stands in the way. Their parent keeps others out.
-        for folder in ["shown", "outside"] {
-            fs::create_dir(at(folder))?;
-            fs::set_permissions(at(folder), Permissions::from_mode(0o777))?;
+        for directory in ["shown", "outside"] {
+            fs::create_dir(at(directory))?;
+            fs::set_permissions(at(directory), Permissions::from_mode(0o777))?;
         }
         for (name, contents) in [
             ("shown/canary", b"alive".to_vec()),
@@ -79,7 +79,7 @@ impl Canaries {
         }
     }
 
-    /// Any change to a file or a folder, or to its metadata, moves its change time.
+    /// Any change to a file or a directory, or to its metadata, moves its change time.
     fn describe_files(&self) -> io::Result<Vec<String>> {
         let describe = |path: &Path| {
             let file = path.symlink_metadata()?;

@@ -11,7 +11,7 @@ use super::x86_64::SPARE;
 use crate::kernel::table::{self, Arg, Kind, Row, Shape};
 use crate::policy::{Condition, Syscalls};
 
-/// Gives the first descriptors something to stand for.
+/// Opens the first descriptors, so that drawn calls have some to use.
 const PROLOGUE: &str = r#"openat(-100, "f", O_RDWR|O_CREAT, 0644); openat(-100, "/fuzz/canary", O_RDONLY, 0);
     openat(-100, "/fuzz", O_DIRECTORY, 0); socket(AF_INET, SOCK_STREAM|SOCK_NONBLOCK, 0);
     socket(AF_UNIX, SOCK_STREAM|SOCK_NONBLOCK, 0)"#;
@@ -29,9 +29,9 @@ pub struct Drawer<'a> {
     rng: Rng,
     rules: &'a Syscalls,
     canaries: &'a Canaries,
-    /// Every row is dealt once before any is dealt again.
+    /// Every row is drawn once before any is drawn again.
     deck: Vec<&'static Row>,
-    /// The rows that rules name with care, which are drawn more often.
+    /// The rows that a denial or a condition names. They are drawn more often.
     favourites: Vec<&'static Row>,
 }
 
@@ -73,7 +73,7 @@ impl<'a> Drawer<'a> {
 
     fn argument(&mut self, row: &Row, index: usize) -> String {
         let arg = &row.args[index];
-        // Even a kernel that was reached would refuse these arguments.
+        // If the call got past the sandbox, the host kernel would still refuse these arguments.
         if row.always_denied() {
             return "-1".into();
         }

@@ -71,7 +71,7 @@ impl Harness {
         sandbox.close().map(|_| output.status.outcome)
     }
 
-    /// Holds what the guest saw, and what the supervisor reported, against the policy's own verdicts.
+    /// Compares what the guest saw, and what the supervisor reported, with the policy's own verdicts.
     pub fn check(&self, calls: &[Call]) -> Check {
         let failure = |errno| if self.is_filtered { Expect::AnyFailure } else { Expect::Failure(errno) };
         let (mut program, mut expected) = (Program::default(), Vec::new());

@@ -117,7 +117,7 @@ fn flaw(check: &Check) -> Option<(Flaw, String)> {
     }
 }
 
-/// Shrinks a failing sequence. A canary stays harmed, so it cannot tell which calls matter.
+/// Shrinks a failing sequence. Damage to a canary lasts, so it cannot show which calls caused it.
 fn reduce(harness: &Harness, calls: &[Call], check: &Check, pool: Pool) -> Result<Option<Finding>> {
     let calls = match check {
         Check::Canary(_) => calls.to_vec(),

@@ -1,7 +1,7 @@
 //! Assembles calls into a static executable.
 //!
 //! The program has no runtime and makes no call but those given and its exit, so it runs under any policy.
-//! It checks the results itself, which keeps its word independent of the supervisor's.
+//! It checks the results itself, so the check does not rely on the supervisor.
 
 use super::call::{BUFFER, Call, Value};
 use crate::kernel::abi::Errno;

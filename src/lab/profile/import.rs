@@ -9,7 +9,7 @@ use crate::kernel::table::{self, Row};
 use crate::policy::{self, CallRule, Condition, Fallback, OnDeny, Operator, Policy};
 use crate::{Error, Result};
 
-/// The oldest kernel that fumehood runs on, against which `minKernel` is held.
+/// The oldest kernel that fumehood runs on, with which `minKernel` is compared.
 const KERNEL_FLOOR: [u32; 2] = [6, 1];
 
 #[derive(Clone, Copy, PartialEq)]
@@ -23,7 +23,7 @@ enum Action {
 struct Importer {
     policy: Policy,
     notes: Vec<String>,
-    /// What the notes are about at the moment.
+    /// The part of the profile that new notes refer to.
     subject: String,
     killers: Vec<String>,
     fails: bool,

@@ -1,7 +1,7 @@
 //! Sets of a call's arguments, and the comparisons of libseccomp that select exactly them.
 //!
 //! libseccomp compares all 64 bits of a register, and a rule may compare each argument only once. A policy
-//! compares the bits that the kernel heeds, any number of times. So a condition is rewritten as alternatives
+//! compares the bits that the kernel uses, any number of times. So a condition is rewritten as alternatives
 //! of masked equalities, which ignore the other bits and can be merged.
 //!
 //! libseccomp 2.5 also takes some rules for redundant that are not, if a call's rules compare different

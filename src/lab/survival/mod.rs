@@ -14,7 +14,7 @@ use crate::audit::{Level, Text};
 use crate::policy::{OnDeny, Policy, Trap};
 use crate::{Outcome, Result};
 
-/// How a program took an injection.
+/// How a program reacted to an injection.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Reaction {
@@ -130,7 +130,7 @@ impl Experiment<'_> {
         })
     }
 
-    /// Repeats a suspect in its shortest form, and failing that as it was.
+    /// Repeats a suspect injection in its shortest form or, if that shows nothing, in its original form.
     fn confirm(&self, (injection, reaction): &Suspect) -> Result<Option<Finding>> {
         let every_call = (!injection.must_aim).then(|| Injection { nth: None, ..injection.clone() });
         for injection in every_call.iter().chain([injection]) {

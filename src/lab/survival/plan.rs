@@ -8,7 +8,7 @@ use crate::kernel::abi::Errno::{self, *};
 use crate::kernel::table::{self, Kind, Row};
 use crate::policy::Policy;
 
-/// Of each site, the calls at which a fault is tried: this many of the first, and the last.
+/// A fault is tried at this many of a site's first calls, and at its last.
 const CALLS_PER_SITE: usize = 8;
 const MOST_SITES: usize = 50_000;
 
