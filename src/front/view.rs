@@ -34,8 +34,7 @@ pub fn build(policy: &Policy) -> Result<View> {
     for mount in &policy.mounts {
         let at = place(&mount.guest, &defaults);
         check_place(&at, mount, &placed, policy)?;
-        let source = Passed(open_source(&mount.host)?.into());
-        view.layers.push(Layer { at: at.clone().into(), source, access: mount.access, public_only: false });
+        view.layers.push(Layer::new(&at, open_source(&mount.host)?, mount.access));
         placed.push((at, mount));
     }
     for entry in defaults.iter() {
@@ -53,8 +52,7 @@ fn add_default(view: &mut View, entry: &Entry) -> Result<()> {
         Entry::Link { at, target } => view.links.push((at.into(), target.into())),
         Entry::Layer { at, source } => {
             let copy = source.try_clone().context(format_args!("cannot open {}", at.display()))?;
-            let source = Passed(copy.into());
-            view.layers.push(Layer { at: at.into(), source, access: Access::ReadOnly, public_only: true });
+            view.layers.push(Layer { public_only: true, ..Layer::new(at, copy, Access::ReadOnly) });
         }
     }
     Ok(())
@@ -100,12 +98,7 @@ fn root_layer(rootfs: &Path) -> Result<Layer> {
         return Err(Error::new(format_args!("--rootfs {} is not a folder", rootfs.display()))
             .mend("unpack the image first"));
     }
-    Ok(Layer {
-        at: "/".into(),
-        source: Passed(folder.into()),
-        access: Access::CopyOnWrite,
-        public_only: false,
-    })
+    Ok(Layer::new("/", folder, Access::CopyOnWrite))
 }
 
 fn open_source(host: &Path) -> Result<File> {

@@ -9,7 +9,7 @@ use super::world::World;
 use crate::kernel::abi::{Errno, GuestMemory, ResolveFlags, SysResult};
 use crate::kernel::syscalls::{self, Call, Descriptors, Reply};
 use crate::kernel::table::{self, Kind, Route, Row};
-use crate::kernel::vfs::{NewNode, Walk};
+use crate::kernel::vfs::{NewInode, Walk};
 
 /// The second implementation of the walk: absolute paths, with a link's text or `None` for a folder.
 #[derive(Default)]
@@ -48,21 +48,21 @@ fn random_path(input: &mut Input) -> String {
 /// Among any folders and symlinks, a walk ends where the model's does, and never above its root.
 pub fn walk(data: &[u8]) {
     let (world, mut model, mut input) = (World::new(), Model::default(), Input(data));
-    let (vfs, caller) = (&world.kernel.vfs, world.task.as_caller(&world.kernel.tasks, true));
-    let top = Walk::new(vfs, &caller, Arc::clone(vfs.root()), ResolveFlags::empty()).resolve(b"/work", true);
-    let top = top.unwrap().node;
-    let walk = || Walk::new(vfs, &caller, Arc::clone(&top), ResolveFlags::IN_ROOT);
+    let caller = world.task.as_caller(&world.kernel.vfs, &world.kernel.tasks, true);
+    let top = caller.walk_from(caller.vfs.root()).resolve(b"/work", true);
+    let top = top.unwrap().dentry;
+    let walk = || Walk::new(&caller, Arc::clone(&top), ResolveFlags::IN_ROOT);
     while !input.is_empty() {
         let (action, path) = (input.byte(), random_path(&mut input));
         let follow = action & 1 != 0;
-        let found = walk().resolve(path.as_bytes(), follow).map(|found| found.node.path().unwrap());
+        let found = walk().resolve(path.as_bytes(), follow).map(|found| found.dentry.path().unwrap());
         let expected = model.resolve(&path, follow).map(|path| format!("/work{path}").into_bytes());
         assert_eq!(found.map_err(|fail| fail.errno), expected, "{path} among {:?}", model.0);
 
         let text = (action & 2 != 0).then(|| random_path(&mut input));
-        let new = text.as_ref().map_or(NewNode::Folder, |text| NewNode::Link(text.as_bytes()));
-        let made = walk().parent(path.as_bytes()).and_then(|last| vfs.create(&caller, &last, new, 0o755));
-        if let Some(path) = made.ok().and_then(|(node, _)| node.path()) {
+        let new = text.as_ref().map_or(NewInode::Directory, |text| NewInode::Symlink(text.as_bytes()));
+        let made = walk().parent(path.as_bytes()).and_then(|last| last.create(&caller, new, 0o755));
+        if let Some(path) = made.ok().and_then(|(dentry, _)| dentry.path()) {
             model.0.insert(String::from_utf8_lossy(&path["/work".len()..]).into(), text);
         }
     }

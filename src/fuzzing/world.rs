@@ -8,10 +8,11 @@ use std::sync::Arc;
 use crate::host::doorbell::Doorbell;
 use crate::host::proc_dir::ProcDir;
 use crate::kernel::abi::Rlimit;
+use crate::kernel::fs::{Boot, Filesystems};
 use crate::kernel::net::Network;
 use crate::kernel::syscalls::Kernel;
 use crate::kernel::task::{ProcessState, Task, Tasks, Workplace};
-use crate::kernel::vfs::{Credentials, Vfs};
+use crate::kernel::vfs::{Credentials, Quota};
 use crate::policy::{Access, Policy, User};
 use crate::protocol::{Devices, Layer, Passed, View};
 
@@ -31,12 +32,7 @@ impl World {
         let (host, policy) = (Host::new(), Policy::new());
         let open = |path: &Path| Passed(File::open(path).unwrap().into());
         let [null, zero, full, urandom] = std::array::from_fn(|_| open("/dev/null".as_ref()));
-        let layer = |(at, access): (&str, Access)| Layer {
-            at: at.into(),
-            source: open(&host.folder.join("layer")),
-            access,
-            public_only: false,
-        };
+        let layer = |(at, access): (&str, Access)| Layer::new(at, open(&host.folder.join("layer")).0, access);
         let view = View {
             layers: [("/cow", Access::CopyOnWrite), ("/ro", Access::ReadOnly)].map(layer).into(),
             links: Vec::new(),
@@ -46,8 +42,13 @@ impl World {
         };
         let proc = Arc::new(ProcDir::new(open("/proc".as_ref()).0));
         let invoker = User { uid: nix::unistd::geteuid().into(), gid: nix::unistd::getegid().into() };
+        let quota = Quota { limit: policy.limits.disk, store_is_sized: false, counts_memfds: true };
+        let (store, sockets) = (open(&host.folder.join("store")).0, Arc::new(|_: &str| Ok(String::new())));
+        let boot = Boot { policy: &policy, view, invoker, store, quota, proc: Arc::clone(&proc), sockets };
+        let Filesystems { vfs, ptys } = boot.mount_all().unwrap();
         let kernel = Kernel {
-            vfs: Vfs::new(&policy, view, invoker, open(&host.folder.join("store")).0, &proc).unwrap(),
+            vfs,
+            ptys,
             tasks: Tasks::new(1, &proc, None),
             network: Network::new(&policy.network, &proc, None),
             proc,

@@ -10,7 +10,7 @@ pub mod files;
 mod kernel_fixes;
 pub mod landlock;
 pub mod launch;
-pub mod lease;
+pub mod locks;
 pub mod memory;
 pub mod mounts;
 pub mod notify;

@@ -18,8 +18,8 @@ const READ_LIMIT: u64 = 16 << 20;
 
 /// How many entries are kept open.
 const KEPT: usize = 32;
-/// More than `fdinfo` says of any descriptor that lists nothing, as an epoll does.
-const PLAIN_INFO: usize = 160;
+/// More than `fdinfo` says of a descriptor with one lock. That of an epoll lists all its members.
+const PLAIN_INFO: usize = 224;
 
 pub struct ProcDir {
     folder: OwnedFd,

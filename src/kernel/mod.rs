@@ -2,8 +2,11 @@
 
 pub mod abi;
 pub mod filter;
+pub mod fs;
+pub mod liveness;
 pub mod net;
 pub mod supervisor;
+pub mod sync;
 pub mod syscalls;
 pub mod table;
 pub mod task;

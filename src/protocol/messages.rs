@@ -1,6 +1,8 @@
 //! What the front and the supervisor say to each other.
 
+use std::collections::BTreeMap;
 use std::ffi::OsString;
+use std::os::fd::OwnedFd;
 
 use serde::{Deserialize, Serialize};
 
@@ -45,9 +47,36 @@ pub struct Layer {
     pub at: OsString,
     /// A directory or a regular file.
     pub source: Passed,
+    pub index: Index,
+    /// Further layers of a copy-on-write mount, topmost first.
+    pub below: Vec<(Passed, Index)>,
     pub access: Access,
     /// Part of the default view: shows only what every user may read.
     pub public_only: bool,
+}
+
+impl Layer {
+    /// A mount of one host directory or file, as it is.
+    pub fn new(at: impl Into<OsString>, source: impl Into<OwnedFd>, access: Access) -> Self {
+        let (at, source) = (at.into(), Passed(source.into()));
+        Self { at, source, index: Index::new(), below: Vec::new(), access, public_only: false }
+    }
+}
+
+/// What a layer's files cannot say for themselves, since an ordinary user unpacked them. By their paths in it.
+pub type Index = BTreeMap<OsString, Indexed>;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Indexed {
+    Attributes {
+        mode: u32,
+        uid: u32,
+        gid: u32,
+        /// A directory that hides those of the same path in the layers below.
+        is_opaque: bool,
+    },
+    /// The name is deleted from the layers below.
+    Whiteout,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

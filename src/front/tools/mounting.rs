@@ -8,7 +8,7 @@ use crate::error::Context;
 use crate::front::environment::Environment;
 use crate::front::view::open_path;
 use crate::policy::Policy;
-use crate::protocol::{Layer, Passed, View};
+use crate::protocol::{Layer, View};
 use crate::{Error, Result};
 
 /// Adds the policy's tools. What the user mounted or set by name takes precedence.
@@ -30,8 +30,8 @@ pub fn mount(policy: &Policy, view: &mut View, environment: &mut Environment) ->
     };
 
     for (at, access) in tools.layers.into_iter().filter(|(at, _)| is_needed(at)) {
-        let source = Passed(open_path(&at).context(format_args!("--tool: {}", at.display()))?.into());
-        view.layers.push(Layer { at: at.into(), source, access, public_only: false });
+        let source = open_path(&at).context(format_args!("--tool: {}", at.display()))?;
+        view.layers.push(Layer::new(at, source, access));
     }
     view.layers.sort_by(|a, b| Path::new(&a.at).cmp(Path::new(&b.at)));
     let links = tools.links.into_iter().filter(|(at, _)| is_needed(at));

@@ -24,6 +24,10 @@ pub enum Cause {
     Denied(Arc<str>),
     /// Injected by the fault rule named.
     Fault(Arc<str>),
+    /// A name changed between its lookup and its use, before anything was done. The handler runs again.
+    Retry,
+    /// Part of a long job is done. The thread makes its call again, after any signal that is pending.
+    Restart,
 }
 
 impl Fail {
@@ -34,6 +38,24 @@ impl Fail {
     pub fn outside_view() -> Self {
         Self { errno: Errno::ENOENT, cause: Cause::OutsideView }
     }
+
+    /// The errno is for a call that loses every race.
+    pub const fn retry() -> Self {
+        Self { errno: Errno::ENOENT, cause: Cause::Retry }
+    }
+
+    pub const fn restart() -> Self {
+        Self { errno: Errno::EAGAIN, cause: Cause::Restart }
+    }
+}
+
+/// Repeats `attempt` until it does not ask for a retry, or has lost too many races.
+pub fn with_retries<T>(attempt: impl FnMut() -> SysResult<T>) -> SysResult<T> {
+    const MAX_ATTEMPTS: usize = 32;
+    let mut results = std::iter::repeat_with(attempt).take(MAX_ATTEMPTS);
+    results
+        .find(|result| !matches!(result, Err(fail) if fail.cause == Cause::Retry))
+        .unwrap_or(Err(Errno::ENOENT.into()))
 }
 
 impl From<Errno> for Fail {

@@ -10,7 +10,7 @@ pub mod plan;
 pub mod shebang;
 mod structs;
 
-pub use error::{Cause, Errno, Fail, SysResult};
+pub use error::{Cause, Errno, Fail, SysResult, with_retries};
 pub use flags::{AtFlags, OpenFlags, Permission, RenameFlags, ResolveFlags};
 pub use memory::{Addr, GuestMemory, PAGE_SIZE, PathPtr, Ptr};
 pub use structs::*;

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use super::socket::Socket;
 use super::{Address, Family, Kind, SocketId, Sockets, interfaces};
 use crate::kernel::abi::{Errno, SysResult};
-use crate::kernel::vfs::Node;
+use crate::kernel::vfs::Dentry;
 
 const EPHEMERAL_PORTS: Range<u16> = 32768..61000;
 /// Linux makes up abstract names of five hexadecimal digits.
@@ -20,21 +20,21 @@ const MAX_SHARERS: usize = 256;
 #[derive(Clone)]
 pub struct Place {
     pub address: Address,
-    pub file: Option<Arc<Node>>,
+    pub file: Option<Arc<Dentry>>,
 }
 
 #[derive(Clone, PartialEq, Eq, Hash)]
 enum Key {
     Port(Kind, u16),
     Abstract(Kind, Vec<u8>),
-    /// The address of the node.
+    /// The address of the inode.
     File(usize),
 }
 
 pub struct Name {
     key: Key,
-    /// Keeps the key from coming to mean another node.
-    _file: Option<Arc<Node>>,
+    /// Keeps the key from coming to mean another inode.
+    _file: Option<Arc<Dentry>>,
 }
 
 #[derive(Default)]
@@ -53,7 +53,7 @@ impl From<Address> for Place {
 impl Place {
     fn key(&self, kind: Kind) -> Option<Key> {
         match (&self.address, &self.file) {
-            (_, Some(file)) => Some(Key::File(Arc::as_ptr(file).addr())),
+            (_, Some(file)) => Some(Key::File(Arc::as_ptr(&file.inode).addr())),
             (Address::Ip(address), _) => Some(Key::Port(kind, address.port())),
             (Address::Abstract(name), _) => Some(Key::Abstract(kind, name.clone())),
             _ => None,

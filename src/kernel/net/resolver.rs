@@ -11,7 +11,7 @@ use super::{Identity, SocketId, Sockets, rules};
 use crate::audit::{Event, EventKind, Verdict};
 use crate::host::sockets;
 use crate::kernel::abi::Errno;
-use crate::kernel::vfs::{HOSTNAME, NAME_SERVER};
+use crate::kernel::fs::{HOSTNAME, NAME_SERVER};
 use crate::policy::{self, MADE_UP_BLOCK};
 
 pub const ADDRESS: SocketAddr = SocketAddr::new(IpAddr::V4(NAME_SERVER), 53);

@@ -12,9 +12,10 @@ use super::launcher::Launcher;
 use super::program::{Refused, Resolver};
 use super::{files, worker};
 use crate::host::launch;
-use crate::kernel::abi::{Errno, Permission, ResolveFlags, SysResult, path};
+use crate::kernel::abi::{Errno, Permission, SysResult, path};
+use crate::kernel::fs;
 use crate::kernel::task::{Load, Workplace};
-use crate::kernel::vfs::{Caller, Credentials, Node, Walk};
+use crate::kernel::vfs::{Caller, Credentials, Dentry};
 use crate::protocol::ToSupervisor::{self, *};
 use crate::protocol::{EntryStream, Job, NotStarted, ToFront, Transfer};
 
@@ -62,7 +63,7 @@ fn obey(engine: &Arc<Engine>, launcher: &Launcher, order: ToSupervisor) -> io::R
         Kill { job } => engine.request(Request::Kill(Some(job), None)),
         Ping => engine.front.send(&ToFront::Pong)?,
         File { path, request } => {
-            let answer = files::answer(&engine.kernel.vfs, &outside_caller(engine), path.as_bytes(), request);
+            let answer = files::answer(&outside_caller(engine), path.as_bytes(), request);
             engine.front.send(&ToFront::File(answer))?;
         }
         Export(transfer) => export(engine, transfer),
@@ -75,19 +76,19 @@ fn obey(engine: &Arc<Engine>, launcher: &Launcher, order: ToSupervisor) -> io::R
 /// The sandbox's user, outside any of its processes.
 pub fn outside_caller(engine: &Engine) -> Caller<'_> {
     let credentials = Arc::new(Credentials::of(engine.user));
-    Caller { tid: 0, pid: 0, credentials, umask: UMASK, guests: &engine.kernel.tasks, trail: None }
+    Caller { credentials, umask: UMASK, guests: &engine.kernel.tasks, ..engine.kernel.vfs.as_supervisor() }
 }
 
 /// On a thread of its own, so that no order waits for it. The front learns of a failure through the socket.
 fn export(engine: &Arc<Engine>, Transfer { at, socket }: Transfer) {
     let _ = engine.spawn("export", move |engine| {
-        let _ = EntryStream::new(socket.0).send(engine.kernel.vfs.export(at.as_bytes()).map(Ok));
+        let _ = EntryStream::new(socket.0).send(fs::Export::new(&engine.kernel.vfs, at.as_bytes()).map(Ok));
         Ok(())
     });
 }
 
 fn import(engine: &Engine, Transfer { at, socket }: Transfer) {
-    let _ = EntryStream::new(socket.0).receive(|entry| engine.kernel.vfs.import(at.as_bytes(), entry));
+    let _ = EntryStream::new(socket.0).receive(|entry| fs::import(&engine.kernel.vfs, at.as_bytes(), entry));
 }
 
 fn start(engine: &Engine, launcher: &Launcher, job: &Job) -> io::Result<()> {
@@ -98,15 +99,15 @@ fn start(engine: &Engine, launcher: &Launcher, job: &Job) -> io::Result<()> {
         Err(why) => return engine.front.send(&ToFront::NotStarted { job: job.id, why }),
     };
     if job.terminal {
-        engine.kernel.vfs.adopt_pty(&caller, job.stdio[0].0.as_fd()).map_err(|fail| fail.errno)?;
+        engine.kernel.ptys.adopt(&caller, job.stdio[0].0.as_fd()).map_err(|fail| fail.errno)?;
     }
     launcher.launch(job)
 }
 
 /// Finds all that could keep the job from starting, before there is a process for it.
 fn prepare(engine: &Engine, caller: &Caller, job: &Job) -> Result<Launch, NotStarted> {
-    let cwd = enter(engine, caller, job.cwd.as_bytes())
-        .map_err(|fail| NotStarted::Cwd { errno: fail.errno as i32 })?;
+    let cwd =
+        enter(caller, job.cwd.as_bytes()).map_err(|fail| NotStarted::Cwd { errno: fail.errno as i32 })?;
     let not_started = |Refused { fail, interpreter }| NotStarted::Exec {
         errno: fail.errno as i32,
         interpreter: interpreter.map(OsString::from_vec),
@@ -125,11 +126,9 @@ fn prepare(engine: &Engine, caller: &Caller, job: &Job) -> Result<Launch, NotSta
     launch.map_err(|fail| not_started(fail.into()))
 }
 
-fn enter(engine: &Engine, caller: &Caller, path: &[u8]) -> SysResult<Arc<Node>> {
-    let vfs = &engine.kernel.vfs;
-    let folder =
-        Walk::new(vfs, caller, Arc::clone(vfs.root()), ResolveFlags::empty()).resolve(path, true)?.node;
-    if !folder.is_folder() {
+fn enter(caller: &Caller, path: &[u8]) -> SysResult<Arc<Dentry>> {
+    let folder = caller.walk_from(caller.vfs.root()).resolve(path, true)?.dentry;
+    if !folder.is_directory() {
         return Err(Errno::ENOTDIR.into());
     }
     folder.check_permission(&caller.credentials, Permission::EXECUTE).map(|()| folder)

@@ -18,11 +18,11 @@ use crate::host::proc_dir::ProcDir;
 use crate::host::ptrace::Stopped;
 use crate::host::{launch, processors};
 use crate::kernel::abi::Fail;
+use crate::kernel::fs::{Boot, Filesystems};
 use crate::kernel::net::Network;
 use crate::kernel::syscalls::{Kernel, Sleep};
 use crate::kernel::table::Row;
 use crate::kernel::task::{Load, Slot, Task, Tasks, Workplace};
-use crate::kernel::vfs::Vfs;
 use crate::policy::{OnDeny, Rules, User};
 use crate::protocol::{Channel, JobId, Setup, Stop, ToFront};
 
@@ -75,15 +75,27 @@ impl Engine {
     pub fn new(front: &Arc<Channel>, setup: Setup, confined: &Confined) -> io::Result<Self> {
         let Setup { policy, view, site, owner: (uid, gid), audit, relay } = setup;
         let proc = Arc::new(ProcDir::new(confined.proc.try_clone()?));
-        let vfs = Vfs::new(&policy, view, User { uid, gid }, confined.store.try_clone()?, &proc)
-            .map_err(io::Error::other)?;
+        let network = Network::new(&policy.network, &proc, relay);
+        let (monitor, listed) =
+            (Monitor::new(&policy.limits, site.cgroups.memory, confined)?, Arc::clone(&network));
+        let boot = Boot {
+            policy: &policy,
+            view,
+            invoker: User { uid, gid },
+            store: confined.store.try_clone()?,
+            quota: monitor.quota,
+            proc: Arc::clone(&proc),
+            sockets: Arc::new(move |table| listed.lock().proc_table(table)),
+        };
+        let Filesystems { vfs, ptys } = boot.mount_all().map_err(io::Error::other)?;
         // Holding threads in place only helps while another processor is idle.
         let may_hold = processors::count() > 1 && !site.is_crowded;
         let solo_alarm = may_hold.then(Doorbell::for_this_thread).transpose()?;
         let kernel = Kernel {
             vfs,
+            ptys,
             tasks: Tasks::new(policy.limits.pids, &proc, solo_alarm),
-            network: Network::new(&policy.network, &proc, relay),
+            network,
             proc,
             limits: policy.limits.clone(),
             handing_over: RwLock::new(()),
@@ -93,7 +105,7 @@ impl Engine {
             kernel,
             rules: Rules::new(&policy).map_err(io::Error::other)?,
             account: Account::new(front, audit, &policy.secrets)?,
-            monitor: Monitor::new(&policy.limits, site.cgroups.memory, confined)?,
+            monitor,
             front: Arc::clone(front),
             user: policy.user,
             on_deny: policy.on_deny,

@@ -5,88 +5,73 @@ use std::ops::ControlFlow;
 use std::os::unix::ffi::OsStringExt;
 use std::sync::Arc;
 
-use crate::kernel::abi::{Errno, OpenFlags, Permission, ResolveFlags, SysResult};
-use crate::kernel::vfs::{Caller, Kind, NewNode, Node, Opened, RETRY, Vfs, Walk};
+use crate::kernel::abi::path::PATH_MAX;
+use crate::kernel::abi::{Errno, OpenFlags, Permission, SysResult, path, with_retries};
+use crate::kernel::vfs::{Caller, Dentry, FileType, NewInode};
 use crate::protocol::{FileAnswer, FileRequest, Listed, MAX_LISTED_BYTES, MAX_LISTING, Passed};
 
-/// A guest that keeps swapping the file wins after this many tries.
-const ATTEMPTS: usize = 8;
-
-pub fn answer(vfs: &Vfs, caller: &Caller, path: &[u8], request: FileRequest) -> FileAnswer {
-    let files = Files { vfs, caller };
-    let attempt = |_| match request {
-        FileRequest::Open => files.open(path, OpenFlags::RDONLY),
-        FileRequest::Create => files.create(path),
-        FileRequest::List => files.list(path),
-    };
-    let settled =
-        (0..ATTEMPTS).map(attempt).find(|answer| !matches!(answer, Err(fail) if fail.errno == RETRY));
-    let answer = settled.unwrap_or_else(|| Err(Errno::EBUSY.into()));
+pub fn answer(caller: &Caller, path: &[u8], request: FileRequest) -> FileAnswer {
+    let root = caller.vfs.root();
+    let answer = with_retries(|| match request {
+        _ if path.len() >= PATH_MAX => Err(Errno::ENAMETOOLONG.into()),
+        FileRequest::Open => open(caller, root, path, OpenFlags::RDONLY),
+        FileRequest::Create => create(caller, path),
+        FileRequest::List => list(caller, path),
+    });
     answer.unwrap_or_else(|fail| FileAnswer::Refused { errno: fail.errno as i32 })
 }
 
-struct Files<'a> {
-    vfs: &'a Vfs,
-    caller: &'a Caller<'a>,
+/// The front checks the type again, since the guest may swap the file between the two walks.
+fn open(caller: &Caller, start: &Arc<Dentry>, path: &[u8], flags: OpenFlags) -> SysResult<FileAnswer> {
+    match caller.walk_from(start).resolve(path, true).map(|handle| handle.dentry.kind()) {
+        Ok(FileType::Regular) | Err(_) => {}
+        Ok(FileType::Directory) => return Err(Errno::EISDIR.into()),
+        Ok(_) => return Err(Errno::ENXIO.into()),
+    }
+    Ok(FileAnswer::File(Passed(caller.walk_from(start).open(path, flags, 0o666)?.file()?)))
 }
 
-impl Files<'_> {
-    fn walk_from(&self, start: &Arc<Node>) -> Walk<'_> {
-        Walk::new(self.vfs, self.caller, Arc::clone(start), ResolveFlags::empty())
-    }
-
-    fn walk(&self) -> Walk<'_> {
-        self.walk_from(self.vfs.root())
-    }
-
-    /// The front checks the kind again, since the guest may swap the file between the two walks.
-    fn open(&self, path: &[u8], flags: OpenFlags) -> SysResult<FileAnswer> {
-        match self.walk().resolve(path, true).map(|handle| handle.node.kind) {
-            Ok(Kind::File) | Err(_) => {}
-            Ok(Kind::Folder) => return Err(Errno::EISDIR.into()),
-            Ok(_) => return Err(Errno::ENXIO.into()),
-        }
-        match self.walk().open(path, flags, 0o666)? {
-            Opened::Ready(file) | Opened::End(file) => Ok(FileAnswer::File(Passed(file))),
-            Opened::Waiting(_) => Err(Errno::ENXIO.into()),
-        }
-    }
-
-    fn create(&self, path: &[u8]) -> SysResult<FileAnswer> {
-        for folder in (1..path.len()).filter(|&end| path[end] == b'/').map(|end| &path[..end]) {
-            if self.walk().resolve(folder, true).is_err_and(|fail| fail.errno == Errno::ENOENT) {
-                match self.vfs.create(self.caller, &self.walk().parent(folder)?, NewNode::Folder, 0o777) {
+/// Makes the missing directories on the way.
+fn create(caller: &Caller, path: &[u8]) -> SysResult<FileAnswer> {
+    let (parents, name) =
+        path.split_at(path.iter().rposition(|&byte| byte == b'/').map_or(0, |slash| slash + 1));
+    let directory =
+        path::components(parents).try_fold(Arc::clone(caller.vfs.root()), |directory, name| {
+            let enter = || caller.walk_from(&directory).resolve(name, true);
+            if enter().is_err_and(|fail| fail.errno == Errno::ENOENT) {
+                match caller.walk_from(&directory).parent(name)?.create(caller, NewInode::Directory, 0o777) {
                     Err(fail) if fail.errno != Errno::EEXIST => return Err(fail),
                     _ => {}
                 }
             }
-        }
-        self.open(path, OpenFlags::WRONLY | OpenFlags::CREAT | OpenFlags::TRUNC)
-    }
-
-    fn list(&self, path: &[u8]) -> SysResult<FileAnswer> {
-        let folder = self.walk().resolve(path, true)?.node;
-        if !folder.is_folder() {
-            return Err(Errno::ENOTDIR.into());
-        }
-        self.vfs.check_access(self.caller, &folder, Permission::READ | Permission::EXECUTE)?;
-        let (mut names, mut bytes, mut fits) = (Vec::new(), 0, true);
-        self.vfs.list(self.caller, &folder, 0, |entry| {
-            if !matches!(&*entry.key.name, b"." | b"..") {
-                bytes += entry.key.name.len();
-                names.push(entry.key.name.to_vec());
-            }
-            fits = names.len() <= MAX_LISTING && bytes <= MAX_LISTED_BYTES;
-            if fits { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
+            enter().map(|found| found.dentry)
         })?;
-        if !fits {
-            return Err(Errno::E2BIG.into());
-        }
-        // A name may be gone by now.
-        let describe = |name: Vec<u8>| {
-            let stat = self.vfs.stat(&self.walk_from(&folder).resolve(&name, false).ok()?).ok()?;
-            Some(Listed { name: OsString::from_vec(name), mode: stat.mode, size: stat.size as u64 })
-        };
-        Ok(FileAnswer::Listing(names.into_iter().filter_map(describe).collect()))
+    let name = if name.is_empty() { b"." } else { name };
+    open(caller, &directory, name, OpenFlags::WRONLY | OpenFlags::CREAT | OpenFlags::TRUNC)
+}
+
+fn list(caller: &Caller, path: &[u8]) -> SysResult<FileAnswer> {
+    let directory = caller.walk_from(caller.vfs.root()).resolve(path, true)?.dentry;
+    if !directory.is_directory() {
+        return Err(Errno::ENOTDIR.into());
     }
+    directory.check_access(&caller.credentials, Permission::READ | Permission::EXECUTE)?;
+    let (mut names, mut bytes, mut fits) = (Vec::new(), 0, true);
+    directory.list(caller, 0, |entry| {
+        if !matches!(&*entry.key.name, b"." | b"..") {
+            bytes += entry.key.name.len();
+            names.push(entry.key.name.to_vec());
+        }
+        fits = names.len() <= MAX_LISTING && bytes <= MAX_LISTED_BYTES;
+        if fits { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
+    })?;
+    if !fits {
+        return Err(Errno::E2BIG.into());
+    }
+    // A name may be gone by now.
+    let describe = |name: Vec<u8>| {
+        let stat = caller.walk_from(&directory).resolve(&name, false).ok()?.stat(caller).ok()?;
+        Some(Listed { name: OsString::from_vec(name), mode: stat.mode, size: stat.size as u64 })
+    };
+    Ok(FileAnswer::Listing(names.into_iter().filter_map(describe).collect()))
 }

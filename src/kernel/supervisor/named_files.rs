@@ -3,18 +3,17 @@
 //! The guest could change a path or a descriptor after this has looked. That would only spare it a fault.
 
 use std::os::fd::RawFd;
-use std::sync::Arc;
 
 use crate::host::memory::Memory;
-use crate::kernel::abi::{PathPtr, ResolveFlags, SysResult, path};
+use crate::kernel::abi::{PathPtr, SysResult, path};
 use crate::kernel::syscalls::Kernel;
 use crate::kernel::table::{Kind, Row};
 use crate::kernel::task::Task;
-use crate::kernel::vfs::Walk;
+use crate::kernel::vfs::Handle;
 
 /// The guest path behind each descriptor, and each path both before and after its last symlink.
 pub fn named_files(kernel: &Kernel, task: &Task, row: &Row, args: &[u64; 6]) -> Vec<Vec<u8>> {
-    let of_descriptor = |fd| kernel.vfs.describe(&kernel.vfs.descriptor(task.tid, fd)?);
+    let of_descriptor = |fd| Handle::of_descriptor(&kernel.vfs, task.tid, fd)?.describe(&kernel.vfs);
     let (mut files, mut dirfd) = (Vec::new(), libc::AT_FDCWD);
     for (arg, register) in row.args.iter().zip(*args) {
         match arg.kind {
@@ -33,12 +32,12 @@ pub fn named_files(kernel: &Kernel, task: &Task, row: &Row, args: &[u64; 6]) -> 
 fn resolve(kernel: &Kernel, task: &Task, dirfd: RawFd, name: &[u8]) -> SysResult<Vec<Vec<u8>>> {
     let start = match dirfd {
         fd if fd == libc::AT_FDCWD || path::is_absolute(name) => task.cwd(),
-        fd => kernel.vfs.descriptor(task.tid, fd)?.node,
+        fd => Handle::of_directory(&kernel.vfs, task.tid, fd)?.dentry,
     };
-    let caller = task.as_caller(&kernel.tasks, true);
+    let caller = task.as_caller(&kernel.vfs, &kernel.tasks, true);
     for follow in [false, true] {
         // The trail has the path even if the file does not exist yet.
-        _ = Walk::new(&kernel.vfs, &caller, Arc::clone(&start), ResolveFlags::empty()).resolve(name, follow);
+        _ = caller.walk_from(&start).resolve(name, follow);
     }
     Ok(caller.trail.as_ref().map(|trail| trail.take()).unwrap_or_default())
 }

@@ -1,4 +1,4 @@
-//! Ties the guest's network to the account, to `--on-deny` and to `/proc`.
+//! Ties the guest's network to the account and to `--on-deny`.
 
 use std::io;
 use std::sync::Arc;
@@ -9,8 +9,6 @@ use crate::policy::OnDeny;
 use crate::protocol::Stop;
 
 pub fn open(engine: &Arc<Engine>) -> io::Result<()> {
-    let network = Arc::clone(&engine.kernel.network);
-    engine.kernel.vfs.show_network(Box::new(move |table| network.lock().proc_table(table)));
     let shared = Arc::clone(engine);
     engine.kernel.network.open(Box::new(move |event| witness(&shared, event)))
 }

@@ -13,10 +13,9 @@ use zerocopy::FromZeros;
 use super::engine::Engine;
 use crate::kernel::abi::elf::{Extent, Header, Layout};
 use crate::kernel::abi::plan::{MAX_SCRIPT_DEPTH, Plan};
-use crate::kernel::abi::{Errno, Fail, ResolveFlags, SysResult, path, shebang};
-use crate::kernel::syscalls::with_retries;
+use crate::kernel::abi::{Errno, Fail, SysResult, path, shebang, with_retries};
 use crate::kernel::task::Load;
-use crate::kernel::vfs::{Caller, Handle, Node, Walk};
+use crate::kernel::vfs::{Caller, Dentry, Handle};
 
 /// Holds the program headers and the linker's path of nearly every program, so one read will do.
 const HEAD_SIZE: usize = 1024;
@@ -24,7 +23,7 @@ const HEAD_SIZE: usize = 1024;
 pub struct Resolver<'a> {
     pub engine: &'a Engine,
     pub caller: &'a Caller<'a>,
-    pub cwd: &'a Arc<Node>,
+    pub cwd: &'a Arc<Dentry>,
     /// The command that the user gave, which `--allow-exec` need not name.
     pub is_command: bool,
 }
@@ -42,7 +41,7 @@ impl<T: Into<Fail>> From<T> for Refused {
 }
 
 pub struct Opened {
-    node: Arc<Node>,
+    dentry: Arc<Dentry>,
     file: File,
     head: Vec<u8>,
 }
@@ -73,10 +72,10 @@ impl Resolver<'_> {
 
     /// Opens what `find` gives, which it may be asked for again after a race.
     pub fn open(&self, find: impl Fn() -> SysResult<Handle>) -> SysResult<Opened> {
-        let (node, file) = with_retries(|| {
+        let (dentry, file) = with_retries(|| {
             let handle = find()?;
-            let file = self.engine.kernel.vfs.open_program(self.caller, &handle)?;
-            Ok((handle.node, File::from(file)))
+            let file = handle.open_program(self.caller)?;
+            Ok((handle.dentry, File::from(file)))
         })?;
         // The loader could not map it.
         if fstatfs(&file)?.flags().contains(FsFlags::ST_NOEXEC) {
@@ -85,14 +84,11 @@ impl Resolver<'_> {
         let mut head = vec![0; HEAD_SIZE];
         let length = file.read_at(&mut head, 0)?;
         head.truncate(length);
-        Ok(Opened { node, file, head })
+        Ok(Opened { dentry, file, head })
     }
 
     fn open_path(&self, path: &[u8]) -> SysResult<Opened> {
-        self.open(|| {
-            Walk::new(&self.engine.kernel.vfs, self.caller, Arc::clone(self.cwd), ResolveFlags::empty())
-                .resolve(path, true)
-        })
+        self.open(|| self.caller.walk_from(self.cwd).resolve(path, true))
     }
 
     /// `path` is the name by which the program was asked for.
@@ -100,8 +96,8 @@ impl Resolver<'_> {
         let mut words: Vec<Vec<u8>> = Vec::new();
         let mut files = Vec::new();
         for depth in 0.. {
-            files.push(Arc::clone(&program.node));
-            self.check_allowed(&program.node)?;
+            files.push(Arc::clone(&program.dentry));
+            self.check_allowed(&program.dentry)?;
             let Some(line) = shebang::parse(&program.head)? else { break };
             if depth == MAX_SCRIPT_DEPTH {
                 return Err(Errno::ELOOP.into());
@@ -118,23 +114,22 @@ impl Resolver<'_> {
             let (opened, layout) = self.open_interpreter(&program.read(extent)?)?;
             plan.interpreter = layout.image;
             segments.extend(layout.segments);
-            files.push(opened.node);
+            files.push(opened.dentry);
             interpreter = Some(opened.file.into());
         }
-        let Opened { node, file, .. } = program;
-        Ok(Load { plan, segments, program: file.into(), interpreter, files, node, argv: Vec::new() })
+        let Opened { dentry, file, .. } = program;
+        Ok(Load { plan, segments, program: file.into(), interpreter, files, dentry, argv: Vec::new() })
     }
 
-    fn check_allowed(&self, node: &Arc<Node>) -> SysResult<()> {
-        let (kernel, rules) = (&self.engine.kernel, &self.engine.rules);
+    fn check_allowed(&self, dentry: &Arc<Dentry>) -> SysResult<()> {
+        let rules = &self.engine.rules;
         let resolve = |path: &[u8]| {
             // The policy's paths are not the guest's lookups, and stay out of its trail.
             let credentials = Arc::clone(&self.caller.credentials);
             let caller = Caller { trail: None, credentials, ..*self.caller };
-            let walk = Walk::new(&kernel.vfs, &caller, Arc::clone(self.cwd), ResolveFlags::empty());
-            walk.resolve(path, true).ok()?.node.path()
+            caller.walk_from(self.cwd).resolve(path, true).ok()?.dentry.path()
         };
-        match self.is_command || rules.may_exec_resolving(&node.path().unwrap_or_default(), resolve) {
+        match self.is_command || rules.may_exec_resolving(&dentry.path().unwrap_or_default(), resolve) {
             true => Ok(()),
             false => Err(Fail::denied(Errno::EACCES, "not in allow-exec")),
         }

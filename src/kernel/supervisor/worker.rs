@@ -9,6 +9,7 @@ use zerocopy::IntoBytes;
 
 use super::account::Finished;
 use super::engine::{Engine, Request};
+use super::monitor;
 use crate::host::memory::Memory;
 use crate::host::notify::{Listener, Notification};
 use crate::kernel::abi::plan::{DONE, GET_PLAN, LOADER_CALL, NO_ROOM};
@@ -115,6 +116,7 @@ impl Worker<'_> {
             engine.account.entered(task, number, &args);
         }
         let outcome = row.map_or(Err(Errno::ENOSYS.into()), |row| self.run(&call, row, &args, kept));
+        monitor::before_reply(engine);
         if changed_nothing(number, &outcome) {
             notification.allow_repeat();
         }

@@ -17,11 +17,11 @@ pub fn fchmodat(call: &Call, dirfd: i32, path: PathPtr, mode: u32) -> SysResult<
 
 pub fn fchmodat2(call: &Call, dirfd: i32, path: PathPtr, mode: u32, flags: i32) -> SysResult<Reply> {
     let found = call.find(dirfd, path, at_flags(flags, LOOKUP_FLAGS)?)?;
-    call.vfs.set_mode(&call.caller, &found, mode).map(Reply::done)
+    found.set_mode(&call.caller, mode).map(Reply::done)
 }
 
 pub fn fchmod(call: &Call, fd: i32, mode: u32) -> SysResult<Reply> {
-    call.vfs.set_mode(&call.caller, &call.open_file(fd)?, mode).map(Reply::done)
+    call.open_file(fd)?.set_mode(&call.caller, mode).map(Reply::done)
 }
 
 pub fn chown(call: &Call, path: PathPtr, uid: u32, gid: u32) -> SysResult<Reply> {
@@ -34,20 +34,18 @@ pub fn lchown(call: &Call, path: PathPtr, uid: u32, gid: u32) -> SysResult<Reply
 
 pub fn fchownat(call: &Call, dirfd: i32, path: PathPtr, uid: u32, gid: u32, flags: i32) -> SysResult<Reply> {
     let found = call.find(dirfd, path, at_flags(flags, LOOKUP_FLAGS)?)?;
-    call.vfs.set_owner(&call.caller, &found, optional_id(uid), optional_id(gid)).map(Reply::done)
+    found.set_owner(&call.caller, optional_id(uid), optional_id(gid)).map(Reply::done)
 }
 
 pub fn fchown(call: &Call, fd: i32, uid: u32, gid: u32) -> SysResult<Reply> {
-    call.vfs
-        .set_owner(&call.caller, &call.open_file(fd)?, optional_id(uid), optional_id(gid))
-        .map(Reply::done)
+    call.open_file(fd)?.set_owner(&call.caller, optional_id(uid), optional_id(gid)).map(Reply::done)
 }
 
 pub fn truncate(call: &Call, path: PathPtr, length: i64) -> SysResult<Reply> {
     if length < 0 {
         return Err(Errno::EINVAL.into());
     }
-    call.vfs.truncate(&call.caller, &call.find(AT_FDCWD, path, AtFlags::empty())?, length).map(Reply::done)
+    call.find(AT_FDCWD, path, AtFlags::empty())?.truncate(&call.caller, length).map(Reply::done)
 }
 
 pub fn utime(call: &Call, path: PathPtr, times: Ptr<[i64; 2]>) -> SysResult<Reply> {
@@ -100,5 +98,5 @@ fn set_times(
     if !times.iter().all(|time| matches!(time.nanoseconds, 0..1_000_000_000 | UTIME_NOW | UTIME_OMIT)) {
         return Err(Errno::EINVAL.into());
     }
-    call.vfs.set_times(&call.caller, &found, times).map(Reply::done)
+    found.set_times(&call.caller, times).map(Reply::done)
 }

@@ -14,6 +14,7 @@ use crate::host::wait_queue::Waker;
 use crate::kernel::abi::{
     AtFlags, Errno, GuestMemory, INIT, OpenFlags, PathPtr, Pid, ResolveFlags, SysResult, path,
 };
+use crate::kernel::fs::Ptys;
 use crate::kernel::net::Network;
 use crate::kernel::task::{Task, Tasks};
 use crate::kernel::vfs::{Caller, Handle, Last, Vfs, Walk};
@@ -25,6 +26,7 @@ pub const LOOKUP_FLAGS: AtFlags = AtFlags::SYMLINK_NOFOLLOW.union(AtFlags::EMPTY
 /// All that the supervisor keeps for one sandbox's guest.
 pub struct Kernel {
     pub vfs: Vfs,
+    pub ptys: Arc<Ptys>,
     pub tasks: Tasks,
     pub network: Arc<Network>,
     pub proc: Arc<ProcDir>,
@@ -127,7 +129,7 @@ impl<'a> Call<'a> {
         descriptors: &'a dyn Descriptors,
         keeps_trail: bool,
     ) -> Self {
-        let caller = task.as_caller(&kernel.tasks, keeps_trail);
+        let caller = task.as_caller(&kernel.vfs, &kernel.tasks, keeps_trail);
         Self {
             kernel,
             vfs: &kernel.vfs,
@@ -174,10 +176,10 @@ impl<'a> Call<'a> {
         let handle = if fd == libc::AT_FDCWD {
             self.task.cwd().into()
         } else {
-            self.vfs.descriptor(self.task.tid, fd)?
+            Handle::of_descriptor(self.vfs, self.task.tid, fd)?
         };
         if let Some(trail) = &self.caller.trail {
-            trail.borrow_mut().extend(self.vfs.describe(&handle).ok());
+            trail.borrow_mut().extend(handle.describe(self.vfs).ok());
         }
         Ok(handle)
     }
@@ -209,9 +211,9 @@ impl<'a> Call<'a> {
                 Arc::clone(self.vfs.root())
             }
             libc::AT_FDCWD => self.task.cwd(),
-            _ => self.vfs.start_of_walk(self.task.tid, dirfd)?,
+            _ => Handle::of_directory(self.vfs, self.task.tid, dirfd)?.dentry,
         };
-        Ok(Walk::new(self.vfs, caller, start, flags))
+        Ok(Walk::new(caller, start, flags))
     }
 
     /// Finds what a path names, minding `AT_EMPTY_PATH` and `AT_SYMLINK_NOFOLLOW`.

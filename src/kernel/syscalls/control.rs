@@ -1,8 +1,8 @@
 //! The commands of `ioctl`, `fcntl`, `prctl` and `madvise` that the table does not make direct.
 
-use super::locks::take_lock;
+use super::locks::{lock_directory, take_lock};
 use super::{Call, Reply};
-use crate::kernel::abi::{Errno, Fail, PAGE_SIZE, SysResult};
+use crate::kernel::abi::{Errno, Fail, PAGE_SIZE, Ptr, SysResult};
 
 const F_SETOWN_EX: i32 = 15;
 
@@ -22,13 +22,16 @@ pub fn ioctl(call: &Call, fd: i32, request: u32, argument: u64) -> SysResult<Rep
     })
 }
 
-pub fn fcntl(call: &Call, fd: i32, command: i32, argument: i32) -> SysResult<Reply> {
+pub fn fcntl(call: &Call, fd: i32, command: i32, argument: u64) -> SysResult<Reply> {
     let own = [0, call.task.pid(), -call.task.pid(), call.task.tid];
-    if command == libc::F_SETOWN && own.contains(&argument) {
+    if command == libc::F_SETOWN && own.contains(&(argument as i32)) {
         return Ok(Reply::LetThrough);
     }
     if matches!(command, libc::F_OFD_SETLK | libc::F_OFD_SETLKW) {
-        return Ok(take_lock(call, command == libc::F_OFD_SETLKW));
+        return match call.descriptor(fd).is_ok_and(|handle| handle.dentry.is_directory()) {
+            true => lock_directory(call, Ptr::new(argument)),
+            false => Ok(take_lock(call, command == libc::F_OFD_SETLKW)),
+        };
     }
     call.open_file(fd)?;
     match command {

@@ -4,10 +4,20 @@
 //! That copy could keep a lock alive past the guest's `close`, so no lock is taken while one is left.
 
 use super::{Call, Reply};
-use crate::kernel::abi::SysResult;
+use crate::kernel::abi::{Errno, Ptr, SysResult};
 
 pub fn flock(call: &Call, _fd: i32, operation: i32) -> SysResult<Reply> {
     Ok(take_lock(call, operation & libc::LOCK_NB == 0))
+}
+
+/// A stand-in's own lock is the proof that it is open, so the guest's are answered here. A directory cannot be
+/// open for writing, so none could conflict.
+pub(super) fn lock_directory(call: &Call, kind: Ptr<i16>) -> SysResult<Reply> {
+    match kind.read(call.memory)?.into() {
+        libc::F_RDLCK | libc::F_UNLCK => Ok(Reply::DONE),
+        libc::F_WRLCK => Err(Errno::EBADF.into()),
+        _ => Err(Errno::EINVAL.into()),
+    }
 }
 
 pub(super) fn take_lock(call: &Call, may_block: bool) -> Reply {

@@ -4,7 +4,7 @@ mod attributes;
 mod call;
 mod clocks;
 mod control;
-mod folders;
+mod directories;
 mod identity;
 mod locks;
 mod names;
@@ -22,33 +22,30 @@ mod xattr;
 pub use call::{Call, Descriptors, Kernel, Notes, Read, Reply, Sleep};
 pub use signals::mend_signal_info;
 
-use crate::kernel::abi::{Errno, PathPtr, Ptr, SysResult};
-use crate::kernel::vfs::RETRY;
-
-/// How often a call may lose a race with a rename or an unlink before it gives up.
-const MAX_ATTEMPTS: usize = 32;
+use crate::kernel::abi::{Cause, Errno, PathPtr, Ptr, SysResult, with_retries};
 
 /// Runs the handler of an emulated call.
 pub fn handle(call: &Call, number: u64, args: &[u64; 6]) -> SysResult<Reply> {
-    with_retries(|| {
+    let result = with_retries(|| {
         // Only the last attempt's paths count.
         call.take_notes();
         dispatch(call, number, args).unwrap_or(Err(Errno::ENOSYS.into()))
-    })
-}
-
-/// Repeats something that uses the VFS until it does not ask for a `RETRY`.
-pub fn with_retries<T>(attempt: impl FnMut() -> SysResult<T>) -> SysResult<T> {
-    let mut results = std::iter::repeat_with(attempt).take(MAX_ATTEMPTS);
-    results
-        .find(|result| !matches!(result, Err(fail) if fail.errno == RETRY))
-        .unwrap_or(Err(Errno::ENOENT.into()))
+    });
+    match result {
+        Err(fail) if fail.cause == Cause::Restart => {
+            // A sleep that is over at once restarts the call, whatever signal comes between.
+            let waker = call.new_waker();
+            waker.wake();
+            Ok(Reply::Sleep(Sleep::until(waker, None, ())))
+        }
+        result => result,
+    }
 }
 
 /// Made from the table, so an emulated row without a handler does not compile.
 fn dispatch(call: &Call, nr: u64, args: &[u64; 6]) -> Option<SysResult<Reply>> {
     use self::{
-        attributes::*, clocks::*, control::*, folders::*, identity::*, locks::*, names::*, open::*,
+        attributes::*, clocks::*, control::*, directories::*, identity::*, locks::*, names::*, open::*,
         processes::*, scheduling::*, signals::*, sockets::*, stat::*, system::*, transfer::*, watch::*,
         xattr::*,
     };

@@ -5,11 +5,11 @@ use libc::AT_FDCWD;
 use super::call::at_flags;
 use super::{Call, Reply};
 use crate::kernel::abi::{AtFlags, Errno, Fail, OpenFlags, PathPtr, RenameFlags, SysResult};
-use crate::kernel::vfs::NewNode;
+use crate::kernel::vfs::NewInode;
 
-fn create(call: &Call, dirfd: i32, path: PathPtr, new: NewNode, mode: u32) -> SysResult<Reply> {
+fn create(call: &Call, dirfd: i32, path: PathPtr, new: NewInode, mode: u32) -> SysResult<Reply> {
     let path = path.read(call.memory)?;
-    call.vfs.create(&call.caller, &call.parent(dirfd, &path)?, new, mode).map(|_| Reply::DONE)
+    call.parent(dirfd, &path)?.create(&call.caller, new, mode).map(|_| Reply::DONE)
 }
 
 pub fn mkdir(call: &Call, path: PathPtr, mode: u32) -> SysResult<Reply> {
@@ -17,7 +17,7 @@ pub fn mkdir(call: &Call, path: PathPtr, mode: u32) -> SysResult<Reply> {
 }
 
 pub fn mkdirat(call: &Call, dirfd: i32, path: PathPtr, mode: u32) -> SysResult<Reply> {
-    create(call, dirfd, path, NewNode::Folder, mode)
+    create(call, dirfd, path, NewInode::Directory, mode)
 }
 
 pub fn mknod(call: &Call, path: PathPtr, mode: u32, device: u32) -> SysResult<Reply> {
@@ -26,14 +26,13 @@ pub fn mknod(call: &Call, path: PathPtr, mode: u32, device: u32) -> SysResult<Re
 
 pub fn mknodat(call: &Call, dirfd: i32, path: PathPtr, mode: u32, _device: u32) -> SysResult<Reply> {
     let new = match mode & libc::S_IFMT {
-        0 | libc::S_IFREG => NewNode::File(OpenFlags::RDONLY),
-        libc::S_IFIFO => NewNode::Fifo,
-        libc::S_IFSOCK => NewNode::Socket,
+        0 | libc::S_IFREG => NewInode::Regular(OpenFlags::RDONLY),
+        libc::S_IFIFO => NewInode::Fifo,
+        libc::S_IFSOCK => NewInode::Socket,
         libc::S_IFCHR | libc::S_IFBLK => return Err(Fail::denied(Errno::EPERM, "no devices can be made")),
         libc::S_IFDIR => return Err(Errno::EPERM.into()),
         _ => return Err(Errno::EINVAL.into()),
     };
-    call.vfs.make_room(&call.caller)?;
     create(call, dirfd, path, new, mode)
 }
 
@@ -44,7 +43,7 @@ pub fn symlink(call: &Call, target: PathPtr, path: PathPtr) -> SysResult<Reply> 
 pub fn symlinkat(call: &Call, target: PathPtr, dirfd: i32, path: PathPtr) -> SysResult<Reply> {
     match target.read(call.memory)? {
         target if target.is_empty() => Err(Errno::ENOENT.into()),
-        target => create(call, dirfd, path, NewNode::Link(&target), 0),
+        target => create(call, dirfd, path, NewInode::Symlink(&target), 0),
     }
 }
 
@@ -64,7 +63,7 @@ pub fn linkat(
     flags.set(AtFlags::SYMLINK_NOFOLLOW, !flags.contains(AtFlags::SYMLINK_FOLLOW));
     let source = call.find(old_dirfd, old, flags)?;
     let new = new.read(call.memory)?;
-    call.vfs.link(&call.caller, &source, &call.parent(new_dirfd, &new)?).map(Reply::done)
+    call.parent(new_dirfd, &new)?.link(&call.caller, &source).map(Reply::done)
 }
 
 pub fn unlink(call: &Call, path: PathPtr) -> SysResult<Reply> {
@@ -76,14 +75,10 @@ pub fn rmdir(call: &Call, path: PathPtr) -> SysResult<Reply> {
 }
 
 pub fn unlinkat(call: &Call, dirfd: i32, path: PathPtr, flags: i32) -> SysResult<Reply> {
-    let is_folder = at_flags(flags, AtFlags::REMOVEDIR)?.contains(AtFlags::REMOVEDIR);
+    let is_directory = at_flags(flags, AtFlags::REMOVEDIR)?.contains(AtFlags::REMOVEDIR);
     let path = path.read(call.memory)?;
     let last = call.parent(dirfd, &path)?;
-    let removed = if is_folder {
-        call.vfs.remove_folder(&call.caller, &last)
-    } else {
-        call.vfs.unlink(&call.caller, &last)
-    };
+    let removed = if is_directory { last.remove_directory(&call.caller) } else { last.unlink(&call.caller) };
     removed.map(Reply::done)
 }
 
@@ -107,5 +102,5 @@ pub fn renameat2(
     let old = old.read(call.memory)?;
     let from = call.parent(old_dirfd, &old)?;
     let new = new.read(call.memory)?;
-    call.vfs.rename(&call.caller, &from, &call.parent(new_dirfd, &new)?, flags).map(Reply::done)
+    from.rename(&call.caller, &call.parent(new_dirfd, &new)?, flags).map(Reply::done)
 }

@@ -4,7 +4,7 @@ use std::os::fd::{AsFd, OwnedFd};
 
 use super::{Call, Reply, Sleep};
 use crate::kernel::abi::{Addr, Errno, OpenFlags, OpenHow, PAGE_SIZE, PathPtr, Ptr, ResolveFlags, SysResult};
-use crate::kernel::vfs::{Opened, PendingFifo};
+use crate::kernel::vfs::{self, Opened, PendingFifo};
 
 /// All that matters beside `O_PATH`.
 const PATH_FLAGS: OpenFlags =
@@ -74,7 +74,7 @@ fn open_resolving(
 
 fn reply(call: &Call, opened: Opened, cloexec: bool) -> SysResult<Reply> {
     let pending = match opened {
-        Opened::Ready(fd) if call.vfs.is_watched() => return hand_over_only_copy(call, fd, cloexec),
+        Opened::Ready(fd) if call.vfs.inotify.is_watching() => return hand_over_only_copy(call, fd, cloexec),
         Opened::Ready(fd) => return Ok(Reply::Descriptor { fd, cloexec }),
         Opened::End(fd) => return hand_over_only_copy(call, fd, cloexec),
         Opened::Waiting(pending) => pending,
@@ -97,6 +97,6 @@ pub fn memfd_create(call: &Call, name: Addr, flags: u32) -> SysResult<Reply> {
         return Err(Errno::EINVAL.into());
     }
     let name = name.read_string(call.memory, MEMFD_NAME_LIMIT, Errno::EINVAL)?;
-    let fd = call.vfs.create_memfd(&call.caller, &name, flags)?;
+    let fd = vfs::create_memfd(&call.caller, &name, flags)?;
     Ok(Reply::Descriptor { fd, cloexec: flags & libc::MFD_CLOEXEC != 0 })
 }

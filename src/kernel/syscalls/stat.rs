@@ -7,7 +7,7 @@ use libc::{AT_FDCWD, AT_SYMLINK_NOFOLLOW};
 use super::call::{LOOKUP_FLAGS, at_flags};
 use super::{Call, Reply};
 use crate::kernel::abi::{Addr, AtFlags, Errno, PathPtr, Permission, Ptr, Stat, StatFs, Statx, SysResult};
-use crate::kernel::vfs::{Caller, Handle, Kind};
+use crate::kernel::vfs::{Caller, FileType, Handle};
 
 const STAT_FLAGS: AtFlags = LOOKUP_FLAGS.union(AtFlags::NO_AUTOMOUNT).union(AtFlags::STATX_SYNC);
 
@@ -20,7 +20,7 @@ pub fn lstat(call: &Call, path: PathPtr, out: Ptr<Stat>) -> SysResult<Reply> {
 }
 
 pub fn fstat(call: &Call, fd: i32, out: Ptr<Stat>) -> SysResult<Reply> {
-    out.write(call.memory, &call.vfs.stat(&any_descriptor(call, fd)?)?).map(Reply::done)
+    out.write(call.memory, &any_descriptor(call, fd)?.stat(&call.caller)?).map(Reply::done)
 }
 
 pub fn newfstatat(call: &Call, dirfd: i32, path: PathPtr, out: Ptr<Stat>, flags: i32) -> SysResult<Reply> {
@@ -46,16 +46,17 @@ pub fn statx(
 fn stat_at(call: &Call, dirfd: i32, path: PathPtr, flags: i32) -> SysResult<Stat> {
     let flags = at_flags(flags, STAT_FLAGS)?;
     let names_descriptor = path.is_null() && flags.contains(AtFlags::EMPTY_PATH);
-    call.vfs.stat(&if names_descriptor { call.descriptor(dirfd) } else { call.find(dirfd, path, flags) }?)
+    let found = if names_descriptor { call.descriptor(dirfd) } else { call.find(dirfd, path, flags) };
+    found?.stat(&call.caller)
 }
 
 pub fn statfs(call: &Call, path: PathPtr, out: Ptr<StatFs>) -> SysResult<Reply> {
     let found = call.find(AT_FDCWD, path, AtFlags::empty())?;
-    out.write(call.memory, &call.vfs.stat_filesystem(&found)?).map(Reply::done)
+    out.write(call.memory, &found.stat_filesystem(&call.caller)?).map(Reply::done)
 }
 
 pub fn fstatfs(call: &Call, fd: i32, out: Ptr<StatFs>) -> SysResult<Reply> {
-    out.write(call.memory, &call.vfs.stat_filesystem(&any_descriptor(call, fd)?)?).map(Reply::done)
+    out.write(call.memory, &any_descriptor(call, fd)?.stat_filesystem(&call.caller)?).map(Reply::done)
 }
 
 /// `O_PATH` will do, but `AT_FDCWD` will not.
@@ -84,7 +85,7 @@ pub fn faccessat2(call: &Call, dirfd: i32, path: PathPtr, mode: u32, flags: i32)
     };
     let found = call.find_as(caller, dirfd, &path.read(call.memory)?, flags)?;
     // Asking is not trying, so a refusal here is no denial.
-    call.vfs.check_access(caller, &found.node, wanted).map(Reply::done).map_err(|fail| fail.errno.into())
+    found.dentry.check_access(&caller.credentials, wanted).map(Reply::done).map_err(|fail| fail.errno.into())
 }
 
 pub fn readlink(call: &Call, path: PathPtr, out: Addr, size: i32) -> SysResult<Reply> {
@@ -96,11 +97,11 @@ pub fn readlinkat(call: &Call, dirfd: i32, path: PathPtr, out: Addr, size: i32) 
         return Err(Errno::EINVAL.into());
     }
     let path = path.read(call.memory)?;
-    let link = call.find_as(&call.caller, dirfd, &path, LOOKUP_FLAGS)?.node;
-    if link.kind != Kind::Link {
+    let link = call.find_as(&call.caller, dirfd, &path, LOOKUP_FLAGS)?;
+    if link.dentry.kind() != FileType::Symlink {
         return Err(if path.is_empty() { Errno::ENOENT } else { Errno::EINVAL }.into());
     }
-    let mut target = call.vfs.read_link(&call.caller, &link)?;
+    let mut target = link.read_link(&call.caller)?;
     target.truncate(size as usize);
     call.memory.write(out.0, &target).map(|()| Reply::count(target.len()))
 }

@@ -28,7 +28,7 @@ pub fn inotify_init1(call: &Call, flags: i32) -> SysResult<Reply> {
     if flags & !(IN_CLOEXEC | IN_NONBLOCK) != 0 {
         return Err(Errno::EINVAL.into());
     }
-    let fd = call.vfs.create_watcher(flags & IN_NONBLOCK != 0)?;
+    let fd = call.vfs.inotify.create(call.vfs, flags & IN_NONBLOCK != 0)?;
     Ok(Reply::Descriptor { fd, cloexec: flags & IN_CLOEXEC != 0 })
 }
 
@@ -37,15 +37,15 @@ pub fn inotify_add_watch(call: &Call, fd: i32, path: PathPtr, mask: u32) -> SysR
     if mask == 0 || mask & !KNOWN_BITS != 0 || has(IN_MASK_ADD | IN_MASK_CREATE) {
         return Err(Errno::EINVAL.into());
     }
-    let watcher = call.vfs.watcher(&call.caller, fd)?;
+    let instance = call.vfs.inotify.instance_at(&call.caller, fd)?;
     let flags = if has(IN_DONT_FOLLOW) { AtFlags::SYMLINK_NOFOLLOW } else { AtFlags::empty() };
-    let node = call.find(AT_FDCWD, path, flags)?.node;
-    if has(IN_ONLYDIR) && !node.is_folder() {
+    let dentry = call.find(AT_FDCWD, path, flags)?.dentry;
+    if has(IN_ONLYDIR) && !dentry.is_directory() {
         return Err(Errno::ENOTDIR.into());
     }
-    Ok(Reply::Value(watcher.add(&call.caller, &node, mask)?.into()))
+    Ok(Reply::Value(instance.add(&call.caller, &dentry, mask)?.into()))
 }
 
 pub fn inotify_rm_watch(call: &Call, fd: i32, watch: i32) -> SysResult<Reply> {
-    call.vfs.watcher(&call.caller, fd)?.remove(watch).map(Reply::done)
+    call.vfs.inotify.instance_at(&call.caller, fd)?.remove(watch).map(Reply::done)
 }

@@ -40,21 +40,19 @@ fn set(call: &Call, file: &Handle, name: Addr, value: Addr, size: usize, flags: 
     if size > VALUE_LIMIT {
         return Err(Errno::E2BIG.into());
     }
-    call.vfs
-        .set_xattr(&call.caller, file, &name, Some(&value.read_bytes(call.memory, size)?), flags)
-        .map(Reply::done)
+    file.set_xattr(&call.caller, &name, Some(&value.read_bytes(call.memory, size)?), flags).map(Reply::done)
 }
 
 fn get(call: &Call, file: &Handle, name: Addr, out: Addr, size: usize) -> SysResult<Reply> {
-    copy_out(call, &call.vfs.get_xattr(&call.caller, file, &read_name(call, name)?)?, out, size)
+    copy_out(call, &file.get_xattr(&call.caller, &read_name(call, name)?)?, out, size)
 }
 
 fn list(call: &Call, file: &Handle, out: Addr, size: usize) -> SysResult<Reply> {
-    copy_out(call, &call.vfs.list_xattrs(file), out, size)
+    copy_out(call, &file.list_xattrs(), out, size)
 }
 
 fn remove(call: &Call, file: &Handle, name: Addr) -> SysResult<Reply> {
-    call.vfs.set_xattr(&call.caller, file, &read_name(call, name)?, None, 0).map(Reply::done)
+    file.set_xattr(&call.caller, &read_name(call, name)?, None, 0).map(Reply::done)
 }
 
 fn read_name(call: &Call, name: Addr) -> SysResult<Vec<u8>> {

@@ -15,7 +15,7 @@ pub use table::{Slot, Tasks};
 
 use crate::kernel::abi::plan::{Plan, Segment};
 use crate::kernel::abi::{Pid, Rlimit};
-use crate::kernel::vfs::{Caller, Credentials, Node};
+use crate::kernel::vfs::{Caller, Credentials, Dentry, Vfs};
 use crate::protocol::JobId;
 
 /// One thread.
@@ -43,7 +43,7 @@ pub struct Process {
 
 #[derive(Clone)]
 pub struct ProcessState {
-    pub program: Arc<Node>,
+    pub program: Arc<Dentry>,
     /// For a script, the terminated words that took the place of `argv[0]`.
     pub script_words: Arc<[u8]>,
     /// Where the loader keeps the path by which it is executed again.
@@ -55,7 +55,7 @@ pub struct ProcessState {
 
 #[derive(Clone)]
 pub struct Workplace {
-    pub cwd: Arc<Node>,
+    pub cwd: Arc<Dentry>,
     pub umask: u32,
 }
 
@@ -96,8 +96,8 @@ pub struct Load {
     pub program: OwnedFd,
     pub interpreter: Option<OwnedFd>,
     /// The file that was asked for, and then each interpreter that it needs.
-    pub files: Vec<Arc<Node>>,
-    pub node: Arc<Node>,
+    pub files: Vec<Arc<Dentry>>,
+    pub dentry: Arc<Dentry>,
     /// As many of the arguments as the account shows, each terminated.
     pub argv: Vec<u8>,
 }
@@ -198,13 +198,14 @@ impl Task {
         Arc::clone(&self.credentials.lock())
     }
 
-    pub fn cwd(&self) -> Arc<Node> {
+    pub fn cwd(&self) -> Arc<Dentry> {
         Arc::clone(&self.workplace.lock().cwd)
     }
 
     /// This thread as the VFS sees it. It collects the paths that it resolves if `keeps_trail`.
-    pub fn as_caller<'a>(&self, tasks: &'a Tasks, keeps_trail: bool) -> Caller<'a> {
+    pub fn as_caller<'a>(&self, vfs: &'a Vfs, tasks: &'a Tasks, keeps_trail: bool) -> Caller<'a> {
         Caller {
+            vfs,
             tid: self.tid,
             pid: self.pid(),
             credentials: self.credentials(),

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use crate::kernel::abi::{Permission, Stat};
 use crate::policy::User;
 
 /// The four user ids of a thread, or its four group ids.
@@ -42,6 +43,16 @@ impl Credentials {
 
     pub fn is_in_group(&self, gid: u32) -> bool {
         self.group.file == gid || self.groups.contains(&gid)
+    }
+
+    /// What a file's mode and owner allow.
+    pub fn permits(&self, &Stat { mode, uid, gid, .. }: &Stat, wanted: Permission) -> bool {
+        if self.is_root() {
+            let is_directory = mode & libc::S_IFMT == libc::S_IFDIR;
+            return is_directory || mode & 0o111 != 0 || !wanted.contains(Permission::EXECUTE);
+        }
+        let shift = if self.user.file == uid { 6 } else { 3 * u32::from(self.is_in_group(gid)) };
+        Permission::from_bits_truncate(mode >> shift).contains(wanted)
     }
 
     pub fn acts_as_real(&self) -> bool {

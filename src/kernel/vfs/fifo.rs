@@ -4,27 +4,23 @@ use std::os::fd::OwnedFd;
 use std::sync::Arc;
 
 use nix::fcntl::{OFlag, SpliceFFlags, tee};
-use parking_lot::Mutex;
 
-use super::Vfs;
-use super::file::STATUS_FLAGS;
-use super::node::{Body, Node};
-use super::open::Opened;
-use super::store::Stored;
+use super::{Dentry, Inode, Opened, Stored, Vfs};
 use crate::host::files;
 use crate::host::wait_queue::{WaitQueue, Waker};
 use crate::kernel::abi::{Errno, OpenFlags, SysResult};
+use crate::kernel::sync::{Mutex, rank};
 
 #[derive(Default)]
 pub struct Fifo {
-    state: Mutex<State>,
+    state: Mutex<State, { rank::FIFO }>,
     sleepers: WaitQueue,
 }
 
 #[derive(Default)]
 struct State {
     /// Made by the first open.
-    stored: Option<Stored>,
+    stored: Option<Arc<Stored>>,
     reader_opens: u64,
     writer_opens: u64,
 }
@@ -37,7 +33,7 @@ impl State {
 
 /// One end, held for a sleeping opener so that the other side already finds it there.
 pub struct PendingFifo {
-    node: Arc<Node>,
+    inode: Arc<Inode>,
     end: OwnedFd,
     flags: OpenFlags,
     /// `None` if there is nothing to wait for.
@@ -48,7 +44,7 @@ impl PendingFifo {
     /// Gives the end if the other one has been opened since, if only for a moment. Otherwise
     /// arranges for `waker` to be woken.
     pub fn poll(self, waker: &Arc<Waker>) -> Opened {
-        if let (Body::Fifo(fifo), Some(before)) = (&self.node.body, self.other_opens_before) {
+        if let (Some(fifo), Some(before)) = (self.inode.fifo.get(), self.other_opens_before) {
             fifo.sleepers.join(waker);
             if fifo.state.lock().opens_of_other_end(self.flags) == before {
                 return Opened::Waiting(self);
@@ -58,37 +54,33 @@ impl PendingFifo {
     }
 }
 
-impl Vfs {
-    pub(super) fn open_fifo(&self, node: &Arc<Node>, flags: OpenFlags) -> SysResult<Opened> {
-        let Body::Fifo(fifo) = &node.body else { return Err(Errno::ENXIO.into()) };
-        let flags = flags & STATUS_FLAGS;
-        let mut state = fifo.state.lock();
-        let stored = match &mut state.stored {
-            Some(stored) => stored,
-            empty => empty.insert(self.store.create_fifo()?),
-        };
-        let may_wait = !flags.contains(OpenFlags::NONBLOCK);
-        let (end, must_wait) = match stored.open_fifo(flags) {
-            // A write end can only be opened while there is a reader, so be one for a moment.
-            Err(Errno::ENXIO) if may_wait => {
-                let _reader = stored.open_fifo(OpenFlags::RDWR)?;
-                (stored.open_fifo(flags)?, true)
-            }
-            opened => {
-                let end = opened?;
-                let must_wait = may_wait && !flags.writes() && !has_writer(&end)?;
-                (end, must_wait)
-            }
-        };
-        files::set_status_flags(&end, flags)?;
-        self.store.assign(stored.id, node);
-        self.open_files.insert(stored.id, node, None);
-        state.reader_opens += u64::from(flags.reads());
-        state.writer_opens += u64::from(flags.writes());
-        fifo.sleepers.wake_all();
-        let other_opens_before = must_wait.then(|| state.opens_of_other_end(flags));
-        Ok(Opened::Waiting(PendingFifo { node: Arc::clone(node), end, flags, other_opens_before }))
-    }
+pub(super) fn open(vfs: &Vfs, dentry: &Arc<Dentry>, flags: OpenFlags) -> SysResult<Opened> {
+    let fifo = dentry.inode.fifo.get_or_init(Box::default);
+    let mut state = fifo.state.lock();
+    let stored = match &mut state.stored {
+        Some(stored) => stored,
+        empty => empty.insert(vfs.store.create_fifo()?),
+    };
+    let may_wait = !flags.contains(OpenFlags::NONBLOCK);
+    let (end, must_wait) = match stored.open_special(flags | OpenFlags::NONBLOCK) {
+        // A write end can only be opened while there is a reader, so be one for a moment.
+        Err(Errno::ENXIO) if may_wait => {
+            let _reader = stored.open_special(OpenFlags::RDWR)?;
+            (stored.open_special(flags | OpenFlags::NONBLOCK)?, true)
+        }
+        opened => {
+            let end = opened?;
+            let must_wait = may_wait && !flags.writes() && !has_writer(&end)?;
+            (end, must_wait)
+        }
+    };
+    files::set_status_flags(&end, flags)?;
+    vfs.open_files.insert(stored.id, dentry);
+    state.reader_opens += u64::from(flags.reads());
+    state.writer_opens += u64::from(flags.writes());
+    fifo.sleepers.wake_all();
+    let other_opens_before = must_wait.then(|| state.opens_of_other_end(flags));
+    Ok(Opened::Waiting(PendingFifo { inode: Arc::clone(&dentry.inode), end, flags, other_opens_before }))
 }
 
 /// `tee` tells the end of the stream from a lack of data, and takes nothing out.

@@ -1,19 +1,16 @@
-//! A node, together with the guest descriptor that it was reached through, if any.
+//! A dentry, together with the guest descriptor that it was reached through, if any.
 
 use std::os::fd::{OwnedFd, RawFd};
 use std::sync::Arc;
 
-use super::node::{Body, FileId, Node};
-use super::open_files::Role;
-use super::{RETRY, Vfs};
+use super::{Caller, Dentry, FileId, FileType, Inode, Target, Vfs, anonymous, recover};
 use crate::host::files;
-use crate::host::proc_dir::DescriptorInfo;
-use crate::kernel::abi::{Errno, OpenFlags, Pid, Stat, SysResult};
+use crate::kernel::abi::{Errno, Fail, Pid, Stat, SysResult};
 
 #[derive(Clone)]
 pub struct Handle {
-    pub node: Arc<Node>,
-    /// The only way to the bytes of a file that has lost its name.
+    pub dentry: Arc<Dentry>,
+    /// The only way to the bytes of a file that has no name on the host. Stand-ins have none.
     pub(super) descriptor: Option<Box<Descriptor>>,
     /// Reached through an `O_PATH` descriptor, which most calls refuse.
     pub is_path_only: bool,
@@ -27,74 +24,73 @@ pub(super) struct Descriptor {
     pub stat: Stat,
 }
 
-impl From<Arc<Node>> for Handle {
-    fn from(node: Arc<Node>) -> Self {
-        Self { node, descriptor: None, is_path_only: false }
+impl From<Arc<Dentry>> for Handle {
+    fn from(dentry: Arc<Dentry>) -> Self {
+        Self { dentry, descriptor: None, is_path_only: false }
     }
 }
 
-impl Vfs {
+impl Handle {
     /// Recognises a descriptor of thread `tid`, which must be pinned.
-    pub fn descriptor(&self, tid: Pid, fd: RawFd) -> SysResult<Handle> {
-        let stat = self.proc.stat_descriptor(tid, fd)?;
-        let id = FileId::of(&stat);
-        // A stored file has a name, so no other file can have taken its inode number.
-        let known = self.store.node_of(id).map(|node| (node, Role::Real)).or_else(|| self.open_files.get(id));
-        let (node, role) = known.unwrap_or_else(|| {
-            let guest = self.open_files.owner;
-            (
-                Node::new(
-                    &self.scratch,
-                    Stat { uid: guest.uid, gid: guest.gid, ..stat },
-                    None,
-                    Body::Foreign,
-                ),
-                Role::Real,
-            )
-        });
-        let descriptor = (role == Role::Real).then(|| Box::new(Descriptor { tid, fd, stat }));
-        Ok(Handle { node, descriptor, is_path_only: role == Role::PathStandIn })
+    pub fn of_descriptor(vfs: &Vfs, tid: Pid, fd: RawFd) -> SysResult<Self> {
+        let stat = vfs.proc.stat_descriptor(tid, fd)?;
+        if FileType::of(stat.mode) == FileType::Directory {
+            return Ok(vfs.streams.directory(stat.ino).ok_or(Errno::EBADF)?.into());
+        }
+        let descriptor = Descriptor { tid, fd, stat };
+        let dentry = match vfs.open_files.get(FileId::of(&stat)) {
+            Some((dentry, true)) => return Ok(Self { is_path_only: true, ..dentry.into() }),
+            Some((dentry, false)) => dentry,
+            None => recover::dentry(vfs, &descriptor).unwrap_or_else(|| anonymous::foreign(vfs, &stat)),
+        };
+        Ok(Self { dentry, descriptor: Some(Box::new(descriptor)), is_path_only: false })
     }
 
-    /// Like `descriptor`, but cheaper for a folder.
-    pub fn start_of_walk(&self, tid: Pid, fd: RawFd) -> SysResult<Arc<Node>> {
-        match self.folder_behind(&self.proc.descriptor_info(tid, fd)?) {
-            Some(folder) => Ok(folder),
-            None => Ok(self.descriptor(tid, fd)?.node),
+    /// Like `of_descriptor`, but cheaper for a directory.
+    pub fn of_directory(vfs: &Vfs, tid: Pid, fd: RawFd) -> SysResult<Self> {
+        match vfs.streams.directory_behind(&vfs.proc.descriptor_info(tid, fd)?) {
+            Some(directory) => Ok(directory.into()),
+            None => Self::of_descriptor(vfs, tid, fd),
         }
     }
 
-    pub(super) fn folder_behind(&self, info: &DescriptorInfo) -> Option<Arc<Node>> {
-        // Only stand-ins are real folders, so the device goes without saying.
-        let is_folder = info.flags & (OpenFlags::DIRECTORY | OpenFlags::TMPFILE) == OpenFlags::DIRECTORY;
-        let (node, role) = self.open_files.get(FileId { dev: self.store.id.dev, ino: info.ino })?;
-        (is_folder && role == Role::FolderStandIn).then_some(node)
+    pub fn inode(&self) -> &Arc<Inode> {
+        &self.dentry.inode
     }
 
-    /// Takes hold of the object behind a descriptor, if it is still the one that was recognised.
-    pub(super) fn pin(&self, handle: &Handle) -> SysResult<OwnedFd> {
-        let descriptor = handle.descriptor.as_ref().ok_or(RETRY)?;
-        let pinned = self.proc.pin_descriptor(descriptor.tid, descriptor.fd)?;
-        if FileId::of(&files::stat(&pinned)?) == FileId::of(&descriptor.stat) {
-            Ok(pinned)
-        } else {
-            Err(RETRY.into())
-        }
+    /// The attributes of the descriptor that this came from, if that is the file `id`.
+    pub fn descriptor_stat(&self, id: FileId) -> Option<Stat> {
+        self.descriptor.as_ref().map(|descriptor| descriptor.stat).filter(|stat| FileId::of(stat) == id)
+    }
+
+    /// An `O_PATH` descriptor for the guest's, if that is still the one that was recognised.
+    pub fn pin_descriptor(&self, vfs: &Vfs) -> SysResult<OwnedFd> {
+        let descriptor = self.descriptor.as_ref().ok_or(Fail::retry())?;
+        let pinned = vfs.proc.pin_descriptor(descriptor.tid, descriptor.fd)?;
+        let is_same = FileId::of(&files::stat(&pinned)?) == FileId::of(&descriptor.stat);
+        if is_same { Ok(pinned) } else { Err(Fail::retry()) }
     }
 
     /// What a link in `/proc` says of its object.
-    pub fn describe(&self, handle: &Handle) -> SysResult<Vec<u8>> {
-        if let (Body::Foreign, Some(descriptor)) = (&handle.node.body, &handle.descriptor) {
-            if self.inotify.instance(FileId::of(&descriptor.stat)).is_some() {
+    pub fn describe(&self, vfs: &Vfs) -> SysResult<Vec<u8>> {
+        if let Some(descriptor) = self.descriptor.as_ref().filter(|_| self.inode().ops.is_foreign()) {
+            if vfs.inotify.instance(FileId::of(&descriptor.stat)).is_some() {
                 return Ok(b"anon_inode:inotify".to_vec());
             }
-            let name = self.proc.descriptor_name(descriptor.tid, descriptor.fd)?;
+            let name = vfs.proc.descriptor_name(descriptor.tid, descriptor.fd)?;
             return Ok(if name.starts_with(b"/") { b"anon_inode:[file]".to_vec() } else { name });
         }
-        let mut path = handle.node.path().ok_or(Errno::ENAMETOOLONG)?;
-        if handle.node.is_removed() {
+        let mut path = self.dentry.path().ok_or(Errno::ENAMETOOLONG)?;
+        if self.dentry.is_unlinked() {
             path.extend(b" (deleted)");
         }
         Ok(path)
+    }
+
+    pub fn read_link(&self, caller: &Caller) -> SysResult<Vec<u8>> {
+        match self.inode().ops.read_link(caller)? {
+            Target::Path(target) => Ok(target),
+            Target::Magic(handle) => handle.describe(caller.vfs),
+        }
     }
 }

@@ -1,85 +1,85 @@
-//! The guest's filesystem: one tree of nodes, walked a component at a time.
+//! The virtual filesystem switch: the path walk, the dentry cache, the mount table and the open files.
 //!
-//! Names, modes and owners live here. A file's bytes live in a real file, on the host or in the
-//! store, so that the guest reads, writes, maps and locks it without the supervisor.
-//!
-//! Lock order: a volume's `names`, a file's bytes, a layer's `moves`, a folder's entries (a parent's
-//! before its child's), then a node's `meta` or `place` and the tables, which are leaves.
+//! It knows a filesystem only through [`InodeOps`] and [`FilesystemOps`]. Names, modes and owners live in the
+//! supervisor. A file's bytes live in a real file, on the host or in the [`Store`], so that the guest reads,
+//! writes, maps and locks it without the supervisor.
 
+mod anonymous;
 mod attributes;
-mod baseline;
 mod budget;
+mod children;
+mod copy;
 mod credentials;
-mod cursor;
-mod devices;
-mod etc;
-mod export;
+mod dcache;
+mod dentry;
+mod directory_streams;
 mod fifo;
-mod file;
-mod folder;
+mod guests;
 mod handle;
-mod host_layer;
-mod import;
+mod inode;
 mod inotify;
 mod ledger;
 mod listing;
-mod lookup;
+mod mount;
 mod names;
-mod node;
 mod open;
 mod open_files;
-mod procfs;
+mod recover;
 mod rename;
 mod store;
-mod tree;
-mod volume;
+mod superblock;
 mod walk;
 mod xattr;
 
 use std::cell::RefCell;
 use std::sync::Arc;
-use std::sync::atomic::AtomicUsize;
 
+pub use anonymous::create_memfd;
+pub use attributes::{Change, with_size_and_times};
+pub use budget::Charge;
+pub use children::{DirEntry, parse_number};
+pub use copy::copy_sparse;
 pub use credentials::{Credentials, Ids};
-pub use etc::{HOSTNAME, NAME_SERVER};
+pub use dcache::Caching;
+pub use dentry::Dentry;
+pub use directory_streams::Cursor;
 pub use fifo::PendingFifo;
+pub use guests::{Guests, Inspected};
 pub use handle::Handle;
-pub use ledger::{Measured, Terms};
-pub use names::NewNode;
-pub use node::{Kind, Node};
-pub use open::Opened;
-pub use procfs::{Guests, Inspected};
+pub use inode::{Created, FileId, FileType, Inode, InodeOps, NewInode, Origin, Target};
+pub use ledger::{Measured, Quota};
+pub use mount::MountTable;
+pub use open::{Opened, STATUS_FLAGS};
+pub use recover::HostPaths;
+pub use rename::Rename;
+pub use store::{Store, Stored};
+pub use superblock::{FilesystemOps, Superblock};
 pub use walk::{Last, Walk};
 
 use crate::host::proc_dir::ProcDir;
-use crate::kernel::abi::{Errno, Pid};
-use crate::policy::Hidden;
-
-/// A node changed between its lookup and its use, before anything was done. The call is made again.
-pub const RETRY: Errno = Errno::ESTALE;
+use crate::host::processors::unheld;
+use crate::kernel::abi::{Pid, ResolveFlags};
+use crate::policy::{Hidden, User};
 
 pub struct Vfs {
-    root: Arc<Node>,
-    /// Every volume, in the order of mounting.
-    volumes: Vec<Arc<volume::Volume>>,
-    /// Each layer's and scratch folder's node, with the path that it was mounted at.
-    mount_roots: Vec<(Box<[u8]>, Arc<Node>)>,
-    /// Holds the writable folders, and the files that have no name.
-    scratch: Arc<volume::Volume>,
-    store: Arc<store::Store>,
-    proc: Arc<ProcDir>,
-    open_files: open_files::OpenFiles,
-    ptys: Arc<devices::Ptys>,
-    inotify: inotify::Inotify,
-    hidden: Hidden,
-    budget: Arc<budget::Budget>,
-    socket_tables: std::sync::OnceLock<procfs::SocketTables>,
-    /// Roughly how many host names are cached.
-    cached_names: AtomicUsize,
+    pub mounts: MountTable,
+    pub store: Arc<Store>,
+    pub proc: Arc<ProcDir>,
+    pub open_files: Arc<open_files::OpenFiles>,
+    pub inotify: inotify::Inotify,
+    pub hidden: Hidden,
+    pub budget: Arc<budget::Budget>,
+    /// The sandbox's user, who appears to own pipes and sockets.
+    pub user: User,
+    /// Holds the inodes that no directory ever held, such as memfds.
+    anonymous: Arc<Superblock>,
+    streams: directory_streams::Streams,
+    dcache: dcache::Shrinker,
 }
 
 /// The thread on whose behalf the VFS acts.
 pub struct Caller<'a> {
+    pub vfs: &'a Vfs,
     pub tid: Pid,
     pub pid: Pid,
     pub credentials: Arc<Credentials>,
@@ -90,7 +90,52 @@ pub struct Caller<'a> {
 }
 
 impl Vfs {
-    pub fn root(&self) -> &Arc<Node> {
-        &self.root
+    pub fn new(
+        mounts: MountTable,
+        anonymous: Arc<Superblock>,
+        store: Arc<Store>,
+        proc: Arc<ProcDir>,
+        hidden: Hidden,
+        user: User,
+    ) -> Self {
+        let (open_files, inotify, streams, dcache) = Default::default();
+        let budget = budget::Budget::new(store.ledger.quota.limit);
+        Self { mounts, store, proc, open_files, inotify, hidden, budget, user, anonymous, streams, dcache }
+    }
+
+    pub fn root(&self) -> &Arc<Dentry> {
+        self.mounts.root()
+    }
+
+    /// The supervisor itself, whom no permission binds.
+    pub fn as_supervisor(&self) -> Caller<'_> {
+        let credentials = Arc::new(Credentials::of(User { uid: 0, gid: 0 }));
+        Caller { vfs: self, tid: 0, pid: 0, credentials, umask: 0, guests: &guests::NoGuests, trail: None }
+    }
+
+    /// How often the disk has been found full, or something has been refused for want of room.
+    pub fn times_full(&self) -> u64 {
+        self.store.ledger.times_full() + self.budget.refusals()
+    }
+
+    /// Frees some of what the guest has let go, and measures the rest. Its work is bounded.
+    pub fn measure(&self, guests: &dyn Guests) -> Measured {
+        self.store.copies.drop_abandoned(guests);
+        self.open_files.release_in_background();
+        self.store.ledger.measure(&Caller { guests, ..self.as_supervisor() })
+    }
+}
+
+impl<'a> Caller<'a> {
+    /// A walk without restrictions, in which relative paths begin at `start`.
+    pub fn walk_from(&'a self, start: &Arc<Dentry>) -> Walk<'a> {
+        Walk::new(self, Arc::clone(start), ResolveFlags::empty())
+    }
+}
+
+/// Frees files of this many bytes. That takes long for large ones, and the monitor must not wait for it.
+fn drop_files(bytes: u64, files: impl Send + 'static) {
+    if bytes > 4 << 20 {
+        _ = std::thread::Builder::new().name("release".into()).spawn(unheld(|| drop(files)));
     }
 }

@@ -1,313 +1,213 @@
 //! Adds and removes names. Checks come in Linux's order, since that decides the errno.
 
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::OwnedFd;
 use std::sync::Arc;
 
-use nix::unistd::{UnlinkatFlags, unlinkat};
-use parking_lot::Mutex;
-
-use super::budget::{Charge, NAME_COST};
-use super::file::{Bytes, STATUS_FLAGS, refuse_set_id};
-use super::folder::{Cached, Folder, Key};
-use super::host_layer::HostLayer;
-use super::lookup::{host_child, weight_in_cache};
-use super::node::{Body, FileId, Kind, Node};
-use super::walk::Last;
-use super::{Caller, Handle, Vfs};
-use crate::host::{clock, files};
+use super::budget::NAME_COST;
+use super::dentry::State;
+use super::{Caller, Charge, Created, Dentry, FileType, Handle, Inode, Last, NewInode, STATUS_FLAGS};
 use crate::kernel::abi::{Errno, OpenFlags, Permission, SysResult};
 
 const MAX_LINKS: u64 = 65000;
-const ADD_OR_REMOVE: Permission = Permission::WRITE.union(Permission::EXECUTE);
+pub(super) const ADD_OR_REMOVE: Permission = Permission::WRITE.union(Permission::EXECUTE);
 
-#[derive(Clone, Copy)]
-pub enum NewNode<'a> {
-    /// Opened with these flags as it is made.
-    File(OpenFlags),
-    Folder,
-    Link(&'a [u8]),
-    Fifo,
-    Socket,
-}
-
-impl NewNode<'_> {
-    fn kind(self) -> Kind {
-        match self {
-            Self::File(_) => Kind::File,
-            Self::Folder => Kind::Folder,
-            Self::Link(_) => Kind::Link,
-            Self::Fifo => Kind::Fifo,
-            Self::Socket => Kind::Socket,
-        }
-    }
-}
-
-type Created = (Arc<Node>, Option<OwnedFd>);
-
-impl Vfs {
-    /// Returns the node and, for a regular file, its first descriptor.
-    pub fn create(&self, caller: &Caller, last: &Last, new: NewNode, mode: u32) -> SysResult<Created> {
-        let folder = &last.folder;
-        let _names = folder.volume.names.lock();
-        self.check_free(caller, last, new.kind())?;
-        folder.check_permission(&caller.credentials, ADD_OR_REMOVE)?;
-        let (mode, owner) = initial_attributes(caller, folder, new.kind(), mode);
-        // FIFOs and sockets are the sandbox's own, even in a folder of the host.
-        if let Some(layer) =
-            host_that_takes(folder).filter(|_| !matches!(new, NewNode::Fifo | NewNode::Socket))
-        {
-            return self.create_on_host(caller, layer, last, new, mode);
-        }
-        let mut charge = Charge::of(&self.budget, NAME_COST)?;
-        let mut opened = None;
-        let body = match new {
-            NewNode::File(flags) => {
-                let (stored, file) = self.store.create_file(flags & STATUS_FLAGS)?;
-                opened = Some((stored.id, file));
-                Body::File(Mutex::new(Bytes::Stored(stored)))
-            }
-            NewNode::Folder => Folder::empty(),
-            NewNode::Link(target) => {
-                charge.grow(target.len() as u64)?;
-                Body::Link(target.into())
-            }
-            NewNode::Fifo => Body::Fifo(Box::default()),
-            NewNode::Socket => Body::Inert,
-        };
-        let node = Node::fresh(&folder.volume, new.kind(), mode, owner, body);
-        node.meta.lock().charge = Some(charge);
-        let file = opened.map(|(id, file)| {
-            self.store.assign(id, &node);
-            file
-        });
-        attach(last, &node)?;
-        self.inotify.created(last, &node);
-        Ok((node, file))
-    }
-
-    fn create_on_host(
+impl Last<'_> {
+    /// Returns the dentry and, for a regular file, its first descriptor.
+    pub fn create(
         &self,
         caller: &Caller,
-        layer: &HostLayer,
-        last: &Last,
-        new: NewNode,
+        new: NewInode,
         mode: u32,
-    ) -> SysResult<Created> {
-        self.count_cached(weight_in_cache(&last.folder));
-        let parent = last.folder.on_host(|layer, path| layer.locate(path))?;
-        match new {
-            NewNode::File(flags) => {
-                let file = layer.create_file(parent.as_fd(), last.name, flags & STATUS_FLAGS, mode)?;
-                let file = self.count_host_file(file, true)?;
-                let stat = files::stat(&file)?;
-                let node = host_child(&last.folder, last.name, &stat, Body::File(Mutex::new(Bytes::Host)));
-                self.open_files.insert(FileId::of(&stat), &node, None);
-                remember(last, Some(&node))?;
-                return Ok((node, Some(file)));
-            }
-            NewNode::Link(target) => layer.create_link(parent.as_fd(), last.name, target)?,
-            _ => layer.create_folder(parent.as_fd(), last.name, mode)?,
-        }
-        Ok((self.child(caller, &last.folder, last.name)?, None))
+    ) -> SysResult<(Arc<Dentry>, Option<OwnedFd>)> {
+        let (vfs, directory) = (caller.vfs, &self.directory);
+        let _names = directory.superblock().names.lock();
+        self.check_free(caller, new.kind())?;
+        directory.check_permission(&caller.credentials, ADD_OR_REMOVE)?;
+        prepare_change(directory)?;
+        let Created { inode, file } = self.create_inode(caller, new, mode)?;
+        let dentry = self.add_dentry(caller, &inode)?;
+        file.iter().for_each(|(id, _)| vfs.open_files.insert(*id, &dentry));
+        vfs.inotify.created(self, &dentry);
+        Ok((dentry, file.map(|(_, file)| file)))
     }
 
-    pub fn link(&self, caller: &Caller, source: &Handle, last: &Last) -> SysResult<()> {
-        let (node, folder) = (&source.node, &last.folder);
-        let _names = folder.volume.names.lock();
-        self.check_free(caller, last, Kind::File)?;
-        if !node.shares_volume_with(folder) || matches!(node.body, Body::Foreign) {
+    /// Makes the file of an `O_TMPFILE` in the directory.
+    pub(super) fn create_unnamed(&self, caller: &Caller, flags: OpenFlags, mode: u32) -> SysResult<OwnedFd> {
+        self.directory.check_access(&caller.credentials, ADD_OR_REMOVE)?;
+        let flags = flags & (STATUS_FLAGS | OpenFlags::EXCL | OpenFlags::TMPFILE | OpenFlags::DIRECTORY);
+        let Created { inode, file } = self.create_inode(caller, NewInode::Regular(flags), mode)?;
+        inode.attributes.lock().is_linkable = !flags.contains(OpenFlags::EXCL);
+        let (name, charge) = (format!("#{}", inode.ino), charge_for_name(caller, &inode)?);
+        let (id, file) = file.ok_or(Errno::EOPNOTSUPP)?;
+        caller.vfs.open_files.insert(id, &Dentry::unlinked(inode, &self.directory, name.as_bytes(), charge));
+        Ok(file)
+    }
+
+    /// Gives `source` this name too.
+    pub fn link(&self, caller: &Caller, source: &Handle) -> SysResult<()> {
+        let (inode, directory) = (source.inode(), &self.directory);
+        let _names = directory.superblock().names.lock();
+        self.check_free(caller, FileType::Regular)?;
+        if !source.dentry.shares_superblock_with(directory) || inode.ops.is_foreign() {
             return Err(Errno::EXDEV.into());
         }
-        folder.check_permission(&caller.credentials, ADD_OR_REMOVE)?;
-        if node.is_folder() {
+        directory.check_permission(&caller.credentials, ADD_OR_REMOVE)?;
+        if source.dentry.is_directory() {
             return Err(Errno::EPERM.into());
         }
-        if let Some(layer) = host_that_takes(folder).filter(|_| node.origin.is_some()) {
-            refuse_set_id(node)?;
-            let parent = folder.on_host(|layer, path| layer.locate(path))?;
-            layer.link(self.locate_on_host(source)?.as_fd(), parent.as_fd(), last.name)?;
-            return self.child(caller, folder, last.name).map(drop);
+        prepare_change(directory)?;
+        inode.ops.link(caller, source, self)?;
+        if inode.ops.writes_through() {
+            // Each name of a host file has an inode of its own, which the lookup makes.
+            return directory.child(caller, self.name).map(drop);
         }
-        if node.meta.lock().stat.nlink >= MAX_LINKS {
-            return Err(Errno::EMLINK.into());
+        match &*inode.attributes.lock() {
+            attributes if attributes.names == 0 && !attributes.is_linkable => {
+                return Err(Errno::ENOENT.into());
+            }
+            attributes if attributes.stat.nlink >= MAX_LINKS => return Err(Errno::EMLINK.into()),
+            _ => {}
         }
-        if node.is_removed() {
-            self.name_unnamed(source)?;
-        }
-        node.meta.lock().charge.get_or_insert_with(|| Charge::new(&self.budget)).grow(NAME_COST)?;
-        node.change(|meta| meta.stat.nlink += 1);
-        attach(last, node)?;
-        self.inotify.linked(last, node);
+        let dentry = self.add_dentry(caller, inode)?;
+        source.dentry.modify(|attributes| {
+            attributes.names += 1;
+            attributes.stat.nlink += 1;
+            attributes.is_linkable = false;
+        });
+        caller.vfs.inotify.linked(self, &dentry);
         Ok(())
     }
 
-    /// The kernel allows this only for a file that `O_TMPFILE` made.
-    fn name_unnamed(&self, source: &Handle) -> SysResult<()> {
-        let Body::File(bytes) = &source.node.body else { return Err(Errno::ENOENT.into()) };
-        let mut bytes = bytes.lock();
-        let Bytes::Unnamed(id) = *bytes else { return Err(Errno::ENOENT.into()) };
-        *bytes = Bytes::Stored(self.store.adopt(&self.proc, self.pin_file(source, id)?.as_fd())?);
-        self.store.assign(id, &source.node);
-        Ok(())
+    pub fn unlink(&self, caller: &Caller) -> SysResult<()> {
+        if self.is_plain() { self.remove(caller, false).map(drop) } else { Err(Errno::EISDIR.into()) }
     }
 
-    pub fn unlink(&self, caller: &Caller, last: &Last) -> SysResult<()> {
-        if !last.is_plain() {
-            return Err(Errno::EISDIR.into());
-        }
-        self.remove(caller, last, false)
-    }
-
-    pub fn remove_folder(&self, caller: &Caller, last: &Last) -> SysResult<()> {
-        match last.name {
+    pub fn remove_directory(&self, caller: &Caller) -> SysResult<()> {
+        match self.name {
             b"" => Err(Errno::EBUSY.into()),
             b"." => Err(Errno::EINVAL.into()),
             b".." => Err(Errno::ENOTEMPTY.into()),
-            _ => self.remove(caller, last, true),
+            _ => self.remove(caller, true).map(drop),
         }
     }
 
-    fn remove(&self, caller: &Caller, last: &Last, expects_folder: bool) -> SysResult<()> {
-        let folder = &last.folder;
-        folder.volume.check_writable()?;
-        // Removing must work even when the table is full, since it adds little and frees more.
-        let _ = self.make_room(caller);
-        let _names = folder.volume.names.lock();
-        let node = self.child(caller, folder, last.name)?;
-        if last.ends_in_slash && !expects_folder {
-            return Err(if node.is_folder() { Errno::EISDIR } else { Errno::ENOTDIR }.into());
+    /// Returns the dentry, so that a large file is not freed under the lock.
+    fn remove(&self, caller: &Caller, expects_directory: bool) -> SysResult<Arc<Dentry>> {
+        let (vfs, directory) = (caller.vfs, &self.directory);
+        directory.superblock().check_writable()?;
+        let _names = directory.superblock().names.lock();
+        let dentry = directory.child(caller, self.name)?;
+        if self.ends_in_slash && !expects_directory {
+            return Err(if dentry.is_directory() { Errno::EISDIR } else { Errno::ENOTDIR }.into());
         }
-        check_removable(caller, folder, &node, expects_folder)?;
-        check_not_mounted(folder, &node)?;
-        if expects_folder && !self.is_empty(caller, &node)? {
+        self.check_removable(caller, &dentry, expects_directory)?;
+        self.check_not_mounted(caller)?;
+        if expects_directory && !dentry.is_empty(caller)? {
             return Err(Errno::ENOTEMPTY.into());
         }
-        self.inotify.catch_up();
-        remove_from_host(last, &node)?;
-        detach(last, &node)?;
-        self.drop_link(&node);
-        self.inotify.removed(last, &node);
+        prepare_change(directory)?;
+        vfs.inotify.catch_up();
+        dentry.inode.ops.unlink(caller, &dentry, self)?;
+        self.remove_subtree(&dentry)?;
+        vfs.inotify.removed(self, &dentry);
+        vfs.open_files.retain_unlinked(&dentry);
+        Ok(dentry)
+    }
+
+    /// Takes `dentry`, which has this name, out of the tree with all that is below it. Checks nothing.
+    pub fn remove_subtree(&self, dentry: &Arc<Dentry>) -> SysResult<()> {
+        // The cache may have let go of the dentry, and then it would leave no whiteout.
+        _ = prepare_change(dentry);
+        self.directory.detach(self.name)?;
+        self.touch(-i64::from(dentry.is_directory()));
+        drop_name(dentry);
         Ok(())
     }
 
-    /// Accounts for a name that `node` has lost.
-    pub(super) fn drop_link(&self, node: &Arc<Node>) {
-        let is_last = {
-            let mut meta = node.meta.lock();
-            // Each name of a host file is a node of its own.
-            let is_only_name = node.is_folder() || node.origin.is_some() && meta.charge.is_none();
-            meta.stat.nlink = if is_only_name { 0 } else { meta.stat.nlink.saturating_sub(1) };
-            meta.stat.ctime = clock::wall_time();
-            if let Some(charge) = &mut meta.charge {
-                charge.shrink(NAME_COST);
-            }
-            meta.stat.nlink == 0
+    fn create_inode(&self, caller: &Caller, new: NewInode, mode: u32) -> SysResult<Created> {
+        let (credentials, parent) = (&caller.credentials, self.directory.inode.stat());
+        let inherited = parent.mode & libc::S_ISGID;
+        let gid = if inherited == 0 { credentials.group.file } else { parent.gid };
+        let may_set_gid = credentials.is_root() || credentials.is_in_group(gid) || mode & libc::S_IXGRP == 0;
+        let mode = match new {
+            NewInode::Symlink(_) => 0o777,
+            NewInode::Directory => mode & 0o1777 & !caller.umask | inherited,
+            _ if may_set_gid => mode & 0o7777 & !caller.umask,
+            _ => mode & 0o5777 & !caller.umask,
         };
-        if is_last {
-            self.release_bytes(node);
-        }
+        self.directory.inode.ops.create(caller, self, new, mode, (credentials.user.file, gid))
     }
 
-    fn check_free(&self, caller: &Caller, last: &Last, kind: Kind) -> SysResult<()> {
-        if !last.is_plain() || self.occupant(caller, &last.folder, last.name)?.is_some() {
+    fn add_dentry(&self, caller: &Caller, inode: &Arc<Inode>) -> SysResult<Arc<Dentry>> {
+        let dentry = Dentry::new(Arc::clone(inode), None, b"", charge_for_name(caller, inode)?);
+        if inode.ops.writes_through() {
+            caller.vfs.dcache.count(caller.vfs, self.directory.weight_of_child());
+        }
+        // A lookup on another thread may have found the host's new file first.
+        dentry.attach(&self.directory, self.name)?.inspect(Dentry::invalidate);
+        self.touch(i64::from(dentry.is_directory()));
+        Ok(dentry)
+    }
+
+    /// Marks the directory as modified, with `subdirectories` more than before.
+    pub(super) fn touch(&self, subdirectories: i64) {
+        self.directory.modify(|attributes| {
+            let stat = &mut attributes.stat;
+            stat.mtime = stat.ctime;
+            // Some host filesystems do not count subdirectories, and say 1.
+            if stat.nlink >= 2 {
+                stat.nlink = stat.nlink.saturating_add_signed(subdirectories).max(2);
+            }
+        });
+    }
+
+    fn check_free(&self, caller: &Caller, kind: FileType) -> SysResult<()> {
+        if !self.is_plain() || self.directory.occupant(caller, self.name)?.is_some() {
             return Err(Errno::EEXIST.into());
         }
-        if last.ends_in_slash && kind != Kind::Folder {
+        if self.ends_in_slash && kind != FileType::Directory {
             return Err(Errno::ENOENT.into());
         }
-        last.folder.volume.check_writable()
+        self.directory.superblock().check_writable()
     }
-}
 
-/// The layer that a change to this folder is written through to, if any.
-pub(super) fn host_that_takes(folder: &Node) -> Option<&HostLayer> {
-    folder.volume.written_layer().filter(|_| folder.origin.is_some())
-}
-
-/// The mode and owner of a new node.
-pub(super) fn initial_attributes(caller: &Caller, folder: &Node, kind: Kind, mode: u32) -> (u32, (u32, u32)) {
-    let credentials = &caller.credentials;
-    let parent = folder.meta.lock().stat;
-    let inherited = parent.mode & libc::S_ISGID;
-    let gid = if inherited == 0 { credentials.group.file } else { parent.gid };
-    let may_set_gid = credentials.is_root() || credentials.is_in_group(gid) || mode & libc::S_IXGRP == 0;
-    let mode = match kind {
-        Kind::Link => 0o777,
-        Kind::Folder => mode & 0o1777 & !caller.umask | inherited,
-        _ if may_set_gid => mode & 0o7777 & !caller.umask,
-        _ => mode & 0o5777 & !caller.umask,
-    };
-    (mode, (credentials.user.file, gid))
-}
-
-pub(super) fn check_removable(
-    caller: &Caller,
-    folder: &Arc<Node>,
-    node: &Node,
-    expects_folder: bool,
-) -> SysResult<()> {
-    let credentials = &caller.credentials;
-    folder.check_permission(credentials, ADD_OR_REMOVE)?;
-    let is_sticky = folder.meta.lock().stat.mode & libc::S_ISVTX != 0;
-    if is_sticky && !folder.is_owned_by(credentials) && !node.is_owned_by(credentials) {
-        return Err(Errno::EPERM.into());
-    }
-    match (expects_folder, node.is_folder()) {
-        (true, false) => Err(Errno::ENOTDIR.into()),
-        (false, true) => Err(Errno::EISDIR.into()),
-        _ => Ok(()),
-    }
-}
-
-pub(super) fn check_not_mounted(folder: &Node, node: &Node) -> SysResult<()> {
-    if node.shares_volume_with(folder) { Ok(()) } else { Err(Errno::EBUSY.into()) }
-}
-
-pub(super) fn remove_from_host(last: &Last, node: &Node) -> SysResult<()> {
-    if host_that_takes(&last.folder).is_none() || node.origin.is_none() {
-        return Ok(());
-    }
-    let how = if node.is_folder() { UnlinkatFlags::RemoveDir } else { UnlinkatFlags::NoRemoveDir };
-    Ok(unlinkat(last.folder.on_host(|layer, path| layer.locate(path))?, last.name, how)?)
-}
-
-/// Puts `node` under a name, in place of whatever had it.
-pub(super) fn attach(last: &Last, node: &Arc<Node>) -> SysResult<()> {
-    node.set_place(&last.folder, last.name);
-    if host_that_takes(&last.folder).is_some() && node.origin.is_some() {
-        remember(last, Some(node))?;
-    } else {
-        last.folder.folder()?.entries.lock().put(last.name, Arc::clone(node));
-    }
-    touch(&last.folder, i64::from(node.is_folder()));
-    Ok(())
-}
-
-pub(super) fn detach(last: &Last, node: &Node) -> SysResult<()> {
-    match host_that_takes(&last.folder) {
-        Some(_) => remember(last, None)?,
-        None => last.folder.folder()?.entries.lock().delete(last.name),
-    }
-    touch(&last.folder, -i64::from(node.is_folder()));
-    Ok(())
-}
-
-/// Records what the host now has under a name.
-fn remember(last: &Last, node: Option<&Arc<Node>>) -> SysResult<()> {
-    let key = Key::new(last.name);
-    let mut entries = last.folder.folder()?.entries.lock();
-    entries.forget(&key);
-    entries.cached.insert(key.name, Cached { node: node.cloned(), checked_at: clock::coarse_millis() });
-    Ok(())
-}
-
-/// Marks a folder as modified, with `subfolders` more than before.
-pub(super) fn touch(folder: &Arc<Node>, subfolders: i64) {
-    folder.change(|meta| {
-        meta.stat.mtime = meta.stat.ctime;
-        // Some host filesystems do not count subfolders, and say 1.
-        if meta.stat.nlink >= 2 {
-            meta.stat.nlink = meta.stat.nlink.saturating_add_signed(subfolders).max(2);
+    pub(super) fn check_removable(
+        &self,
+        caller: &Caller,
+        dentry: &Dentry,
+        expects_directory: bool,
+    ) -> SysResult<()> {
+        let (credentials, directory) = (&caller.credentials, &self.directory);
+        directory.check_permission(credentials, ADD_OR_REMOVE)?;
+        let is_sticky = directory.inode.stat().mode & libc::S_ISVTX != 0;
+        if is_sticky && !directory.is_owned_by(credentials) && !dentry.is_owned_by(credentials) {
+            return Err(Errno::EPERM.into());
         }
-    });
+        match (expects_directory, dentry.is_directory()) {
+            (true, false) => Err(Errno::ENOTDIR.into()),
+            (false, true) => Err(Errno::EISDIR.into()),
+            _ => Ok(()),
+        }
+    }
+
+    pub fn check_not_mounted(&self, caller: &Caller) -> SysResult<()> {
+        caller.vfs.mounts.root_in(&self.directory, self.name).map_or(Ok(()), |_| Err(Errno::EBUSY.into()))
+    }
+}
+
+/// Pins a dentry if it is about to be the only record of a change.
+pub(super) fn prepare_change(dentry: &Arc<Dentry>) -> SysResult<()> {
+    if dentry.inode.ops.writes_through() || dentry.pin() { Ok(()) } else { Err(Errno::ENOENT.into()) }
+}
+
+/// A dentry that is only a cache of the host's costs nothing, since it can be dropped.
+fn charge_for_name(caller: &Caller, inode: &Inode) -> SysResult<Option<Charge>> {
+    (!inode.ops.writes_through()).then(|| Charge::of(&caller.vfs.budget, NAME_COST)).transpose()
+}
+
+/// For a dentry that the guest has taken out of its directory.
+pub(super) fn drop_name(dentry: &Arc<Dentry>) {
+    dentry.set_state(State::Unlinked);
+    dentry.drop_children();
+    dentry.inode.drop_link();
 }

@@ -1,184 +1,222 @@
-//! Remembers which node stands behind each file that was handed to the guest.
+//! Remembers which dentry stands behind each file that was handed to the guest.
 //!
-//! `close` and `dup` are not trapped, so nothing says when an entry is no longer needed. Instead,
-//! now and then, a sweep looks at the descriptors that the guest really holds.
+//! An entry does not keep its dentry: the tree does, for as long as the file has a name. A dentry that no
+//! directory holds is retained here until [`liveness`] proves that the guest has closed its file. For a host
+//! file or a memfd there is no such proof, and [`recover`](super::recover) makes the dentry again.
 
-use std::collections::HashMap;
-use std::os::fd::OwnedFd;
-use std::sync::Arc;
+use std::collections::{HashMap, VecDeque};
+use std::os::fd::{AsFd, OwnedFd};
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Weak};
 
-use parking_lot::Mutex;
+use super::{Charge, Dentry, FileId, Store, Stored};
+use crate::host::files;
+use crate::kernel::abi::{OpenFlags, SysResult};
+use crate::kernel::liveness::{self, DescriptorShare, open_file_limit};
+use crate::kernel::sync::{Mutex, rank};
 
-use super::budget::Charge;
-use super::node::{FileId, Node};
-use super::store::Stored;
-use super::{Caller, Vfs};
-use crate::kernel::abi::{Errno, Fail, OpenFlags, SysResult};
-use crate::policy::User;
+const MAX_PATH_STAND_INS: usize = 1 << 17;
+/// How many unlinked dentries are kept without proof, so that they seldom have to be recovered.
+const RECENT: usize = 1024;
+/// How many files a call tests. Each call adds at most one, so closed files never outnumber open ones by much.
+const TESTS_PER_CALL: usize = 2;
+const TESTS_PER_MEASUREMENT: usize = 128;
 
-/// The most entries and cursors together.
-const LIMIT: usize = 1 << 17;
-/// A sweep comes after this many additions, or as many as the last one saw descriptors.
-const SWEEP_INTERVAL: usize = 128;
-
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub enum Role {
-    /// The descriptor is the thing itself.
-    Real,
-    /// An empty folder in the store: `read` fails, and `flock` and `fsync` work, as they should.
-    FolderStandIn,
-    /// An empty file in the store, opened for neither reading nor writing.
-    PathStandIn,
+/// The real file behind a retained dentry.
+enum Backing {
+    /// The bytes of a file that has lost its name. They keep their name in the store.
+    Unlinked(Arc<Stored>),
+    /// An empty file that stands for an `O_PATH` descriptor, which the kernel cannot hand in.
+    PathStandIn(Arc<Stored>),
+    /// The text of a file of `/proc`.
+    Generated { probe: OwnedFd, _held: (Charge, DescriptorShare) },
 }
 
+#[derive(Clone, Copy)]
+enum Queue {
+    Unlinked,
+    PathStandIns,
+    Generated,
+}
+
+impl Backing {
+    fn queue(&self) -> Queue {
+        match self {
+            Self::Unlinked(_) => Queue::Unlinked,
+            Self::PathStandIn(_) => Queue::PathStandIns,
+            Self::Generated { .. } => Queue::Generated,
+        }
+    }
+
+    /// Where the store has no leases, a stand-in is kept for good, and bytes are left to the kernel to free.
+    fn is_open(&self) -> bool {
+        match self {
+            Self::Unlinked(stored) => stored.is_open() == Some(true),
+            Self::PathStandIn(stored) => stored.is_open() != Some(false),
+            Self::Generated { probe, .. } => liveness::is_open(probe.as_fd()) == Some(true),
+        }
+    }
+}
+
+struct Retained {
+    dentry: Arc<Dentry>,
+    backing: Backing,
+}
+
+#[derive(Default)]
 struct Entry {
-    node: Arc<Node>,
-    role: Role,
-    stand_in: Option<Arc<Stored>>,
-    _charge: Option<Charge>,
+    dentry: Weak<Dentry>,
+    retained: Option<Box<Retained>>,
 }
-
-/// A value, and the last sweep that it is known to have been in use for.
-struct Marked<T>(T, u64);
 
 #[derive(Default)]
 struct Table {
-    files: HashMap<FileId, Marked<Entry>>,
-    /// By the node's address, which its entry keeps from being reused.
-    stand_ins: HashMap<(usize, Role), FileId>,
-    spare_stand_ins: HashMap<Role, Vec<Arc<Stored>>>,
-    cursors: HashMap<u64, Marked<u64>>,
-    sweeps: u64,
-    additions_left: usize,
+    files: HashMap<FileId, Entry>,
+    /// The retained files of each kind, in the order in which they are tested.
+    queues: [VecDeque<FileId>; 3],
+    recent: VecDeque<Arc<Dentry>>,
+    /// The size at which the entries of dropped dentries are next removed.
+    purge_at: usize,
 }
 
-pub struct OpenFiles {
-    table: Mutex<Table>,
-    sweeping: Mutex<()>,
-    /// Who appears to own pipes and sockets.
-    pub owner: User,
-}
+/// Dentries are dropped only after the lock is released, since that can free a large file.
+#[derive(Default)]
+pub struct OpenFiles(Mutex<Table, { rank::OPEN_FILES }>);
 
 impl OpenFiles {
-    pub fn new(owner: User) -> Self {
-        let table = Table { additions_left: SWEEP_INTERVAL, ..Table::default() };
-        Self { table: Mutex::new(table), sweeping: Mutex::new(()), owner }
+    /// Also says whether the file is a stand-in for an `O_PATH` descriptor.
+    pub fn get(&self, id: FileId) -> Option<(Arc<Dentry>, bool)> {
+        let table = self.0.lock();
+        let entry = table.files.get(&id)?;
+        let is_stand_in =
+            entry.retained.as_ref().is_some_and(|it| matches!(it.backing, Backing::PathStandIn(_)));
+        Some((entry.dentry.upgrade()?, is_stand_in))
     }
 
-    pub fn get(&self, id: FileId) -> Option<(Arc<Node>, Role)> {
-        self.table.lock().files.get(&id).map(|Marked(entry, _)| (Arc::clone(&entry.node), entry.role))
+    /// Call after opening the file `id` as `dentry`, and before handing it in.
+    pub fn insert(&self, id: FileId, dentry: &Arc<Dentry>) {
+        dentry.note_opened();
+        let _replaced = self.0.lock().insert(id, dentry);
+        // An unlink that came before the open found nothing to retain.
+        if dentry.is_unlinked() {
+            self.retain_unlinked(dentry);
+        }
     }
 
-    pub fn insert(&self, id: FileId, node: &Arc<Node>, charge: Option<Charge>) {
-        let entry = Entry { node: Arc::clone(node), role: Role::Real, stand_in: None, _charge: charge };
-        let _replaced = self.table.lock().add(id, entry);
+    /// Call once `dentry` has lost its name.
+    pub(super) fn retain_unlinked(&self, dentry: &Arc<Dentry>) {
+        if !dentry.was_opened.load(Relaxed) {
+            return;
+        }
+        let Some(stored) = dentry.inode.ops.stored() else {
+            let mut table = self.0.lock();
+            table.recent.push_back(Arc::clone(dentry));
+            let oldest = (table.recent.len() > RECENT).then(|| table.recent.pop_front());
+            return drop((table, oldest));
+        };
+        let backing = Backing::Unlinked(Arc::clone(stored));
+        if backing.is_open() {
+            self.retain(stored.id, dentry, backing);
+        }
     }
 
-    pub fn cursor(&self, cursor: u64) -> u64 {
-        self.table.lock().cursors.get(&cursor).map_or(0, |Marked(position, _)| *position)
+    pub(super) fn open_path_stand_in(&self, store: &Arc<Store>, dentry: &Arc<Dentry>) -> SysResult<OwnedFd> {
+        if self.release(Queue::PathStandIns) >= MAX_PATH_STAND_INS {
+            return Err(open_file_limit());
+        }
+        // This access mode gives a descriptor that can neither read nor write.
+        let (stored, file) = store.create_file(OpenFlags::ACCESS_MODE)?;
+        liveness::mark_inert(file.as_fd());
+        self.retain(stored.id, dentry, Backing::PathStandIn(stored));
+        Ok(file)
     }
 
-    pub fn set_cursor(&self, cursor: u64, position: u64) {
-        let mut table = self.table.lock();
-        let marked = Marked(position, table.sweeps);
-        if table.cursors.insert(cursor, marked).is_none() {
-            table.additions_left = table.additions_left.saturating_sub(1);
+    /// Gives a read-only descriptor of `content`, which counts against the budget until it is closed.
+    pub fn open_generated(
+        &self,
+        vfs: &super::Vfs,
+        dentry: &Arc<Dentry>,
+        content: &[u8],
+    ) -> SysResult<OwnedFd> {
+        self.release(Queue::Generated);
+        let held = (Charge::of(&vfs.budget, content.len() as u64)?, DescriptorShare::for_probe()?);
+        // A lease would overlook the description that `memfd_create` gives.
+        let sealed = files::sealed_file("generated", content)?;
+        let reopen = || vfs.proc.reopen(sealed.as_fd(), OpenFlags::RDONLY);
+        let (file, probe) = (reopen()?, reopen()?);
+        self.retain(FileId::of(&files::stat(&file)?), dentry, Backing::Generated { probe, _held: held });
+        Ok(file)
+    }
+
+    /// Call before the guest writes, since it may count on the room of a file that it has just closed.
+    pub(super) fn release_closed(&self) {
+        self.release(Queue::PathStandIns);
+        self.release(Queue::Unlinked);
+    }
+
+    /// Like `release_closed`, for the monitor, which must not wait.
+    pub(super) fn release_in_background(&self) {
+        let Some(mut table) = self.0.try_lock() else { return };
+        let queues = [Queue::PathStandIns, Queue::Unlinked, Queue::Generated];
+        let closed: Vec<_> =
+            queues.into_iter().flat_map(|it| table.take_closed(it, TESTS_PER_MEASUREMENT)).collect();
+        drop(table);
+        let size =
+            |it: &Retained| it.dentry.inode.ops.stored()?.stat().ok().map(|stat| stat.blocks as u64 * 512);
+        super::drop_files(closed.iter().filter_map(size).sum(), closed);
+    }
+
+    /// Returns how many files are left in the queue.
+    fn release(&self, queue: Queue) -> usize {
+        let mut table = self.0.lock();
+        let closed = table.take_closed(queue, TESTS_PER_CALL);
+        let left = table.queues[queue as usize].len();
+        drop((table, closed));
+        left
+    }
+
+    fn retain(&self, id: FileId, dentry: &Arc<Dentry>, backing: Backing) {
+        let mut table = self.0.lock();
+        let Table { files, queues, .. } = &mut *table;
+        let entry = files.entry(id).or_default();
+        // The file may since have been opened by another of its names, which the tree still holds.
+        let is_its = !matches!(backing, Backing::Unlinked(_)) || entry.dentry.as_ptr() == Arc::as_ptr(dentry);
+        if is_its && entry.retained.is_none() {
+            queues[backing.queue() as usize].push_back(id);
+            entry.dentry = Arc::downgrade(dentry);
+            entry.retained = Some(Box::new(Retained { dentry: Arc::clone(dentry), backing }));
         }
     }
 }
 
 impl Table {
-    fn add(&mut self, id: FileId, entry: Entry) -> Option<Marked<Entry>> {
-        let replaced = self.files.insert(id, Marked(entry, self.sweeps));
-        if replaced.is_none() {
-            self.additions_left = self.additions_left.saturating_sub(1);
+    /// Returns the dentry that was retained for the file before.
+    fn insert(&mut self, id: FileId, dentry: &Arc<Dentry>) -> Option<Arc<Dentry>> {
+        if self.files.len() >= self.purge_at {
+            self.files.retain(|_, entry| entry.dentry.strong_count() > 0);
+            self.purge_at = 2 * self.files.len() + RECENT;
         }
-        replaced
+        let entry = self.files.entry(id).or_default();
+        entry.dentry = Arc::downgrade(dentry);
+        entry.retained.as_mut().map(|retained| std::mem::replace(&mut retained.dentry, Arc::clone(dentry)))
     }
 
-    fn is_full(&self) -> bool {
-        self.files.len() + self.cursors.len() >= LIMIT
-    }
-
-    /// One sweep can miss a descriptor that is being moved or passed, so it takes two to drop it.
-    fn take_unused(&mut self) -> Vec<Entry> {
-        let oldest = self.sweeps - 1;
-        self.cursors.retain(|_, Marked(_, seen)| *seen >= oldest);
-        let unused = self.files.extract_if(|_, Marked(_, seen)| *seen < oldest);
-        let mut unused: Vec<_> = unused.map(|(_, Marked(entry, _))| entry).collect();
-        for entry in &mut unused {
-            if let Some(stand_in) = entry.stand_in.take() {
-                self.stand_ins.remove(&(Arc::as_ptr(&entry.node).addr(), entry.role));
-                self.spare_stand_ins.entry(entry.role).or_default().push(stand_in);
-            }
-        }
-        unused
-    }
-}
-
-impl Vfs {
-    /// Call before adding to the table, with no lock held.
-    pub fn make_room(&self, caller: &Caller) -> SysResult<()> {
-        let is_due = |table: &Table| table.additions_left == 0 || table.is_full();
-        if !is_due(&self.open_files.table.lock()) {
-            return Ok(());
-        }
-        if let Some(_sweeping) = self.open_files.sweeping.try_lock() {
-            self.sweep(caller);
-        }
-        if self.open_files.table.lock().is_full() {
-            Err(Fail::denied(Errno::ENFILE, "open file limit"))
-        } else {
-            Ok(())
-        }
-    }
-
-    fn sweep(&self, caller: &Caller) {
-        let table = &self.open_files.table;
-        let sweep = {
-            let mut table = table.lock();
-            table.sweeps += 1;
-            table.sweeps
-        };
-        let mut seen = 0;
-        for tid in caller.guests.descriptor_holders() {
-            for fd in self.proc.descriptors(tid).unwrap_or_default() {
-                seen += 1;
-                let Ok(stat) = self.proc.stat_descriptor(tid, fd) else { continue };
-                let role = table.lock().files.get_mut(&FileId::of(&stat)).map(|Marked(entry, mark)| {
-                    *mark = sweep;
-                    entry.role
-                });
-                if role == Some(Role::FolderStandIn)
-                    && let Ok(info) = self.proc.descriptor_info(tid, fd)
-                    && let Some(Marked(_, mark)) = table.lock().cursors.get_mut(&info.offset)
-                {
-                    *mark = sweep;
+    /// Tests under the lock, so that a file which is opened again meanwhile is retained anew.
+    fn take_closed(&mut self, queue: Queue, tests: usize) -> Vec<Retained> {
+        let (queue, mut closed) = (&mut self.queues[queue as usize], Vec::new());
+        for _ in 0..tests.min(queue.len()) {
+            let Some(id) = queue.pop_front() else { break };
+            let Some(entry) = self.files.get_mut(&id) else { continue };
+            match entry.retained.take_if(|retained| !retained.backing.is_open()) {
+                // The entry stays while the file has another name.
+                Some(retained) if matches!(retained.backing, Backing::Unlinked(_)) => closed.push(*retained),
+                Some(retained) => {
+                    self.files.remove(&id);
+                    closed.push(*retained);
                 }
+                None => queue.push_back(id),
             }
         }
-        let mut locked = table.lock();
-        locked.additions_left = SWEEP_INTERVAL.max(4 * seen);
-        let unused = locked.take_unused();
-        drop(locked);
-        drop(unused);
-    }
-
-    /// Opens the stand-in of `node`. All opens of one node share it, so that their locks meet.
-    pub(super) fn open_stand_in(&self, node: &Arc<Node>, role: Role, flags: OpenFlags) -> SysResult<OwnedFd> {
-        let mut table = self.open_files.table.lock();
-        let key = (Arc::as_ptr(node).addr(), role);
-        let bound = table.stand_ins.get(&key).and_then(|id| table.files.get(id)?.0.stand_in.clone());
-        let stand_in = match bound.or_else(|| table.spare_stand_ins.get_mut(&role)?.pop()) {
-            Some(stand_in) => stand_in,
-            None if role == Role::FolderStandIn => Arc::new(self.store.create_dead_end()?),
-            None => Arc::new(self.store.create_file(OpenFlags::RDONLY)?.0),
-        };
-        let entry =
-            Entry { node: Arc::clone(node), role, stand_in: Some(Arc::clone(&stand_in)), _charge: None };
-        table.stand_ins.insert(key, stand_in.id);
-        let _replaced = table.add(stand_in.id, entry);
-        drop(table);
-        Ok(stand_in.open(flags)?)
+        closed
     }
 }

@@ -1,34 +1,32 @@
-//! The private folder that holds the bytes of the guest's files, under numbers of its own choosing.
+//! The private directory that holds the bytes of the guest's files, under numbers of its own choosing.
 
-use std::collections::HashMap;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc, Weak};
 
 use nix::fcntl::{AtFlags, openat};
 use nix::sys::stat::{Mode, UtimensatFlags, fstatat, mkdirat, utimensat};
 use nix::sys::time::TimeSpec;
-use nix::unistd::{UnlinkatFlags, linkat, mkfifoat, unlinkat};
-use parking_lot::Mutex;
+use nix::unistd::{UnlinkatFlags, mkfifoat, unlinkat};
 
+use super::copy::Copies;
 use super::ledger::Ledger;
-use super::node::{FileId, Node};
+use super::{FileId, Quota};
 use crate::host::files;
-use crate::host::proc_dir::ProcDir;
 use crate::kernel::abi::{Errno, OpenFlags, Stat, Timespec};
+use crate::kernel::liveness;
 
 const PRIVATE: Mode = Mode::S_IRUSR.union(Mode::S_IWUSR);
 
 pub struct Store {
-    folder: OwnedFd,
+    directory: OwnedFd,
     pub id: FileId,
     pub ledger: Ledger,
+    pub copies: Copies,
     next_number: AtomicU64,
-    /// The node that each stored file belongs to.
-    nodes: Mutex<HashMap<FileId, Weak<Node>>>,
 }
 
-/// An entry of the store. Dropping it removes the name; the bytes last as long as any descriptor.
+/// An entry of the store. Dropping it removes the name.
 pub struct Stored {
     store: Arc<Store>,
     number: u64,
@@ -36,63 +34,33 @@ pub struct Stored {
 }
 
 impl Store {
-    pub fn new(folder: OwnedFd) -> Result<Arc<Self>, Errno> {
-        let id = FileId::of(&files::stat(&folder)?);
-        Ok(Arc::new(Self {
-            folder,
-            id,
-            ledger: Ledger::default(),
-            next_number: AtomicU64::new(0),
-            nodes: Mutex::default(),
-        }))
+    pub fn new(directory: OwnedFd, quota: Quota) -> Result<Arc<Self>, Errno> {
+        let (id, ledger) = (FileId::of(&files::stat(&directory)?), Ledger::new(quota, directory.as_fd()));
+        Ok(Arc::new(Self { directory, id, ledger, copies: Copies::default(), next_number: 0.into() }))
     }
 
-    pub fn create_file(self: &Arc<Self>, flags: OpenFlags) -> Result<(Stored, OwnedFd), Errno> {
+    pub fn create_file(self: &Arc<Self>, flags: OpenFlags) -> Result<(Arc<Stored>, OwnedFd), Errno> {
         let mut stored = self.new_entry();
         let file = stored.open(flags | OpenFlags::CREAT | OpenFlags::EXCL)?;
         stored.id = FileId::of(&files::stat(&file)?);
-        Ok((stored, file))
+        Ok((Arc::new(stored), file))
     }
 
-    pub fn create_unnamed(&self, flags: OpenFlags) -> Result<OwnedFd, Errno> {
-        openat(
-            &self.folder,
-            ".",
-            files::host_flags(flags | OpenFlags::TMPFILE | OpenFlags::DIRECTORY),
-            PRIVATE,
-        )
+    pub(super) fn create_fifo(self: &Arc<Self>) -> Result<Arc<Stored>, Errno> {
+        self.create_with(|name| mkfifoat(&self.directory, name, PRIVATE))
     }
 
-    pub fn create_fifo(self: &Arc<Self>) -> Result<Stored, Errno> {
-        self.create_with(|name| mkfifoat(&self.folder, name, PRIVATE))
+    /// Not even `..` leads out of it.
+    pub(super) fn create_unsearchable_directory(self: &Arc<Self>) -> Result<Arc<Stored>, Errno> {
+        self.create_with(|name| mkdirat(&self.directory, name, Mode::S_IRUSR))
     }
 
-    /// An empty folder that cannot be searched, so that not even `..` leads out of it.
-    pub fn create_dead_end(self: &Arc<Self>) -> Result<Stored, Errno> {
-        self.create_with(|name| mkdirat(&self.folder, name, Mode::S_IRUSR))
+    pub(super) fn stat(&self, name: &[u8]) -> Result<Stat, Errno> {
+        fstatat(&self.directory, name, AtFlags::AT_SYMLINK_NOFOLLOW).map(Stat::from)
     }
 
-    /// Gives a name to a file from `create_unnamed`.
-    pub fn adopt(self: &Arc<Self>, proc: &ProcDir, file: BorrowedFd) -> Result<Stored, Errno> {
-        let source = ProcDir::own_path(file);
-        let stored = self.create_with(|name| {
-            linkat(proc, source.as_str(), &self.folder, name, AtFlags::AT_SYMLINK_FOLLOW)
-        })?;
-        self.ledger.changing(stored.number, || Ok(stored))
-    }
-
-    pub fn assign(&self, id: FileId, node: &Arc<Node>) {
-        self.nodes.lock().insert(id, Arc::downgrade(node));
-    }
-
-    pub fn node_of(&self, id: FileId) -> Option<Arc<Node>> {
-        self.nodes.lock().get(&id)?.upgrade()
-    }
-
-    /// The node whose bytes have this name in the store.
-    pub fn node_named(&self, name: &[u8]) -> Option<Arc<Node>> {
-        let stat = fstatat(&self.folder, name, AtFlags::AT_SYMLINK_NOFOLLOW).ok()?;
-        self.node_of(FileId::of(&stat.into()))
+    pub(super) fn open(&self, number: u64, flags: OpenFlags) -> Result<OwnedFd, Errno> {
+        openat(&self.directory, number.to_string().as_str(), files::host_flags(flags), PRIVATE)
     }
 
     fn new_entry(self: &Arc<Self>) -> Stored {
@@ -106,44 +74,64 @@ impl Store {
     fn create_with(
         self: &Arc<Self>,
         create: impl FnOnce(&str) -> Result<(), Errno>,
-    ) -> Result<Stored, Errno> {
+    ) -> Result<Arc<Stored>, Errno> {
         let mut stored = self.new_entry();
         create(&stored.name())?;
         stored.id = FileId::of(&stored.stat()?);
-        Ok(stored)
+        Ok(Arc::new(stored))
     }
 }
 
 impl AsFd for Store {
     fn as_fd(&self) -> BorrowedFd<'_> {
-        self.folder.as_fd()
+        self.directory.as_fd()
     }
 }
 
 impl Stored {
+    /// Opens a regular file.
     pub fn open(&self, flags: OpenFlags) -> Result<OwnedFd, Errno> {
-        let open = || self.open_uncounted(flags);
-        let is_for_change =
-            flags.writes() && !flags.contains(OpenFlags::ACCESS_MODE) || flags.contains(OpenFlags::TRUNC);
-        if is_for_change { self.store.ledger.changing(self.number, open) } else { open() }
+        // A test for liveness holds a lease for an instant, which would fail an open that may not wait.
+        let file = self.store.open(self.number, flags - OpenFlags::NONBLOCK)?;
+        if flags.contains(OpenFlags::NONBLOCK) {
+            files::set_status_flags(&file, flags)?;
+        }
+        if flags.writes() && !flags.contains(OpenFlags::ACCESS_MODE) || flags.contains(OpenFlags::TRUNC) {
+            self.store.ledger.opened_for_writing(self.number);
+        }
+        Ok(file)
     }
 
-    /// Never waits. A FIFO stays out of the ledger, whose own opens would wait for a writer.
-    pub fn open_fifo(&self, flags: OpenFlags) -> Result<OwnedFd, Errno> {
-        self.open_uncounted(flags | OpenFlags::NONBLOCK)
+    /// Opens a FIFO or a directory.
+    pub(super) fn open_special(&self, flags: OpenFlags) -> Result<OwnedFd, Errno> {
+        self.store.open(self.number, flags)
     }
 
-    fn open_uncounted(&self, flags: OpenFlags) -> Result<OwnedFd, Errno> {
-        openat(&self.store.folder, self.name().as_str(), files::host_flags(flags), PRIVATE)
+    /// Whether a regular file is open or mapped anywhere. `None` if the store has no leases.
+    pub(super) fn is_open(&self) -> Option<bool> {
+        self.store
+            .open(self.number, OpenFlags::RDONLY)
+            .map_or(Some(true), |probe| liveness::is_open(probe.as_fd()))
+    }
+
+    /// Tells the ledger the size of a file that only the supervisor writes to.
+    pub(super) fn record_size(&self) -> Result<(), Errno> {
+        self.stat().map(|stat| self.store.ledger.record_size(self.number, &stat))
     }
 
     pub fn stat(&self) -> Result<Stat, Errno> {
-        fstatat(&self.store.folder, self.name().as_str(), AtFlags::AT_SYMLINK_NOFOLLOW).map(Stat::from)
+        self.store.stat(self.name().as_bytes())
     }
 
     pub fn set_times(&self, times: &[Timespec; 2]) -> Result<(), Errno> {
         let [atime, mtime] = times.map(|time| TimeSpec::new(time.seconds, time.nanoseconds));
-        utimensat(&self.store.folder, self.name().as_str(), &atime, &mtime, UtimensatFlags::NoFollowSymlink)
+        utimensat(
+            &self.store.directory,
+            self.name().as_str(),
+            &atime,
+            &mtime,
+            UtimensatFlags::NoFollowSymlink,
+        )
     }
 
     fn name(&self) -> String {
@@ -153,9 +141,8 @@ impl Stored {
 
 impl Drop for Stored {
     fn drop(&mut self) {
-        self.store.nodes.lock().remove(&self.id);
         // Whatever stays behind goes with the whole store.
-        let unlink = || _ = unlinkat(&self.store.folder, self.name().as_str(), UnlinkatFlags::NoRemoveDir);
+        let unlink = || _ = unlinkat(&self.store.directory, self.name().as_str(), UnlinkatFlags::NoRemoveDir);
         self.store.ledger.removing(self.store.as_fd(), self.number, unlink);
     }
 }

@@ -30,7 +30,9 @@ pub fn event(call: &Finished, level: Level, secrets: &Secrets) -> Event {
         Some(Cause::Denied(rule)) => (event.verdict, event.rule) = (Verdict::Deny, Some((**rule).into())),
         Some(Cause::Fault(rule)) => (event.verdict, event.rule) = (Verdict::Fault, Some((**rule).into())),
         Some(Cause::OutsideView) => event.outside_view = true,
-        Some(Cause::Ordinary) | None => event.rule = call.notes.rule.as_deref().map(Text::from),
+        Some(Cause::Ordinary | Cause::Retry | Cause::Restart) | None => {
+            event.rule = call.notes.rule.as_deref().map(Text::from)
+        }
     }
     if let Some(address) = call.notes.address.as_deref() {
         let is_numeric = address.parse::<SocketAddr>().is_ok() || address.starts_with("unix:");

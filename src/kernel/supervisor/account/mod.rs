@@ -199,7 +199,7 @@ impl Account {
         });
         let secrets = log.secrets.read().clone();
         let mut files =
-            load.files.iter().map(|node| describe::text(&node.path().unwrap_or_default(), &secrets));
+            load.files.iter().map(|dentry| describe::text(&dentry.path().unwrap_or_default(), &secrets));
         let (path, interpreters) = (files.next(), files.collect());
         let (access, argv) = (Some(FileAccess::Execute), describe::arguments(argv, &secrets));
         log.record(Event { time_ns: crate::audit::now_ns(), path, access, argv, interpreters, ..exec });

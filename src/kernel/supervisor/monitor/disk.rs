@@ -12,41 +12,45 @@ use crate::kernel::vfs::Guests;
 
 /// Writes that are under way when the disk is found full may add this much.
 const SLACK: u64 = 32 << 20;
-/// A process that was being forked when the others were freed is not found at once.
-const THAWING: Duration = Duration::from_secs(1);
+/// Limits are restored again and again for this long, to reach a process that was being forked at first.
+const RELEASE_TIME: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
-pub enum Valve {
+pub enum FsizeThrottle {
     #[default]
-    Open,
-    /// With the least that has been in use since.
-    Shut(u64),
-    Opening(Instant),
+    Off,
+    /// Writes fail. Growth is measured from `lowest`, the smallest usage since the throttle went on.
+    On {
+        lowest: u64,
+    },
+    Releasing {
+        since: Instant,
+    },
 }
 
-impl Valve {
+impl FsizeThrottle {
     /// Returns false if the files still grow, as they can through a mapping or a raised limit.
     pub fn adjust(&mut self, tasks: &Tasks, used: u64, limit: u64) -> bool {
         *self = match *self {
-            Self::Shut(least) if used > least.saturating_add(SLACK) => return false,
-            Self::Shut(least) if used > limit => Self::Shut(least.min(used)),
-            _ if used > limit => Self::Shut(used),
-            Self::Shut(_) => Self::Opening(Instant::now()),
-            Self::Opening(since) if since.elapsed() < THAWING => Self::Opening(since),
-            _ => Self::Open,
+            Self::On { lowest } if used > lowest.saturating_add(SLACK) => return false,
+            Self::On { lowest } if used > limit => Self::On { lowest: lowest.min(used) },
+            _ if used > limit => Self::On { lowest: used },
+            Self::On { .. } => Self::Releasing { since: Instant::now() },
+            Self::Releasing { since } if since.elapsed() < RELEASE_TIME => Self::Releasing { since },
+            _ => Self::Off,
         };
         match self {
-            Self::Shut(_) => change_file_size_limits(tasks, |_| 0),
-            Self::Opening(_) => {
+            Self::On { .. } => change_file_size_limits(tasks, |_| 0),
+            Self::Releasing { .. } => {
                 change_file_size_limits(tasks, |old| if old.soft == 0 { old.hard } else { old.soft })
             }
-            Self::Open => {}
+            Self::Off => {}
         }
         true
     }
 
-    pub fn is_shut(&self) -> bool {
-        matches!(self, Self::Shut(_))
+    pub fn is_on(&self) -> bool {
+        matches!(self, Self::On { .. })
     }
 }
 

@@ -21,29 +21,28 @@ use nix::time::{ClockId, clock_gettime};
 use parking_lot::{Condvar, Mutex};
 
 use self::cgroup::Cgroup;
-use self::disk::Valve;
+use self::disk::FsizeThrottle;
 use self::memory::{Files, Resident, Sampler};
 use self::pace::Slack;
 use self::usage::Tally;
 use super::confine::Confined;
 use super::engine::{Engine, Request};
-use crate::host::{launch, processors};
-use crate::kernel::vfs::{Measured, Terms};
+use crate::host::processors;
+use crate::kernel::abi::PAGE_SIZE;
+use crate::kernel::sync::{self, rank};
+use crate::kernel::vfs::{Measured, Quota};
 use crate::policy::Limits;
 use crate::protocol::{JobId, MemoryFiles, Stop};
 
-const PAGE: u64 = 4096;
 /// Room in the cgroup for files that pass a disk limit which is only measured.
 const DISK_OVERSHOOT: u64 = 128 << 20;
 
 pub struct Monitor {
     cgroup: Option<Cgroup>,
-    /// In whole pages, as a tmpfs has it.
-    disk_limit: u64,
-    store_is_sized: bool,
+    pub quota: Quota,
     store_is_in_memory: bool,
-    valve: Mutex<Valve>,
-    has_shut_valve: AtomicBool,
+    throttle: sync::Mutex<FsizeThrottle, { rank::THROTTLE }>,
+    has_throttled: AtomicBool,
     jobs: Mutex<HashMap<JobId, Tally>>,
     job_begun: Condvar,
     /// The CPU time of the jobs that have ended.
@@ -53,12 +52,15 @@ pub struct Monitor {
 impl Monitor {
     pub fn new(limits: &Limits, cgroup: Option<MemoryFiles>, confined: &Confined) -> io::Result<Self> {
         Ok(Self {
+            quota: Quota {
+                limit: limits.disk.max(1).checked_next_multiple_of(PAGE_SIZE).unwrap_or(u64::MAX),
+                store_is_sized: confined.disk_is_exact(),
+                counts_memfds: cgroup.is_none(),
+            },
             cgroup: cgroup.map(Cgroup::new),
-            disk_limit: limits.disk.max(1).checked_next_multiple_of(PAGE).unwrap_or(u64::MAX),
-            store_is_sized: confined.disk_is_exact(),
             store_is_in_memory: fstatfs(&confined.store)?.filesystem_type() == TMPFS_MAGIC,
-            valve: Mutex::default(),
-            has_shut_valve: AtomicBool::new(false),
+            throttle: sync::Mutex::default(),
+            has_throttled: AtomicBool::new(false),
             jobs: Mutex::default(),
             job_begun: Condvar::new(),
             spent: Mutex::default(),
@@ -72,16 +74,12 @@ impl Monitor {
 
     /// Whether a SIGXFSZ may be the monitor's doing, and stands for a full disk.
     pub fn limits_file_sizes(&self) -> bool {
-        self.has_shut_valve.load(Relaxed)
+        self.has_throttled.load(Relaxed)
     }
 
     /// How much of the guest's shared memory may really be files.
     fn stored_in_memory(&self, files: &Measured) -> u64 {
-        match (self.store_is_in_memory, files.is_partial) {
-            (false, _) => 0,
-            (true, false) => files.store,
-            (true, true) => files.store.max(self.disk_limit),
-        }
+        if self.store_is_in_memory { files.store } else { 0 }
     }
 
     fn memory_is_exact(&self) -> bool {
@@ -89,30 +87,19 @@ impl Monitor {
     }
 }
 
-/// Call before the first job starts.
-pub fn open_ledger(engine: &Arc<Engine>) -> io::Result<()> {
-    // The ledger's leases last an instant, but one that is broken sends this.
-    launch::ignore_signal(nix::sys::signal::SIGIO, true)?;
-    let (monitor, weak) = (&engine.monitor, Arc::downgrade(engine));
-    engine.kernel.vfs.ledger().begin(Terms {
-        limit: monitor.disk_limit,
-        store_is_sized: monitor.store_is_sized,
-        counts_memfds: monitor.cgroup.is_none(),
-        before_write: Box::new(move || weak.upgrade().iter().for_each(|engine| before_write(engine))),
-    });
-    Ok(())
-}
-
-fn before_write(engine: &Engine) {
-    let monitor = &engine.monitor;
-    if let Some(cgroup) = monitor.cgroup.as_ref().filter(|_| monitor.store_is_in_memory) {
+/// Call before answering a guest's call, with no lock held: the answer may give it a way to write to a file.
+pub fn before_reply(engine: &Engine) {
+    let (monitor, ledger) = (&engine.monitor, &engine.kernel.vfs.store.ledger);
+    if let Some(cgroup) =
+        monitor.cgroup.as_ref().filter(|_| monitor.store_is_in_memory && ledger.has_writers())
+    {
         // The kernel's own records of a file's pages come to less than a sixty-fourth of them.
-        let files = monitor.disk_limit.saturating_add(monitor.disk_limit / 64);
-        let overshoot = if monitor.store_is_sized { 0 } else { DISK_OVERSHOOT };
+        let files = monitor.quota.limit.saturating_add(monitor.quota.limit / 64);
+        let overshoot = if monitor.quota.store_is_sized { 0 } else { DISK_OVERSHOOT };
         cgroup.widen(engine.kernel.limits.memory.saturating_add(files).saturating_add(overshoot));
     }
     // The guest may just have made room.
-    if monitor.limits_file_sizes() && monitor.valve.lock().is_shut() {
+    if monitor.limits_file_sizes() && ledger.take_new_writer() && monitor.throttle.lock().is_on() {
         check_disk(engine);
     }
 }
@@ -124,7 +111,7 @@ pub fn watch(engine: &Arc<Engine>) -> io::Result<()> {
     let own_time = || clock_gettime(ClockId::CLOCK_THREAD_CPUTIME_ID).map(Duration::from);
     let mut sampler = Sampler::default();
     let (mut last_used, mut last_active) = (Duration::ZERO, Instant::now());
-    let bytes = kernel.limits.memory.min(monitor.disk_limit);
+    let bytes = kernel.limits.memory.min(monitor.quota.limit);
     let cpu_time = kernel.limits.cpu_time.unwrap_or(Duration::MAX);
     let mut slack = Slack { bytes, cpu_time, runners, idle: Duration::ZERO, cost: Duration::ZERO };
     loop {
@@ -164,17 +151,18 @@ fn check_cpu(engine: &Engine) -> (Duration, Duration) {
 /// Also returns how much can be written before it matters.
 fn check_disk(engine: &Engine) -> (Measured, u64) {
     let (monitor, kernel) = (&engine.monitor, &engine.kernel);
-    let mut valve = monitor.valve.lock();
+    let mut throttle = monitor.throttle.lock();
     let files = kernel.vfs.measure(&kernel.tasks);
     let used = files.store.saturating_add(files.host);
-    if used > monitor.disk_limit {
-        monitor.has_shut_valve.store(true, Relaxed);
-        kernel.vfs.ledger().note_full();
+    if used > monitor.quota.limit {
+        monitor.has_throttled.store(true, Relaxed);
+        kernel.vfs.store.ledger.note_full();
     }
-    if !valve.adjust(&kernel.tasks, used, monitor.disk_limit) || files.has_lost_track {
+    if !throttle.adjust(&kernel.tasks, used, monitor.quota.limit) {
         engine.request(Request::Kill(None, Some(Stop::Disk)));
     }
-    (files, if files.is_partial { 0 } else { monitor.disk_limit.saturating_sub(used) })
+    // A large estimate quickens the pace, so that it is soon replaced by a measurement.
+    (files, monitor.quota.limit.saturating_sub(used.saturating_add(files.estimated.saturating_mul(3))))
 }
 
 /// Returns how much can be allocated before it matters.

@@ -41,13 +41,13 @@ impl Monitor {
         let tally = self.jobs.lock().remove(&job).unwrap_or_default();
         *self.spent.lock() += tally.cpu_time;
         let files = kernel.vfs.measure(&kernel.tasks);
-        if files.store.saturating_add(files.host) > self.disk_limit {
-            kernel.vfs.ledger().note_full();
+        if files.store.saturating_add(files.host) > self.quota.limit {
+            kernel.vfs.store.ledger.note_full();
         }
         let hit = refusals(kernel).into_iter().zip(tally.refusals_before).map(|(now, before)| now > before);
         let exact = [
             ("memory", self.memory_is_exact()),
-            ("disk", self.store_is_sized && !kernel.vfs.ledger().has_host_files()),
+            ("disk", self.quota.store_is_sized && !kernel.vfs.store.ledger.has_host_files()),
             ("pids", true),
         ];
         Usage {

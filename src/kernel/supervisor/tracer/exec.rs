@@ -225,5 +225,11 @@ fn check_loader_is_mapped(memory: &dyn GuestMemory, loader_path: u64) -> SysResu
 
 fn process_state(load: &Load, loader_path: u64, core_limit: Rlimit) -> ProcessState {
     let script_words = load.script_words().into();
-    ProcessState { program: Arc::clone(&load.node), script_words, loader_path, core_limit, is_dumpable: true }
+    ProcessState {
+        program: Arc::clone(&load.dentry),
+        script_words,
+        loader_path,
+        core_limit,
+        is_dumpable: true,
+    }
 }

@@ -15,7 +15,7 @@ use super::{Call, Reply, Sleep};
 use crate::host::files;
 use crate::kernel::abi::{Addr, AtFlags, Errno, OpenFlags, Permission, Ptr, SysResult};
 use crate::kernel::net::{self, Address, Attempt, Identity, Place, Progress, Shape, SocketId};
-use crate::kernel::vfs::{self, NewNode};
+use crate::kernel::vfs::{FileType, NewInode};
 
 /// What a call keeps while it sleeps.
 struct Wait {
@@ -60,8 +60,8 @@ impl Call<'_> {
     /// Finds the socket file, if the address is a path.
     fn place(&self, address: Address) -> SysResult<Place> {
         let Address::Path(path) = &address else { return Ok(address.into()) };
-        let file = self.find_as(&self.caller, libc::AT_FDCWD, path, AtFlags::empty())?.node;
-        if file.kind != vfs::Kind::Socket {
+        let file = self.find_as(&self.caller, libc::AT_FDCWD, path, AtFlags::empty())?.dentry;
+        if file.kind() != FileType::Socket {
             return Err(Errno::ECONNREFUSED.into());
         }
         file.check_permission(&self.caller.credentials, Permission::WRITE)?;
@@ -158,7 +158,7 @@ pub fn bind(call: &Call, fd: i32, address: Addr, length: u32) -> SysResult<Reply
         if call.kernel.network.lock().is_bound(id)? {
             return Err(Errno::EINVAL.into());
         }
-        let made = call.vfs.create(&call.caller, &call.parent(libc::AT_FDCWD, path)?, NewNode::Socket, 0o777);
+        let made = call.parent(libc::AT_FDCWD, path)?.create(&call.caller, NewInode::Socket, 0o777);
         place.file = Some(
             made.map_err(|fail| if fail.errno == Errno::EEXIST { Errno::EADDRINUSE.into() } else { fail })?.0,
         );

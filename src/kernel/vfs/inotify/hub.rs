@@ -7,37 +7,44 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags, EpollTimeout};
 use nix::sys::inotify::{InitFlags, Inotify, InotifyEvent};
-use parking_lot::Mutex;
 
 use super::queue::{Event, Queue};
 use super::watches::Watches;
 use crate::host::files;
 use crate::host::processors::unheld;
 use crate::kernel::abi::{Errno, SysResult};
-use crate::kernel::vfs::lookup::is_hidden_by;
-use crate::kernel::vfs::node::{FileId, Node};
-use crate::kernel::vfs::store::Store;
+use crate::kernel::sync::{Mutex, rank};
+use crate::kernel::vfs::open_files::OpenFiles;
+use crate::kernel::vfs::{Dentry, FileId, Store, Vfs};
 use crate::policy::Hidden;
 
 /// The length of the kernel's queue. Stopping there keeps a busy writer from holding up a call for ever.
 const EVENTS_AT_ONCE: usize = 16384;
 
 pub struct Hub {
-    watches: Mutex<Watches>,
+    watches: Mutex<Watches, { rank::INOTIFY }>,
     is_watching: AtomicBool,
     epoll: Epoll,
     store: Arc<Store>,
+    open_files: Arc<OpenFiles>,
     hidden: Hidden,
 }
 
 impl Hub {
-    pub fn start(store: &Arc<Store>, hidden: Hidden) -> SysResult<Arc<Self>> {
+    pub fn start(vfs: &Vfs) -> SysResult<Arc<Self>> {
+        let (store, open_files) = (Arc::clone(&vfs.store), Arc::clone(&vfs.open_files));
         let kernel = Inotify::init(InitFlags::IN_NONBLOCK | InitFlags::IN_CLOEXEC)?;
         let epoll = Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?;
         epoll.add(&kernel, EpollEvent::new(EpollFlags::EPOLLIN, 0))?;
-        let watches = Mutex::new(Watches::new(kernel, Arc::clone(store)));
-        let hub =
-            Arc::new(Self { watches, is_watching: false.into(), epoll, store: Arc::clone(store), hidden });
+        let watches = Mutex::new(Watches::new(kernel, Arc::clone(&store)));
+        let hub = Arc::new(Self {
+            watches,
+            is_watching: false.into(),
+            epoll,
+            store,
+            open_files,
+            hidden: vfs.hidden.clone(),
+        });
         let served = Arc::clone(&hub);
         std::thread::Builder::new().name("inotify".into()).spawn(unheld(move || served.serve()))?;
         Ok(hub)
@@ -93,25 +100,28 @@ impl Hub {
         if mask & libc::IN_Q_OVERFLOW != 0 {
             watches.overflow();
         } else if watches.is_on_store(event.wd) {
-            if let Some(node) = self.store.node_named(name) {
-                watches.tell_node_and_parent(&node, mask);
+            let known = self.store.stat(name).ok().and_then(|stat| self.open_files.get(FileId::of(&stat)));
+            // The supervisor itself opens an unlinked file, to learn whether the guest still holds it.
+            let is_guests = |dentry: &Dentry| !dentry.is_unlinked() || mask != libc::IN_CLOSE_NOWRITE;
+            if let Some((dentry, false)) = known.filter(|(dentry, _)| is_guests(dentry)) {
+                watches.tell_dentry_and_parent(&dentry, mask);
             }
         } else {
-            for node in watches.nodes_on_host(event.wd) {
-                if self.shows_through(&node, name) {
-                    watches.tell(&node, Event { mask, cookie: event.cookie, name });
+            for dentry in watches.dentries_on_host(event.wd) {
+                if self.shows_through(&dentry, name) {
+                    watches.tell(&dentry, Event { mask, cookie: event.cookie, name });
                 }
             }
         }
     }
 
-    /// Whether the guest can see the host's side of `node`, or of its entry `name`. Its next look will be fresh.
-    fn shows_through(&self, node: &Arc<Node>, name: &[u8]) -> bool {
+    /// Whether the guest can see the host's side of `dentry`, or of its entry `name`. Its next look will be fresh.
+    fn shows_through(&self, dentry: &Arc<Dentry>, name: &[u8]) -> bool {
         if name.is_empty() {
-            crate::kernel::vfs::file::expire(node);
-            return !node.meta.lock().changed;
+            dentry.expire();
+            return !dentry.inode.is_dirty();
         }
-        let Ok(folder) = node.folder() else { return false };
-        !is_hidden_by(&self.hidden, node, name) && folder.entries.lock().expire(name)
+        !dentry.hides(&self.hidden, name)
+            && dentry.children().is_ok_and(|children| children.lock().expire(name))
     }
 }

@@ -12,60 +12,56 @@ use std::os::fd::{AsFd, OwnedFd, RawFd};
 use std::sync::{Arc, OnceLock};
 
 use libc::{IN_ATTRIB, IN_DELETE, IN_MOVE_SELF, IN_MOVED_FROM, IN_MOVED_TO};
-use parking_lot::Mutex;
 
 use self::hub::Hub;
 use self::watches::Watches;
-use super::node::{FileId, Node};
-use super::walk::Last;
-use super::{Caller, Vfs};
+use super::{Caller, Dentry, FileId, Last, Vfs};
 use crate::kernel::abi::{Errno, Permission, SysResult};
+use crate::kernel::sync::{Mutex, rank};
 
 #[derive(Default)]
 pub struct Inotify {
     hub: OnceLock<Arc<Hub>>,
-    starting: Mutex<()>,
+    starting: Mutex<(), { rank::NAMES }>,
 }
 
-impl Vfs {
+impl Inotify {
     /// Makes an instance, and returns the guest's descriptor for it.
-    pub fn create_watcher(&self, is_nonblocking: bool) -> SysResult<OwnedFd> {
-        let _starting = self.inotify.starting.lock();
-        let hub = match self.inotify.hub.get() {
+    pub fn create(&self, vfs: &Vfs, is_nonblocking: bool) -> SysResult<OwnedFd> {
+        let _starting = self.starting.lock();
+        let hub = match self.hub.get() {
             Some(hub) => hub,
             None => {
-                let hub = Hub::start(&self.store, self.hidden.clone())?;
-                self.inotify.hub.get_or_init(|| hub)
+                let hub = Hub::start(vfs)?;
+                self.hub.get_or_init(|| hub)
             }
         };
         hub.add_instance(is_nonblocking)
     }
 
     /// Whether the guest has any watch at all.
-    pub fn is_watched(&self) -> bool {
-        self.inotify.hub.get().is_some_and(|hub| hub.is_watching())
+    pub fn is_watching(&self) -> bool {
+        self.hub.get().is_some_and(|hub| hub.is_watching())
     }
 
     /// Recognises the caller's descriptor as an instance.
-    pub fn watcher(&self, caller: &Caller, fd: RawFd) -> SysResult<Watcher<'_>> {
-        let id = FileId::of(&self.proc.stat_descriptor(caller.tid, fd)?);
-        Ok(self.inotify.instance(id).ok_or(Errno::EINVAL)?)
+    pub fn instance_at(&self, caller: &Caller, fd: RawFd) -> SysResult<Instance<'_>> {
+        let id = FileId::of(&caller.vfs.proc.stat_descriptor(caller.tid, fd)?);
+        Ok(self.instance(id).ok_or(Errno::EINVAL)?)
     }
 }
 
 /// One of the guest's instances.
-pub struct Watcher<'a> {
+pub struct Instance<'a> {
     hub: &'a Hub,
     id: FileId,
 }
 
-impl Watcher<'_> {
-    pub fn add(&self, caller: &Caller, node: &Arc<Node>, mask: u32) -> SysResult<i32> {
-        node.check_permission(&caller.credentials, Permission::READ)?;
-        // What happens in the host's own system folders is none of the guest's business.
-        let is_shared = node.origin.is_some() && node.volume.layer().is_some_and(|layer| !layer.public_only);
-        let on_host = is_shared.then(|| node.on_host(|layer, path| layer.locate(path)).ok()).flatten();
-        self.hub.update(|watches| watches.add(self.id, node, mask, on_host.as_ref().map(AsFd::as_fd)))
+impl Instance<'_> {
+    pub fn add(&self, caller: &Caller, dentry: &Arc<Dentry>, mask: u32) -> SysResult<i32> {
+        dentry.check_permission(&caller.credentials, Permission::READ)?;
+        let on_host = dentry.inode.ops.watched_on_host(dentry);
+        self.hub.update(|watches| watches.add(self.id, dentry, mask, on_host.as_ref().map(AsFd::as_fd)))
     }
 
     pub fn remove(&self, number: i32) -> SysResult<()> {
@@ -75,45 +71,45 @@ impl Watcher<'_> {
 
 /// Each of these first passes on what the kernel has seen, which keeps events in order.
 impl Inotify {
-    pub(super) fn instance(&self, id: FileId) -> Option<Watcher<'_>> {
-        self.hub.get().filter(|hub| hub.has_instance(id)).map(|hub| Watcher { hub, id })
+    pub(super) fn instance(&self, id: FileId) -> Option<Instance<'_>> {
+        self.hub.get().filter(|hub| hub.has_instance(id)).map(|hub| Instance { hub, id })
     }
 
     /// Call before a file loses its name, so that earlier writes are reported under that name.
-    pub(super) fn catch_up(&self) {
+    pub fn catch_up(&self) {
         self.report(|_| ());
     }
 
-    pub(super) fn opened(&self, node: &Node) {
-        self.report(|watches| watches.tell_node_and_parent(node, libc::IN_OPEN));
+    pub(super) fn opened(&self, dentry: &Dentry) {
+        self.report(|watches| watches.tell_dentry_and_parent(dentry, libc::IN_OPEN));
     }
 
-    pub(super) fn attributes_changed(&self, node: &Node) {
-        self.report_change(node, |watches| watches.tell_node_and_parent(node, IN_ATTRIB));
+    pub(super) fn attributes_changed(&self, dentry: &Dentry) {
+        self.report_change(dentry, |watches| watches.tell_dentry_and_parent(dentry, IN_ATTRIB));
     }
 
-    pub(super) fn created(&self, last: &Last, node: &Node) {
-        self.report_change(node, |watches| watches.tell_folder(last, node, libc::IN_CREATE, 0));
+    pub(super) fn created(&self, last: &Last, dentry: &Dentry) {
+        self.report_change(dentry, |watches| watches.tell_directory(last, dentry, libc::IN_CREATE, 0));
     }
 
-    pub(super) fn linked(&self, last: &Last, node: &Node) {
-        self.report_change(node, |watches| watches.tell_node(node, IN_ATTRIB));
-        self.created(last, node);
+    pub(super) fn linked(&self, last: &Last, dentry: &Dentry) {
+        self.report_change(dentry, |watches| watches.tell_dentry(dentry, IN_ATTRIB));
+        self.created(last, dentry);
     }
 
-    pub(super) fn removed(&self, last: &Last, node: &Node) {
-        self.report_change(node, |watches| {
-            watches.lost_link(node);
-            watches.tell_folder(last, node, IN_DELETE, 0);
+    pub(super) fn removed(&self, last: &Last, dentry: &Dentry) {
+        self.report_change(dentry, |watches| {
+            watches.lost_link(dentry);
+            watches.tell_directory(last, dentry, IN_DELETE, 0);
         });
     }
 
-    pub(super) fn moved(&self, from: &Last, to: &Last, node: &Node, replaced: Option<&Node>) {
-        self.report_change(node, |watches| {
+    pub(super) fn moved(&self, from: &Last, to: &Last, dentry: &Dentry, replaced: Option<&Arc<Dentry>>) {
+        self.report_change(dentry, |watches| {
             let cookie = watches.new_cookie();
-            watches.tell_folder(from, node, IN_MOVED_FROM, cookie);
-            watches.tell_folder(to, node, IN_MOVED_TO, cookie);
-            watches.tell_node(node, IN_MOVE_SELF);
+            watches.tell_directory(from, dentry, IN_MOVED_FROM, cookie);
+            watches.tell_directory(to, dentry, IN_MOVED_TO, cookie);
+            watches.tell_dentry(dentry, IN_MOVE_SELF);
         });
         if let Some(replaced) = replaced {
             self.report_change(replaced, |watches| watches.lost_link(replaced));
@@ -121,9 +117,9 @@ impl Inotify {
     }
 
     /// A change that was written through to the host is reported by the host.
-    fn report_change(&self, node: &Node, tell: impl FnOnce(&mut Watches)) {
+    fn report_change(&self, dentry: &Dentry, tell: impl FnOnce(&mut Watches)) {
         self.report(|watches| {
-            if super::names::host_that_takes(node).is_none() {
+            if !dentry.inode.ops.writes_through() {
                 tell(watches);
             }
         });

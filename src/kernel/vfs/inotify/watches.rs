@@ -1,4 +1,4 @@
-//! Which instance watches which node, and the kernel's watches that this takes.
+//! Which instance watches which inode, and the kernel's watches that this takes.
 
 use std::collections::HashMap;
 use std::os::fd::{AsFd, BorrowedFd};
@@ -10,9 +10,7 @@ use nix::sys::inotify::{AddWatchFlags, Inotify, WatchDescriptor};
 use super::queue::{Event, Queue};
 use crate::host::proc_dir::ProcDir;
 use crate::kernel::abi::{Errno, Fail, SysResult};
-use crate::kernel::vfs::node::{FileId, Node};
-use crate::kernel::vfs::store::Store;
-use crate::kernel::vfs::walk::Last;
+use crate::kernel::vfs::{Dentry, FileId, Last, Store};
 
 const MAX_INSTANCES: usize = 128;
 const MAX_WATCHES: usize = 65536;
@@ -21,17 +19,17 @@ const DIRECT: u32 = IN_MODIFY | IN_CLOSE | IN_ACCESS;
 /// The guest learns of changes on the host, but not of who reads there.
 const CHANGES: u32 = IN_ALL_EVENTS & !(IN_ACCESS | IN_OPEN | IN_CLOSE_NOWRITE);
 
-/// A node's address, which its `Watched` keeps from being reused.
+/// An inode's address, which its `Watched` keeps from being reused.
 type Key = usize;
 
-fn key(node: &Node) -> Key {
-    std::ptr::from_ref(node).addr()
+fn key(dentry: &Dentry) -> Key {
+    Arc::as_ptr(&dentry.inode).addr()
 }
 
 struct Instance {
     queue: Queue,
     last_number: i32,
-    nodes: HashMap<i32, Key>,
+    dentries: HashMap<i32, Key>,
 }
 
 #[derive(Clone, Copy)]
@@ -42,7 +40,7 @@ struct Watch {
 }
 
 struct Watched {
-    node: Arc<Node>,
+    dentry: Arc<Dentry>,
     watches: Vec<Watch>,
     on_host: Option<WatchDescriptor>,
 }
@@ -53,7 +51,7 @@ pub struct Watches {
     on_store: Option<WatchDescriptor>,
     instances: HashMap<FileId, Instance>,
     watched: HashMap<Key, Watched>,
-    /// One host file can be several nodes, through links or mounts.
+    /// One host file can be several inodes, through links or mounts.
     on_host: HashMap<WatchDescriptor, Vec<Key>>,
     last_cookie: u32,
 }
@@ -78,7 +76,7 @@ impl Watches {
         if self.instances.len() >= MAX_INSTANCES {
             return Err(Fail::denied(Errno::EMFILE, "inotify instance limit"));
         }
-        self.instances.insert(id, Instance { queue, last_number: 0, nodes: HashMap::new() });
+        self.instances.insert(id, Instance { queue, last_number: 0, dentries: HashMap::new() });
         Ok(())
     }
 
@@ -87,20 +85,20 @@ impl Watches {
         let closed: Vec<_> =
             self.instances.extract_if(|_, instance| instance.queue.is_closed_by_guest()).collect();
         for (id, instance) in closed {
-            instance.nodes.into_values().for_each(|key| self.detach(key, id));
+            instance.dentries.into_values().for_each(|key| self.detach(key, id));
         }
         self.instances.values_mut().for_each(|instance| instance.queue.flush());
     }
 
-    /// `on_host` is the host's side of the node, if changes there are to be reported.
+    /// `on_host` is the host's side of the dentry, if changes there are to be reported.
     pub fn add(
         &mut self,
         id: FileId,
-        node: &Arc<Node>,
+        dentry: &Arc<Dentry>,
         mask: u32,
         on_host: Option<BorrowedFd>,
     ) -> SysResult<i32> {
-        if self.instances.values().map(|instance| instance.nodes.len()).sum::<usize>() >= MAX_WATCHES {
+        if self.instances.values().map(|instance| instance.dentries.len()).sum::<usize>() >= MAX_WATCHES {
             return Err(Fail::denied(Errno::ENOSPC, "inotify watch limit"));
         }
         let instance = self.instances.get_mut(&id).ok_or(Errno::EINVAL)?;
@@ -108,13 +106,14 @@ impl Watches {
         if mask & DIRECT != 0 {
             self.on_store = Some(watch_file(&self.kernel, self.store.as_fd(), mask & DIRECT | IN_MASK_ADD)?);
         }
-        let Some(watched) = self.watched.get_mut(&key(node)) else {
+        let Some(watched) = self.watched.get_mut(&key(dentry)) else {
             let on_host = on_host.map(|file| watch_file(&self.kernel, file, CHANGES)).transpose()?;
             if let Some(descriptor) = on_host {
-                self.on_host.entry(descriptor).or_default().push(key(node));
+                self.on_host.entry(descriptor).or_default().push(key(dentry));
             }
-            self.watched.insert(key(node), Watched { node: Arc::clone(node), watches: Vec::new(), on_host });
-            return self.add(id, node, mask, None);
+            self.watched
+                .insert(key(dentry), Watched { dentry: Arc::clone(dentry), watches: Vec::new(), on_host });
+            return self.add(id, dentry, mask, None);
         };
         match watched.watches.iter_mut().find(|watch| watch.instance == id) {
             Some(_) if mask & IN_MASK_CREATE != 0 => Err(Errno::EEXIST.into()),
@@ -124,7 +123,7 @@ impl Watches {
             }
             None => {
                 watched.watches.push(Watch { instance: id, number, mask });
-                instance.nodes.insert(number, key(node));
+                instance.dentries.insert(number, key(dentry));
                 instance.last_number = number;
                 Ok(number)
             }
@@ -133,13 +132,13 @@ impl Watches {
 
     pub fn remove(&mut self, id: FileId, number: i32) -> SysResult<()> {
         let instance = self.instances.get_mut(&id).ok_or(Errno::EINVAL)?;
-        let key = instance.nodes.remove(&number).ok_or(Errno::EINVAL)?;
+        let key = instance.dentries.remove(&number).ok_or(Errno::EINVAL)?;
         instance.queue.push(number, Event::bare(IN_IGNORED));
         self.detach(key, id);
         Ok(())
     }
 
-    /// Takes an instance's watch off a node, and gives up the kernel's watches that are no longer needed.
+    /// Takes an instance's watch off a dentry, and gives up the kernel's watches that are no longer needed.
     fn detach(&mut self, key: Key, id: FileId) {
         let Some(watched) = self.watched.get_mut(&key) else { return };
         watched.watches.retain(|watch| watch.instance != id);
@@ -162,9 +161,9 @@ impl Watches {
         self.on_store == Some(descriptor)
     }
 
-    pub fn nodes_on_host(&self, descriptor: WatchDescriptor) -> Vec<Arc<Node>> {
+    pub fn dentries_on_host(&self, descriptor: WatchDescriptor) -> Vec<Arc<Dentry>> {
         let keys = self.on_host.get(&descriptor).into_iter().flatten();
-        keys.filter_map(|key| self.watched.get(key)).map(|watched| Arc::clone(&watched.node)).collect()
+        keys.filter_map(|key| self.watched.get(key)).map(|watched| Arc::clone(&watched.dentry)).collect()
     }
 
     pub fn new_cookie(&mut self) -> u32 {
@@ -172,9 +171,9 @@ impl Watches {
         self.last_cookie
     }
 
-    /// Gives `event` to each watch on `node` that asks for it. `IN_IGNORED` ends them all instead.
-    pub fn tell(&mut self, node: &Node, event: Event) {
-        let watches = self.watched.get(&key(node)).map(|watched| watched.watches.clone());
+    /// Gives `event` to each watch on `dentry` that asks for it. `IN_IGNORED` ends them all instead.
+    pub fn tell(&mut self, dentry: &Dentry, event: Event) {
+        let watches = self.watched.get(&key(dentry)).map(|watched| watched.watches.clone());
         for Watch { instance: id, number, mask } in watches.into_iter().flatten() {
             let is_wanted = mask & event.mask & IN_ALL_EVENTS != 0;
             if let Some(instance) = self.instances.get_mut(&id).filter(|_| is_wanted) {
@@ -186,31 +185,32 @@ impl Watches {
         }
     }
 
-    pub fn tell_node(&mut self, node: &Node, mask: u32) {
+    pub fn tell_dentry(&mut self, dentry: &Dentry, mask: u32) {
         let is_about_itself = mask & (IN_MOVE_SELF | IN_DELETE_SELF) != 0;
-        self.tell(node, Event::bare(if is_about_itself { mask } else { mask | folder_flag(node) }));
+        self.tell(dentry, Event::bare(if is_about_itself { mask } else { mask | directory_flag(dentry) }));
     }
 
-    pub fn tell_folder(&mut self, last: &Last, node: &Node, mask: u32, cookie: u32) {
-        self.tell(&last.folder, Event { mask: mask | folder_flag(node), cookie, name: last.name });
+    pub fn tell_directory(&mut self, last: &Last, dentry: &Dentry, mask: u32, cookie: u32) {
+        self.tell(&last.directory, Event { mask: mask | directory_flag(dentry), cookie, name: last.name });
     }
 
-    pub fn tell_node_and_parent(&mut self, node: &Node, mask: u32) {
-        if let Some(folder) =
-            node.parent().filter(|folder| folder.shares_volume_with(node) && !node.is_removed())
+    pub fn tell_dentry_and_parent(&mut self, dentry: &Dentry, mask: u32) {
+        if let Some(directory) = dentry
+            .parent()
+            .filter(|directory| directory.shares_superblock_with(dentry) && !dentry.is_unlinked())
         {
-            self.tell_folder(&Last { folder, name: &node.name(), ends_in_slash: false }, node, mask, 0);
+            self.tell_directory(&Last::new(directory, &dentry.name()), dentry, mask, 0);
         }
-        self.tell_node(node, mask);
+        self.tell_dentry(dentry, mask);
     }
 
-    pub fn lost_link(&mut self, node: &Node) {
-        if !node.is_folder() {
-            self.tell_node(node, IN_ATTRIB);
+    pub fn lost_link(&mut self, dentry: &Dentry) {
+        if !dentry.is_directory() {
+            self.tell_dentry(dentry, IN_ATTRIB);
         }
-        if node.is_removed() {
-            self.tell_node(node, IN_DELETE_SELF);
-            self.tell(node, Event::bare(IN_IGNORED));
+        if dentry.inode.has_no_name() {
+            self.tell_dentry(dentry, IN_DELETE_SELF);
+            self.tell(dentry, Event::bare(IN_IGNORED));
         }
     }
 
@@ -220,8 +220,8 @@ impl Watches {
     }
 }
 
-fn folder_flag(node: &Node) -> u32 {
-    if node.is_folder() { IN_ISDIR } else { 0 }
+fn directory_flag(dentry: &Dentry) -> u32 {
+    if dentry.is_directory() { IN_ISDIR } else { 0 }
 }
 
 /// The kernel takes only a path. This one leads to what the supervisor already holds.

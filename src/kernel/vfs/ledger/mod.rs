@@ -1,48 +1,48 @@
 //! Adds up the bytes of the guest's files where the kernel does not.
 //!
 //! Writes are not trapped, so the ledger notes which files the guest can write to, and measures those when asked.
+//! It calls nobody back, and no lock of its own is held during work whose length the guest chooses.
 
 mod host_files;
-mod nameless;
 mod stored_files;
 
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::sync::OnceLock;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
 use nix::sys::statfs::fstatfs;
-use parking_lot::Mutex;
 
 use self::host_files::HostFiles;
-use self::nameless::Nameless;
 use self::stored_files::StoredFiles;
-use super::node::FileId;
-use super::{Guests, Vfs};
+use super::{Caller, Store};
 use crate::host::files;
+use crate::host::proc_dir::ProcDir;
 use crate::kernel::abi::{Errno, Fail, OpenFlags, Stat, SysResult};
+use crate::kernel::liveness::{self, DescriptorShare};
+use crate::kernel::sync::{Mutex, rank};
 
-/// How many stored files one measurement looks at, so that no guest can make it slow.
-const BATCH: usize = 2048;
-
-/// What there is to count. Until it is told, the ledger counts nothing.
-pub struct Terms {
+/// What there is to count.
+#[derive(Clone, Copy)]
+pub struct Quota {
+    /// In whole pages, as a tmpfs has it.
     pub limit: u64,
     /// The store is a filesystem of its own, of the size of the limit.
     pub store_is_sized: bool,
+    /// There is no cgroup to count them.
     pub counts_memfds: bool,
-    /// Called, with no lock of the ledger's held, before the guest gets a way to write to a file.
-    pub before_write: Box<dyn Fn() + Send + Sync>,
 }
 
-#[derive(Default)]
 pub struct Ledger {
-    terms: OnceLock<Terms>,
-    stored: Mutex<StoredFiles>,
-    unlinked: Mutex<Nameless>,
-    memfds: Mutex<Nameless>,
-    host: Mutex<HostFiles>,
-    has_lost_track: AtomicBool,
+    pub quota: Quota,
+    stored: Mutex<StoredFiles, { rank::LEAF }>,
+    host: Mutex<HostFiles, { rank::LEAF }>,
+    /// A probe for each memfd that may still be open.
+    memfds: Mutex<Vec<(OwnedFd, DescriptorShare)>, { rank::OPEN_FILES }>,
+    /// What copies into the store have yet to write.
+    reserved: AtomicU64,
     times_full: AtomicU64,
+    has_writers: AtomicBool,
+    has_new_writer: AtomicBool,
 }
 
 /// Bytes in use.
@@ -52,144 +52,177 @@ pub struct Measured {
     /// What has been added to read-write mounts.
     pub host: u64,
     pub memfds: u64,
-    /// More files have changed than were looked at.
-    pub is_partial: bool,
-    /// The guest holds more nameless files than can be watched.
-    pub has_lost_track: bool,
+    /// The part of `store` that is an estimate, because more files are being written than were looked at.
+    pub estimated: u64,
 }
 
 fn allocated(stat: &Stat) -> u64 {
     stat.blocks as u64 * 512
 }
 
+/// The bytes in use on the store's filesystem, and whether that is full.
+fn filesystem_usage(store: BorrowedFd) -> (u64, bool) {
+    fstatfs(store).map_or((0, false), |found| {
+        let used = found.blocks().saturating_sub(found.blocks_free()) * found.block_size() as u64;
+        (used, found.blocks_free() == 0 && found.blocks() > 0)
+    })
+}
+
 impl Ledger {
-    fn counts_store(&self) -> bool {
-        self.terms.get().is_some_and(|terms| !terms.store_is_sized)
+    pub(super) fn new(quota: Quota, store: BorrowedFd) -> Self {
+        let stored =
+            Mutex::new(StoredFiles::new(if quota.store_is_sized { 0 } else { filesystem_usage(store).0 }));
+        let (host, memfds, reserved, times_full, has_writers, has_new_writer) = Default::default();
+        Self { quota, stored, host, memfds, reserved, times_full, has_writers, has_new_writer }
     }
 
-    fn announce_write(&self) {
-        self.terms.get().inspect(|terms| (terms.before_write)());
+    /// Whether the guest has ever been able to write to a file.
+    pub fn has_writers(&self) -> bool {
+        self.has_writers.load(Relaxed)
     }
 
-    /// Runs `open`, which opens or names the stored file `number` in a way that may change its size.
-    pub(super) fn changing<T>(
-        &self,
-        number: u64,
-        open: impl FnOnce() -> Result<T, Errno>,
-    ) -> Result<T, Errno> {
-        self.announce_write();
-        if !self.counts_store() {
-            return open();
-        }
-        // Under the lock, the open cannot run into the lease with which a measurement tests the file.
-        let mut stored = self.stored.lock();
-        open().inspect(|_| stored.may_change(number))
-    }
-
-    /// Runs `unlink`, which removes the stored file `number`.
-    pub(super) fn removing(&self, store: BorrowedFd, number: u64, unlink: impl FnOnce()) {
-        if !self.counts_store() {
-            // A guest that has filled the disk often clears up before the next measurement.
-            self.measure_sized(store);
-            return unlink();
-        }
-        // Under the lock, no measurement sees the file twice or not at all.
-        let mut stored = self.stored.lock();
-        let still_open = stored.remove(store, number);
-        unlink();
-        if still_open.is_some_and(|file| file.and_then(|file| self.unlinked.lock().add(file)).is_err()) {
-            self.has_lost_track.store(true, Relaxed);
-        }
-    }
-
-    fn measure_sized(&self, store: BorrowedFd) -> u64 {
-        let Ok(found) = fstatfs(store) else { return 0 };
-        if found.blocks_free() == 0 && found.blocks() > 0 {
-            self.note_full();
-        }
-        (found.blocks() - found.blocks_free()) * found.block_size() as u64
-    }
-
-    pub fn note_full(&self) {
-        self.times_full.fetch_add(1, Relaxed);
-    }
-
-    pub fn begin(&self, terms: Terms) {
-        self.terms.get_or_init(|| terms);
+    /// Whether a file has been opened for writing since this was last asked.
+    pub fn take_new_writer(&self) -> bool {
+        self.has_new_writer.swap(false, Relaxed)
     }
 
     /// Whether the guest has been able to write to a read-write mount.
     pub fn has_host_files(&self) -> bool {
         self.host.lock().was_used
     }
-}
 
-impl Vfs {
-    pub fn ledger(&self) -> &Ledger {
-        &self.store.ledger
+    pub fn note_full(&self) {
+        self.times_full.fetch_add(1, Relaxed);
     }
 
-    /// How often the disk has been found full, or something has been refused for want of room.
-    pub fn times_full(&self) -> u64 {
-        self.ledger().times_full.load(Relaxed) + self.budget.refusals()
-    }
-
-    pub fn measure(&self, guests: &dyn Guests) -> Measured {
-        let ledger = self.ledger();
-        let (store, is_partial) = if ledger.counts_store() {
-            let changed = ledger.stored.lock().changed();
-            (0..changed.min(BATCH)).for_each(|_| ledger.stored.lock().measure_next(self.store.as_fd()));
-            let stored = ledger.stored.lock();
-            (stored.total + ledger.unlinked.lock().measure(), changed > BATCH)
-        } else {
-            (ledger.measure_sized(self.store.as_fd()), false)
-        };
-        let host = host_files::measure(&ledger.host, &self.proc, guests);
-        let memfds = ledger.memfds.lock().measure();
-        Measured { store, host, memfds, is_partial, has_lost_track: ledger.has_lost_track.load(Relaxed) }
-    }
-
-    /// Refuses a copy into the store that is already known not to fit.
-    pub(super) fn check_room(&self, bytes: u64) -> SysResult<()> {
-        let ledger = self.ledger();
-        let used = ledger.stored.lock().total + ledger.host.lock().total;
-        if ledger.terms.get().is_some_and(|terms| used.saturating_add(bytes) > terms.limit) {
-            ledger.note_full();
-            return Err(Fail::denied(Errno::ENOSPC, "disk limit"));
-        }
-        Ok(())
-    }
-
-    /// Call before handing in a file of the store that has no name.
-    pub(super) fn count_unnamed(&self, file: OwnedFd) -> SysResult<OwnedFd> {
-        let ledger = self.ledger();
-        ledger.announce_write();
-        if ledger.counts_store() {
-            ledger.unlinked.lock().add(self.proc.reopen(file.as_fd(), OpenFlags::RDONLY)?)?;
-        }
-        Ok(file)
-    }
-
-    /// Returns the descriptor to hand in. A lease would overlook the one that `memfd_create` gave.
-    pub(super) fn count_memfd(&self, file: OwnedFd) -> SysResult<OwnedFd> {
-        let ledger = self.ledger();
-        if !ledger.terms.get().is_some_and(|terms| terms.counts_memfds) {
-            return Ok(file);
-        }
-        let handed = self.proc.reopen(file.as_fd(), OpenFlags::RDWR)?;
-        ledger.memfds.lock().add(self.proc.reopen(file.as_fd(), OpenFlags::RDONLY)?)?;
-        Ok(handed)
+    pub(super) fn times_full(&self) -> u64 {
+        self.times_full.load(Relaxed)
     }
 
     /// Call before handing in a host file that the guest can write to.
-    pub(super) fn count_host_file(&self, file: OwnedFd, is_new: bool) -> SysResult<OwnedFd> {
-        self.ledger().announce_write();
-        let pinned = self.proc.reopen(file.as_fd(), OpenFlags::PATH)?;
-        self.ledger().host.lock().add(pinned, &files::stat(&file)?, is_new);
-        Ok(file)
+    pub fn opened_on_host(&self, stat: &Stat, is_new: bool) {
+        self.note_writer();
+        self.host.lock().opened(stat, is_new);
     }
 
-    pub(super) fn discount_host_file(&self, id: FileId) {
-        self.ledger().host.lock().unlinked(id);
+    /// `stat` is of a host file from just before it lost a name.
+    pub fn unlinked_on_host(&self, stat: &Stat) {
+        self.host.lock().record(&Stat { nlink: stat.nlink.saturating_sub(1), ..*stat }, false);
+    }
+
+    /// Call after opening the stored file `number` in a way that may change its size.
+    pub(super) fn opened_for_writing(&self, number: u64) {
+        self.note_writer();
+        if !self.quota.store_is_sized {
+            self.stored.lock().enqueue(number);
+        }
+    }
+
+    pub(super) fn record_size(&self, number: u64, stat: &Stat) {
+        self.stored.lock().record(number, allocated(stat));
+    }
+
+    /// Runs `unlink`, which removes the stored file `number`.
+    pub(super) fn removing(&self, store: BorrowedFd, number: u64, unlink: impl FnOnce()) {
+        if self.quota.store_is_sized {
+            // A guest that has filled the disk often clears up before the next measurement.
+            self.measure_sized(store);
+        }
+        unlink();
+        self.stored.lock().remove(number);
+    }
+
+    /// Returns the descriptor to hand in. A lease would overlook the one that `memfd_create` gave.
+    pub(super) fn count_memfd(&self, proc: &ProcDir, file: OwnedFd) -> SysResult<OwnedFd> {
+        if !self.quota.counts_memfds {
+            return Ok(file);
+        }
+        let share = DescriptorShare::for_probe().or_else(|_| {
+            self.measure_memfds();
+            DescriptorShare::for_probe()
+        })?;
+        let handed = proc.reopen(file.as_fd(), OpenFlags::RDWR)?;
+        self.memfds.lock().push((proc.reopen(file.as_fd(), OpenFlags::RDONLY)?, share));
+        Ok(handed)
+    }
+
+    pub(super) fn measure(&self, caller: &Caller) -> Measured {
+        let (store, estimated) = match self.quota.store_is_sized {
+            true => (self.measure_sized(caller.vfs.store.as_fd()), 0),
+            false => stored_files::measure(&self.stored, &caller.vfs.store),
+        };
+        Measured {
+            store,
+            estimated,
+            host: host_files::measure(&self.host, caller),
+            memfds: self.measure_memfds(),
+        }
+    }
+
+    fn measure_sized(&self, store: BorrowedFd) -> u64 {
+        let (used, is_full) = filesystem_usage(store);
+        if is_full {
+            self.note_full();
+        }
+        used
+    }
+
+    fn measure_memfds(&self) -> u64 {
+        let size = |(probe, _): &(OwnedFd, _)| files::stat(probe).map_or(0, |stat| allocated(&stat));
+        let mut memfds = self.memfds.lock();
+        let closed: Vec<_> =
+            memfds.extract_if(.., |(probe, _)| liveness::is_open(probe.as_fd()) != Some(true)).collect();
+        let total = memfds.iter().map(size).sum();
+        drop(memfds);
+        super::drop_files(closed.iter().map(size).sum(), closed);
+        total
+    }
+
+    fn note_writer(&self) {
+        self.has_writers.store(true, Relaxed);
+        self.has_new_writer.store(true, Relaxed);
+    }
+}
+
+/// Room for a copy into the store, which other copies cannot take.
+pub struct Reservation {
+    store: Arc<Store>,
+    bytes: u64,
+}
+
+impl Reservation {
+    pub fn new(store: &Arc<Store>, bytes: u64) -> SysResult<Self> {
+        let mut reservation = Self { store: Arc::clone(store), bytes: 0 };
+        reservation.grow(bytes).map(|()| reservation)
+    }
+
+    /// Call once `bytes` have been written and recorded. A compressed file can need more than was reserved.
+    pub fn spend(&mut self, bytes: u64) -> SysResult<()> {
+        let covered = bytes.min(self.bytes);
+        self.store.ledger.reserved.fetch_sub(covered, Relaxed);
+        self.bytes -= covered;
+        if covered < bytes { self.grow(0) } else { Ok(()) }
+    }
+
+    fn grow(&mut self, bytes: u64) -> SysResult<()> {
+        let ledger = &self.store.ledger;
+        let stored = match ledger.quota.store_is_sized {
+            true => filesystem_usage(self.store.as_fd()).0,
+            false => ledger.stored.lock().total,
+        };
+        let free = ledger.quota.limit.checked_sub(stored.saturating_add(ledger.host.lock().total));
+        let fits = |reserved: u64| reserved.checked_add(bytes).filter(|&all| Some(all) <= free);
+        if ledger.reserved.fetch_update(Relaxed, Relaxed, fits).is_err() {
+            ledger.note_full();
+            return Err(Fail::denied(Errno::ENOSPC, "disk limit"));
+        }
+        self.bytes += bytes;
+        Ok(())
+    }
+}
+
+impl Drop for Reservation {
+    fn drop(&mut self) {
+        self.store.ledger.reserved.fetch_sub(self.bytes, Relaxed);
     }
 }

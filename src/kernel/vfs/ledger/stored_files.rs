@@ -1,22 +1,25 @@
-//! The sizes of the files that have a name in the store.
+//! The sizes of the files in a store that shares its filesystem with others.
 
 use std::collections::{HashMap, VecDeque};
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::AsFd;
 
-use nix::fcntl::{AtFlags, OFlag, openat};
-use nix::sys::stat::{Mode, fstatat};
+use super::{allocated, filesystem_usage};
+use crate::host::files;
+use crate::kernel::abi::OpenFlags;
+use crate::kernel::liveness;
+use crate::kernel::sync::{Mutex, rank};
+use crate::kernel::vfs::Store;
 
-use super::allocated;
-use crate::host::lease;
-use crate::kernel::abi::Errno;
+/// How many files one measurement looks at, so that no guest can make it slow.
+const BATCH: usize = 1024;
 
-#[derive(Default)]
 pub struct StoredFiles {
-    /// Every file that has ever been open for writing.
+    /// Every file that has been open for writing.
     files: HashMap<u64, File>,
     /// Those that may have changed since they were measured, and some that have been removed.
     queue: VecDeque<u64>,
     pub total: u64,
+    estimator: Estimator,
 }
 
 #[derive(Default)]
@@ -25,40 +28,111 @@ struct File {
     is_queued: bool,
 }
 
-fn open(store: BorrowedFd, number: u64) -> Result<OwnedFd, Errno> {
-    openat(store, number.to_string().as_str(), OFlag::O_RDONLY | OFlag::O_CLOEXEC, Mode::empty())
-}
-
 impl StoredFiles {
-    pub fn may_change(&mut self, number: u64) {
+    /// `used` is what the store's filesystem holds already.
+    pub fn new(used: u64) -> Self {
+        let start = Sample { total: 0, used };
+        let estimator = Estimator { base: start, pass_start: start, left_in_pass: 0 };
+        Self { files: HashMap::new(), queue: VecDeque::new(), total: 0, estimator }
+    }
+
+    pub fn enqueue(&mut self, number: u64) {
         if !std::mem::replace(&mut self.files.entry(number).or_default().is_queued, true) {
             self.queue.push_back(number);
         }
     }
 
-    pub fn changed(&self) -> usize {
-        self.queue.len()
-    }
-
-    /// A file leaves the queue once it has no writer. Asking that first makes the size final.
-    pub fn measure_next(&mut self, store: BorrowedFd) {
-        let Some(number) = self.queue.pop_front() else { return };
-        let Some(file) = self.files.get_mut(&number) else { return };
-        file.is_queued =
-            open(store, number).ok().and_then(|it| lease::has_other_writers(it.as_fd())) != Some(false);
-        self.queue.extend(file.is_queued.then_some(number));
-        if let Ok(stat) = fstatat(store, number.to_string().as_str(), AtFlags::empty()) {
-            let bytes = allocated(&stat.into());
+    pub fn record(&mut self, number: u64, bytes: u64) {
+        if let Some(file) = self.files.get_mut(&number) {
             self.total = self.total - std::mem::replace(&mut file.bytes, bytes) + bytes;
         }
     }
 
-    /// Returns the file if it may outlive its name.
-    pub fn remove(&mut self, store: BorrowedFd, number: u64) -> Option<Result<OwnedFd, Errno>> {
-        self.total -= self.files.remove(&number)?.bytes;
-        match open(store, number) {
-            Ok(file) if lease::has_other_users(file.as_fd()) != Some(true) => None,
-            opened => Some(opened),
+    pub fn remove(&mut self, number: u64) {
+        self.record(number, 0);
+        self.files.remove(&number);
+        // Keeps a guest that makes and removes files quickly from filling the queue with them.
+        if self.queue.len() > 2 * self.files.len() + BATCH {
+            self.queue.retain(|number| self.files.contains_key(number));
         }
+    }
+
+    fn dequeue(&mut self) -> Option<u64> {
+        let number = self.queue.pop_front()?;
+        self.files.get_mut(&number)?.is_queued = false;
+        Some(number)
+    }
+}
+
+/// Returns the size of all files, and how much of that is an estimate.
+pub fn measure(stored: &Mutex<StoredFiles, { rank::LEAF }>, store: &Store) -> (u64, u64) {
+    let (used, queued) = (filesystem_usage(store.as_fd()).0, stored.lock().queue.len());
+    for _ in 0..queued.min(BATCH) {
+        let Some(number) = stored.lock().dequeue() else { continue };
+        let probe = store.open(number, OpenFlags::RDONLY).ok();
+        // A file leaves the queue once it has no writer. Asking that first makes the size final.
+        let is_final =
+            probe.as_ref().and_then(|probe| liveness::is_open_for_writing(probe.as_fd())) == Some(false);
+        let stat = probe.and_then(|probe| files::stat(probe).ok());
+        let mut stored = stored.lock();
+        stat.inspect(|stat| stored.record(number, allocated(stat)));
+        if !is_final && stored.files.contains_key(&number) {
+            stored.enqueue(number);
+        }
+    }
+    let stored = &mut *stored.lock();
+    let estimate = stored.estimator.update(Sample { total: stored.total, used }, queued);
+    (estimate, estimate - stored.total)
+}
+
+/// The size of the guest's files, and what their whole filesystem held at the time.
+#[derive(Clone, Copy)]
+struct Sample {
+    total: u64,
+    used: u64,
+}
+
+/// With thousands of files open for writing, a pass over them takes many measurements. Until it ends, all
+/// growth of the filesystem is taken to be the guest's. Each pass then takes back what was somebody else's.
+struct Estimator {
+    base: Sample,
+    pass_start: Sample,
+    left_in_pass: usize,
+}
+
+impl Estimator {
+    /// Call after measuring a batch out of `queued` files.
+    fn update(&mut self, now: Sample, queued: usize) -> u64 {
+        if queued <= BATCH {
+            *self = Self { base: now, pass_start: now, left_in_pass: 0 };
+            return now.total;
+        }
+        if self.left_in_pass == 0 {
+            // Every file has been measured since the pass began, so they were no larger then than `now.total`.
+            self.base = Sample { total: self.pass_start.total.min(now.total), ..self.pass_start };
+            (self.pass_start, self.left_in_pass) = (Sample { total: self.estimate(now), ..now }, queued);
+        }
+        self.left_in_pass = self.left_in_pass.saturating_sub(BATCH);
+        self.estimate(now)
+    }
+
+    fn estimate(&self, now: Sample) -> u64 {
+        (self.base.total + now.used).saturating_sub(self.base.used).max(now.total)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn growth_counts_at_once_and_is_taken_back_if_it_was_not_the_guests() {
+        let mut estimator = StoredFiles::new(1000).estimator;
+        let mut pass = |total, used| [(); 4].map(|()| estimator.update(Sample { total, used }, 4 * BATCH));
+        assert_eq!(pass(10, 1050), [50; 4]);
+        assert_eq!(pass(50, 1050), [50; 4]);
+        assert_eq!(pass(50, 1400), [400; 4]);
+        assert_eq!(pass(50, 1400), [50; 4]);
+        assert_eq!(estimator.update(Sample { total: 60, used: 9000 }, BATCH), 60);
     }
 }

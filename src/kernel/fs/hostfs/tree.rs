@@ -1,24 +1,25 @@
-//! A folder or file of the host, and the only code that reaches into one.
+//! The root of a mount on the host, and the only code that reaches below it.
 //!
-//! Paths here are relative to the layer, and are made of names that the walk has already resolved.
+//! Paths here are relative to that root, and are made of names that the walk has already resolved.
 
+use std::ffi::OsStr;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::os::unix::ffi::OsStringExt;
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::sync::Arc;
 
 use nix::sys::stat::{FchmodatFlags, Mode, fchmodat};
 use nix::sys::statfs::fstatfs;
 use nix::unistd::{Gid, Uid, fchownat};
-use parking_lot::RwLock;
 
-use super::node::{FileId, Kind};
 use crate::host::files;
 use crate::host::proc_dir::ProcDir;
 use crate::kernel::abi::{Errno, Fail, OpenFlags, Permission, Stat, SysResult};
+use crate::kernel::vfs::{DirEntry, FileId, FileType, Vfs};
 use crate::policy::User;
+use crate::protocol::{Index, Indexed};
 
 /// Filesystems whose files are interfaces to the host kernel.
-const KERNEL_FILESYSTEMS: [i64; 16] = [
+const KERNEL_FILESYSTEMS: [i64; 17] = [
     libc::PROC_SUPER_MAGIC,
     libc::SYSFS_MAGIC,
     libc::CGROUP_SUPER_MAGIC,
@@ -29,6 +30,7 @@ const KERNEL_FILESYSTEMS: [i64; 16] = [
     libc::SELINUX_MAGIC,
     libc::BPF_FS_MAGIC,
     libc::NSFS_MAGIC,
+    libc::HUGETLBFS_MAGIC,
     0x1980_0202, // mqueue
     0x4249_4e4d, // binfmt_misc
     0x6165_676c, // pstore
@@ -40,53 +42,56 @@ const KERNEL_FILESYSTEMS: [i64; 16] = [
 /// No set-id bit ever reaches the host.
 const HOST_MODE_BITS: u32 = 0o1777;
 
-pub struct HostLayer {
-    root: OwnedFd,
-    root_dev: u64,
-    root_is_folder: bool,
-    proc: Arc<ProcDir>,
-    /// Shows only what every user may read.
-    pub public_only: bool,
-    pub owners: Owners,
-    /// Written while a rename on the host and in the tree are out of step; read by whoever turns a
-    /// node into a host path.
-    pub moves: RwLock<()>,
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Exposure {
+    /// Read-only, and only what every user may read.
+    Public,
+    ReadOnly,
+    ReadWrite,
 }
 
 #[derive(Clone, Copy)]
 pub struct Owners {
     pub invoker: User,
     pub guest: User,
-    /// The store, which no layer may show.
-    pub store: FileId,
+    /// Every file appears as the guest's, and not only the invoker's.
+    pub guest_owns_all: bool,
 }
 
-impl HostLayer {
+pub struct HostTree {
+    root: OwnedFd,
+    root_dev: u64,
+    root_is_directory: bool,
+    index: Index,
+    proc: Arc<ProcDir>,
+    /// No mount may show the store.
+    store: FileId,
+    pub exposure: Exposure,
+    pub owners: Owners,
+}
+
+impl HostTree {
+    /// Also returns the attributes of the root.
     pub fn new(
+        vfs: &Vfs,
         root: OwnedFd,
-        public_only: bool,
+        index: Index,
+        exposure: Exposure,
         owners: Owners,
-        proc: &Arc<ProcDir>,
-    ) -> SysResult<(Self, Stat)> {
+    ) -> SysResult<(Arc<Self>, Stat)> {
         let stat = files::stat(&root)?;
-        if !matches!(Kind::of(stat.mode), Kind::File | Kind::Folder) {
-            return Err(Errno::ENODEV.into());
-        }
+        let root_is_directory = match FileType::of(stat.mode) {
+            FileType::Directory => true,
+            FileType::Regular => false,
+            _ => return Err(Errno::ENODEV.into()),
+        };
         refuse_kernel_filesystem(root.as_fd())?;
-        let root_is_folder = Kind::of(stat.mode) == Kind::Folder;
-        let moves = RwLock::new(());
-        Ok((
-            Self {
-                root,
-                root_dev: stat.dev,
-                root_is_folder,
-                proc: Arc::clone(proc),
-                public_only,
-                owners,
-                moves,
-            },
-            stat,
-        ))
+        let (root_dev, proc, store) = (stat.dev, Arc::clone(&vfs.proc), vfs.store.id);
+        Ok((Arc::new(Self { root, root_dev, root_is_directory, index, proc, store, exposure, owners }), stat))
+    }
+
+    pub fn indexed(&self, path: &[u8]) -> Option<Indexed> {
+        self.index.get(OsStr::from_bytes(path)).copied()
     }
 
     /// An `O_PATH` descriptor, which never leaves the supervisor.
@@ -94,34 +99,43 @@ impl HostLayer {
         self.open(path, OpenFlags::PATH)
     }
 
-    pub fn stat(&self, path: &[u8]) -> SysResult<Stat> {
-        let located = self.locate(path)?;
-        self.vet(located.as_fd())
+    pub fn stat(&self, path: &[u8]) -> SysResult<Option<Stat>> {
+        match self.locate(path) {
+            Err(fail) if fail.errno == Errno::ENOENT => Ok(None),
+            located => self.vet(located?.as_fd()).map(Some),
+        }
     }
 
     pub fn read_link(&self, path: &[u8]) -> SysResult<Vec<u8>> {
         Ok(nix::fcntl::readlinkat(self.locate(path)?, "")?.into_vec())
     }
 
-    pub fn list(&self, path: &[u8], visit: impl FnMut(files::HostEntry)) -> SysResult<()> {
-        Ok(files::list(self.open(path, OpenFlags::DIRECTORY)?.as_fd(), visit)?)
+    /// `dev` is the directory's device.
+    pub fn list(&self, path: &[u8], dev: u64) -> SysResult<Vec<DirEntry>> {
+        let mut entries = Vec::new();
+        files::list(self.open(path, OpenFlags::DIRECTORY)?.as_fd(), |entry| {
+            let kind = FileType::of(u32::from(entry.kind) << 12);
+            entries.push(DirEntry::new(entry.name, self.present_ino(dev, entry.ino), kind));
+        })?;
+        Ok(entries)
     }
 
     pub fn may_access(&self, path: &[u8], wanted: Permission) -> bool {
         self.locate(path).is_ok_and(|located| files::may_access(located.as_fd(), wanted))
     }
 
-    /// Opens a regular file for the guest. Anything else that is there by now is `RETRY`.
+    /// Opens a regular file for the guest. Anything else that is there by now counts as gone.
     pub fn open_file(&self, path: &[u8], flags: OpenFlags) -> SysResult<(OwnedFd, Stat)> {
         // If the host has swapped in a FIFO, or holds a lease, the open must not wait. In the default view
         // only the host's administrator could do either.
-        let opened_with = if self.public_only { flags } else { flags | OpenFlags::NONBLOCK };
+        let is_public = self.exposure == Exposure::Public;
+        let opened_with = if is_public { flags } else { flags | OpenFlags::NONBLOCK };
         let file = self.open(path, opened_with)?;
         let stat = self.vet(file.as_fd())?;
-        if Kind::of(stat.mode) != Kind::File {
-            return Err(super::RETRY.into());
+        if FileType::of(stat.mode) != FileType::Regular {
+            return Err(Errno::ENOENT.into());
         }
-        if self.public_only && stat.mode & libc::S_IROTH == 0 {
+        if is_public && stat.mode & libc::S_IROTH == 0 {
             return Err(Errno::EACCES.into());
         }
         if opened_with != flags {
@@ -132,7 +146,7 @@ impl HostLayer {
 
     pub fn create_file(
         &self,
-        folder: BorrowedFd,
+        directory: BorrowedFd,
         name: &[u8],
         flags: OpenFlags,
         mode: u32,
@@ -142,25 +156,25 @@ impl HostLayer {
         } else {
             flags | OpenFlags::CREAT | OpenFlags::EXCL
         };
-        let file = files::open_beneath(folder, name, creation, mode & HOST_MODE_BITS)?;
+        let file = files::open_beneath(directory, name, creation, mode & HOST_MODE_BITS)?;
         self.give_to_invoker(file.as_fd(), b"")?;
         Ok(file)
     }
 
-    pub fn create_folder(&self, folder: BorrowedFd, name: &[u8], mode: u32) -> SysResult<()> {
-        nix::sys::stat::mkdirat(folder, name, Mode::from_bits_truncate(mode & HOST_MODE_BITS))?;
-        self.give_to_invoker(folder, name)
+    pub fn create_directory(&self, directory: BorrowedFd, name: &[u8], mode: u32) -> SysResult<()> {
+        nix::sys::stat::mkdirat(directory, name, Mode::from_bits_truncate(mode & HOST_MODE_BITS))?;
+        self.give_to_invoker(directory, name)
     }
 
-    pub fn create_link(&self, folder: BorrowedFd, name: &[u8], target: &[u8]) -> SysResult<()> {
-        nix::unistd::symlinkat(target, folder, name)?;
-        self.give_to_invoker(folder, name)
+    pub fn create_symlink(&self, directory: BorrowedFd, name: &[u8], target: &[u8]) -> SysResult<()> {
+        nix::unistd::symlinkat(target, directory, name)?;
+        self.give_to_invoker(directory, name)
     }
 
     /// Gives one more name to what `file` refers to.
-    pub fn link(&self, file: BorrowedFd, folder: BorrowedFd, name: &[u8]) -> SysResult<()> {
+    pub fn link(&self, file: BorrowedFd, directory: BorrowedFd, name: &[u8]) -> SysResult<()> {
         let follow = nix::fcntl::AtFlags::AT_SYMLINK_FOLLOW;
-        Ok(nix::unistd::linkat(&*self.proc, ProcDir::own_path(file).as_str(), folder, name, follow)?)
+        Ok(nix::unistd::linkat(&*self.proc, ProcDir::own_path(file).as_str(), directory, name, follow)?)
     }
 
     pub fn set_mode(&self, file: BorrowedFd, mode: u32) -> SysResult<()> {
@@ -168,26 +182,35 @@ impl HostLayer {
         Ok(fchmodat(&*self.proc, ProcDir::own_path(file).as_str(), mode, FchmodatFlags::FollowSymlink)?)
     }
 
-    /// The host's attributes as the guest sees them, but for the device number.
-    pub fn present(&self, mut stat: Stat) -> Stat {
+    /// The attributes that the guest sees of the file that was found at `path`, but for the device number.
+    pub fn present(&self, path: &[u8], mut stat: Stat) -> Stat {
+        let Owners { invoker, guest, .. } = self.owners;
         stat.ino = self.present_ino(stat.dev, stat.ino);
-        if !self.public_only && stat.uid == self.owners.invoker.uid {
-            let Owners { invoker, guest, .. } = self.owners;
+        if let Some(Indexed::Attributes { mode, uid, gid, .. }) = self.indexed(path) {
+            (stat.mode, stat.uid, stat.gid) = (stat.mode & libc::S_IFMT | mode & 0o7777, uid, gid);
+        } else if self.exposure == Exposure::Public {
+            (stat.uid, stat.gid) = (0, 0);
+        } else if !self.is_other_users(&stat) {
             // To a virtual root, groups such as an image's `shadow` mean something.
             let keeps_group = guest.uid == 0 && stat.gid != invoker.gid;
             (stat.uid, stat.gid) = (guest.uid, if keeps_group { stat.gid } else { guest.gid });
-        } else if self.public_only {
-            (stat.uid, stat.gid) = (0, 0);
         }
         stat
     }
 
-    /// Keeps inode numbers apart where the layer spans filesystems.
-    pub fn present_ino(&self, dev: u64, ino: u64) -> u64 {
+    /// Whether a file keeps its host owner, who is not the invoking user.
+    pub fn is_other_users(&self, host: &Stat) -> bool {
+        self.exposure != Exposure::Public
+            && !self.owners.guest_owns_all
+            && host.uid != self.owners.invoker.uid
+    }
+
+    /// Keeps inode numbers apart where the tree spans filesystems.
+    fn present_ino(&self, dev: u64, ino: u64) -> u64 {
         if dev == self.root_dev { ino } else { ino ^ ((dev % 0x3fff + 1) << 48) }
     }
 
-    /// Where the layer is on the host, so that such paths can be kept from the guest.
+    /// Where the root is on the host, so that such paths can be kept from the guest.
     pub fn host_path(&self) -> Option<Vec<u8>> {
         nix::fcntl::readlinkat(&*self.proc, ProcDir::own_path(self.root.as_fd()).as_str())
             .ok()
@@ -200,11 +223,11 @@ impl HostLayer {
 
     fn open(&self, path: &[u8], flags: OpenFlags) -> SysResult<OwnedFd> {
         let opened = match path {
-            b"" if !self.root_is_folder => self.proc.reopen(self.root.as_fd(), flags),
+            b"" if !self.root_is_directory => self.proc.reopen(self.root.as_fd(), flags),
             b"" => files::open_beneath(self.root.as_fd(), b".", flags, 0),
             _ => files::open_beneath(self.root.as_fd(), path, flags, 0),
         };
-        // These mean that a folder on the way has become something else: what was there is gone.
+        // These mean that a directory on the way has become something else: what was there is gone.
         Ok(opened.map_err(|errno| {
             if matches!(errno, Errno::ELOOP | Errno::ENOTDIR) { Errno::ENOENT } else { errno }
         })?)
@@ -215,7 +238,7 @@ impl HostLayer {
         if stat.dev != self.root_dev {
             refuse_kernel_filesystem(fd)?;
         }
-        if FileId::of(&stat) == self.owners.store { Err(Fail::outside_view()) } else { Ok(stat) }
+        if FileId::of(&stat) == self.store { Err(Fail::outside_view()) } else { Ok(stat) }
     }
 
     /// Started by root, the supervisor runs under another uid, which must not own anything.

@@ -1,8 +1,7 @@
 //! What `/proc` says of one process: the host's text, with the virtual identity and no outside pids.
 
-use super::Inspected;
 use crate::kernel::abi::{INIT, Pid};
-use crate::kernel::vfs::{Caller, Handle, Ids};
+use crate::kernel::vfs::{Caller, Handle, Ids, Inspected};
 
 /// A parent outside the sandbox appears as init.
 fn shown_parent(caller: &Caller, real: &[u8]) -> Pid {
@@ -71,7 +70,8 @@ pub fn descriptor(handle: &Handle, real: &[u8]) -> Vec<u8> {
         let all = real.split_inclusive(|&byte| byte == b'\n');
         all.filter(move |line| keys.iter().any(|key| line.starts_with(key.as_bytes()))).flatten().copied()
     };
-    let identity = format!("mnt_id:\t{}\nino:\t{}\n", libc::minor(handle.node.volume.dev), handle.node.ino);
+    let identity =
+        format!("mnt_id:\t{}\nino:\t{}\n", libc::minor(handle.dentry.superblock().dev), handle.inode().ino);
     lines(&["pos:", "flags:"])
         .chain(identity.into_bytes())
         .chain(lines(&["Pid:", "eventfd-count:", "sigmask:"]))

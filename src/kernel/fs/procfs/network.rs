@@ -1,11 +1,12 @@
 //! `/proc/net`, and the interface in `/sys`. The tables of sockets come from whoever keeps those.
 
+use std::sync::Arc;
+
 use crate::kernel::abi::SysResult;
-use crate::kernel::vfs::Vfs;
-use crate::kernel::vfs::tree::Builder;
+use crate::kernel::fs::boot::Builder;
 
 /// Gives the text of the file of that name.
-pub type SocketTables = Box<dyn Fn(&str) -> SysResult<String> + Send + Sync>;
+pub type SocketTables = Arc<dyn Fn(&str) -> SysResult<String> + Send + Sync>;
 
 const DEVICES: &str = "\
 Inter-|   Receive                                                |  Transmit
@@ -24,16 +25,10 @@ const FIXED: [(&str, &str); 5] = [
     ("/sys/class/net/lo/address", "00:00:00:00:00:00\n"),
 ];
 
-pub fn add_to(tree: &Builder) -> SysResult<()> {
+pub fn add_to(tree: &mut Builder, sockets: SocketTables) -> SysResult<()> {
     for name in ["tcp", "tcp6", "udp", "udp6", "unix"] {
-        let text = move |vfs: &Vfs| vfs.socket_tables.get().map_or(Ok(String::new()), |tables| tables(name));
-        tree.add_generated(&format!("/proc/net/{name}"), Box::new(move |vfs, _| Ok(text(vfs)?.into())))?;
+        let sockets = Arc::clone(&sockets);
+        tree.add_generated(&format!("/proc/net/{name}"), move || Ok(sockets(name)?.into()))?;
     }
     FIXED.into_iter().try_for_each(|(at, text)| tree.add_text(at, text))
-}
-
-impl Vfs {
-    pub fn show_network(&self, tables: SocketTables) {
-        self.socket_tables.get_or_init(|| tables);
-    }
 }

@@ -6,10 +6,10 @@ use std::sync::Arc;
 use crate::host::proc_dir::ProcDir;
 use crate::host::{clock, processors};
 use crate::kernel::abi::SysResult;
-use crate::kernel::vfs::tree::Builder;
-use crate::kernel::vfs::volume::Source;
-use crate::kernel::vfs::{HOSTNAME, Vfs};
-use crate::policy::{Access, Limits};
+use crate::kernel::fs::HOSTNAME;
+use crate::kernel::fs::boot::Builder;
+use crate::kernel::vfs::Vfs;
+use crate::policy::Limits;
 
 /// Facts about the hardware and the kernel that hold nothing of other processes.
 const FROM_HOST: [&str; 9] = [
@@ -26,30 +26,21 @@ const FROM_HOST: [&str; 9] = [
 
 const CGROUP_MOUNT: &str = "/sys/fs/cgroup";
 
-pub fn add_to(tree: &Builder, limits: &Limits, host_proc: OwnedFd) -> SysResult<()> {
+pub fn add_to(tree: &mut Builder, limits: &Limits, host_proc: OwnedFd) -> SysResult<()> {
     let host = Arc::new(ProcDir::new(host_proc));
     for name in FROM_HOST {
         let host = Arc::clone(&host);
-        tree.add_generated(&format!("/proc/{name}"), Box::new(move |_, _| Ok(host.read(name)?)))?;
+        tree.add_generated(&format!("/proc/{name}"), move || Ok(host.read(name)?))?;
     }
-    tree.add_generated(
-        "/sys/devices/system/cpu/online",
-        Box::new(|_, _| Ok(list(&our_processors()).into())),
-    )?;
+    tree.add_generated("/sys/devices/system/cpu/online", || Ok(list(&our_processors()).into()))?;
     for name in ["possible", "present"] {
         let up_to_last = || list(&Vec::from_iter(0..=processors::numbers().last().unwrap_or(0)));
-        tree.add_generated(
-            &format!("/sys/devices/system/cpu/{name}"),
-            Box::new(move |_, _| Ok(up_to_last().into())),
-        )?;
+        tree.add_generated(&format!("/sys/devices/system/cpu/{name}"), move || Ok(up_to_last().into()))?;
     }
     let for_cpuinfo = Arc::clone(&host);
-    tree.add_generated("/proc/cpuinfo", Box::new(move |_, _| processor_facts(&for_cpuinfo)))?;
-    tree.add_generated("/proc/stat", Box::new(move |_, _| processor_times(&host)))?;
-    tree.add_generated(
-        "/proc/uptime",
-        Box::new(|_, _| Ok(format!("{:.2} 0.00\n", clock::uptime().as_secs_f64()).into())),
-    )?;
+    tree.add_generated("/proc/cpuinfo", move || processor_facts(&for_cpuinfo))?;
+    tree.add_generated("/proc/stat", move || processor_times(&host))?;
+    tree.add_generated("/proc/uptime", || Ok(format!("{:.2} 0.00\n", clock::uptime().as_secs_f64()).into()))?;
     tree.add_text("/proc/loadavg", "0.00 0.00 0.00 1/1 1\n")?;
     tree.add_text(
         "/proc/filesystems",
@@ -124,13 +115,16 @@ struct MountLine {
 }
 
 fn mount_lines(vfs: &Vfs) -> impl Iterator<Item = MountLine> {
-    let has_image = vfs.root.origin.is_some();
-    let shown =
-        vfs.volumes.iter().filter(move |volume| !(has_image && matches!(volume.source, Source::Skeleton)));
+    // An image takes the place of the skeleton.
+    let shown = vfs
+        .mounts
+        .superblocks()
+        .iter()
+        .filter(|superblock| *superblock.at != *b"/" || Arc::ptr_eq(superblock, vfs.root().superblock()));
     let lines =
-        shown.map(|volume| MountLine {
-            id: libc::minor(volume.dev),
-            at: String::from_utf8_lossy(&volume.at)
+        shown.map(|superblock| MountLine {
+            id: libc::minor(superblock.dev),
+            at: String::from_utf8_lossy(&superblock.at)
                 .chars()
                 .map(|letter| {
                     if " \t\n\\".contains(letter) {
@@ -140,8 +134,8 @@ fn mount_lines(vfs: &Vfs) -> impl Iterator<Item = MountLine> {
                     }
                 })
                 .collect(),
-            filesystem: volume.filesystem().0,
-            options: if volume.access == Access::ReadOnly { "ro,nosuid" } else { "rw,nosuid" },
+            filesystem: superblock.ops.name().0,
+            options: if superblock.ops.is_read_only() { "ro,nosuid" } else { "rw,nosuid" },
         });
     lines.chain([MountLine { id: 99, at: CGROUP_MOUNT.into(), filesystem: "cgroup2", options: "ro,nosuid" }])
 }
@@ -153,7 +147,7 @@ pub fn mounts(vfs: &Vfs) -> Vec<u8> {
 }
 
 pub fn mount_info(vfs: &Vfs) -> Vec<u8> {
-    let root = libc::minor(vfs.root.volume.dev);
+    let root = libc::minor(vfs.root().superblock().dev);
     let line = |MountLine { id, at, filesystem, options }| {
         format!("{id} {root} 0:{id} / {at} {options} - {filesystem} {filesystem} {}\n", &options[..2])
     };

@@ -6,7 +6,7 @@ use std::os::fd::AsFd;
 use super::stat::any_descriptor;
 use super::{Call, Reply};
 use crate::kernel::abi::{Addr, AtFlags, Errno, PathPtr, Permission, SysResult};
-use crate::kernel::vfs::Handle;
+use crate::kernel::vfs::{Cursor, Handle};
 
 /// The most that one call lists, however large its buffer.
 const LISTING_LIMIT: usize = 256 << 10;
@@ -30,13 +30,13 @@ pub fn getdents64(call: &Call, fd: i32, out: Addr, size: u32) -> SysResult<Reply
 
 /// `fill` puts a type and a name into the zeroed rest of a record.
 fn list(call: &Call, fd: i32, out: Addr, size: u32, fill: fn(&mut [u8], u8, &[u8])) -> SysResult<Reply> {
-    let cursor = call.vfs.cursor(&call.caller, fd)?;
+    let cursor = Cursor::of(&call.caller, fd)?;
     if let Some(trail) = &call.caller.trail {
-        trail.borrow_mut().extend(cursor.folder.path());
+        trail.borrow_mut().extend(cursor.directory.path());
     }
     let room = (size as usize).min(LISTING_LIMIT);
     let (mut records, mut position, mut is_full) = (Vec::new(), cursor.position, false);
-    call.vfs.list(&call.caller, &cursor.folder, cursor.position, |entry| {
+    cursor.directory.list(&call.caller, cursor.position, |entry| {
         let length = (RECORD_OVERHEAD + entry.key.name.len()).next_multiple_of(8);
         let end = records.len() + length;
         is_full = end > room;
@@ -56,7 +56,7 @@ fn list(call: &Call, fd: i32, out: Addr, size: u32, fill: fn(&mut [u8], u8, &[u8
         return if is_full { Err(Errno::EINVAL.into()) } else { Ok(Reply::DONE) };
     }
     call.memory.write(out.0, &records)?;
-    call.vfs.advance(&cursor, position);
+    cursor.advance(&call.caller, position);
     if let Some((replacement, cloexec)) = &cursor.replacement {
         call.descriptors.install(replacement.as_fd(), Some(fd), *cloexec)?;
     }
@@ -65,7 +65,7 @@ fn list(call: &Call, fd: i32, out: Addr, size: u32, fill: fn(&mut [u8], u8, &[u8
 
 pub fn getcwd(call: &Call, out: Addr, size: usize) -> SysResult<Reply> {
     let cwd = call.task.cwd();
-    if cwd.is_removed() {
+    if cwd.is_unlinked() {
         return Err(Errno::ENOENT.into());
     }
     let mut path = cwd.path().ok_or(Errno::ENAMETOOLONG)?;
@@ -84,12 +84,12 @@ pub fn fchdir(call: &Call, fd: i32) -> SysResult<Reply> {
     enter(call, any_descriptor(call, fd)?)
 }
 
-fn enter(call: &Call, Handle { node, .. }: Handle) -> SysResult<Reply> {
-    if !node.is_folder() {
+fn enter(call: &Call, Handle { dentry, .. }: Handle) -> SysResult<Reply> {
+    if !dentry.is_directory() {
         return Err(Errno::ENOTDIR.into());
     }
-    node.check_permission(&call.caller.credentials, Permission::EXECUTE)?;
-    call.task.workplace.lock().cwd = node;
+    dentry.check_permission(&call.caller.credentials, Permission::EXECUTE)?;
+    call.task.workplace.lock().cwd = dentry;
     Ok(Reply::DONE)
 }
 

@@ -1,0 +1,250 @@
+//! Builds the tree that a guest starts with. No host directory is read until the guest looks there.
+
+use std::os::fd::OwnedFd;
+use std::os::unix::ffi::OsStrExt;
+use std::sync::Arc;
+
+use super::devices::{self, HostDevice};
+use super::hostfs::{Exposure, HostTree, Owners};
+use super::overlay::Stack;
+use super::procfs::{self, SocketTables};
+use super::tmpfs::{self, Skeleton, Tmpfs};
+use super::{Ptys, devpts, etc, generated};
+use crate::host::proc_dir::ProcDir;
+use crate::kernel::abi::{Errno, SysResult, path};
+use crate::kernel::vfs::{
+    Caller, Dentry, FileType, FilesystemOps, Inode, MountTable, Quota, Store, Superblock, Vfs,
+};
+use crate::policy::{Access, Hidden, Policy, User};
+use crate::protocol::{Devices, Layer, View};
+
+const ROOT: (u32, u32) = (0, 0);
+const DIRECTORY: u32 = libc::S_IFDIR | 0o755;
+
+/// All that the tree is made from.
+pub struct Boot<'a> {
+    pub policy: &'a Policy,
+    pub view: View,
+    /// The host user whose files appear as the guest's own.
+    pub invoker: User,
+    pub store: OwnedFd,
+    pub quota: Quota,
+    pub proc: Arc<ProcDir>,
+    pub sockets: SocketTables,
+}
+
+pub struct Filesystems {
+    pub vfs: Vfs,
+    pub ptys: Arc<Ptys>,
+}
+
+/// Adds to a tree that no guest sees yet.
+pub(super) struct Builder {
+    pub vfs: Vfs,
+    /// Holds the read-only directories that lead to the mounts, and what is made up inside a host's.
+    skeleton: Arc<Superblock>,
+    /// Holds all the writable directories, so that a file can be moved from one to another.
+    scratch: Arc<Superblock>,
+    invoker: User,
+}
+
+impl Boot<'_> {
+    /// An error is a line for the user.
+    pub fn mount_all(self) -> Result<Filesystems, String> {
+        let Self { policy, mut view, invoker, store, quota, proc, sockets } = self;
+        let hidden = Hidden::new(&policy.hide).map_err(|error| error.to_string())?;
+        let store =
+            Store::new(store, quota).map_err(|errno| format!("cannot use the store: {}", errno.desc()))?;
+        let skeleton = Superblock::new(0, b"/", Arc::new(Tmpfs { is_read_only: true }));
+        let mut mounts = MountTable::new(skeleton.new_inode(DIRECTORY, ROOT, Skeleton));
+        let scratch = mounts.new_superblock(b"/tmp", Arc::new(Tmpfs { is_read_only: false }));
+        let ptys = Arc::new(Ptys::default());
+        let devpts = mounts.new_superblock(devpts::MOUNT_POINT, Arc::<Ptys>::clone(&ptys));
+        let vfs = Vfs::new(mounts, Arc::clone(&scratch), store, proc, hidden, policy.user);
+        let mut tree = Builder { vfs, skeleton, scratch, invoker };
+
+        let image =
+            view.layers.iter().position(|layer| layer.at == "/").map(|index| view.layers.remove(index));
+        let has_image = image.is_some();
+        image.map_or(Ok(()), |layer| tree.add_layer(layer))?;
+        let View { layers, links, scratch, devices, host_proc } = view;
+        let defaults = || {
+            tree.add_etc(policy, has_image)?;
+            tree.add_scratch(scratch.iter().map(|at| at.as_bytes()))?;
+            tree.add_devices(devices, &ptys)?;
+            tree.mount(
+                devpts::MOUNT_POINT,
+                devpts.new_inode(DIRECTORY, ROOT, devpts::Directory(Arc::clone(&ptys))),
+            )?;
+            procfs::add_to(&mut tree, &policy.limits, host_proc.0, sockets)?;
+            links.iter().try_for_each(|(at, target)| tree.add_symlink(at.as_bytes(), target.as_bytes()))
+        };
+        defaults()
+            .map_err(|fail| format!("cannot lay out the guest's directories: {}", fail.errno.desc()))?;
+        layers.into_iter().try_for_each(|layer| tree.add_layer(layer))?;
+        Ok(Filesystems { vfs: tree.vfs, ptys })
+    }
+}
+
+impl Builder {
+    fn add_etc(&mut self, policy: &Policy, has_image: bool) -> SysResult<()> {
+        if has_image {
+            for at in ["/dev", "/sys"] {
+                self.mount(at.as_bytes(), self.skeleton.new_inode(DIRECTORY, ROOT, Skeleton))?;
+            }
+        } else {
+            etc::system_files(policy.user).into_iter().try_for_each(|(at, text)| self.add_text(at, text))?;
+            self.add_symlink("/etc/mtab", "/proc/self/mounts")?;
+        }
+        etc::network_files(&policy.network).into_iter().try_for_each(|(at, text)| self.add_text(at, text))
+    }
+
+    fn add_scratch<'a>(&mut self, further: impl Iterator<Item = &'a [u8]>) -> SysResult<()> {
+        let User { uid, gid } = self.vfs.user;
+        let shared = ["/tmp", "/var/tmp", "/dev/shm"].map(|at| (at.as_bytes(), libc::S_IFDIR | 0o1777, ROOT));
+        let own = ["/work", etc::HOME].map(str::as_bytes).into_iter().chain(further);
+        shared.into_iter().chain(own.map(|at| (at, DIRECTORY, (uid, gid)))).try_for_each(
+            |(at, mode, owner)| self.mount(at, self.scratch.new_inode(mode, owner, tmpfs::Directory)),
+        )
+    }
+
+    fn add_devices(&mut self, host: Devices, ptys: &Arc<Ptys>) -> SysResult<()> {
+        let plain = [
+            ("/dev/null", host.null.0, 3),
+            ("/dev/zero", host.zero.0, 5),
+            ("/dev/full", host.full.0, 7),
+            ("/dev/random", host.urandom.0.try_clone()?, 8),
+            ("/dev/urandom", host.urandom.0, 9),
+        ];
+        for (at, device, minor) in plain {
+            self.add(at.as_bytes(), |superblock| devices::inode(superblock, (1, minor), HostDevice(device)))?;
+        }
+        let terminal = devpts::ControllingTerminal(Arc::clone(ptys));
+        self.add(b"/dev/tty", |superblock| devices::inode(superblock, (5, 0), terminal))?;
+        if let Some((ptmx, slaves)) = host.ptys {
+            let ptmx =
+                devpts::Multiplexer { ptys: Arc::clone(ptys), host: HostDevice(ptmx.0), slaves: slaves.0 };
+            self.add(b"/dev/ptmx", |superblock| devices::inode(superblock, (5, 2), ptmx))?;
+        }
+        [("/dev/fd", ""), ("/dev/stdin", "/0"), ("/dev/stdout", "/1"), ("/dev/stderr", "/2")]
+            .into_iter()
+            .try_for_each(|(at, number)| self.add_symlink(at, format!("/proc/self/fd{number}")))
+    }
+
+    fn add_layer(&mut self, layer: Layer) -> Result<(), String> {
+        let at = layer.at.clone();
+        self.layer_root(layer).and_then(|root| self.mount(at.as_bytes(), root)).map_err(|fail| {
+            let cause = match fail.errno {
+                Errno::ENOENT => "the host's /proc, /sys and their like cannot be shared",
+                Errno::ENODEV => "only regular files and directories can be mounted",
+                Errno::ENOTDIR => "a file is in the way",
+                errno => errno.desc(),
+            };
+            format!("cannot mount at {}: {cause}", at.display())
+        })
+    }
+
+    fn layer_root(&mut self, layer: Layer) -> SysResult<Arc<Inode>> {
+        let Layer { at, source, index, below, access, public_only } = layer;
+        let (guest, is_overlay) = (self.vfs.user, access == Access::CopyOnWrite);
+        // Nothing that is written to an overlay reaches the host, so it is the guest's to write, whoever owns
+        // it. Owners are kept where they mean something: in an image, and to a virtual root.
+        let guest_owns_all = is_overlay && at != "/" && guest.uid != 0;
+        let owners = Owners { invoker: self.invoker, guest, guest_owns_all };
+        let exposure = match access {
+            _ if public_only => Exposure::Public,
+            Access::ReadWrite => Exposure::ReadWrite,
+            Access::ReadOnly | Access::CopyOnWrite => Exposure::ReadOnly,
+        };
+        let (top, stat) = HostTree::new(&self.vfs, source.0, index, exposure, owners)?;
+        if !is_overlay {
+            let superblock = self.vfs.mounts.new_superblock(at.as_bytes(), Arc::<HostTree>::clone(&top));
+            return top.host_inode(&superblock, 0, b"", &stat);
+        }
+        let below = below
+            .into_iter()
+            .map(|(root, index)| Ok(HostTree::new(&self.vfs, root.0, index, exposure, owners)?.0));
+        let stack = Stack::new([Ok(top)].into_iter().chain(below).collect::<SysResult<_>>()?);
+        stack.root(&self.vfs.mounts.new_superblock(at.as_bytes(), Arc::<Stack>::clone(&stack)))
+    }
+
+    pub fn add_text(&mut self, at: &str, text: impl Into<Vec<u8>>) -> SysResult<()> {
+        let text = text.into();
+        self.add(at.as_bytes(), |superblock| {
+            let size = text.len() as i64;
+            let inode = superblock.new_inode(libc::S_IFREG | 0o444, ROOT, generated::Text::new(text));
+            inode.attributes.lock().stat.size = size;
+            inode
+        })
+    }
+
+    pub fn add_generated(
+        &mut self,
+        at: &str,
+        generate: impl Fn() -> SysResult<Vec<u8>> + Send + Sync + 'static,
+    ) -> SysResult<()> {
+        let file = generated::File(move |_: &Caller| generate());
+        self.add(at.as_bytes(), |superblock| superblock.new_inode(libc::S_IFREG | 0o444, ROOT, file))
+    }
+
+    pub fn add_symlink(&mut self, at: impl AsRef<[u8]>, target: impl AsRef<[u8]>) -> SysResult<()> {
+        self.add(at.as_ref(), |superblock| tmpfs::symlink(superblock, target.as_ref(), ROOT))
+    }
+
+    /// Makes up an inode at a path, in place of whatever was there.
+    pub fn add(&mut self, at: &[u8], make: impl FnOnce(&Arc<Superblock>) -> Arc<Inode>) -> SysResult<()> {
+        let directory = self.parent_of(at)?;
+        self.add_in(&directory, path::file_name(at), make).map(drop)
+    }
+
+    pub fn mount(&mut self, at: &[u8], root: Arc<Inode>) -> SysResult<()> {
+        if at == b"/" {
+            return self.vfs.mounts.replace_root(root);
+        }
+        let directory = self.parent_of(at)?;
+        count_subdirectory(&directory, &root);
+        self.vfs.mounts.mount(at, &directory, path::file_name(at), root).map(drop)
+    }
+
+    fn add_in(
+        &mut self,
+        directory: &Arc<Dentry>,
+        name: &[u8],
+        make: impl FnOnce(&Arc<Superblock>) -> Arc<Inode>,
+    ) -> SysResult<Arc<Dentry>> {
+        // What is made up inside a host's directory is mounted there, so that it cannot pass for a change.
+        let is_mounted = directory.inode.ops.origin().is_some();
+        let inode = make(if is_mounted { &self.skeleton } else { directory.superblock() });
+        count_subdirectory(directory, &inode);
+        if is_mounted {
+            return self.vfs.mounts.mount(b"", directory, name, inode);
+        }
+        let dentry = Dentry::new(inode, None, b"", None);
+        dentry.attach(directory, name)?.inspect(Dentry::invalidate);
+        Ok(dentry)
+    }
+
+    /// The directory that is to hold `at`, with any that are missing on the way made up.
+    fn parent_of(&mut self, at: &[u8]) -> SysResult<Arc<Dentry>> {
+        let mut names = path::components(at);
+        names.next_back();
+        names.try_fold(Arc::clone(self.vfs.root()), |directory, name| {
+            // `--hide` does not apply yet: what it matches must still be there to hold the rest.
+            let made = directory.unhidden_child(&self.vfs, name).filter(|it| it.is_directory());
+            let walk = || self.vfs.as_supervisor().walk_from(&directory).resolve(name, true).ok();
+            if let Some(found) = made.or_else(|| Some(walk()?.dentry)) {
+                return Ok(found);
+            }
+            let (skeleton, User { uid, gid }) = (Arc::clone(&self.skeleton), self.vfs.user);
+            self.add_in(&directory, name, |superblock| match superblock.ops.is_read_only() {
+                _ if Arc::ptr_eq(superblock, &skeleton) => superblock.new_inode(DIRECTORY, ROOT, Skeleton),
+                true => superblock.new_inode(DIRECTORY, ROOT, tmpfs::Directory),
+                false => superblock.new_inode(DIRECTORY, (uid, gid), tmpfs::Directory),
+            })
+        })
+    }
+}
+
+fn count_subdirectory(directory: &Dentry, child: &Inode) {
+    directory.inode.attributes.lock().stat.nlink += u64::from(child.kind == FileType::Directory);
+}

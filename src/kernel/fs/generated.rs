@@ -1,0 +1,53 @@
+//! Read-only files and symlinks whose contents the supervisor makes up.
+
+use std::os::fd::{AsFd, OwnedFd};
+use std::sync::OnceLock;
+
+use crate::host::files;
+use crate::kernel::abi::{OpenFlags, SysResult};
+use crate::kernel::vfs::{Caller, FileId, Handle, InodeOps, Opened, Target};
+
+/// A file that is made anew for each open.
+pub struct File<F>(pub F);
+
+impl<F: Fn(&Caller) -> SysResult<Vec<u8>> + Send + Sync> InodeOps for File<F> {
+    fn open(&self, caller: &Caller, handle: &Handle, _: OpenFlags) -> SysResult<Opened> {
+        caller.vfs.open_files.open_generated(caller.vfs, &handle.dentry, &self.0(caller)?).map(Opened::Ready)
+    }
+}
+
+/// A file that never changes.
+pub struct Text {
+    text: Vec<u8>,
+    /// Made by the first open.
+    sealed: OnceLock<(FileId, OwnedFd)>,
+}
+
+impl Text {
+    pub fn new(text: Vec<u8>) -> Self {
+        Self { text, sealed: OnceLock::new() }
+    }
+}
+
+impl InodeOps for Text {
+    fn open(&self, caller: &Caller, handle: &Handle, flags: OpenFlags) -> SysResult<Opened> {
+        let (id, sealed) = match self.sealed.get() {
+            Some(known) => known,
+            None => {
+                let sealed = files::sealed_file("generated", &self.text)?;
+                let id = FileId::of(&files::stat(&sealed)?);
+                self.sealed.get_or_init(|| (id, sealed))
+            }
+        };
+        caller.vfs.open_files.insert(*id, &handle.dentry);
+        Ok(Opened::Ready(caller.vfs.proc.reopen(sealed.as_fd(), flags)?))
+    }
+}
+
+pub struct Symlink<F>(pub F);
+
+impl<F: Fn(&Caller) -> SysResult<Target> + Send + Sync> InodeOps for Symlink<F> {
+    fn read_link(&self, caller: &Caller) -> SysResult<Target> {
+        self.0(caller)
+    }
+}

@@ -1,0 +1,21 @@
+//! The filesystems, each behind the VFS's traits, and the tree that is built from them.
+
+mod boot;
+mod devices;
+mod devpts;
+mod etc;
+mod export;
+mod generated;
+mod hostfs;
+mod import;
+mod overlay;
+mod procfs;
+#[cfg(test)]
+mod tests;
+mod tmpfs;
+
+pub use boot::{Boot, Filesystems};
+pub use devpts::Ptys;
+pub use etc::{HOSTNAME, NAME_SERVER};
+pub use export::Export;
+pub use import::import;

@@ -1,0 +1,215 @@
+//! The directory of one process or thread in `/proc`.
+
+use std::sync::Arc;
+
+use super::{machine, maps, status};
+use crate::kernel::abi::{Errno, Pid, Stat, SysResult};
+use crate::kernel::fs::generated;
+use crate::kernel::vfs::{
+    Caller, Dentry, DirEntry, FileType, Handle, Inode, InodeOps, Inspected, Target, Vfs, parse_number,
+};
+
+type Found = SysResult<Option<Arc<Inode>>>;
+type Read = fn(&Vfs, &Caller, &Inspected) -> SysResult<Vec<u8>>;
+type Follow = fn(&Vfs, &Inspected) -> Arc<Dentry>;
+
+const FILES: [(&str, Read); 17] = [
+    ("auxv", |vfs, _, thread| Ok(status::auxiliary_vector(thread, &real(vfs, thread, "auxv")?))),
+    ("cgroup", |_, _, _| Ok(b"0::/\n".to_vec())),
+    ("cmdline", |vfs, _, thread| command_line(vfs, thread)),
+    ("comm", |vfs, _, thread| real(vfs, thread, "comm")),
+    ("coredump_filter", |_, _, _| Ok(b"00000033\n".to_vec())),
+    ("environ", |vfs, _, thread| real(vfs, thread, "environ")),
+    ("io", |vfs, _, thread| real(vfs, thread, "io")),
+    ("limits", |vfs, _, thread| real(vfs, thread, "limits")),
+    ("maps", |vfs, _, thread| Ok(maps::translate(vfs, &real(vfs, thread, "maps")?))),
+    ("mountinfo", |vfs, _, _| Ok(machine::mount_info(vfs))),
+    ("mounts", |vfs, _, _| Ok(machine::mounts(vfs))),
+    ("oom_score_adj", |_, _, _| Ok(b"0\n".to_vec())),
+    ("smaps", |vfs, _, thread| Ok(maps::translate(vfs, &real(vfs, thread, "smaps")?))),
+    ("smaps_rollup", |vfs, _, thread| real(vfs, thread, "smaps_rollup")),
+    ("stat", |vfs, caller, thread| Ok(status::stat(caller, &real(vfs, thread, "stat")?))),
+    ("statm", |vfs, _, thread| real(vfs, thread, "statm")),
+    ("status", |vfs, caller, thread| Ok(status::status(caller, thread, &real(vfs, thread, "status")?))),
+];
+
+const LINKS: [(&str, Follow); 3] = [
+    ("cwd", |_, thread| Arc::clone(&thread.cwd)),
+    ("exe", |_, thread| Arc::clone(&thread.program)),
+    ("root", |vfs, _| Arc::clone(vfs.root())),
+];
+
+fn inspect<T>(caller: &Caller, tid: Pid, look: impl Fn(&Inspected) -> SysResult<T>) -> SysResult<T> {
+    let mut result = Err(Errno::ENOENT.into());
+    if caller.guests.inspect(tid, &mut |thread| result = look(thread)) {
+        result
+    } else {
+        Err(Errno::ENOENT.into())
+    }
+}
+
+/// The host's version of a file. A process's is the sum of its threads, and another thread's is its own.
+fn real(vfs: &Vfs, thread: &Inspected, name: &str) -> SysResult<Vec<u8>> {
+    let Inspected { pid, tid, .. } = thread;
+    Ok(vfs.proc.read(&if pid == tid {
+        format!("{pid}/{name}")
+    } else {
+        format!("{pid}/task/{tid}/{name}")
+    })?)
+}
+
+fn command_line(vfs: &Vfs, thread: &Inspected) -> SysResult<Vec<u8>> {
+    let line = real(vfs, thread, "cmdline")?;
+    if thread.script_words.is_empty() {
+        return Ok(line);
+    }
+    let after_first = line.iter().position(|&byte| byte == 0).map_or(line.len(), |end| end + 1);
+    Ok([&thread.script_words, &line[after_first..]].concat())
+}
+
+/// These inodes are made for each lookup, so their numbers come from their place.
+fn inode(
+    caller: &Caller,
+    directory: &Dentry,
+    name: &[u8],
+    tid: Pid,
+    kind: FileType,
+    ops: impl InodeOps + 'static,
+) -> Found {
+    let owner = inspect(caller, tid, |thread| {
+        Ok((thread.credentials.user.effective, thread.credentials.group.effective))
+    })?;
+    let mode = match kind {
+        FileType::Directory => 0o555,
+        FileType::Symlink => 0o777,
+        _ => 0o444,
+    };
+    let hash = |hash: u64, &byte: &u8| (hash ^ u64::from(byte)).wrapping_mul(0x0100_0000_01b3);
+    let ino = name.iter().fold(directory.inode.ino, hash) >> 1;
+    Ok(Some(Inode::new(
+        directory.superblock(),
+        Inode::initial_stat(ino, kind.mode_bits() | mode, owner),
+        ops,
+    )))
+}
+
+fn numbered(numbers: Vec<i32>, kind: FileType) -> Vec<DirEntry> {
+    numbers.into_iter().map(|number| DirEntry::unnumbered(number.to_string(), kind)).collect()
+}
+
+/// The top of `/proc`. As on Linux, threads can be looked up there but are not listed.
+pub struct Processes;
+
+impl InodeOps for Processes {
+    fn lookup(&self, caller: &Caller, directory: &Arc<Dentry>, name: &[u8], _: Option<&Arc<Inode>>) -> Found {
+        let Some(tid) = parse_number(name) else { return Ok(None) };
+        inode(caller, directory, name, tid, FileType::Directory, Thread { tid, has_threads: true })
+    }
+
+    fn list(&self, caller: &Caller, _: &Arc<Dentry>) -> SysResult<Vec<DirEntry>> {
+        Ok(numbered([caller.guests.processes(), caller.guests.zombies()].concat(), FileType::Directory))
+    }
+}
+
+struct Threads(Pid);
+
+impl InodeOps for Threads {
+    fn lookup(&self, caller: &Caller, directory: &Arc<Dentry>, name: &[u8], _: Option<&Arc<Inode>>) -> Found {
+        let is_sibling = |&tid: &Pid| inspect(caller, tid, |thread| Ok(thread.pid)) == Ok(self.0);
+        let Some(tid) = parse_number(name).filter(is_sibling) else { return Ok(None) };
+        inode(caller, directory, name, tid, FileType::Directory, Thread { tid, has_threads: false })
+    }
+
+    fn list(&self, caller: &Caller, _: &Arc<Dentry>) -> SysResult<Vec<DirEntry>> {
+        Ok(numbered(caller.guests.threads(self.0), FileType::Directory))
+    }
+
+    /// Some programs count their threads by the links.
+    fn stat(&self, caller: &Caller, handle: &Handle) -> SysResult<Stat> {
+        Ok(Stat { nlink: 2 + caller.guests.threads(self.0).len() as u64, ..handle.inode().stat() })
+    }
+}
+
+struct Thread {
+    tid: Pid,
+    has_threads: bool,
+}
+
+impl InodeOps for Thread {
+    fn lookup(&self, caller: &Caller, directory: &Arc<Dentry>, name: &[u8], _: Option<&Arc<Inode>>) -> Found {
+        let tid = self.tid;
+        if let Some(&(_, read)) = FILES.iter().find(|(known, _)| known.as_bytes() == name) {
+            let text = move |caller: &Caller| inspect(caller, tid, |thread| read(caller.vfs, caller, thread));
+            return inode(caller, directory, name, tid, FileType::Regular, generated::File(text));
+        }
+        if let Some(&(_, follow)) = LINKS.iter().find(|(known, _)| known.as_bytes() == name) {
+            let link = magic_link(tid, move |vfs, thread| Ok(follow(vfs, thread).into()));
+            return inode(caller, directory, name, tid, FileType::Symlink, link);
+        }
+        let descriptors = |shown_as| {
+            inode(caller, directory, name, tid, FileType::Directory, Descriptors { tid, shown_as })
+        };
+        match name {
+            b"fd" => descriptors(FileType::Symlink),
+            b"fdinfo" => descriptors(FileType::Regular),
+            b"task" if self.has_threads => {
+                let threads = Threads(inspect(caller, tid, |thread| Ok(thread.pid))?);
+                inode(caller, directory, name, tid, FileType::Directory, threads)
+            }
+            _ => Ok(None),
+        }
+    }
+
+    fn list(&self, _: &Caller, _: &Arc<Dentry>) -> SysResult<Vec<DirEntry>> {
+        let files = FILES.iter().map(|(name, _)| DirEntry::unnumbered(name, FileType::Regular));
+        let links = LINKS.iter().map(|(name, _)| DirEntry::unnumbered(name, FileType::Symlink));
+        let directories = ["fd", "fdinfo"].into_iter().chain(self.has_threads.then_some("task"));
+        Ok(files
+            .chain(links)
+            .chain(directories.map(|name| DirEntry::unnumbered(name, FileType::Directory)))
+            .collect())
+    }
+}
+
+fn magic_link(tid: Pid, find: impl Fn(&Vfs, &Inspected) -> SysResult<Handle> + Send + Sync) -> impl InodeOps {
+    generated::Symlink(move |caller: &Caller| {
+        let find_if_alive = |thread: &Inspected| {
+            if thread.is_zombie { Err(Errno::ENOENT.into()) } else { find(caller.vfs, thread) }
+        };
+        inspect(caller, tid, find_if_alive).map(Target::Magic)
+    })
+}
+
+/// `fd` has a link for each, and `fdinfo` a file.
+struct Descriptors {
+    tid: Pid,
+    shown_as: FileType,
+}
+
+impl InodeOps for Descriptors {
+    fn lookup(&self, caller: &Caller, directory: &Arc<Dentry>, name: &[u8], _: Option<&Arc<Inode>>) -> Found {
+        let (tid, Some(fd)) = (self.tid, parse_number(name)) else { return Ok(None) };
+        let find = move |vfs: &Vfs, thread: &Inspected| {
+            Handle::of_descriptor(vfs, thread.tid, fd).map_err(|_| Errno::ENOENT.into())
+        };
+        inspect(caller, tid, |thread| find(caller.vfs, thread))?;
+        if self.shown_as == FileType::Symlink {
+            return inode(caller, directory, name, tid, self.shown_as, magic_link(tid, find));
+        }
+        let describe = move |caller: &Caller| {
+            inspect(caller, tid, |thread| {
+                Ok(status::descriptor(
+                    &find(caller.vfs, thread)?,
+                    &real(caller.vfs, thread, &format!("fdinfo/{fd}"))?,
+                ))
+            })
+        };
+        inode(caller, directory, name, tid, self.shown_as, generated::File(describe))
+    }
+
+    fn list(&self, caller: &Caller, _: &Arc<Dentry>) -> SysResult<Vec<DirEntry>> {
+        inspect(caller, self.tid, |thread| {
+            Ok(numbered(caller.vfs.proc.descriptors(thread.tid)?, self.shown_as))
+        })
+    }
+}

@@ -1,0 +1,73 @@
+//! Asks the host kernel whether the guest still holds a file.
+//!
+//! `close` and `dup` are not trapped, and a look through `/proc` misses a descriptor that is being moved or that
+//! waits in a socket's queue. So nothing is freed or reused on such a look, only on one of these proofs. Each
+//! rests on something that the kernel keeps until the last reference to an open file description is gone.
+//!
+//! | file | what the kernel keeps |
+//! |---|---|
+//! | a regular file of the supervisor's | its count of readers and writers, which a lease tests |
+//! | a file that is open for neither | a lease on the description |
+//! | a directory | a lock of the description's on one byte |
+//! | a socket | its place in an epoll set |
+
+use std::os::fd::BorrowedFd;
+use std::sync::{Arc, LazyLock};
+
+use nix::sys::resource::{Resource, getrlimit};
+
+use crate::host::locks;
+use crate::kernel::abi::{Errno, Fail, SysResult};
+
+/// Whether a regular file is open or mapped, other than through `probe`, which is read-only.
+/// `None` if its filesystem has no leases.
+pub fn is_open(probe: BorrowedFd) -> Option<bool> {
+    is_lease_refused(probe, libc::F_WRLCK)
+}
+
+/// Like `is_open`, but only writers count.
+pub fn is_open_for_writing(probe: BorrowedFd) -> Option<bool> {
+    is_lease_refused(probe, libc::F_RDLCK)
+}
+
+fn is_lease_refused(probe: BorrowedFd, kind: i32) -> Option<bool> {
+    match locks::set_lease(probe, kind).and_then(|()| locks::set_lease(probe, libc::F_UNLCK)) {
+        Ok(()) => Some(false),
+        Err(Errno::EAGAIN) => Some(true),
+        Err(_) => None,
+    }
+}
+
+/// Makes a description that can neither read nor write count for `is_open`. Without leases, that never answers.
+pub fn mark_inert(file: BorrowedFd) {
+    _ = locks::set_lease(file, libc::F_RDLCK).and_then(|()| locks::clear_owner(file));
+}
+
+/// Gives a description of a directory a number, by which `is_directory_open` finds it.
+pub fn mark_directory(directory: BorrowedFd, number: u64) -> Result<(), Errno> {
+    locks::lock_byte(directory, number)
+}
+
+/// Whether the description with that number, or with any, is left beside `probe`.
+pub fn is_directory_open(probe: BorrowedFd, number: Option<u64>) -> bool {
+    locks::is_locked(probe, number.unwrap_or(0), number.is_some().into()) != Ok(false)
+}
+
+/// A share of the supervisor's descriptors, for one that it keeps on the guest's behalf.
+pub struct DescriptorShare(Arc<()>);
+
+impl DescriptorShare {
+    /// Probes get three eighths. Sockets get half, and the monitor must always be able to read `/proc`.
+    pub fn for_probe() -> SysResult<Self> {
+        static PROBES: LazyLock<(Arc<()>, usize)> = LazyLock::new(|| {
+            let limit = getrlimit(Resource::RLIMIT_NOFILE).map_or(0, |(soft, _)| soft as usize);
+            (Arc::default(), (limit / 8 * 3).min(8192))
+        });
+        let share = Self(Arc::clone(&PROBES.0));
+        if Arc::strong_count(&share.0) > PROBES.1 { Err(open_file_limit()) } else { Ok(share) }
+    }
+}
+
+pub fn open_file_limit() -> Fail {
+    Fail::denied(Errno::ENFILE, "open file limit")
+}

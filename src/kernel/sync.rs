@@ -1,0 +1,148 @@
+//! Locks with ranks. A thread may wait for a lock only if it ranks after every lock that the thread holds.
+//!
+//! Debug builds check this on every acquisition, so a test finds a wrong order without having to deadlock.
+
+use std::cell::Cell;
+use std::ops::{Deref, DerefMut};
+
+macro_rules! ranks {
+    ($($(#[$doc:meta])* $name:ident,)*) => {
+        #[expect(non_camel_case_types, clippy::upper_case_acronyms)]
+        enum Order { $($name,)* }
+        $($(#[$doc])* pub const $name: u8 = Order::$name as u8;)*
+    };
+}
+
+/// Every rank, outermost first.
+pub mod rank {
+    ranks! {
+        /// The file size throttle, held during a measurement of the disk.
+        THROTTLE,
+        /// One superblock's names.
+        NAMES,
+        /// One copy-up in progress.
+        COPY_UP,
+        /// One superblock's renames.
+        RENAME,
+        /// One FIFO.
+        FIFO,
+        /// All inotify watches.
+        INOTIFY,
+        /// The directory streams.
+        STREAMS,
+        /// The table of open files, and the ledger's memfds.
+        OPEN_FILES,
+        /// One dentry's children.
+        CHILDREN,
+        /// One inode's attributes.
+        ATTRIBUTES,
+        /// No other lock is taken under it.
+        LEAF,
+    }
+}
+
+thread_local! {
+    /// A bit for each rank that this thread holds.
+    static HELD: Cell<u64> = const { Cell::new(0) };
+}
+
+#[derive(Default)]
+pub struct Mutex<T, const RANK: u8>(parking_lot::Mutex<T>);
+
+#[derive(Default)]
+pub struct RwLock<T, const RANK: u8>(parking_lot::RwLock<T>);
+
+pub struct Guard<G> {
+    inner: G,
+    _held: Held,
+}
+
+/// The bit that an acquisition has set in `HELD`.
+struct Held(u64);
+
+impl Held {
+    #[track_caller]
+    fn waiting_for(rank: u8) -> Self {
+        debug_assert!(HELD.get() >> rank == 0, "lock order: rank {rank} under ranks {:#b}", HELD.get());
+        Self::without_waiting(rank)
+    }
+
+    fn without_waiting(rank: u8) -> Self {
+        Self(if cfg!(debug_assertions) { 1 << rank & !HELD.replace(HELD.get() | 1 << rank) } else { 0 })
+    }
+}
+
+impl Drop for Held {
+    fn drop(&mut self) {
+        if cfg!(debug_assertions) {
+            HELD.set(HELD.get() & !self.0);
+        }
+    }
+}
+
+impl<T, const RANK: u8> Mutex<T, RANK> {
+    pub const fn new(value: T) -> Self {
+        Self(parking_lot::Mutex::new(value))
+    }
+
+    #[track_caller]
+    pub fn lock(&self) -> Guard<parking_lot::MutexGuard<'_, T>> {
+        Guard { _held: Held::waiting_for(RANK), inner: self.0.lock() }
+    }
+
+    /// Never waits, so any order will do.
+    pub fn try_lock(&self) -> Option<Guard<parking_lot::MutexGuard<'_, T>>> {
+        self.0.try_lock().map(|inner| Guard { _held: Held::without_waiting(RANK), inner })
+    }
+
+    pub fn get_mut(&mut self) -> &mut T {
+        self.0.get_mut()
+    }
+}
+
+impl<T, const RANK: u8> RwLock<T, RANK> {
+    #[track_caller]
+    pub fn read(&self) -> Guard<parking_lot::RwLockReadGuard<'_, T>> {
+        Guard { _held: Held::waiting_for(RANK), inner: self.0.read() }
+    }
+
+    #[track_caller]
+    pub fn write(&self) -> Guard<parking_lot::RwLockWriteGuard<'_, T>> {
+        Guard { _held: Held::waiting_for(RANK), inner: self.0.write() }
+    }
+}
+
+impl<G: Deref> Deref for Guard<G> {
+    type Target = G::Target;
+
+    fn deref(&self) -> &Self::Target {
+        &self.inner
+    }
+}
+
+impl<G: DerefMut> DerefMut for Guard<G> {
+    fn deref_mut(&mut self) -> &mut Self::Target {
+        &mut self.inner
+    }
+}
+
+#[cfg(all(test, debug_assertions))]
+mod tests {
+    use super::rank::{LEAF, NAMES};
+    use super::*;
+
+    #[test]
+    fn a_released_lock_no_longer_counts() {
+        let (outer, inner) = (Mutex::<u8, NAMES>::new(1), RwLock::<u8, LEAF>::default());
+        drop(inner.write());
+        let (outer, inner) = (outer.lock(), inner.read());
+        assert_eq!((*outer, *inner, HELD.get()), (1, 0, 1 << NAMES | 1 << LEAF));
+    }
+
+    #[test]
+    #[should_panic = "lock order"]
+    fn an_outer_lock_is_refused_under_an_inner_one() {
+        let (outer, inner) = (Mutex::<(), NAMES>::default(), Mutex::<(), LEAF>::default());
+        let _both = (inner.lock(), outer.lock());
+    }
+}

@@ -1,0 +1,129 @@
+//! Copies host files into the store, a slice at a time.
+//!
+//! The guest chooses how large a file is, so no call copies one whole. A call copies one slice and is then
+//! restarted. In between it holds no worker, pin or lock, and signals and kills reach its thread.
+
+use std::collections::HashMap;
+use std::fs::File;
+use std::io::{self, Read, Seek, SeekFrom};
+use std::os::fd::OwnedFd;
+use std::sync::Arc;
+
+use nix::unistd::{Whence, lseek};
+
+use super::ledger::Reservation;
+use super::{Caller, Guests, Inode, Stored};
+use crate::host::files;
+use crate::kernel::abi::{Errno, Fail, OpenFlags, Pid, SysResult};
+use crate::kernel::liveness::DescriptorShare;
+use crate::kernel::sync::{Mutex, rank};
+
+/// A millisecond or two of work.
+const SLICE: u64 = 2 << 20;
+/// What the seeks of one extent cost, in bytes that could be copied instead.
+const EXTENT_COST: u64 = 16 << 10;
+
+struct Progress {
+    source: File,
+    copy: File,
+    stored: Arc<Stored>,
+    offset: u64,
+    reservation: Reservation,
+}
+
+struct Unfinished {
+    /// The process that last asked for it.
+    pid: Pid,
+    progress: Arc<Mutex<Progress, { rank::COPY_UP }>>,
+    _held: (Arc<Inode>, [DescriptorShare; 2]),
+}
+
+/// By the inode's address, which its entry keeps from being reused.
+#[derive(Default)]
+pub struct Copies(Mutex<HashMap<usize, Unfinished>, { rank::LEAF }>);
+
+impl Copies {
+    /// Copies the next slice of `inode`, whose bytes `open` gives. Until the last, it asks for a restart.
+    pub fn advance(
+        &self,
+        caller: &Caller,
+        inode: &Arc<Inode>,
+        open: impl FnOnce() -> SysResult<OwnedFd>,
+    ) -> SysResult<Arc<Stored>> {
+        let key = Arc::as_ptr(inode).addr();
+        let begun = self.0.lock().get_mut(&key).map(|unfinished| {
+            unfinished.pid = caller.pid;
+            Arc::clone(&unfinished.progress)
+        });
+        let shared = match &begun {
+            Some(begun) => Arc::clone(begun),
+            None => Arc::new(Mutex::new(Progress::begin(caller, open()?.into())?)),
+        };
+        let mut progress = shared.try_lock().ok_or(Fail::restart())?;
+        let is_done = progress.copy_slice();
+        if is_done != Ok(false) {
+            self.cancel(inode);
+            return is_done.map(|_| Arc::clone(&progress.stored));
+        }
+        if begun.is_none() {
+            let _held = (Arc::clone(inode), [DescriptorShare::for_probe()?, DescriptorShare::for_probe()?]);
+            let unfinished = Unfinished { pid: caller.pid, progress: Arc::clone(&shared), _held };
+            let _rival = self.0.lock().insert(key, unfinished);
+        }
+        Err(Fail::restart())
+    }
+
+    pub fn cancel(&self, inode: &Arc<Inode>) {
+        let _unfinished = self.0.lock().remove(&Arc::as_ptr(inode).addr());
+    }
+
+    /// Gives up the copies of processes that have ended.
+    pub(super) fn drop_abandoned(&self, guests: &dyn Guests) {
+        let abandoned = self.take_abandoned(guests);
+        super::drop_files(if abandoned.is_empty() { 0 } else { u64::MAX }, abandoned);
+    }
+
+    fn take_abandoned(&self, guests: &dyn Guests) -> Vec<Unfinished> {
+        if self.0.lock().is_empty() {
+            return Vec::new();
+        }
+        let living = guests.processes();
+        self.0.lock().extract_if(|_, it| it.pid != 0 && !living.contains(&it.pid)).map(|(_, it)| it).collect()
+    }
+}
+
+impl Progress {
+    fn begin(caller: &Caller, source: File) -> SysResult<Self> {
+        let (store, stat) = (&caller.vfs.store, files::stat(&source)?);
+        drop(store.copies.take_abandoned(caller.guests));
+        let reservation = Reservation::new(store, (stat.blocks * 512).min(stat.size) as u64)?;
+        let (stored, copy) = store.create_file(OpenFlags::WRONLY)?;
+        Ok(Self { source, copy: copy.into(), stored, offset: 0, reservation })
+    }
+
+    /// Returns whether the copy is whole.
+    fn copy_slice(&mut self) -> SysResult<bool> {
+        let (copied, is_done) = copy_sparse(&self.source, &self.copy, &mut self.offset, SLICE)?;
+        self.stored.record_size()?;
+        self.reservation.spend(copied).map(|()| is_done)
+    }
+}
+
+/// Copies about `most` bytes from `offset` on, and keeps holes. Returns how many, and whether the end was reached.
+pub fn copy_sparse(mut from: &File, mut to: &File, offset: &mut u64, most: u64) -> io::Result<(u64, bool)> {
+    let (mut copied, mut left) = (0, most);
+    while left > 0 {
+        let start = match lseek(from, *offset as i64, Whence::SeekData) {
+            Err(Errno::ENXIO) => return to.set_len(from.metadata()?.len()).map(|()| (copied, true)),
+            found => found? as u64,
+        };
+        let length = (lseek(from, start as i64, Whence::SeekHole)? as u64).saturating_sub(start).min(left);
+        from.seek(SeekFrom::Start(start))?;
+        to.seek(SeekFrom::Start(start))?;
+        let extent = io::copy(&mut from.take(length), &mut to)?;
+        *offset = start + length;
+        copied += extent;
+        left = left.saturating_sub(length.max(EXTENT_COST));
+    }
+    Ok((copied, false))
+}

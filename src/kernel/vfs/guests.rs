@@ -1,0 +1,49 @@
+//! The guest's processes, as far as the filesystems need to know them.
+
+use std::sync::Arc;
+
+use super::{Credentials, Dentry};
+use crate::kernel::abi::Pid;
+
+/// The defaults describe a sandbox in which nothing runs.
+pub trait Guests {
+    fn processes(&self) -> Vec<Pid> {
+        Vec::new()
+    }
+
+    /// Those that have ended, and that a parent has yet to wait for.
+    fn zombies(&self) -> Vec<Pid> {
+        Vec::new()
+    }
+
+    fn threads(&self, _pid: Pid) -> Vec<Pid> {
+        Vec::new()
+    }
+
+    /// One live thread for each table of descriptors.
+    fn descriptor_holders(&self) -> Vec<Pid> {
+        Vec::new()
+    }
+
+    /// Calls `visit` if `tid` is a guest's. What that saw counts only if this returns true: then the
+    /// id was the guest's throughout.
+    fn inspect(&self, _tid: Pid, _visit: &mut dyn FnMut(&Inspected)) -> bool {
+        false
+    }
+}
+
+pub struct Inspected {
+    pub tid: Pid,
+    pub pid: Pid,
+    pub is_zombie: bool,
+    pub credentials: Arc<Credentials>,
+    pub cwd: Arc<Dentry>,
+    pub umask: u32,
+    pub program: Arc<Dentry>,
+    /// For a script, the terminated words that the loader put in place of `argv[0]`.
+    pub script_words: Arc<[u8]>,
+}
+
+pub struct NoGuests;
+
+impl Guests for NoGuests {}
