@@ -38,7 +38,6 @@ pub mod fuzzing;
 mod host;
 mod kernel;
 mod lab;
-mod logging;
 mod policy;
 mod protocol;
 mod report;

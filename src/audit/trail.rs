@@ -1,10 +1,12 @@
 //! Where all events of a sandbox meet, in the front.
 
 use std::ffi::OsString;
+use std::io;
 
 use parking_lot::Mutex;
 
-use super::{Event, Level, Secrets};
+use super::{Event, Level, Recorder, Secrets};
+use crate::protocol::now_ns;
 
 /// Takes events as they happen. It runs under the trail's lock, so it must not record events itself.
 pub trait Sink: Send {
@@ -17,6 +19,16 @@ pub trait Sink: Send {
 impl<F: FnMut(&Event) + Send> Sink for F {
     fn event(&mut self, event: &Event) {
         self(event);
+    }
+}
+
+impl Recorder {
+    /// Keeps a sink that may block off the caller's thread.
+    pub fn before(mut sink: impl Sink + 'static) -> io::Result<Self> {
+        Self::start(move |events| {
+            events.iter().for_each(|event| sink.event(event));
+            sink.flush();
+        })
     }
 }
 
@@ -35,7 +47,7 @@ struct State {
 
 impl Default for Trail {
     fn default() -> Self {
-        Self { started_ns: super::now_ns(), state: Mutex::default() }
+        Self { started_ns: now_ns(), state: Mutex::default() }
     }
 }
 

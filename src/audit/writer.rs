@@ -139,6 +139,18 @@ impl Sink for LogWriter {
     }
 }
 
+impl Secrets {
+    /// Masks every string value in a document.
+    pub fn mask_json(&self, value: &mut Value) {
+        match value {
+            Value::String(text) => *text = String::from_utf8_lossy(&self.mask(text.as_bytes())).into_owned(),
+            Value::Array(items) => items.iter_mut().for_each(|item| self.mask_json(item)),
+            Value::Object(fields) => fields.values_mut().for_each(|field| self.mask_json(field)),
+            _ => {}
+        }
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use serde_json::json;

@@ -3,9 +3,9 @@
 use std::io::Cursor;
 
 use super::input::{BASE, Input};
-use crate::audit::decode::Decoder;
 use crate::audit::{LogReader, Secrets};
 use crate::kernel::abi::{Errno, GuestMemory, SysResult};
+use crate::kernel::decode::Decoder;
 use crate::report::{Page, Report};
 
 fn assert_safe_for_a_terminal(text: &str) {

@@ -6,10 +6,16 @@ use super::input::Input;
 use crate::kernel::filter::{self, AUDIT_ARCH_X86_64, interpret};
 use crate::kernel::table::Route;
 use crate::lab::profile;
-use crate::policy::{Hidden, Policy, Rules};
+use crate::policy::{Hidden, Policy};
+use crate::protocol::Config;
 
 fn parse(text: &[u8]) -> Option<Policy> {
     Policy::from_toml(str::from_utf8(text).ok()?).ok().filter(|policy| policy.validate().is_ok())
+}
+
+fn compile(policy: &Policy) -> Vec<libc::sock_filter> {
+    let config = policy.to_config().unwrap();
+    filter::compile(&|row| config.watches(row))
 }
 
 /// A policy that is accepted reaches the supervisor unchanged, and can be put to work there.
@@ -17,9 +23,11 @@ pub fn policy(data: &[u8]) {
     let Some(policy) = parse(data) else { return };
     let sent = serde_json::to_string(&policy).unwrap();
     let received: Policy = serde_json::from_str(&sent).unwrap();
-    // The account is the front's alone.
+    // The account is not serialized.
     assert_eq!(Policy { account: policy.account.clone(), ..received }, policy);
-    if let (Ok(rules), Ok(hidden)) = (Rules::new(&policy), Hidden::new(&policy.hide)) {
+    let config = policy.to_config().unwrap();
+    assert_eq!(serde_json::from_str::<Config>(&serde_json::to_string(&config).unwrap()).unwrap(), config);
+    if let (Ok(rules), Ok(hidden)) = (policy.to_rules(), Hidden::new(&policy.hide)) {
         rules.may_exec(b"/usr/bin/env");
         hidden.matches(b"/work/.env");
     }
@@ -29,7 +37,7 @@ pub fn policy(data: &[u8]) {
 pub fn filter(data: &[u8]) {
     let mut input = Input(data);
     let Some(policy) = parse(input.string()) else { return };
-    let code = filter::compile(&policy);
+    let code = compile(&policy);
     assert!(code.len() <= BPF_MAXINSNS as usize);
     while !input.is_empty() {
         let (row, args) = input.call();
@@ -53,6 +61,6 @@ pub fn profile(data: &[u8]) {
         return;
     };
     imported.value.validate().unwrap();
-    filter::compile(&imported.value);
+    compile(&imported.value);
     profile::import(&profile::export(&imported.value).value).unwrap();
 }

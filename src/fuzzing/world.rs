@@ -29,7 +29,7 @@ pub struct World {
 impl World {
     /// One host folder is mounted both at `/ro` and, copy-on-write, at `/cow`.
     pub fn new() -> Self {
-        let (host, policy) = (Host::new(), Policy::new());
+        let (host, config) = (Host::new(), Policy::new().to_config().unwrap());
         let open = |path: &Path| Passed(File::open(path).unwrap().into());
         let [null, zero, full, urandom] = std::array::from_fn(|_| open("/dev/null".as_ref()));
         let layer = |(at, access): (&str, Access)| Layer::new(at, open(&host.folder.join("layer")).0, access);
@@ -42,21 +42,21 @@ impl World {
         };
         let proc = Arc::new(ProcDir::new(open("/proc".as_ref()).0));
         let invoker = User { uid: nix::unistd::geteuid().into(), gid: nix::unistd::getegid().into() };
-        let quota = Quota { limit: policy.limits.disk, store_is_sized: false, counts_memfds: true };
+        let quota = Quota { limit: config.limits.disk, store_is_sized: false, counts_memfds: true };
         let (store, sockets) = (open(&host.folder.join("store")).0, Arc::new(|_: &str| Ok(String::new())));
-        let boot = Boot { policy: &policy, view, invoker, store, quota, proc: Arc::clone(&proc), sockets };
+        let boot = Boot { config: &config, view, invoker, store, quota, proc: Arc::clone(&proc), sockets };
         let Filesystems { vfs, ptys } = boot.mount_all().unwrap();
         let kernel = Kernel {
             vfs,
             ptys,
             tasks: Tasks::new(1, &proc, None),
-            network: Network::new(&policy.network, &proc, None),
+            network: Network::new(&config.network, &proc, None),
             proc,
-            limits: policy.limits.clone(),
+            limits: config.limits.clone(),
             handing_over: Default::default(),
             tracer_bell: BELL.with(Arc::clone),
         };
-        let task = Arc::new(first_task(&kernel, policy.user));
+        let task = Arc::new(first_task(&kernel, config.user));
         kernel.tasks.insert(&task, std::time::Duration::ZERO);
         Self { kernel, task, host }
     }

@@ -1,10 +1,13 @@
 //! The guest's kernel: all that runs in the supervisor.
 
 pub mod abi;
+pub mod decode;
 pub mod filter;
 pub mod fs;
 pub mod liveness;
+pub mod logging;
 pub mod net;
+pub mod rules;
 pub mod supervisor;
 pub mod sync;
 pub mod syscalls;

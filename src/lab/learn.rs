@@ -9,8 +9,7 @@ use crate::audit::Level;
 use crate::kernel::abi::Errno;
 use crate::kernel::table::{self, Row};
 use crate::policy::{
-    Access, CallRule, Condition, Fallback, Mount, Operator, Policy, Remarks, Rules, Syscalls, Trap,
-    literal_pattern,
+    Access, CallRule, Condition, Fallback, Mount, Operator, Policy, Remarks, Syscalls, Trap, literal_pattern,
 };
 use crate::{Error, Result};
 
@@ -62,7 +61,7 @@ impl Learner {
                 refused.push(rule.to_string());
             }
         }
-        let rules = Rules::new(&bound)?;
+        let rules = bound.to_rules()?;
         for pattern in &earlier.allow_exec {
             let allowed =
                 *pattern == literal_pattern(pattern.as_bytes()) && allows_program(&rules, pattern.as_bytes());
@@ -151,7 +150,7 @@ impl Learned {
     }
 
     fn narrow_programs(&mut self, usage: &Usage, mut patterns: Vec<String>) -> Result<()> {
-        let rules = Rules::new(&usage.policy)?;
+        let rules = usage.policy.to_rules()?;
         let allowed = usage
             .programs
             .iter()

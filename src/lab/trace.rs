@@ -5,8 +5,8 @@ use std::fs::File;
 use std::io::{self, IsTerminal, Write};
 use std::sync::{Arc, OnceLock};
 
-use crate::audit::decode::signal_name;
 use crate::audit::{Event, EventKind, Sink, Verdict, printable};
+use crate::kernel::decode::signal_name;
 
 pub struct Printer {
     out: File,

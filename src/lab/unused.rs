@@ -9,7 +9,7 @@ use super::usage::{Usage, allows_program, includes};
 use crate::Result;
 use crate::audit::{Level, LogReader};
 use crate::kernel::table::{self, Row};
-use crate::policy::{Fallback, Policy, Rules, Syscalls};
+use crate::policy::{Fallback, Policy, Syscalls};
 
 #[derive(Default, Serialize)]
 pub struct Unused {
@@ -68,7 +68,7 @@ impl Unused {
 
     fn add_resources(&mut self, usage: &Usage) -> Result<()> {
         for pattern in &usage.policy.allow_exec {
-            let rules = Rules::new(&Policy::new().allow_exec(pattern))?;
+            let rules = Policy::new().allow_exec(pattern).to_rules()?;
             if !usage.programs.keys().any(|path| allows_program(&rules, path)) {
                 self.programs.push(pattern.clone());
             }

@@ -7,8 +7,9 @@ use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 
 use crate::audit::{Event, EventKind, FileAccess, Text, Verdict};
+use crate::kernel::rules::Rules;
 use crate::kernel::table::{self, Row};
-use crate::policy::{Access, CallRule, Destination, HostPattern, Mount, Policy, Rules};
+use crate::policy::{Access, CallRule, Destination, HostPattern, Mount, Policy};
 
 /// A guest can invent names without end, so only so many of each kind are kept.
 const MOST_NAMES: usize = 10_000;

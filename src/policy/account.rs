@@ -1,8 +1,11 @@
-//! Who hears what happens in a sandbox.
+//! Where a sandbox's events go: the audit log and listeners.
 
 use std::fmt;
 use std::path::PathBuf;
 use std::sync::Arc;
+
+use clap::ValueEnum;
+use clap::builder::PossibleValue;
 
 use super::{Policy, Trap};
 use crate::audit::{Event, Level};
@@ -34,8 +37,25 @@ impl PartialEq for Listener {
     }
 }
 
+// Not derived, since the supervisor shares `Level` and its code names no clap.
+impl ValueEnum for Level {
+    fn value_variants<'a>() -> &'a [Self] {
+        &[Self::Denials, Self::Failures, Self::Access, Self::Calls, Self::Trace]
+    }
+
+    fn to_possible_value(&self) -> Option<PossibleValue> {
+        Some(PossibleValue::new(match self {
+            Self::Denials => "denials",
+            Self::Failures => "failures",
+            Self::Access => "access",
+            Self::Calls => "calls",
+            Self::Trace => "trace",
+        }))
+    }
+}
+
 impl Policy {
-    /// Whoever has every call trapped wants to see them, unless told otherwise.
+    /// `--trap all` raises the default level to every call.
     pub(crate) fn audit_level(&self) -> Level {
         self.account.level.unwrap_or(if self.trap == Trap::All { Level::Calls } else { Level::Access })
     }

@@ -2,29 +2,11 @@
 
 use super::text::unknown;
 use crate::kernel::table::{Arg, Kind, Row};
+use crate::protocol::{Condition, Operator};
 use crate::{Error, Result};
 
-/// An unsigned comparison of those bits of one argument that the kernel heeds.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Condition {
-    pub arg: usize,
-    pub mask: u64,
-    pub operator: Operator,
-    pub value: u64,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Operator {
-    Equal,
-    NotEqual,
-    LessOrEqual,
-    GreaterOrEqual,
-    Less,
-    Greater,
-}
-
 impl Operator {
-    /// A symbol comes before any that it starts with.
+    /// In the order in which to try their symbols: `<=` before `<`.
     pub const ALL: [Self; 6] =
         [Self::Equal, Self::NotEqual, Self::LessOrEqual, Self::GreaterOrEqual, Self::Less, Self::Greater];
 
@@ -63,18 +45,6 @@ impl Condition {
             format!("{name} {operator} {value}")
         } else {
             format!("{name} & {} {operator} {value}", kind.describe(self.mask))
-        }
-    }
-
-    pub fn holds(&self, args: &[u64; 6]) -> bool {
-        let actual = args[self.arg] & self.mask;
-        match self.operator {
-            Operator::Equal => actual == self.value,
-            Operator::NotEqual => actual != self.value,
-            Operator::LessOrEqual => actual <= self.value,
-            Operator::GreaterOrEqual => actual >= self.value,
-            Operator::Less => actual < self.value,
-            Operator::Greater => actual > self.value,
         }
     }
 }

@@ -1,9 +1,10 @@
-//! What a sandbox allows: parsed, validated and decided here.
+//! What a sandbox allows: parsed, validated and written back here. The supervisor gets only a `Config`.
 
 mod account;
 mod builder;
 mod calls;
 mod condition;
+mod config;
 mod fault;
 mod file;
 mod flags;
@@ -11,7 +12,6 @@ mod globs;
 mod mount;
 mod network;
 mod options;
-mod rules;
 mod setting;
 #[cfg(test)]
 mod tests;
@@ -28,21 +28,22 @@ use clap::ValueEnum;
 use serde::{Deserialize, Serialize};
 
 pub use account::Listener;
-pub use calls::{CallRule, Fallback, Syscalls, select};
-pub use condition::{Condition, Operator, parse_value};
-pub use fault::Fault;
+pub use calls::select;
+pub use condition::parse_value;
 pub use file::read_text;
 pub use flags::Flags;
 pub use globs::{Hidden, literal_pattern};
-pub use mount::{Access, Mount};
-pub use network::{Destination, HostPattern, MADE_UP_BLOCK, Net, Network, Publish, made_up_address};
-pub use rules::Rules;
+pub use mount::Mount;
+pub use network::{Net, Network, Publish};
 pub use text::errno;
 pub use twins::{EFFECTS, Effect};
 pub use units::{Size, Time};
 pub use write::Remarks;
 
 use crate::Result;
+pub use crate::protocol::{
+    Access, CallRule, Condition, Destination, Fallback, Fault, HostPattern, Operator, Syscalls, User,
+};
 
 /// Everything that a sandbox allows.
 ///
@@ -81,7 +82,9 @@ pub struct Policy {
     pub(crate) limits: Limits,
     pub(crate) network: Network,
     pub(crate) allow_exec: Vec<String>,
+    #[serde(with = "calls::SyscallsAsText")]
     pub(crate) syscalls: Syscalls,
+    #[serde(with = "text::each")]
     pub(crate) faults: Vec<Fault>,
     pub(crate) seed: u64,
     pub(crate) on_deny: OnDeny,
@@ -98,18 +101,6 @@ impl Policy {
     /// Finds the settings that are malformed or contradict each other.
     pub(crate) fn validate(&self) -> Result<()> {
         options::all().try_for_each(|setting| (setting.check)(self))
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct User {
-    pub uid: u32,
-    pub gid: u32,
-}
-
-impl Default for User {
-    fn default() -> Self {
-        Self { uid: 1000, gid: 1000 }
     }
 }
 

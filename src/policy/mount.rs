@@ -7,9 +7,9 @@ use std::path::{Component, Path, PathBuf, absolute};
 
 use serde::{Deserialize, Serialize};
 
-use super::Policy;
 use super::setting::HostPath;
 use super::text::lossy_path;
+use super::{Access, Policy};
 use crate::{Error, Result};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -20,14 +20,6 @@ pub struct Mount {
     #[serde(serialize_with = "lossy_path")]
     pub guest: PathBuf,
     pub access: Access,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Access {
-    ReadOnly,
-    CopyOnWrite,
-    ReadWrite,
 }
 
 impl Mount {

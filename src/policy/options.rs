@@ -43,7 +43,7 @@ const FILES: &[Setting] = &[
     list("hide", "GLOB", "Matching guest paths do not exist; a bare name matches at any depth",
         |p, glob| globs::hidden(glob).and_then(|_| add(&mut p.hide, glob.into())),
         |p| texts(&p.hide))
-        .check(|p| p.hide.iter().try_for_each(|glob| globs::hidden(glob).map(drop))),
+        .check(|p| globs::each(&p.hide, globs::hidden).map(drop)),
     path("rootfs", "DIR", "Use an unpacked image, copy-on-write, instead of the default view",
         |p, dir, base| set(&mut p.rootfs, base.join(dir)),
         |p, host| values::host_path(&p.rootfs, host)),
@@ -132,7 +132,7 @@ const SYSCALLS: &[Setting] = &[
     list("allow-exec", "GLOB", "Execute only the command itself and programs whose resolved path matches",
         |p, glob| globs::program(glob).and_then(|_| add(&mut p.allow_exec, glob.into())),
         |p| texts(&p.allow_exec))
-        .check(|p| p.allow_exec.iter().try_for_each(|glob| globs::program(glob).map(drop))),
+        .check(|p| globs::each(&p.allow_exec, globs::program).map(drop)),
     list("deny", "SYSCALL[,...][=ERRNO]", "Refuse syscalls or @groups, with EPERM unless given; `if CONDITION` may follow",
         |p, text| add(&mut p.syscalls.deny, text.parse()?),
         |p| texts(&p.syscalls.deny)),

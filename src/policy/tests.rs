@@ -11,7 +11,7 @@ const SAMPLE: &str = include_str!("../../tests/samples/policy-v1.toml");
 fn errno(policy: &str, name: &str, args: &[u64]) -> Option<Errno> {
     let mut registers = [0; 6];
     registers[..args.len()].copy_from_slice(args);
-    let rules = Rules::new(&Policy::from_toml(policy).unwrap()).unwrap();
+    let rules = Policy::from_toml(policy).unwrap().to_rules().unwrap();
     rules.decide(table::named(name).unwrap(), &registers).map(|fail| fail.errno)
 }
 
@@ -36,7 +36,7 @@ fn the_sample_of_version_1_keeps_its_meaning() {
 }
 
 #[test]
-fn a_policy_survives_being_written_and_sent() {
+fn a_policy_survives_being_written_and_serialized() {
     let policy =
         Policy::from_file(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/samples/policy-v1.toml")).unwrap();
     let policy = policy.env("ODD", "\"\\\n\u{1b}\u{202e}é'");
@@ -168,9 +168,36 @@ fn a_condition_follows_its_argument_and_ignores_unused_bits() {
 }
 
 #[test]
+fn the_supervisor_watches_each_call_that_it_may_have_to_fail() {
+    let watched = |policy: &str| {
+        let config = Policy::from_toml(policy).unwrap().to_config().unwrap();
+        for row in table::ROWS.iter().filter(|row| !config.watches(row)) {
+            assert!([[0; 6], [u64::MAX; 6]].iter().all(|args| config.syscalls.decide(row, args).is_none()));
+        }
+        ["read", "write", "mmap", "fcntl"].map(|name| config.watches(table::named(name).unwrap()))
+    };
+    assert_eq!(watched(""), [false; 4]);
+    assert_eq!(watched("trap = 'all'"), [true; 4]);
+    assert_eq!(watched("deny = ['write if fd > 2']\nfault = ['read=EIO']"), [true, true, false, false]);
+    assert_eq!(
+        watched("default = 'deny'\nallow = ['@memory', 'fcntl if command == F_GETFD']"),
+        [true, true, false, true]
+    );
+}
+
+#[test]
+fn the_supervisor_gets_no_host_path_and_no_value_of_a_variable() {
+    let policy = built().unwrap().read_only("/private/a", "/a").out("/private/b").env("A", "private");
+    let config = policy.audit("/private/c", crate::Level::Access).to_config().unwrap();
+    let sent = serde_json::to_string(&config).unwrap();
+    assert!(!sent.contains("private"), "{sent}");
+    assert_eq!(serde_json::from_str::<crate::protocol::Config>(&sent).unwrap(), config);
+}
+
+#[test]
 fn faults_are_counted_and_repeatable() {
     let struck = |fault: &str, seed, path: &str| {
-        let rules = Rules::new(&Policy::new().fault(fault).unwrap().seed(seed)).unwrap();
+        let rules = Policy::new().fault(fault).unwrap().seed(seed).to_rules().unwrap();
         let write = table::named("write").unwrap();
         (1..=1000).filter(|_| rules.fault(write, || vec![path.into()]).is_some()).collect::<Vec<_>>()
     };

@@ -21,7 +21,7 @@ macro_rules! serde_as_text {
 
         impl<'de> serde::Deserialize<'de> for $type {
             fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-                super::text::Parsed::deserialize(deserializer).map(|parsed| parsed.0)
+                super::text::one::deserialize(deserializer)
             }
         }
     };
@@ -99,8 +99,35 @@ pub fn errno(word: &str) -> Result<Errno> {
     found.map(|(_, errno)| errno).ok_or_else(|| unknown("errno", word, known().map(|(name, _)| name)))
 }
 
-// A serialized policy is read by people and by the supervisor, which is handed its files already open.
-// Neither needs the exact bytes of a name that is not UTF-8.
+/// Serializes a field as its `Display` text, whatever other form its type has.
+pub mod one {
+    use super::*;
+
+    pub fn serialize<S: Serializer>(value: &impl fmt::Display, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(value)
+    }
+
+    pub fn deserialize<'de, T: FromStr<Err = Error>, D: Deserializer<'de>>(from: D) -> Result<T, D::Error> {
+        Parsed::deserialize(from).map(|parsed| parsed.0)
+    }
+}
+
+/// The same for each item of a list.
+pub mod each {
+    use super::*;
+
+    pub fn serialize<S: Serializer>(items: &[impl fmt::Display], serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_seq(items.iter().map(ToString::to_string))
+    }
+
+    pub fn deserialize<'de, T: FromStr<Err = Error>, D: Deserializer<'de>>(
+        from: D,
+    ) -> Result<Vec<T>, D::Error> {
+        Ok(Vec::<Parsed<T>>::deserialize(from)?.into_iter().map(|parsed| parsed.0).collect())
+    }
+}
+
+// A serialized policy is for people to read, so it does not keep the exact bytes of a name that is not UTF-8.
 
 pub fn lossy_path<S: Serializer>(path: &Path, serializer: S) -> Result<S::Ok, S::Error> {
     serializer.collect_str(&path.display())

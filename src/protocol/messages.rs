@@ -6,17 +6,14 @@ use std::os::fd::OwnedFd;
 
 use serde::{Deserialize, Serialize};
 
-use super::{FileAnswer, FileRequest};
-use super::{Passed, SitePlan, Transfer};
-use crate::audit::{Event, Level};
-use crate::policy::{Access, Policy};
+use super::{Access, Config, Event, FileAnswer, FileRequest, Level, Passed, SitePlan, Transfer};
 
 pub type JobId = u32;
 
 /// The first message that a supervisor receives.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Setup {
-    pub policy: Policy,
+    pub config: Config,
     pub view: View,
     pub site: SitePlan,
     /// The invoking user, whose files appear as the guest's own and who owns what `--rw` creates.

@@ -8,8 +8,8 @@ use std::time::SystemTime;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use super::Text;
 use super::{Channel, Passed};
-use crate::audit::Text;
 
 /// The longest path of an entry, in bytes. With a mount's own path it still fits `PATH_MAX`.
 pub const MAX_ENTRY_PATH: usize = 3072;

@@ -8,8 +8,8 @@ use super::Report;
 use super::activity::Destination;
 use super::findings::Attempts;
 use super::processes::Process;
-use crate::audit::decode::signal_name;
 use crate::audit::{Level, Text, printable, shell_word};
+use crate::kernel::decode::signal_name;
 
 const HEADING: Style = Style::new().bold();
 const ALARM: Style = AnsiColor::Red.on_default().bold();

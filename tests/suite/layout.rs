@@ -1,5 +1,6 @@
 //! Rules about the source tree.
 
+use std::collections::BTreeSet;
 use std::fs;
 use std::path::{Path, PathBuf};
 
@@ -8,13 +9,12 @@ use crate::support::in_repository;
 /// A module may use only those before it.
 const ORDER: &[&str] = &[
     "kernel::abi",
-    "error",
-    "logging",
+    "kernel::logging",
     "kernel::table",
     "host",
-    "audit",
-    "policy",
     "protocol",
+    "kernel::decode",
+    "kernel::rules",
     "kernel::filter",
     "kernel::sync",
     "kernel::liveness",
@@ -24,6 +24,9 @@ const ORDER: &[&str] = &[
     "kernel::task",
     "kernel::syscalls",
     "kernel::supervisor",
+    "error",
+    "audit",
+    "policy",
     "changes",
     "front",
     "api",
@@ -31,6 +34,28 @@ const ORDER: &[&str] = &[
     "lab",
     "cli",
     "fuzzing",
+];
+
+/// The modules that hold all that runs in the supervisor.
+const SUPERVISOR: &[&str] = &["host", "kernel", "protocol"];
+
+/// The dependencies that they may name, outside their tests.
+const SUPERVISOR_CRATES: &[&str] = &[
+    "bitflags",
+    "globset",
+    "ipnet",
+    "landlock",
+    "libc",
+    "nix",
+    "parking_lot",
+    "procfs",
+    "seccompiler",
+    "serde",
+    "serde_json",
+    "syscalls",
+    "tracing",
+    "tracing_subscriber",
+    "zerocopy",
 ];
 
 /// Each Rust file under `path`, without its comments.
@@ -95,6 +120,36 @@ fn a_module_uses_only_those_before_it() {
         faults.extend(later.map(|name| format!("{} uses {name}", path.display())));
     }
     assert!(faults.is_empty(), "{faults:#?}");
+}
+
+fn supervisor_sources() -> impl Iterator<Item = (PathBuf, String)> {
+    SUPERVISOR.iter().flat_map(|module| sources(&in_repository("src").join(module)))
+}
+
+/// Unlike the order above, this also catches what the crate's root exports, such as `crate::Policy`.
+#[test]
+fn the_supervisor_names_nothing_of_the_front() {
+    for (path, code) in supervisor_sources() {
+        for name in names_after("crate::", &code) {
+            assert!(name.is_empty() || SUPERVISOR.contains(&name), "{} uses crate::{name}", path.display());
+        }
+    }
+}
+
+#[test]
+fn the_supervisor_names_only_the_listed_crates() {
+    let manifest: toml::Table = fs::read_to_string(in_repository("Cargo.toml")).unwrap().parse().unwrap();
+    let dependencies = manifest["dependencies"].as_table().unwrap().keys().map(|name| name.replace('-', "_"));
+    let mut named = BTreeSet::new();
+    for (_, code) in supervisor_sources()
+        .filter(|(path, _)| !path.iter().any(|part| part == "tests" || part == "tests.rs"))
+    {
+        let code = code.split("#[cfg(test)]\nmod tests {").next().unwrap();
+        let path_heads = code.split("::").filter_map(|before| words(before).last());
+        named.extend(path_heads.chain(names_after("use ", code)).map(str::to_owned));
+    }
+    let used: BTreeSet<_> = dependencies.filter(|name| named.contains(name)).collect();
+    assert_eq!(Vec::from_iter(used), SUPERVISOR_CRATES);
 }
 
 #[test]

@@ -10,7 +10,7 @@ use crate::cli::{print, say};
 use crate::error::Context;
 use crate::lab::profile::{self, Converted};
 use crate::lab::unused;
-use crate::policy::{Remarks, Rules, read_text};
+use crate::policy::{Remarks, read_text};
 use crate::{Policy, Result};
 
 #[derive(clap::Args)]
@@ -33,7 +33,7 @@ pub struct ConvertArgs {
 
 pub fn check(args: &CheckArgs) -> Result<ExitCode> {
     let policy = Policy::from_file(&args.file)?;
-    Rules::new(&policy)?;
+    policy.to_rules()?;
     let warnings = warnings(&policy);
     let unused = args.against.as_deref().map(|log| unused::find(&policy, log)).transpose()?;
     if args.json {

@@ -73,8 +73,12 @@ impl Auditor {
 
 impl Companion for Auditor {
     fn prepare(&mut self, setup: &mut Setup) -> Result<()> {
-        let account = &self.policy.account;
-        self.file = account.log.as_ref().map(|path| open_log(path, &mut setup.policy)).transpose()?;
+        if let Some(path) = &self.policy.account.log {
+            // The pattern that hides the log is for the supervisor, and stays out of the log's header.
+            let mut hiding = self.policy.clone();
+            self.file = Some(open_log(path, &mut hiding)?);
+            setup.config.hide = hiding.to_config()?.hide;
+        }
         setup.audit = self.trail.level().max(self.file.is_some().then_some(self.policy.audit_level()));
         Ok(())
     }

@@ -92,8 +92,14 @@ impl Session {
         let saver = Saver::new(&policy, &mut view)?;
         tools::mount(&policy, &mut view, &mut environment)?;
         let plan = site.plan()?;
-        let mut setup =
-            Setup { policy: policy.clone(), view, owner: site.owner(), site: plan, audit: None, relay: None };
+        let mut setup = Setup {
+            config: policy.to_config()?,
+            view,
+            owner: site.owner(),
+            site: plan,
+            audit: None,
+            relay: None,
+        };
         let mut companions = companion::for_policy(&policy)?;
         companions.iter_mut().try_for_each(|companion| companion.prepare(&mut setup))?;
         let mut session = Self {

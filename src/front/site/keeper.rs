@@ -21,8 +21,9 @@ use crate::host::child::Child;
 use crate::host::nursery::Nursery;
 use crate::host::processors;
 use crate::host::reexec::{self, Launch, LaunchError};
+use crate::kernel::logging;
 use crate::policy::Walls;
-use crate::{Error, Result, logging};
+use crate::{Error, Result};
 
 /// A handle on the supervisor process.
 #[derive(Clone, Default)]

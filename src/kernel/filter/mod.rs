@@ -1,4 +1,4 @@
-//! Compiles the table and a policy into the guest's seccomp filter.
+//! Compiles the syscall table into the guest's seccomp filter.
 //!
 //! The program is a binary search over ranges of syscall numbers. It loads an argument only for the rows
 //! that have conditions, so the kernel caches the verdict of every other direct call and skips the filter.
@@ -20,7 +20,6 @@ use libc::{
 
 use self::assembler::{Assembler, Target};
 use crate::kernel::table::{self, Route, Row, Test};
-use crate::policy::Policy;
 
 pub const AUDIT_ARCH_X86_64: u32 = 0xc000_003e;
 /// The numbers of the x32 ABI. Those above are negative, and simply unknown.
@@ -47,8 +46,9 @@ enum Leaf {
     },
 }
 
-pub fn compile(policy: &Policy) -> Vec<sock_filter> {
-    assemble(&ranges(policy), Target::Give(SECCOMP_RET_TRACE))
+/// The direct calls of the rows that `watches` picks go to the tracer.
+pub fn compile(watches: &dyn Fn(&Row) -> bool) -> Vec<sock_filter> {
+    assemble(&ranges(watches), Target::Give(SECCOMP_RET_TRACE))
 }
 
 /// The start of another filter: gives these native calls their actions, and goes on for all others.
@@ -71,18 +71,18 @@ fn assemble(ranges: &[(u32, Leaf)], foreign: Target) -> Vec<sock_filter> {
 }
 
 /// Each range's first number and leaf, from 0 upwards.
-fn ranges(policy: &Policy) -> Vec<(u32, Leaf)> {
+fn ranges(watches: &dyn Fn(&Row) -> bool) -> Vec<(u32, Leaf)> {
     let unknown = Leaf::Always(SECCOMP_RET_USER_NOTIF);
     let past_table = table::ROWS.last().map_or(0, |row| row.number + 1);
-    let leaf_at = |number| table::row(number).map_or(unknown, |row| leaf(row, policy));
+    let leaf_at = |number| table::row(number).map_or(unknown, |row| leaf(row, watches));
     let mut ranges: Vec<_> = (0..=past_table).map(|number| (number as u32, leaf_at(number))).collect();
     ranges.extend([(X32_NUMBERS.start, Leaf::Always(SECCOMP_RET_TRACE)), (X32_NUMBERS.end, unknown)]);
     ranges.dedup_by(|next, first| matches!((first.1, next.1), (Leaf::Always(a), Leaf::Always(b)) if a == b));
     ranges
 }
 
-fn leaf(row: &'static Row, policy: &Policy) -> Leaf {
-    let direct = || if policy.watches(row) { SECCOMP_RET_TRACE } else { SECCOMP_RET_ALLOW };
+fn leaf(row: &'static Row, watches: &dyn Fn(&Row) -> bool) -> Leaf {
+    let direct = || if watches(row) { SECCOMP_RET_TRACE } else { SECCOMP_RET_ALLOW };
     match row.route {
         Route::Direct => Leaf::Always(direct()),
         _ if row.may_be_direct() => Leaf::Conditional { row, direct: direct() },

@@ -1,5 +1,4 @@
 use super::*;
-use crate::policy::Trap;
 
 /// Arguments on and beside every value that the row tests, in every combination.
 fn telling_arguments(row: &Row) -> Vec<[u64; 6]> {
@@ -20,24 +19,14 @@ fn telling_arguments(row: &Row) -> Vec<[u64; 6]> {
 
 #[test]
 fn the_filter_agrees_with_the_plain_decision() {
-    let policies = [
-        Policy::new(),
-        Policy::new().trap(Trap::All),
-        Policy::new()
-            .deny("write if fd > 2")
-            .unwrap()
-            .deny("@time,ioctl")
-            .unwrap()
-            .fault("read=EIO")
-            .unwrap(),
-        Policy::from_toml("default = 'deny'\nallow = ['@memory', 'fcntl if command == F_GETFD']").unwrap(),
-    ];
-    for policy in policies {
-        let code = compile(&policy);
+    let choices: [fn(&Row) -> bool; 4] =
+        [|_| false, |_| true, |row| row.number % 2 == 0, |row| row.group == "time" || row.name == "ioctl"];
+    for watches in choices {
+        let code = compile(&watches);
         for row in table::ROWS {
             for args in telling_arguments(row) {
                 let expected = match row.route_for(&args) {
-                    Route::Direct if policy.watches(row) => SECCOMP_RET_TRACE,
+                    Route::Direct if watches(row) => SECCOMP_RET_TRACE,
                     route => action(route),
                 };
                 let (actual, read_args) = interpret(&code, AUDIT_ARCH_X86_64, row.number as u32, &args);
@@ -48,7 +37,6 @@ fn the_filter_agrees_with_the_plain_decision() {
                     "{} must stay in the action cache",
                     row.name
                 );
-                assert!(actual != SECCOMP_RET_ALLOW || policy.syscalls.decide(row, &args).is_none());
             }
         }
     }
@@ -56,7 +44,7 @@ fn the_filter_agrees_with_the_plain_decision() {
 
 #[test]
 fn unknown_numbers_are_notified_and_foreign_abis_traced() {
-    let code = compile(&Policy::new());
+    let code = compile(&|_| false);
     for number in (0..1024).chain([0x3fff_ffff, 0x8000_0000, u32::MAX]) {
         if table::row(number.into()).is_none() {
             assert_eq!(interpret(&code, AUDIT_ARCH_X86_64, number, &[0; 6]).0, SECCOMP_RET_USER_NOTIF);
@@ -68,7 +56,7 @@ fn unknown_numbers_are_notified_and_foreign_abis_traced() {
 
 #[test]
 fn the_default_filter_is_short() {
-    let length = compile(&Policy::new()).len();
+    let length = compile(&|_| false).len();
     assert!(length < 400, "{length} instructions");
 }
 

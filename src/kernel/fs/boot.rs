@@ -15,15 +15,14 @@ use crate::kernel::abi::{Errno, SysResult, path};
 use crate::kernel::vfs::{
     Caller, Dentry, FileType, FilesystemOps, Inode, MountTable, Quota, Store, Superblock, Vfs,
 };
-use crate::policy::{Access, Hidden, Policy, User};
-use crate::protocol::{Devices, Layer, View};
+use crate::protocol::{Access, Config, Devices, Globs, Layer, User, View};
 
 const ROOT: (u32, u32) = (0, 0);
 const DIRECTORY: u32 = libc::S_IFDIR | 0o755;
 
 /// All that the tree is made from.
 pub struct Boot<'a> {
-    pub policy: &'a Policy,
+    pub config: &'a Config,
     pub view: View,
     /// The host user whose files appear as the guest's own.
     pub invoker: User,
@@ -51,8 +50,8 @@ pub(super) struct Builder {
 impl Boot<'_> {
     /// An error is a line for the user.
     pub fn mount_all(self) -> Result<Filesystems, String> {
-        let Self { policy, mut view, invoker, store, quota, proc, sockets } = self;
-        let hidden = Hidden::new(&policy.hide).map_err(|error| error.to_string())?;
+        let Self { config, mut view, invoker, store, quota, proc, sockets } = self;
+        let hidden = Globs::new(&config.hide)?;
         let store =
             Store::new(store, quota).map_err(|errno| format!("cannot use the store: {}", errno.desc()))?;
         let skeleton = Superblock::new(0, b"/", Arc::new(Tmpfs { is_read_only: true }));
@@ -60,7 +59,7 @@ impl Boot<'_> {
         let scratch = mounts.new_superblock(b"/tmp", Arc::new(Tmpfs { is_read_only: false }));
         let ptys = Arc::new(Ptys::default());
         let devpts = mounts.new_superblock(devpts::MOUNT_POINT, Arc::<Ptys>::clone(&ptys));
-        let vfs = Vfs::new(mounts, Arc::clone(&scratch), store, proc, hidden, policy.user);
+        let vfs = Vfs::new(mounts, Arc::clone(&scratch), store, proc, hidden, config.user);
         let mut tree = Builder { vfs, skeleton, scratch, invoker };
 
         let image =
@@ -69,14 +68,14 @@ impl Boot<'_> {
         image.map_or(Ok(()), |layer| tree.add_layer(layer))?;
         let View { layers, links, scratch, devices, host_proc } = view;
         let defaults = || {
-            tree.add_etc(policy, has_image)?;
+            tree.add_etc(config, has_image)?;
             tree.add_scratch(scratch.iter().map(|at| at.as_bytes()))?;
             tree.add_devices(devices, &ptys)?;
             tree.mount(
                 devpts::MOUNT_POINT,
                 devpts.new_inode(DIRECTORY, ROOT, devpts::Directory(Arc::clone(&ptys))),
             )?;
-            procfs::add_to(&mut tree, &policy.limits, host_proc.0, sockets)?;
+            procfs::add_to(&mut tree, &config.limits, host_proc.0, sockets)?;
             links.iter().try_for_each(|(at, target)| tree.add_symlink(at.as_bytes(), target.as_bytes()))
         };
         defaults()
@@ -87,16 +86,16 @@ impl Boot<'_> {
 }
 
 impl Builder {
-    fn add_etc(&mut self, policy: &Policy, has_image: bool) -> SysResult<()> {
+    fn add_etc(&mut self, config: &Config, has_image: bool) -> SysResult<()> {
         if has_image {
             for at in ["/dev", "/sys"] {
                 self.mount(at.as_bytes(), self.skeleton.new_inode(DIRECTORY, ROOT, Skeleton))?;
             }
         } else {
-            etc::system_files(policy.user).into_iter().try_for_each(|(at, text)| self.add_text(at, text))?;
+            etc::system_files(config.user).into_iter().try_for_each(|(at, text)| self.add_text(at, text))?;
             self.add_symlink("/etc/mtab", "/proc/self/mounts")?;
         }
-        etc::network_files(&policy.network).into_iter().try_for_each(|(at, text)| self.add_text(at, text))
+        etc::network_files(&config.network).into_iter().try_for_each(|(at, text)| self.add_text(at, text))
     }
 
     fn add_scratch<'a>(&mut self, further: impl Iterator<Item = &'a [u8]>) -> SysResult<()> {

@@ -2,14 +2,14 @@
 
 use std::net::Ipv4Addr;
 
-use crate::policy::{Network, User};
+use crate::protocol::{NetworkPolicy, User};
 
 pub const HOSTNAME: &str = "fumehood";
 pub const NAME_SERVER: Ipv4Addr = Ipv4Addr::new(127, 0, 0, 53);
 pub const HOME: &str = "/home/user";
 
 /// What describes the sandbox's network, and so replaces even an image's own files.
-pub fn network_files(network: &Network) -> Vec<(&'static str, String)> {
+pub fn network_files(network: &NetworkPolicy) -> Vec<(&'static str, String)> {
     // For resolvers that only speak UDP, whose answers come with no sender's address.
     let allowed: String =
         network.made_up_hosts().iter().map(|(ip, name)| format!("{ip}\t{name}\n")).collect();

@@ -6,7 +6,7 @@ use ipnet::{IpNet, Ipv4Net, Ipv6Net};
 
 use super::{Address, Family, Sockets};
 use crate::kernel::abi::Errno;
-use crate::policy::{self, MADE_UP_BLOCK};
+use crate::protocol::{MADE_UP_BLOCK, NetworkPolicy};
 
 pub const NAME: &[u8] = b"lo\0";
 pub const INDEX: i32 = 1;
@@ -20,7 +20,7 @@ pub type Request = [u8; 40];
 const NAME_SIZE: usize = 16;
 
 /// The C library looks up no IPv4 names for a machine that has nothing but 127.0.0.1.
-pub(super) fn addresses(policy: &policy::Network) -> Vec<IpNet> {
+pub(super) fn addresses(policy: &NetworkPolicy) -> Vec<IpNet> {
     let loopback =
         [Ipv4Net::new_assert(Ipv4Addr::LOCALHOST, 8).into(), Ipv6Net::from(Ipv6Addr::LOCALHOST).into()];
     let own = (!policy.allow.is_empty()).then(|| Ipv4Net::from(OWN_ADDRESS).into());

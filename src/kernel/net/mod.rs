@@ -34,11 +34,9 @@ pub use self::socket::{Identity, Kind, Shape};
 pub use self::streams::{Accepted, Attempt, Progress};
 pub use self::table::SocketId;
 use self::{binding::Bindings, outside::Outside, resolver::Hosts, table::Table, watcher::Watcher};
-use crate::audit::Event;
 use crate::host::proc_dir::ProcDir;
 use crate::kernel::abi::Pid;
-use crate::policy;
-use crate::protocol::Passed;
+use crate::protocol::{Event, NetworkPolicy, Passed};
 
 /// Takes the events that belong to no call, such as a lookup or a refusal that comes late.
 pub type Witness = Box<dyn Fn(Event) + Send>;
@@ -46,7 +44,7 @@ pub type Witness = Box<dyn Fn(Event) + Send>;
 pub struct Network(Mutex<Sockets>);
 
 pub struct Sockets {
-    policy: policy::Network,
+    policy: NetworkPolicy,
     table: Table,
     bindings: Bindings,
     hosts: Hosts,
@@ -62,7 +60,7 @@ pub struct Sockets {
 
 impl Network {
     /// Makes no descriptor and starts no thread.
-    pub fn new(policy: &policy::Network, proc: &Arc<ProcDir>, relay: Option<Passed>) -> Arc<Self> {
+    pub fn new(policy: &NetworkPolicy, proc: &Arc<ProcDir>, relay: Option<Passed>) -> Arc<Self> {
         Arc::new_cyclic(|network: &Weak<Self>| {
             Self(Mutex::new(Sockets {
                 policy: policy.clone(),
@@ -83,7 +81,7 @@ impl Network {
     pub fn open(&self, witness: Witness) -> std::io::Result<()> {
         let mut sockets = self.lock();
         sockets.witness = witness;
-        if !sockets.policy.publish.is_empty() {
+        if sockets.policy.has_published_ports {
             sockets.listen_to_relay().map_err(|fail| fail.errno)?;
         }
         Ok(())

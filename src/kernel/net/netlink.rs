@@ -9,7 +9,7 @@ use nix::sys::socket::{UnixAddr, bind};
 use super::interfaces::{self, FLAGS, INDEX, MTU, NAME};
 use crate::host::files;
 use crate::kernel::abi::Errno;
-use crate::policy;
+use crate::protocol::NetworkPolicy;
 
 const HEADER: usize = 16;
 const IFLA_ADDRESS: u16 = 1;
@@ -27,7 +27,7 @@ pub fn sign_as_kernel(far: &OwnedFd) -> Result<(), Errno> {
 }
 
 /// The datagrams that answer the first message of `request`, for the socket that has `port`.
-pub fn answer(request: &[u8], port: u32, policy: &policy::Network) -> Vec<Vec<u8>> {
+pub fn answer(request: &[u8], port: u32, policy: &NetworkPolicy) -> Vec<Vec<u8>> {
     let Some((header, body)) = request.split_first_chunk::<HEADER>() else { return Vec::new() };
     let [kind, flags] = [4, 6].map(|at| u16::from_ne_bytes([header[at], header[at + 1]]));
     let is_dump = i32::from(flags) & libc::NLM_F_DUMP != 0;

@@ -9,10 +9,11 @@ use nix::sys::socket::{setsockopt, sockopt};
 
 use super::socket::{Socket, State};
 use super::{Address, Attempt, Kind, Progress, SocketId, Sockets, interfaces, rules};
-use crate::audit::{Event, Verdict};
 use crate::host::sockets;
 use crate::kernel::abi::{Errno, Fail, SysResult};
-use crate::protocol::{Channel, Dial, DialFailure, FromRelay, MAX_OPEN, PADDING, Passed, Target};
+use crate::protocol::{
+    Channel, Dial, DialFailure, Event, FromRelay, MAX_OPEN, PADDING, Passed, Target, Verdict,
+};
 
 pub struct Outside {
     relay: Option<Channel>,

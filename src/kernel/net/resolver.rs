@@ -8,11 +8,10 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use super::dns::Question;
 use super::socket::State;
 use super::{Identity, SocketId, Sockets, rules};
-use crate::audit::{Event, EventKind, Verdict};
 use crate::host::sockets;
 use crate::kernel::abi::Errno;
 use crate::kernel::fs::{HOSTNAME, NAME_SERVER};
-use crate::policy::{self, MADE_UP_BLOCK};
+use crate::protocol::{Event, EventKind, MADE_UP_BLOCK, NetworkPolicy, Verdict, made_up_address};
 
 pub const ADDRESS: SocketAddr = SocketAddr::new(IpAddr::V4(NAME_SERVER), 53);
 /// A wildcard rule allows any number of names.
@@ -28,7 +27,7 @@ pub struct Hosts {
 }
 
 impl Hosts {
-    pub fn new(policy: &policy::Network) -> Self {
+    pub fn new(policy: &NetworkPolicy) -> Self {
         let names: HashMap<_, _> =
             policy.made_up_hosts().into_iter().map(|(ip, name)| (ip, name.to_owned())).collect();
         Self { addresses: names.iter().map(|(ip, name)| (name.clone(), *ip)).collect(), names }
@@ -43,7 +42,7 @@ impl Hosts {
     fn address_of(&mut self, spelling: &str) -> Option<Ipv4Addr> {
         let name = spelling.to_ascii_lowercase();
         if !self.addresses.contains_key(&name) && self.names.len() < MAX_NAMES {
-            let ip = policy::made_up_address(self.names.len());
+            let ip = made_up_address(self.names.len());
             self.names.insert(ip, spelling.to_owned());
             self.addresses.insert(name.clone(), ip);
         }

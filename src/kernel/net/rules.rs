@@ -5,8 +5,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use ipnet::{Ipv4Net, Ipv6Net};
 
 use crate::kernel::abi::Errno;
-use crate::policy::Destination;
-use crate::protocol::{DialFailure, Target};
+use crate::protocol::{Destination, DialFailure, Target};
 
 /// What a refused connection fails with.
 pub const REFUSED: Errno = Errno::ENETUNREACH;

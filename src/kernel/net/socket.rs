@@ -12,12 +12,10 @@ use super::datagrams::Mailbox;
 use super::options::Options;
 use super::table::Held;
 use super::{Address, Family, SocketId, Sockets};
-use crate::audit::{Event, EventKind};
 use crate::host::sockets;
 use crate::host::wait_queue::WaitQueue;
 use crate::kernel::abi::{Errno, Fail, Pid, SysResult};
-use crate::policy::Net;
-use crate::protocol::JobId;
+use crate::protocol::{Event, EventKind, JobId};
 
 const TYPE_MASK: i32 = 0xf;
 /// One more than the highest type that Linux knows.
@@ -171,7 +169,7 @@ impl Socket {
 impl Sockets {
     /// Returns the guest's end.
     pub fn create(&mut self, shape: Shape, owner: Identity) -> SysResult<(SocketId, OwnedFd)> {
-        if shape.family.is_ip() && self.policy.mode == Net::None {
+        if shape.family.is_ip() && !self.policy.has_ip {
             return Err(Fail::denied(Errno::EAFNOSUPPORT, "--net none"));
         }
         self.make_room(Some(owner.pid))?;

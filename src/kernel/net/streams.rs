@@ -12,11 +12,10 @@ use std::sync::Arc;
 use super::socket::{Socket, State};
 use super::table::Held;
 use super::{Address, Family, Identity, Kind, Place, SocketId, Sockets, resolver};
-use crate::audit::{Event, Text};
 use crate::host::sockets;
 use crate::host::wait_queue::Waker;
 use crate::kernel::abi::{Errno, SysResult};
-use crate::protocol::PADDING;
+use crate::protocol::{Event, PADDING, Text};
 
 /// Linux's default `somaxconn`.
 const MAX_BACKLOG: usize = 4096;

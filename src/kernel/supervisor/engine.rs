@@ -20,11 +20,11 @@ use crate::host::{launch, processors};
 use crate::kernel::abi::Fail;
 use crate::kernel::fs::{Boot, Filesystems};
 use crate::kernel::net::Network;
+use crate::kernel::rules::Rules;
 use crate::kernel::syscalls::{Kernel, Sleep};
 use crate::kernel::table::Row;
 use crate::kernel::task::{Load, Slot, Task, Tasks, Workplace};
-use crate::policy::{OnDeny, Rules, User};
-use crate::protocol::{Channel, JobId, Setup, Stop, ToFront};
+use crate::protocol::{Channel, JobId, Setup, Stop, ToFront, User};
 
 /// The supervisor's exit status when it gives up.
 pub const FAILED: i32 = 1;
@@ -38,7 +38,7 @@ pub struct Engine {
     pub monitor: Monitor,
     pub front: Arc<Channel>,
     pub user: User,
-    pub on_deny: OnDeny,
+    pub kill_on_deny: bool,
     /// If so, `refusal` may walk the VFS.
     pub has_path_faults: bool,
     /// Set as soon as the launcher has handed it over, which is before any call is trapped.
@@ -73,13 +73,13 @@ pub enum Request {
 impl Engine {
     /// Must be called on the thread that is to be the tracer.
     pub fn new(front: &Arc<Channel>, setup: Setup, confined: &Confined) -> io::Result<Self> {
-        let Setup { policy, view, site, owner: (uid, gid), audit, relay } = setup;
+        let Setup { config, view, site, owner: (uid, gid), audit, relay } = setup;
         let proc = Arc::new(ProcDir::new(confined.proc.try_clone()?));
-        let network = Network::new(&policy.network, &proc, relay);
+        let network = Network::new(&config.network, &proc, relay);
         let (monitor, listed) =
-            (Monitor::new(&policy.limits, site.cgroups.memory, confined)?, Arc::clone(&network));
+            (Monitor::new(&config.limits, site.cgroups.memory, confined)?, Arc::clone(&network));
         let boot = Boot {
-            policy: &policy,
+            config: &config,
             view,
             invoker: User { uid, gid },
             store: confined.store.try_clone()?,
@@ -94,22 +94,22 @@ impl Engine {
         let kernel = Kernel {
             vfs,
             ptys,
-            tasks: Tasks::new(policy.limits.pids, &proc, solo_alarm),
+            tasks: Tasks::new(config.limits.pids, &proc, solo_alarm),
             network,
             proc,
-            limits: policy.limits.clone(),
+            limits: config.limits.clone(),
             handing_over: RwLock::new(()),
             tracer_bell: Arc::new(Doorbell::for_this_thread()?),
         };
         Ok(Self {
             kernel,
-            rules: Rules::new(&policy).map_err(io::Error::other)?,
-            account: Account::new(front, audit, &policy.secrets)?,
+            rules: Rules::new(&config).map_err(io::Error::other)?,
+            account: Account::new(front, audit, &config.secrets)?,
             monitor,
             front: Arc::clone(front),
-            user: policy.user,
-            on_deny: policy.on_deny,
-            has_path_faults: policy.faults.iter().any(|fault| fault.path.is_some()),
+            user: config.user,
+            kill_on_deny: config.kill_on_deny,
+            has_path_faults: config.faults.iter().any(|fault| fault.path.is_some()),
             listener: OnceLock::new(),
             launching: Mutex::default(),
             workers: Mutex::new(0),
@@ -152,7 +152,7 @@ impl Engine {
     /// Why a failed call ends its job, if it does. The caller must then never get an answer.
     pub fn fatal_denial(&self, row: &Row, fail: &Fail) -> Option<Stop> {
         let crate::kernel::abi::Cause::Denied(rule) = &fail.cause else { return None };
-        (self.on_deny == OnDeny::Kill).then(|| Stop::Policy(format!("{} was denied ({rule})", row.name)))
+        self.kill_on_deny.then(|| Stop::Policy(format!("{} was denied ({rule})", row.name)))
     }
 }
 

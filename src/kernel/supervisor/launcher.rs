@@ -17,8 +17,7 @@ use super::confine::Confined;
 use crate::host::notify::{self, Listener};
 use crate::host::{files, launch, ptrace};
 use crate::kernel::abi::Pid;
-use crate::policy::Policy;
-use crate::protocol::{Channel, Job, Passed};
+use crate::protocol::{Channel, Config, Job, Passed};
 
 const LOADER: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/loader"));
 
@@ -31,9 +30,9 @@ pub struct Launcher {
 
 impl Launcher {
     /// Forks the launcher, traced by the calling thread. Precondition: there is no other thread.
-    pub fn start(confined: &Confined, policy: &Policy) -> io::Result<Self> {
+    pub fn start(confined: &Confined, config: &Config) -> io::Result<Self> {
         let loader = files::sealed_program("fumehood-loader", LOADER)?;
-        let filter = crate::kernel::filter::compile(policy);
+        let filter = crate::kernel::filter::compile(&|row| config.watches(row));
         let (ours, theirs) = UnixStream::pair()?;
         let mut ours = Some(ours);
         let pid = launch::fork(|| {

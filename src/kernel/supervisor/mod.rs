@@ -30,7 +30,7 @@ use crate::protocol::{Channel, Setup};
 
 /// The body of the supervisor process. Returns its exit status.
 pub fn main(socket: UnixStream) -> i32 {
-    crate::logging::init();
+    crate::kernel::logging::init();
     crate::host::launch::share_one_heap();
     crate::host::launch::make_room_for_descriptors(socket.as_fd());
     let front = Arc::new(Channel::new(socket));
@@ -49,7 +49,7 @@ pub fn main(socket: UnixStream) -> i32 {
 fn serve(front: &Arc<Channel>) -> io::Result<()> {
     let Some(setup) = front.recv::<Setup>()? else { return Ok(()) };
     let confined = confine::enter(&setup)?;
-    let launcher = Launcher::start(&confined, &setup.policy)?;
+    let launcher = Launcher::start(&confined, &setup.config)?;
     if !setup.site.is_crowded {
         crate::host::processors::make_way();
     }

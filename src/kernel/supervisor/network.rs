@@ -4,9 +4,7 @@ use std::io;
 use std::sync::Arc;
 
 use super::engine::{Engine, Request};
-use crate::audit::{Event, Verdict};
-use crate::policy::OnDeny;
-use crate::protocol::Stop;
+use crate::protocol::{Event, Stop, Verdict};
 
 pub fn open(engine: &Arc<Engine>) -> io::Result<()> {
     let shared = Arc::clone(engine);
@@ -14,7 +12,7 @@ pub fn open(engine: &Arc<Engine>) -> io::Result<()> {
 }
 
 fn witness(engine: &Engine, event: Event) {
-    let is_fatal = event.verdict == Verdict::Deny && engine.on_deny == OnDeny::Kill;
+    let is_fatal = event.verdict == Verdict::Deny && engine.kill_on_deny;
     let stop = is_fatal.then(|| {
         let what = event.syscall.as_deref().unwrap_or("a name lookup");
         Stop::Policy(format!("{what} was denied ({})", event.rule.clone().unwrap_or_default()))

@@ -18,7 +18,7 @@ use crate::kernel::fs::Ptys;
 use crate::kernel::net::Network;
 use crate::kernel::task::{Task, Tasks};
 use crate::kernel::vfs::{Caller, Handle, Last, Vfs, Walk};
-use crate::policy::Limits;
+use crate::protocol::Limits;
 
 /// The two flags that most `*at` calls take.
 pub const LOOKUP_FLAGS: AtFlags = AtFlags::SYMLINK_NOFOLLOW.union(AtFlags::EMPTY_PATH);

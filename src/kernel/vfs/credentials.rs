@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use crate::kernel::abi::{Permission, Stat};
-use crate::policy::User;
+use crate::protocol::User;
 
 /// The four user ids of a thread, or its four group ids.
 #[derive(Clone, Copy, PartialEq, Eq)]

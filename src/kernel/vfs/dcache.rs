@@ -9,7 +9,7 @@ use super::{Caller, Dentry, Vfs};
 use crate::host::clock;
 use crate::kernel::abi::path::NAME_MAX;
 use crate::kernel::abi::{Errno, Fail, SysResult, path};
-use crate::policy::Hidden;
+use crate::protocol::Globs;
 
 /// Past this many cached names, those not in use are dropped.
 const CACHE_LIMIT: usize = 100_000;
@@ -69,12 +69,12 @@ impl Dentry {
     }
 
     /// A name is hidden by where it is now and by where it was, so moving its parent reveals nothing.
-    pub fn hides(self: &Arc<Self>, hidden: &Hidden, name: &[u8]) -> bool {
+    pub fn hides(self: &Arc<Self>, hidden: &Globs, name: &[u8]) -> bool {
         let hides_now = || self.path().is_some_and(|parent| hidden.matches(&path::join(&parent, name)));
         !hidden.is_empty() && (hides_now() || self.hid_at_origin(hidden, name))
     }
 
-    pub fn hid_at_origin(&self, hidden: &Hidden, name: &[u8]) -> bool {
+    pub fn hid_at_origin(&self, hidden: &Globs, name: &[u8]) -> bool {
         let parent = self.inode.ops.origin().map(|origin| path::join(&self.superblock().at, &origin.path));
         parent.is_some_and(|parent| hidden.matches(&path::join(&parent, name)))
     }

@@ -59,7 +59,7 @@ pub use walk::{Last, Walk};
 use crate::host::proc_dir::ProcDir;
 use crate::host::processors::unheld;
 use crate::kernel::abi::{Pid, ResolveFlags};
-use crate::policy::{Hidden, User};
+use crate::protocol::{Globs, User};
 
 pub struct Vfs {
     pub mounts: MountTable,
@@ -67,7 +67,7 @@ pub struct Vfs {
     pub proc: Arc<ProcDir>,
     pub open_files: Arc<open_files::OpenFiles>,
     pub inotify: inotify::Inotify,
-    pub hidden: Hidden,
+    pub hidden: Globs,
     pub budget: Arc<budget::Budget>,
     /// The sandbox's user, who appears to own pipes and sockets.
     pub user: User,
@@ -95,7 +95,7 @@ impl Vfs {
         anonymous: Arc<Superblock>,
         store: Arc<Store>,
         proc: Arc<ProcDir>,
-        hidden: Hidden,
+        hidden: Globs,
         user: User,
     ) -> Self {
         let (open_files, inotify, streams, dcache) = Default::default();

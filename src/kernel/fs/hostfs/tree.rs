@@ -15,8 +15,7 @@ use crate::host::files;
 use crate::host::proc_dir::ProcDir;
 use crate::kernel::abi::{Errno, Fail, OpenFlags, Permission, Stat, SysResult};
 use crate::kernel::vfs::{DirEntry, FileId, FileType, Vfs};
-use crate::policy::User;
-use crate::protocol::{Index, Indexed};
+use crate::protocol::{Index, Indexed, User};
 
 /// Filesystems whose files are interfaces to the host kernel.
 const KERNEL_FILESYSTEMS: [i64; 17] = [

@@ -9,7 +9,7 @@ use crate::kernel::abi::SysResult;
 use crate::kernel::fs::HOSTNAME;
 use crate::kernel::fs::boot::Builder;
 use crate::kernel::vfs::Vfs;
-use crate::policy::Limits;
+use crate::protocol::Limits;
 
 /// Facts about the hardware and the kernel that hold nothing of other processes.
 const FROM_HOST: [&str; 9] = [

@@ -14,7 +14,7 @@ use super::boot::Builder;
 use super::generated;
 use crate::kernel::abi::{Errno, Fail, SysResult};
 use crate::kernel::vfs::{Caller, FilesystemOps, Target};
-use crate::policy::Limits;
+use crate::protocol::Limits;
 
 struct Procfs;
 

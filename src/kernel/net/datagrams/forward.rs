@@ -6,11 +6,11 @@ use nix::poll::PollFlags;
 use nix::sys::epoll::EpollFlags;
 
 use super::{Delivery, LONGEST_DATAGRAM, Mailbox};
-use crate::audit::{Event, EventKind, Verdict};
 use crate::host::sockets;
 use crate::host::streams::unread_bytes;
 use crate::kernel::net::socket::{Socket, State};
 use crate::kernel::net::{Address, Family, SocketId, Sockets};
+use crate::protocol::{Event, EventKind, Verdict};
 
 /// How many of one socket's datagrams are passed on before others have a turn.
 const BATCH: usize = 64;

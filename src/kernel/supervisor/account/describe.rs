@@ -3,11 +3,11 @@
 use std::net::SocketAddr;
 
 use super::{Finished, event_of};
-use crate::audit::decode::errno_name;
-use crate::audit::{Event, EventKind, FileAccess, Level, Secrets, Text, Verdict};
 use crate::host::memory::Memory;
 use crate::kernel::abi::{Addr, Cause, Errno, OpenFlags, path};
+use crate::kernel::decode::errno_name;
 use crate::kernel::table::{Kind, Route, Row};
+use crate::protocol::{Event, EventKind, FileAccess, Level, Secrets, Text, Verdict};
 
 /// The most that is kept of one path, and of one program's arguments together.
 pub const MAX_TEXT: usize = 16 << 10;

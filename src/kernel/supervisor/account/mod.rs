@@ -11,12 +11,13 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use parking_lot::{Mutex, RwLock};
 
 use self::trace::OpenCall;
-use crate::audit::{Event, EventKind, FileAccess, Level, Recorder, Secrets, Verdict};
 use crate::kernel::abi::{Cause, Fail, Pid};
 use crate::kernel::syscalls::Notes;
 use crate::kernel::table::{self, Route, Row};
 use crate::kernel::task::{Load, Task};
-use crate::protocol::{Channel, Job, ToFront};
+use crate::protocol::{
+    Channel, Event, EventKind, FileAccess, Job, Level, Recorder, Secrets, ToFront, Verdict,
+};
 
 pub struct Account {
     denied: AtomicU64,
@@ -202,7 +203,7 @@ impl Account {
             load.files.iter().map(|dentry| describe::text(&dentry.path().unwrap_or_default(), &secrets));
         let (path, interpreters) = (files.next(), files.collect());
         let (access, argv) = (Some(FileAccess::Execute), describe::arguments(argv, &secrets));
-        log.record(Event { time_ns: crate::audit::now_ns(), path, access, argv, interpreters, ..exec });
+        log.record(Event { time_ns: crate::protocol::now_ns(), path, access, argv, interpreters, ..exec });
     }
 
     pub fn exited(&self, task: &Task, wait_status: i32) {

@@ -1,11 +1,11 @@
 //! Follows each thread's call from its entry to its result, for `Level::Trace`.
 
 use super::{Log, event_of};
-use crate::audit::decode::{Decoder, Entered};
-use crate::audit::{Event, EventKind, now_ns};
 use crate::host::memory::Memory;
+use crate::kernel::decode::{Decoder, Entered};
 use crate::kernel::table;
 use crate::kernel::task::{Load, Task};
+use crate::protocol::{Event, EventKind, now_ns};
 
 /// A call whose result is not known yet.
 pub struct OpenCall {
@@ -49,6 +49,6 @@ impl Log {
     }
 
     pub(super) fn first_exec(&self, load: &Load, argv: &[Vec<u8>]) -> String {
-        crate::audit::decode::exec_line(load.path(), argv, &self.secrets.read())
+        crate::kernel::decode::exec_line(load.path(), argv, &self.secrets.read())
     }
 }

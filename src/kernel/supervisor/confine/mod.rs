@@ -41,7 +41,7 @@ pub struct Confined {
 
 /// Confines the calling process, which must have one thread. Leaves its umask at 0.
 pub fn enter(setup: &Setup) -> io::Result<Confined> {
-    let (site, limits) = (&setup.site, &setup.policy.limits);
+    let (site, limits) = (&setup.site, &setup.config.limits);
     if let Some(lack) = REQUIREMENTS.iter().find_map(|requirement| requirement.check().err()) {
         return Err(io::Error::other(format!("{}; {}", lack.cause, lack.mend)));
     }

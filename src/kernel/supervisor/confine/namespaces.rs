@@ -17,7 +17,7 @@ pub fn furnish(setup: &Setup, outer_user: Option<(u32, u32)>) -> io::Result<Owne
         map_user(setup.owner, outer)?;
     }
     // A size of 0 would mean no limit. The supervisor counts the files itself.
-    let size = setup.policy.limits.disk.clamp(1, i64::MAX as u64);
+    let size = setup.config.limits.disk.clamp(1, i64::MAX as u64);
     let owner = setup.site.uid.map(|id| format!(",uid={id},gid={id}")).unwrap_or_default();
     mount_new("tmpfs", SCAFFOLD, PLAIN, &format!("size={size},nr_inodes=0,mode=700{owner}"))?;
     let store = open(SCAFFOLD, FOLDER, Mode::empty())?;

@@ -10,8 +10,7 @@ use crate::host::landlock::AccessFs::{
     Execute, IoctlDev, MakeBlock, MakeChar, ReadDir, ReadFile, Truncate, WriteFile,
 };
 use crate::host::landlock::{Landlock, all_rights};
-use crate::policy::Access;
-use crate::protocol::View;
+use crate::protocol::{Access, View};
 
 pub fn restrict(
     landlock: Landlock,

@@ -4,7 +4,7 @@ use nix::sched::{CpuSet, sched_getaffinity, sched_getcpu, sched_setaffinity};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::unistd::Pid;
 
-use crate::policy::Limits;
+use crate::protocol::Limits;
 
 /// The caller's limit on descriptors. Programs that use `select` rely on its being low.
 pub struct OpenFiles {

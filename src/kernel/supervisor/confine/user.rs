@@ -5,8 +5,7 @@ use nix::sys::prctl;
 use nix::unistd::{getgroups, setgroups, setresgid, setresuid};
 
 use crate::host::capabilities::Capabilities;
-use crate::policy::Access;
-use crate::protocol::{Layer, View};
+use crate::protocol::{Access, Layer, View};
 
 pub fn assume(uid: Option<u32>, view: &View) -> nix::Result<()> {
     let held = Capabilities::held()?;

@@ -31,8 +31,7 @@ use crate::host::processors;
 use crate::kernel::abi::PAGE_SIZE;
 use crate::kernel::sync::{self, rank};
 use crate::kernel::vfs::{Measured, Quota};
-use crate::policy::Limits;
-use crate::protocol::{JobId, MemoryFiles, Stop};
+use crate::protocol::{JobId, Limits, MemoryFiles, Stop};
 
 /// Room in the cgroup for files that pass a disk limit which is only measured.
 const DISK_OVERSHOOT: u64 = 128 << 20;

@@ -16,7 +16,7 @@ use crate::kernel::abi::{Errno, SysResult};
 use crate::kernel::sync::{Mutex, rank};
 use crate::kernel::vfs::open_files::OpenFiles;
 use crate::kernel::vfs::{Dentry, FileId, Store, Vfs};
-use crate::policy::Hidden;
+use crate::protocol::Globs;
 
 /// The length of the kernel's queue. Stopping there keeps a busy writer from holding up a call for ever.
 const EVENTS_AT_ONCE: usize = 16384;
@@ -27,7 +27,7 @@ pub struct Hub {
     epoll: Epoll,
     store: Arc<Store>,
     open_files: Arc<OpenFiles>,
-    hidden: Hidden,
+    hidden: Globs,
 }
 
 impl Hub {

@@ -1,13 +1,11 @@
-//! A policy in the form that the supervisor consults at each call.
+//! The configuration's rules, in the form that the supervisor consults at each call.
 
 use std::cell::LazyCell;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use super::globs::{self, Globs};
-use super::{Fault, Policy, Syscalls, Trap};
-use crate::Result;
 use crate::kernel::abi::{Cause, Fail};
 use crate::kernel::table::{self, Row};
+use crate::protocol::{Config, Fault, Globs, Syscalls};
 
 #[derive(Debug)]
 pub struct Rules {
@@ -28,31 +26,23 @@ struct ArmedFault {
     seen: AtomicU64,
 }
 
-impl Policy {
-    /// Whether the supervisor must see the calls of `row` even where the table makes them direct.
-    pub(crate) fn watches(&self, row: &Row) -> bool {
-        self.trap == Trap::All
-            || self.syscalls.may_deny(row)
-            || self.faults.iter().any(|fault| fault.names(row))
-    }
-}
-
 impl Rules {
-    pub fn new(policy: &Policy) -> Result<Self> {
+    /// An error is a line for the user.
+    pub fn new(config: &Config) -> Result<Self, String> {
         let arm = |(index, fault): (u64, &Fault)| {
             Ok(ArmedFault {
                 fault: fault.clone(),
-                paths: Globs::new(fault.path.as_slice(), globs::hidden)?,
-                seed: policy.seed ^ index.reverse_bits(),
+                paths: Globs::new(fault.path.as_slice())?,
+                seed: config.seed ^ index.reverse_bits(),
                 seen: AtomicU64::new(0),
             })
         };
         Ok(Self {
-            syscalls: policy.syscalls.clone(),
-            faults: (0..).zip(&policy.faults).map(arm).collect::<Result<_>>()?,
-            programs: Globs::new(&policy.allow_exec, globs::program)?,
-            program_stems: policy.allow_exec.iter().filter_map(|pattern| globs::stem(pattern)).collect(),
-            watches_direct_calls: table::ROWS.iter().any(|row| row.may_be_direct() && policy.watches(row)),
+            syscalls: config.syscalls.clone(),
+            faults: (0..).zip(&config.faults).map(arm).collect::<Result<_, String>>()?,
+            programs: Globs::new(&config.allow_exec)?,
+            program_stems: config.allow_exec.iter().filter_map(|pattern| stem(pattern)).collect(),
+            watches_direct_calls: table::ROWS.iter().any(|row| row.may_be_direct() && config.watches(row)),
         })
     }
 
@@ -101,4 +91,10 @@ impl Rules {
         self.may_exec(resolved_path)
             || self.program_stems.iter().filter_map(through).any(|alias| self.may_exec(&alias))
     }
+}
+
+/// The leading names of a pattern that have no wildcard, if there are any.
+fn stem(pattern: &str) -> Option<String> {
+    let names = pattern.split('/').take_while(|name| !name.contains(['*', '?', '[', '{', '\\']));
+    Some(names.collect::<Vec<_>>().join("/")).filter(|stem| !stem.is_empty())
 }

@@ -5,19 +5,18 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
+use nix::sys::signal::{SigSet, SigmaskHow, Signal};
 use parking_lot::{Condvar, Mutex};
 
-use nix::sys::signal::{SigSet, SigmaskHow, Signal};
+use super::{Event, EventKind};
 
-use super::{Event, EventKind, Sink};
-
-/// How long an event waits for company.
+/// How long an event waits for others to join its batch.
 const LINGER: Duration = Duration::from_millis(10);
 /// A batch of this size leaves at once.
 const BATCH_BYTES: usize = 256 << 10;
 const MAX_QUEUED_BYTES: usize = 2 << 20;
 /// How long a full queue may hold up the guest before events are dropped instead.
-const PATIENCE: Duration = Duration::from_secs(1);
+const STALL_TIMEOUT: Duration = Duration::from_secs(1);
 
 type Deliver = Box<dyn FnMut(Vec<Event>) + Send>;
 
@@ -30,7 +29,7 @@ struct Shared {
     queue: Mutex<Queue>,
     filled: Condvar,
     emptied: Condvar,
-    patience: Duration,
+    stall_timeout: Duration,
     closed: AtomicBool,
 }
 
@@ -38,37 +37,29 @@ struct Shared {
 struct Queue {
     events: Vec<Event>,
     bytes: usize,
-    /// Counts what was dropped, and stands where the last of it would have.
+    /// Counts the dropped events, and has the number and time of the last of them.
     dropped: Option<Event>,
 }
 
 impl Recorder {
     /// `deliver` gets each batch, in order, and may block.
     pub fn start(deliver: impl FnMut(Vec<Event>) + Send + 'static) -> io::Result<Self> {
-        Self::with_patience(PATIENCE, Box::new(deliver))
+        Self::with_stall_timeout(STALL_TIMEOUT, Box::new(deliver))
     }
 
-    /// Keeps a sink that may block off the caller's thread.
-    pub fn before(mut sink: impl Sink + 'static) -> io::Result<Self> {
-        Self::start(move |events| {
-            events.iter().for_each(|event| sink.event(event));
-            sink.flush();
-        })
-    }
-
-    fn with_patience(patience: Duration, deliver: Deliver) -> io::Result<Self> {
+    fn with_stall_timeout(stall_timeout: Duration, deliver: Deliver) -> io::Result<Self> {
         let (filled, emptied) = (Condvar::new(), Condvar::new());
         let shared = Arc::new(Shared {
             deliver: Mutex::new(deliver),
             queue: Mutex::default(),
             filled,
             emptied,
-            patience,
+            stall_timeout,
             closed: AtomicBool::new(false),
         });
         let recorder = Self(Arc::clone(&shared));
         // The thread must never be the one to take a signal that another means to wait for.
-        // SIGSYS is its own affair: the supervisor's filter reports through it.
+        // SIGSYS stays unblocked, since the supervisor's own filter reports a refused call with it.
         let mut blocked = SigSet::all();
         blocked.remove(Signal::SIGSYS);
         let mask = blocked.thread_swap_mask(SigmaskHow::SIG_BLOCK)?;
@@ -87,7 +78,7 @@ impl Recorder {
         let mut queue = shared.queue.lock();
         let full = |queue: &mut Queue| queue.bytes >= MAX_QUEUED_BYTES;
         if full(&mut queue) && queue.dropped.is_none() {
-            shared.emptied.wait_while_for(&mut queue, full, shared.patience);
+            shared.emptied.wait_while_for(&mut queue, full, shared.stall_timeout);
         }
         if full(&mut queue) {
             let count = Some(
@@ -121,7 +112,7 @@ impl Drop for Recorder {
 }
 
 impl Shared {
-    /// Returns false once there will be no other.
+    /// Returns false once the recorder is closed and its queue is empty.
     fn wait_for_batch(&self) -> bool {
         let is_open = || !self.closed.load(Ordering::Relaxed);
         let mut queue = self.queue.lock();
@@ -166,7 +157,7 @@ mod tests {
     fn a_reader_that_keeps_reading_gets_everything_in_order() {
         let (sender, receiver) = mpsc::channel();
         let deliver = Box::new(move |batch| sender.send(batch).unwrap());
-        let recorder = Recorder::with_patience(Duration::from_secs(60), deliver).unwrap();
+        let recorder = Recorder::with_stall_timeout(Duration::from_secs(60), deliver).unwrap();
         (0..MANY).for_each(|pid| recorder.record(Event { pid, ..Event::default() }));
         recorder.flush();
         assert!(receiver.try_iter().flatten().map(|event| event.pid).eq(0..MANY));
@@ -180,7 +171,7 @@ mod tests {
             drop(gate.lock());
             sender.send(batch).unwrap();
         });
-        let recorder = Recorder::with_patience(Duration::from_millis(10), deliver).unwrap();
+        let recorder = Recorder::with_stall_timeout(Duration::from_millis(10), deliver).unwrap();
         (0..MANY).for_each(|_| recorder.record(Event::default()));
         drop(stalled);
         recorder.flush();

@@ -13,9 +13,9 @@ use zerocopy::{FromBytes, IntoBytes};
 
 pub use self::numbers::{errno_name, signal_name};
 use self::strings::{PATH_SHOWN, SHOWN, quoted};
-use super::Secrets;
 use crate::kernel::abi::{GuestMemory, Ptr};
 use crate::kernel::table::{self, Flow, Kind, Returns, Row};
+use crate::protocol::Secrets;
 
 pub struct Decoder<'a> {
     pub memory: &'a dyn GuestMemory,

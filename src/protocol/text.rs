@@ -56,7 +56,7 @@ fn push_escapes(text: &mut String, bytes: &[u8]) {
 }
 
 /// Escapes what is not UTF-8, and each character that `escaped` picks from the start of the remaining text.
-fn escape(bytes: &[u8], escaped: impl Fn(char, &[u8]) -> bool) -> String {
+pub fn escape(bytes: &[u8], escaped: impl Fn(char, &[u8]) -> bool) -> String {
     let mut text = String::with_capacity(bytes.len());
     for chunk in bytes.utf8_chunks() {
         for (at, character) in chunk.valid().char_indices() {
@@ -76,42 +76,15 @@ fn escape(bytes: &[u8], escaped: impl Fn(char, &[u8]) -> bool) -> String {
 ///
 /// Control characters, invisible ones, those that reorder text, and bytes that are not UTF-8 become `\xNN`.
 pub fn printable(bytes: impl AsRef<[u8]>) -> String {
-    escape(bytes.as_ref(), |character, _| is_treacherous(character))
+    escape(bytes.as_ref(), |character, _| is_unprintable(character))
 }
 
-fn is_treacherous(character: char) -> bool {
+/// Whether the character could control a terminal, or hide or reorder text.
+pub fn is_unprintable(character: char) -> bool {
     character.is_control()
         || matches!(character,
             '\u{ad}' | '\u{61c}' | '\u{180e}' | '\u{200b}'..='\u{200f}' | '\u{2028}'..='\u{202e}'
             | '\u{2060}'..='\u{206f}' | '\u{feff}' | '\u{fff9}'..='\u{fffb}' | '\u{e0000}'..='\u{e007f}')
-}
-
-/// The same JSON document, spelt so that it is safe on a terminal. JSON itself escapes only C0 controls.
-pub fn printable_json(json: String) -> String {
-    if json.bytes().all(|byte| byte < 0x7f) {
-        return json;
-    }
-    let mut safe = String::with_capacity(json.len());
-    for character in json.chars() {
-        if character >= '\x7f' && is_treacherous(character) {
-            for unit in character.encode_utf16(&mut [0; 2]) {
-                let _ = write!(safe, "\\u{unit:04x}");
-            }
-        } else {
-            safe.push(character);
-        }
-    }
-    safe
-}
-
-/// A word that a shell reads back as `bytes`, and that is safe on a terminal.
-pub fn shell_word(bytes: &[u8]) -> String {
-    let plain = |byte: &u8| byte.is_ascii_alphanumeric() || b"%+,-./:=@_".contains(byte);
-    match str::from_utf8(bytes) {
-        Ok(word) if !word.is_empty() && bytes.iter().all(plain) => word.to_owned(),
-        Ok(word) if !word.contains(is_treacherous) => format!("'{}'", word.replace('\'', r"'\''")),
-        _ => format!("$'{}'", escape(bytes, |c, _| is_treacherous(c) || c == '\'' || c == '\\')),
-    }
 }
 
 impl From<&[u8]> for Text {
@@ -179,19 +152,5 @@ mod tests {
     #[test]
     fn nothing_printable_moves_the_cursor_or_reorders_text() {
         assert_eq!(printable("é\x1b[2J\r\n\u{9b}\u{202e}"), r"é\x1b[2J\x0d\x0a\xc2\x9b\xe2\x80\xae");
-    }
-
-    #[test]
-    fn printable_json_means_the_same() {
-        let text = "é\u{9b}\u{e0041}\x7f";
-        let json = printable_json(serde_json::to_string(text).unwrap());
-        assert_eq!(json, r#""é\u009b\udb40\udc41\u007f""#);
-        assert_eq!(serde_json::from_str::<String>(&json).unwrap(), text);
-    }
-
-    #[test]
-    fn shell_words_are_quoted_only_as_far_as_needed() {
-        let words = [&b"a/b.c"[..], b"", b"it's $HOME", b"'\n\xff"].map(shell_word);
-        assert_eq!(words, ["a/b.c", "''", r"'it'\''s $HOME'", r"$'\x27\x0a\xff'"]);
     }
 }

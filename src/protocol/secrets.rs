@@ -2,8 +2,6 @@
 
 use std::borrow::Cow;
 
-use serde_json::Value;
-
 use super::{Event, Text};
 
 const MASK: &[u8] = b"[secret]";
@@ -73,16 +71,6 @@ impl Secrets {
     pub fn mask_event(&self, event: &mut Event) {
         if !self.0.is_empty() {
             event.texts_mut().for_each(|text| self.mask_text(text));
-        }
-    }
-
-    /// Masks every string value in a document.
-    pub fn mask_json(&self, value: &mut Value) {
-        match value {
-            Value::String(text) => *text = String::from_utf8_lossy(&self.mask(text.as_bytes())).into_owned(),
-            Value::Array(items) => items.iter_mut().for_each(|item| self.mask_json(item)),
-            Value::Object(fields) => fields.values_mut().for_each(|field| self.mask_json(field)),
-            _ => {}
         }
     }
 }

@@ -3,8 +3,8 @@
 use std::fmt::Write;
 
 use super::Decoder;
-use crate::audit::Secrets;
 use crate::kernel::abi::PAGE_SIZE;
+use crate::protocol::Secrets;
 
 pub const PATH_SHOWN: usize = 4096;
 /// How many bytes of data, or items of an array, are shown.

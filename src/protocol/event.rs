@@ -94,6 +94,12 @@ pub struct Event {
     pub decoded: Option<String>,
 }
 
+/// The clock of events, which the front and the supervisor share.
+pub fn now_ns() -> u64 {
+    let now = nix::time::ClockId::CLOCK_MONOTONIC.now();
+    now.map_or(0, |time| std::time::Duration::from(time).as_nanos() as u64)
+}
+
 fn is_first(job: &u32) -> bool {
     *job == 0
 }
@@ -160,7 +166,7 @@ pub enum FileAccess {
     Write,
     /// Opens it for both reading and writing.
     ReadWrite,
-    /// Makes a folder, a symlink or a special file.
+    /// Makes a directory, a symlink or a special file.
     Create,
     /// Gives it the further name `new_path`.
     Link,
@@ -196,9 +202,7 @@ impl FileAccess {
 }
 
 /// How much is recorded. Each level includes those before it.
-#[derive(
-    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, clap::ValueEnum,
-)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Level {
@@ -218,7 +222,7 @@ pub enum Level {
 impl Event {
     /// An otherwise empty event that happens now.
     pub(crate) fn now(kind: EventKind, pid: i32) -> Self {
-        Self { kind, pid, time_ns: super::now_ns(), ..Self::default() }
+        Self { kind, pid, time_ns: now_ns(), ..Self::default() }
     }
 
     /// The lowest level of detail that includes this event.
