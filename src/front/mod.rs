@@ -20,6 +20,8 @@ mod view;
 mod watch;
 
 pub use audit::open_log;
+#[cfg(feature = "mcp")]
+pub use session::DEFAULT_MAX_CAPTURED;
 pub use session::Launch;
 pub use status::{Outcome, Output, Status};
 pub use streams::{Destination, Source, Wiring};

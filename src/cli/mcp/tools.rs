@@ -15,13 +15,12 @@ use serde::Deserialize;
 
 use super::{capture, present};
 use crate::error::Context;
+use crate::front::DEFAULT_MAX_CAPTURED;
 use crate::policy::Access;
 use crate::{Command, Error, Policy, Result, Sandbox, Stdio};
 
 /// For a call that names none, when the operator has set none either.
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(60);
-/// For each command, when the operator has set no limit for all of them together.
-const DEFAULT_MAX_OUTPUT: u64 = 256 << 20;
 
 #[derive(Clone)]
 pub struct Tools {
@@ -98,7 +97,7 @@ struct ListFiles {
 #[tool_router]
 impl Tools {
     pub fn new(sandbox: Arc<Sandbox>, policy: &Policy) -> Self {
-        let max_output = policy.limits.max_output.unwrap_or(DEFAULT_MAX_OUTPUT);
+        let max_output = policy.limits.max_output.unwrap_or(DEFAULT_MAX_CAPTURED);
         Self { sandbox, max_timeout: policy.limits.timeout, max_output, instructions: instructions(policy) }
     }
 

@@ -28,8 +28,8 @@ use crate::{Error, Result};
 
 /// How long the supervisor may dawdle in the middle of a message.
 const MESSAGE_PATIENCE: Duration = Duration::from_secs(10);
-/// The limit on one job's output that is kept in memory, where the policy sets none.
-const MAX_CAPTURED: u64 = 256 << 20;
+/// The limit on one job's output when it is captured and the policy sets none.
+pub const DEFAULT_MAX_CAPTURED: u64 = 256 << 20;
 
 /// A command to start.
 #[derive(Debug)]
@@ -152,7 +152,7 @@ impl Session {
             return Err(Error::new("an argument, variable or path holds a NUL byte"));
         }
         let captures = [&wiring.stdout, &wiring.stderr].iter().any(|to| matches!(to, Destination::Memory));
-        let own = || Allowance::of(if captures { MAX_CAPTURED } else { u64::MAX });
+        let own = || Allowance::of(if captures { DEFAULT_MAX_CAPTURED } else { u64::MAX });
         let allowance = self.output_allowance.clone().unwrap_or_else(own);
         let (streams, stdio) = Streams::open(wiring, allowance, self.site.uid())
             .context("cannot set up the standard streams")?;
