@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use super::site::Site;
+use super::site::HostResources;
 use super::streams::Streams;
 use super::watch::{Ready, Watch};
 use super::{Outcome, Output, Status, not_started};
@@ -131,7 +131,7 @@ impl Job {
         self.ended(Err(not_started::explain(why, &self.program, &self.cwd)));
     }
 
-    pub fn into_output(self, site: &Site) -> Result<Output> {
+    pub fn into_output(self, resources: &HostResources) -> Result<Output> {
         let (ended, end) = self.end.ok_or_else(Error::closed)?;
         let end = end?;
         let outcome = match (end.stopped, self.verdict) {
@@ -153,7 +153,7 @@ impl Job {
             denied: end.denied,
             limits_hit,
             exact_limits,
-            walls: site.walls().into_iter().map(String::from).collect(),
+            walls: resources.walls().into_iter().map(String::from).collect(),
             outcome,
         };
         let [stdout, stderr] = self.streams.into_captured();

@@ -3,7 +3,8 @@
 use libc::{BPF_MAXINSNS, SECCOMP_RET_ALLOW, SECCOMP_RET_TRACE, SECCOMP_RET_USER_NOTIF};
 
 use super::input::Input;
-use crate::kernel::filter::{self, AUDIT_ARCH_X86_64, interpret};
+use crate::kernel::arch::AUDIT_ARCH;
+use crate::kernel::filter::{self, interpret};
 use crate::kernel::table::Route;
 use crate::lab::profile;
 use crate::policy::{Hidden, Policy};
@@ -41,7 +42,7 @@ pub fn filter(data: &[u8]) {
     assert!(code.len() <= BPF_MAXINSNS as usize);
     while !input.is_empty() {
         let (row, args) = input.call();
-        let (action, _) = interpret(&code, AUDIT_ARCH_X86_64, row.number as u32, &args);
+        let (action, _) = interpret(&code, AUDIT_ARCH, row.number as u32, &args);
         let has_fault = policy.faults.iter().any(|fault| fault.names(row));
         let expected: &[u32] = match row.route_for(&args) {
             Route::Emulate | Route::Deny => &[SECCOMP_RET_USER_NOTIF],

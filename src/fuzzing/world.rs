@@ -5,19 +5,19 @@ use std::os::unix::fs::{MetadataExt, symlink};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use crate::host::doorbell::Doorbell;
+use crate::host::interrupt_timer::InterruptTimer;
 use crate::host::proc_dir::ProcDir;
 use crate::kernel::abi::Rlimit;
 use crate::kernel::fs::{Boot, Filesystems};
 use crate::kernel::net::Network;
 use crate::kernel::syscalls::Kernel;
-use crate::kernel::task::{ProcessState, Task, Tasks, Workplace};
+use crate::kernel::task::{FsContext, ProcessState, Task, Tasks};
 use crate::kernel::vfs::{Credentials, Quota};
 use crate::policy::{Access, Policy, User};
 use crate::protocol::{Devices, Layer, Passed, View};
 
 thread_local! {
-    static BELL: Arc<Doorbell> = Arc::new(Doorbell::for_this_thread().unwrap());
+    static INTERRUPT: Arc<InterruptTimer> = Arc::new(InterruptTimer::for_this_thread().unwrap());
 }
 
 pub struct World {
@@ -27,12 +27,13 @@ pub struct World {
 }
 
 impl World {
-    /// One host folder is mounted both at `/ro` and, copy-on-write, at `/cow`.
+    /// One host directory is mounted both at `/ro` and, copy-on-write, at `/cow`.
     pub fn new() -> Self {
         let (host, config) = (Host::new(), Policy::new().to_config().unwrap());
         let open = |path: &Path| Passed(File::open(path).unwrap().into());
         let [null, zero, full, urandom] = std::array::from_fn(|_| open("/dev/null".as_ref()));
-        let layer = |(at, access): (&str, Access)| Layer::new(at, open(&host.folder.join("layer")).0, access);
+        let layer =
+            |(at, access): (&str, Access)| Layer::new(at, open(&host.directory.join("layer")).0, access);
         let view = View {
             layers: [("/cow", Access::CopyOnWrite), ("/ro", Access::ReadOnly)].map(layer).into(),
             links: Vec::new(),
@@ -43,7 +44,7 @@ impl World {
         let proc = Arc::new(ProcDir::new(open("/proc".as_ref()).0));
         let invoker = User { uid: nix::unistd::geteuid().into(), gid: nix::unistd::getegid().into() };
         let quota = Quota { limit: config.limits.disk, store_is_sized: false, counts_memfds: true };
-        let (store, sockets) = (open(&host.folder.join("store")).0, Arc::new(|_: &str| Ok(String::new())));
+        let (store, sockets) = (open(&host.directory.join("store")).0, Arc::new(|_: &str| Ok(String::new())));
         let boot = Boot { config: &config, view, invoker, store, quota, proc: Arc::clone(&proc), sockets };
         let Filesystems { vfs, ptys } = boot.mount_all().unwrap();
         let kernel = Kernel {
@@ -54,7 +55,7 @@ impl World {
             proc,
             limits: config.limits.clone(),
             handing_over: Default::default(),
-            tracer_bell: BELL.with(Arc::clone),
+            tracer_interrupt: INTERRUPT.with(Arc::clone),
         };
         let task = Arc::new(first_task(&kernel, config.user));
         kernel.tasks.insert(&task, std::time::Duration::ZERO);
@@ -75,32 +76,32 @@ fn first_task(kernel: &Kernel, user: User) -> Task {
         core_limit: Rlimit { soft: 0, hard: 0 },
         is_dumpable: true,
     };
-    let workplace = Workplace { cwd: Arc::clone(root), umask: 0 };
+    let fs = FsContext { cwd: Arc::clone(root), umask: 0 };
     let (credentials, slot) = (Arc::new(Credentials::of(user)), kernel.tasks.take_slot().unwrap());
-    Task::first(nix::unistd::gettid().into(), 0, state, workplace, credentials, slot)
+    Task::first(nix::unistd::gettid().into(), 0, state, fs, credentials, slot)
 }
 
-/// A temporary folder that holds the layer and the store.
+/// A temporary directory that holds the layer and the store.
 struct Host {
-    folder: PathBuf,
+    directory: PathBuf,
     state_at_first: String,
 }
 
 impl Host {
     fn new() -> Self {
-        let folder = nix::unistd::mkdtemp(&std::env::temp_dir().join("fuzz-XXXXXX")).unwrap();
-        fs::create_dir(folder.join("store")).unwrap();
-        fs::create_dir_all(folder.join("layer/d")).unwrap();
-        fs::write(folder.join("layer/d/f"), "text").unwrap();
-        symlink("d", folder.join("layer/l")).unwrap();
-        let mut host = Self { folder, state_at_first: String::new() };
+        let directory = nix::unistd::mkdtemp(&std::env::temp_dir().join("fuzz-XXXXXX")).unwrap();
+        fs::create_dir(directory.join("store")).unwrap();
+        fs::create_dir_all(directory.join("layer/d")).unwrap();
+        fs::write(directory.join("layer/d/f"), "text").unwrap();
+        symlink("d", directory.join("layer/l")).unwrap();
+        let mut host = Self { directory, state_at_first: String::new() };
         host.state_at_first = host.state();
         host
     }
 
     fn state(&self) -> String {
         let state = ["", "layer", "layer/d", "layer/d/f", "layer/l"].map(|name| {
-            let found = self.folder.join(name).symlink_metadata().unwrap();
+            let found = self.directory.join(name).symlink_metadata().unwrap();
             (found.mode(), found.size(), found.nlink(), found.ctime(), found.ctime_nsec())
         });
         format!("{state:?}")
@@ -109,6 +110,6 @@ impl Host {
 
 impl Drop for Host {
     fn drop(&mut self) {
-        let _ = fs::remove_dir_all(&self.folder);
+        let _ = fs::remove_dir_all(&self.directory);
     }
 }

@@ -86,14 +86,14 @@ pub struct HostEntry<'a> {
     pub name: &'a [u8],
 }
 
-/// Visits every entry of a folder but `.` and `..`.
-pub fn list(folder: BorrowedFd, mut visit: impl FnMut(HostEntry)) -> Result<(), Errno> {
+/// Visits every entry of a directory but `.` and `..`.
+pub fn list(directory: BorrowedFd, mut visit: impl FnMut(HostEntry)) -> Result<(), Errno> {
     let mut buffer = [MaybeUninit::<u8>::uninit(); 16384];
     loop {
         // SAFETY: the kernel writes at most `buffer.len()` bytes, and says how many it wrote.
         let mut records = unsafe {
             let filled =
-                libc::syscall(libc::SYS_getdents64, folder.as_raw_fd(), buffer.as_mut_ptr(), buffer.len());
+                libc::syscall(libc::SYS_getdents64, directory.as_raw_fd(), buffer.as_mut_ptr(), buffer.len());
             std::slice::from_raw_parts(buffer.as_ptr().cast::<u8>(), Errno::result(filled)? as usize)
         };
         if records.is_empty() {

@@ -5,8 +5,8 @@
 pub mod capabilities;
 pub mod child;
 pub mod clock;
-pub mod doorbell;
 pub mod files;
+pub mod interrupt_timer;
 mod kernel_fixes;
 pub mod landlock;
 pub mod launch;
@@ -20,7 +20,6 @@ pub mod processors;
 pub mod proxy;
 pub mod ptrace;
 pub mod reexec;
-pub mod registers;
 pub mod requirements;
 pub mod rights;
 mod seats;

@@ -7,7 +7,7 @@ use nix::mount::{MntFlags, MsFlags, mount, umount2};
 use nix::sys::stat::Mode;
 use nix::unistd::{chdir, chroot, mkdir, pivot_root};
 
-/// The one folder that is sure to exist. Each new filesystem is stacked on it.
+/// The one directory that is sure to exist. Each new filesystem is stacked on it.
 pub const SCAFFOLD: &str = "/proc";
 pub const PLAIN: MsFlags = MsFlags::MS_NOSUID.union(MsFlags::MS_NODEV);
 

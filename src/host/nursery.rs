@@ -26,13 +26,13 @@ use super::{launch, rights};
 /// Its `argv[0]`.
 pub(super) const NAME: &CStr = c"fumehood-nursery";
 /// After this many supervisors, or one that crashes, a new nursery brings a new layout.
-const MOST_BIRTHS: u32 = 64;
+const MAX_FORKS: u32 = 64;
 
 /// Killed on drop, and its supervisor with it.
 pub struct Nursery {
     process: Child,
     channel: UnixStream,
-    births: u32,
+    forks: u32,
 }
 
 /// How a launch went. All zeroes are success.
@@ -50,7 +50,7 @@ impl Nursery {
         let [null, ..] = like.descriptors;
         let (namespaces, descriptors) = (CloneFlags::empty(), [null, null, null, far.as_fd()]);
         let process = reexec::launch_as(NAME, &Launch { namespaces, descriptors, variable: like.variable })?;
-        Ok(Self { process, channel, births: 0 })
+        Ok(Self { process, channel, forks: 0 })
     }
 
     /// The child can be killed. For its end, call [`wait`](Self::wait), and before any other launch.
@@ -59,7 +59,7 @@ impl Nursery {
         rights::send_all(self.channel.as_fd(), launch.namespaces.bits().as_bytes(), &descriptors)
             .map_err(process_error)?;
         let (report, mut pidfd) = receive::<Report>(&self.channel).map_err(process_error)?;
-        self.births += 1;
+        self.forks += 1;
         pidfd.pop().map(Child::new).ok_or_else(|| report.failure())
     }
 
@@ -68,7 +68,7 @@ impl Nursery {
         let status = receive::<i32>(&self.channel).ok().map(|(raw, _)| ExitStatus::from_raw(raw));
         let is_ordinary =
             status.is_some_and(|status| status.success() || status.signal() == Some(libc::SIGKILL));
-        (status, (is_ordinary && self.births < MOST_BIRTHS).then_some(self))
+        (status, (is_ordinary && self.forks < MAX_FORKS).then_some(self))
     }
 }
 
@@ -109,38 +109,38 @@ pub(super) fn serve(channel: &UnixStream, supervise: &dyn Fn() -> c_int) -> io::
     prctl::set_dumpable(false)?;
     // It outlives the thread that started it, and watches its channel instead.
     prctl::set_pdeathsig(None)?;
-    let lent = if geteuid().is_root() { settle()? } else { CloneFlags::empty() };
+    let shared = if geteuid().is_root() { prepare_shared_namespaces()? } else { CloneFlags::empty() };
     loop {
         let (flags, fds) = receive::<c_int>(channel)?;
         let fds: [OwnedFd; 4] = fds.try_into().or(Err(Errno::EBADF))?;
         let (namespaces, descriptors) =
-            (CloneFlags::from_bits_retain(flags) - lent, fds.each_ref().map(AsFd::as_fd));
-        let born = give_birth(&Launch { namespaces, descriptors, variable: None }, supervise);
+            (CloneFlags::from_bits_retain(flags) - shared, fds.each_ref().map(AsFd::as_fd));
+        let forked = fork_supervisor(&Launch { namespaces, descriptors, variable: None }, supervise);
         drop(fds);
-        match born {
-            Ok(child) => attend(channel, &child)?,
+        match forked {
+            Ok(child) => wait_and_report(channel, &child)?,
             Err(failure) => rights::send_all(channel.as_fd(), Report::of(failure).as_bytes(), &[])?,
         }
     }
 }
 
 /// Does once what is slow in making namespaces. Returns those that its supervisors can then use in turn.
-fn settle() -> nix::Result<CloneFlags> {
+fn prepare_shared_namespaces() -> nix::Result<CloneFlags> {
     // No sandbox has the capability to change the network or the host name, and sockets go with their holders.
     // Neither guest nor supervisor can make a call of System V IPC.
-    let lent = CloneFlags::CLONE_NEWNET | CloneFlags::CLONE_NEWUTS | CloneFlags::CLONE_NEWIPC;
-    if unshare(CloneFlags::CLONE_NEWNS | lent).is_err() {
+    let shared = CloneFlags::CLONE_NEWNET | CloneFlags::CLONE_NEWUTS | CloneFlags::CLONE_NEWIPC;
+    if unshare(CloneFlags::CLONE_NEWNS | shared).is_err() {
         return Ok(CloneFlags::empty());
     }
     // Else each supervisor copies the host's mounts, and then drops them.
     if reexec::try_namespaces(CloneFlags::CLONE_NEWNS).is_ok() {
         enter_empty_root()?;
     }
-    Ok(lent)
+    Ok(shared)
 }
 
-fn give_birth(launch: &Launch<'_>, supervise: &dyn Fn() -> c_int) -> Result<Child, LaunchError> {
-    let (mut complaints, complain) = io::pipe().map_err(process_error)?;
+fn fork_supervisor(launch: &Launch<'_>, supervise: &dyn Fn() -> c_int) -> Result<Child, LaunchError> {
+    let (mut error_reader, error_writer) = io::pipe().map_err(process_error)?;
     let flags = libc::CLONE_PIDFD | libc::SIGCHLD | launch.namespaces.bits();
     let mut pidfd: c_int = -1;
     // SAFETY: this is a fork of a process with one thread, so no lock is held. The C library keeps a stale id for
@@ -149,35 +149,35 @@ fn give_birth(launch: &Launch<'_>, supervise: &dyn Fn() -> c_int) -> Result<Chil
         libc::syscall(libc::SYS_clone, flags as libc::c_long, 0usize, &raw mut pidfd, 0usize, 0usize)
     };
     if Errno::result(pid).map_err(launch.blame())? == 0 {
-        launch::exit(grow_up(launch, &complain, supervise));
+        launch::exit(child_main(launch, &error_writer, supervise));
     }
     // SAFETY: the kernel has just made this descriptor for us.
     let child = Child::new(unsafe { OwnedFd::from_raw_fd(pidfd) });
-    drop(complain);
+    drop(error_writer);
     let mut report = Report::new_zeroed();
-    if complaints.read_exact(report.as_mut_bytes()).is_err() {
+    if error_reader.read_exact(report.as_mut_bytes()).is_err() {
         return Ok(child);
     }
     child.wait();
     Err(report.failure())
 }
 
-/// On success, `complain` has been closed with every other descriptor, behind its owner's back.
-fn grow_up(launch: &Launch<'_>, mut complain: &PipeWriter, supervise: &dyn Fn() -> c_int) -> c_int {
+/// On success, `error_writer` has been closed with every other descriptor, behind its owner's back.
+fn child_main(launch: &Launch<'_>, mut error_writer: &PipeWriter, supervise: &dyn Fn() -> c_int) -> c_int {
     // As after an exec, the process owns its files in /proc.
     let prepared =
         prctl::set_dumpable(true).map_err(LaunchError::Process).and_then(|()| reexec::prepare(launch));
     match prepared {
         Ok(()) => supervise(),
         Err(failure) => {
-            _ = complain.write_all(Report::of(failure).as_bytes());
+            _ = error_writer.write_all(Report::of(failure).as_bytes());
             GAVE_UP
         }
     }
 }
 
 /// Hands the child to the front, and then its status. An error ends the nursery, which kills the child.
-fn attend(channel: &UnixStream, child: &Child) -> io::Result<()> {
+fn wait_and_report(channel: &UnixStream, child: &Child) -> io::Result<()> {
     rights::send_all(channel.as_fd(), Report::new_zeroed().as_bytes(), &[child.as_fd().as_raw_fd()])?;
     let mut polled =
         [PollFd::new(child.as_fd(), PollFlags::POLLIN), PollFd::new(channel.as_fd(), PollFlags::POLLIN)];

@@ -22,7 +22,7 @@ const KEPT: usize = 32;
 const PLAIN_INFO: usize = 224;
 
 pub struct ProcDir {
-    folder: OwnedFd,
+    directory: OwnedFd,
     /// Calls come in runs, and opening an entry costs more than using it.
     kept: [Mutex<Option<(Entry, OwnedFd)>>; KEPT],
 }
@@ -44,12 +44,12 @@ pub struct DescriptorInfo {
 
 impl ProcDir {
     pub fn new(fd: OwnedFd) -> Self {
-        Self { folder: fd, kept: Default::default() }
+        Self { directory: fd, kept: Default::default() }
     }
 
     /// Follows links, so `7/exe` gives the program that process 7 runs.
     pub fn stat(&self, path: &str) -> Result<Stat, Errno> {
-        fstatat(&self.folder, path, AtFlags::empty()).map(Stat::from)
+        fstatat(&self.directory, path, AtFlags::empty()).map(Stat::from)
     }
 
     pub fn read(&self, path: &str) -> Result<Vec<u8>, Errno> {
@@ -68,7 +68,7 @@ impl ProcDir {
 
     pub fn stat_descriptor(&self, tid: Pid, fd: RawFd) -> Result<Stat, Errno> {
         let name = fd.to_string();
-        let stat = |folder: &OwnedFd| fstatat(folder, name.as_str(), AtFlags::empty());
+        let stat = |directory: &OwnedFd| fstatat(directory, name.as_str(), AtFlags::empty());
         self.using(Entry::Descriptors(tid), stat, |_| true).map(Stat::from)
     }
 
@@ -79,7 +79,7 @@ impl ProcDir {
 
     /// The kernel's name for a descriptor, which may be a host path.
     pub fn descriptor_name(&self, tid: Pid, fd: RawFd) -> Result<Vec<u8>, Errno> {
-        readlinkat(&self.folder, format!("{tid}/fd/{fd}").as_str()).map(OsStringExt::into_vec)
+        readlinkat(&self.directory, format!("{tid}/fd/{fd}").as_str()).map(OsStringExt::into_vec)
     }
 
     pub fn descriptor_info(&self, tid: Pid, fd: RawFd) -> Result<DescriptorInfo, Errno> {
@@ -102,8 +102,8 @@ impl ProcDir {
 
     pub fn descriptors(&self, tid: Pid) -> Result<Vec<RawFd>, Errno> {
         let mut numbers = Vec::new();
-        let folder = self.open(&format!("{tid}/fd"), OFlag::O_RDONLY | OFlag::O_DIRECTORY)?;
-        files::list(folder.as_fd(), |entry| {
+        let directory = self.open(&format!("{tid}/fd"), OFlag::O_RDONLY | OFlag::O_DIRECTORY)?;
+        files::list(directory.as_fd(), |entry| {
             numbers.extend(str::from_utf8(entry.name).ok().and_then(|name| name.parse::<RawFd>().ok()));
         })?;
         Ok(numbers)
@@ -114,7 +114,7 @@ impl ProcDir {
         self.open(&Self::own_path(fd), files::host_flags(flags))
     }
 
-    /// The path, relative to this folder, of one of the supervisor's own descriptors.
+    /// The path, relative to this directory, of one of the supervisor's own descriptors.
     pub fn own_path(fd: BorrowedFd) -> String {
         format!("self/fd/{}", fd.as_raw_fd())
     }
@@ -146,7 +146,7 @@ impl ProcDir {
     }
 
     fn open(&self, path: &str, flags: OFlag) -> Result<OwnedFd, Errno> {
-        openat(&self.folder, path, flags | OFlag::O_CLOEXEC, Mode::empty())
+        openat(&self.directory, path, flags | OFlag::O_CLOEXEC, Mode::empty())
     }
 }
 
@@ -160,6 +160,6 @@ impl Entry {
 
 impl AsFd for ProcDir {
     fn as_fd(&self) -> BorrowedFd<'_> {
-        self.folder.as_fd()
+        self.directory.as_fd()
     }
 }

@@ -5,8 +5,8 @@
 
 use std::mem::MaybeUninit;
 
-use super::registers::{Registers, is_native_call};
 use crate::kernel::abi::{Errno, Pid, SigInfo};
+use crate::kernel::arch::{Registers, is_native_call};
 
 const OPTIONS: i32 = libc::PTRACE_O_EXITKILL
     | libc::PTRACE_O_TRACESYSGOOD
@@ -123,13 +123,13 @@ pub struct Stopped {
 
 impl Stopped {
     pub fn registers(&self) -> Result<Registers, Errno> {
-        // SAFETY: this request fills a `user_regs_struct`, which is plain integers.
-        unsafe { self.get(libc::PTRACE_GETREGS, 0) }.map(Registers)
+        // SAFETY: this request fills a `user_regs_struct`, and `Registers` is plain integers of that size.
+        unsafe { self.get(libc::PTRACE_GETREGS, 0) }
     }
 
     pub fn set_registers(&self, registers: &Registers) -> Result<(), Errno> {
         // SAFETY: this request reads a `user_regs_struct`.
-        unsafe { self.set(libc::PTRACE_SETREGS, &registers.0) }
+        unsafe { self.set(libc::PTRACE_SETREGS, registers) }
     }
 
     pub fn signal_info(&self) -> Result<SigInfo, Errno> {
@@ -156,7 +156,7 @@ impl Stopped {
             (info.arch, info.u.seccomp)
         };
         Ok(Entry {
-            is_native: is_native_call(arch, call.nr),
+            is_native: is_native_call(arch, call.nr as u32),
             number: u64::from(call.nr as u32),
             args: call.args,
         })

@@ -5,23 +5,23 @@ use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
 
-use super::doorbell::Doorbell;
+use super::interrupt_timer::InterruptTimer;
 
 /// Belongs to one sleep. Waking it makes the thread try its call again.
 pub struct Waker {
     is_woken: AtomicBool,
-    tracer: Arc<Doorbell>,
+    tracer: Arc<InterruptTimer>,
 }
 
 impl Waker {
-    pub fn new(tracer: &Arc<Doorbell>) -> Arc<Self> {
+    pub fn new(tracer: &Arc<InterruptTimer>) -> Arc<Self> {
         Arc::new(Self { is_woken: AtomicBool::new(false), tracer: Arc::clone(tracer) })
     }
 
     /// Never blocks, so it may be called under any lock.
     pub fn wake(&self) {
         if !self.is_woken.swap(true, SeqCst) {
-            self.tracer.ring();
+            self.tracer.fire();
         }
     }
 

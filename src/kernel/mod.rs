@@ -1,6 +1,7 @@
 //! The guest's kernel: all that runs in the supervisor.
 
 pub mod abi;
+pub mod arch;
 pub mod decode;
 pub mod filter;
 pub mod fs;

@@ -6,7 +6,7 @@ use std::os::fd::OwnedFd;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Access, Config, Event, FileAnswer, FileRequest, Level, Passed, SitePlan, Transfer};
+use super::{Access, Config, Event, FileAnswer, FileRequest, HostSetup, Level, Passed, Transfer};
 
 pub type JobId = u32;
 
@@ -15,7 +15,7 @@ pub type JobId = u32;
 pub struct Setup {
     pub config: Config,
     pub view: View,
-    pub site: SitePlan,
+    pub host: HostSetup,
     /// The invoking user, whose files appear as the guest's own and who owns what `--rw` creates.
     pub owner: (u32, u32),
     /// How much to tell the front; `None` when nobody listens.

@@ -8,6 +8,7 @@ use crate::support::in_repository;
 
 /// A module may use only those before it.
 const ORDER: &[&str] = &[
+    "kernel::arch",
     "kernel::abi",
     "kernel::logging",
     "kernel::table",

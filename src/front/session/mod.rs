@@ -17,7 +17,7 @@ use super::environment::{self, Environment};
 use super::job::{Job, Need};
 use super::remote::Reply;
 use super::saver::{Lister, Saver};
-use super::site::{Site, Supervisor};
+use super::site::{HostResources, Supervisor};
 use super::streams::{Allowance, Destination, Streams, Wiring};
 use super::watch::Watch;
 use super::{Output, Status, tools, view};
@@ -75,7 +75,7 @@ pub struct Session {
     /// A job has run, or a file has been put.
     used: bool,
     supervisor: Supervisor,
-    site: Site,
+    resources: HostResources,
 }
 
 impl Session {
@@ -83,20 +83,20 @@ impl Session {
     pub fn open(policy: &Policy) -> Result<Self> {
         policy.validate()?;
         let policy = policy.clone();
-        let mut site = Site::prepare(&policy)?;
-        let (supervisor, socket) = site.spawn_supervisor()?;
+        let mut resources = HostResources::prepare(&policy)?;
+        let (supervisor, socket) = resources.spawn_supervisor()?;
         socket.set_read_timeout(Some(MESSAGE_PATIENCE))?;
         socket.set_write_timeout(Some(MESSAGE_PATIENCE))?;
         // This overlaps the supervisor's start.
         let (mut view, mut environment) = (view::build(&policy)?, environment::of(&policy));
         let saver = Saver::new(&policy, &mut view)?;
         tools::mount(&policy, &mut view, &mut environment)?;
-        let plan = site.plan()?;
+        let plan = resources.plan()?;
         let mut setup = Setup {
             config: policy.to_config()?,
             view,
-            owner: site.owner(),
-            site: plan,
+            owner: resources.owner(),
+            host: plan,
             audit: None,
             relay: None,
         };
@@ -118,7 +118,7 @@ impl Session {
             never_started: false,
             used: false,
             supervisor,
-            site,
+            resources,
         };
         session.send(&setup)?;
         if session.policy.resume.is_some() {
@@ -154,7 +154,7 @@ impl Session {
         let captures = [&wiring.stdout, &wiring.stderr].iter().any(|to| matches!(to, Destination::Memory));
         let own = || Allowance::of(if captures { DEFAULT_MAX_CAPTURED } else { u64::MAX });
         let allowance = self.output_allowance.clone().unwrap_or_else(own);
-        let (streams, stdio) = Streams::open(wiring, allowance, self.site.uid())
+        let (streams, stdio) = Streams::open(wiring, allowance, self.resources.uid())
             .context("cannot set up the standard streams")?;
         let terminal = streams.has_terminal();
         let job = Job::new(streams, argv[0].clone(), cwd.clone(), timeout.or(self.policy.limits.timeout));
@@ -239,7 +239,7 @@ impl Session {
     }
 
     fn collect(&mut self, job: Job) -> Result<Output> {
-        let mut output = job.into_output(&self.site);
+        let mut output = job.into_output(&self.resources);
         if let Ok(Output { status, .. }) = &mut output {
             self.companions.iter_mut().for_each(|companion| companion.job_ended(status, self.no_job_follows));
         }

@@ -1,7 +1,7 @@
 //! Folders that belong to a live sandbox, and can be told from those of a crashed one.
 //!
 //! The front holds a lock on each, which the kernel releases however the front ends. Whoever gets the lock of a
-//! folder may remove it.
+//! directory may remove it.
 
 use std::fs::{self, DirBuilder, File, TryLockError};
 use std::hash::{BuildHasher, RandomState};
@@ -16,11 +16,11 @@ const ATTEMPTS: usize = 16;
 #[derive(Debug)]
 pub struct Claim {
     pub path: PathBuf,
-    pub folder: File,
+    pub directory: File,
 }
 
 impl Claim {
-    /// Makes a private folder in `parent`.
+    /// Makes a private directory in `parent`.
     pub fn create(parent: &Path) -> io::Result<Self> {
         for _ in 0..ATTEMPTS {
             let path = parent.join(format!("{PREFIX}{:0DIGITS$x}", random()));
@@ -38,28 +38,28 @@ impl Claim {
         Err(io::ErrorKind::ResourceBusy.into())
     }
 
-    /// The caller's own folders in `parent` whose sandboxes are gone.
+    /// The caller's own directories in `parent` whose sandboxes are gone.
     pub fn abandoned(parent: &Path) -> impl Iterator<Item = Self> + use<> {
         let entries = fs::read_dir(parent).into_iter().flatten().map_while(Result::ok);
         entries
             .filter(|entry| entry.file_name().to_str().is_some_and(is_claim_name))
             .filter_map(|entry| Self::take(&entry.path()).ok().flatten())
             .filter(|claim| {
-                claim.folder.metadata().is_ok_and(|it| it.uid() == nix::unistd::geteuid().as_raw())
+                claim.directory.metadata().is_ok_and(|it| it.uid() == nix::unistd::geteuid().as_raw())
             })
     }
 
     fn take(path: &Path) -> io::Result<Option<Self>> {
-        let folder =
+        let directory =
             match File::options().read(true).custom_flags(libc::O_DIRECTORY | libc::O_NOFOLLOW).open(path) {
                 Err(error) if matches!(error.raw_os_error(), Some(libc::ENOENT | libc::ENODEV)) => {
                     return Ok(None);
                 }
-                folder => folder?,
+                directory => directory?,
             };
-        match folder.try_lock() {
+        match directory.try_lock() {
             // Names are never used twice, so if it is still there, it is the one that we locked.
-            Ok(()) => Ok(path.exists().then(|| Self { path: path.into(), folder })),
+            Ok(()) => Ok(path.exists().then(|| Self { path: path.into(), directory })),
             Err(TryLockError::WouldBlock) => Ok(None),
             Err(TryLockError::Error(error)) => Err(error),
         }

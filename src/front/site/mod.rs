@@ -1,4 +1,4 @@
-//! One sandbox's place on the host: its supervisor process, uid, cgroups and store folder.
+//! What one sandbox holds on the host: its supervisor process, uid, cgroups and store directory.
 
 mod cgroups;
 mod claim;
@@ -20,7 +20,7 @@ use crate::error::Context;
 use crate::host::landlock::Landlock;
 use crate::host::requirements::Lack;
 use crate::policy::{Limits, Policy, Walls};
-use crate::protocol::{Ground, Passed, SitePlan};
+use crate::protocol::{HostSetup, Isolation, Passed};
 use crate::{Error, Result};
 
 const LEAST_MEMORY: u64 = 1 << 20;
@@ -29,7 +29,7 @@ const LEAST_MEMORY: u64 = 1 << 20;
 /// can overlap the supervisor's start, [`plan`](Self::plan).
 ///
 /// Dropping it kills the supervisor, waits for it and removes everything.
-pub struct Site {
+pub struct HostResources {
     walls: Walls,
     limits: Limits,
     identity: Identity,
@@ -40,7 +40,7 @@ pub struct Site {
     store: Option<Store>,
 }
 
-impl Site {
+impl HostResources {
     pub fn prepare(policy: &Policy) -> Result<Self> {
         if policy.limits.memory < LEAST_MEMORY {
             return Err(Error::new(format_args!(
@@ -81,19 +81,19 @@ impl Site {
     }
 
     /// Makes the cgroups, waits to learn whether the supervisor got its namespaces, and makes a store if not.
-    pub fn plan(&mut self) -> Result<SitePlan> {
+    pub fn plan(&mut self) -> Result<HostSetup> {
         let cgroups = self.cgroups.create(&self.limits);
         let supervisor = self.supervisor.as_ref().ok_or_else(|| Error::new("no supervisor was started"))?;
         self.namespaces = supervisor.started()?.is_ok();
-        let ground = if self.namespaces {
-            Ground::Namespaces { user: self.identity.to_map() }
+        let isolation = if self.namespaces {
+            Isolation::Namespaces { user: self.identity.to_map() }
         } else {
-            let (store, folder) = Store::create(self.limits.disk, self.uid())?;
+            let (store, directory) = Store::create(self.limits.disk, self.uid())?;
             self.store = Some(store);
-            Ground::Host { store: Passed(folder) }
+            Isolation::Host { store: Passed(directory) }
         };
         let is_crowded = Series::current().is_some_and(|series| series.is_crowded);
-        Ok(SitePlan { uid: self.uid(), ground, landlock: self.landlock, cgroups, is_crowded })
+        Ok(HostSetup { uid: self.uid(), isolation, landlock: self.landlock, cgroups, is_crowded })
     }
 
     /// The invoking user as the supervisor sees them, for `Setup::owner`. Known after [`plan`](Self::plan).
@@ -110,7 +110,7 @@ impl Site {
     }
 }
 
-impl Drop for Site {
+impl Drop for HostResources {
     fn drop(&mut self) {
         let Some(supervisor) = &self.supervisor else { return };
         supervisor.kill();

@@ -1,4 +1,4 @@
-//! The host folder that holds a guest's files when there is no private tmpfs.
+//! The host directory that holds a guest's files when there is no private tmpfs.
 
 use std::cmp::Reverse;
 use std::ffi::CStr;
@@ -16,7 +16,7 @@ use nix::unistd::{UnlinkatFlags, fchown, unlinkat};
 use super::claim::Claim;
 use crate::{Error, Result};
 
-const FOLDER: OFlag = OFlag::O_DIRECTORY.union(OFlag::O_NOFOLLOW).union(OFlag::O_CLOEXEC);
+const DIRECTORY: OFlag = OFlag::O_DIRECTORY.union(OFlag::O_NOFOLLOW).union(OFlag::O_CLOEXEC);
 
 /// The supervisor keeps the guest's tree in its memory, so the real one is shallow.
 const MAX_DEPTH: usize = 8;
@@ -25,26 +25,26 @@ const MAX_DEPTH: usize = 8;
 pub struct Store(Claim);
 
 impl Store {
-    /// Also returns the folder for the supervisor. It lies inside the claim, which stays the caller's, so that
+    /// Also returns the directory for the supervisor. It lies inside the claim, which stays the caller's, so that
     /// no other process with the sandbox's uid can reach it.
     pub fn create(size: u64, uid: Option<u32>) -> Result<(Self, OwnedFd)> {
         let mut places: Vec<_> = places().filter_map(|place| Some((merit(&place, size)?, place))).collect();
         places.sort_by_key(|(merit, _)| Reverse(*merit));
         places.iter().find_map(|(_, place)| Self::create_in(place, uid).ok()).ok_or_else(|| {
             Error::new("there is nowhere to keep the sandbox's files")
-                .mend("set TMPDIR to a writable folder that is not mounted noexec")
+                .mend("set TMPDIR to a writable directory that is not mounted noexec")
         })
     }
 
     fn create_in(place: &Path, uid: Option<u32>) -> std::io::Result<(Self, OwnedFd)> {
         let store = Self(Claim::create(place)?);
-        mkdirat(&store.0.folder, c"store", Mode::S_IRWXU)?;
-        let folder = openat(&store.0.folder, c"store", FOLDER, Mode::empty())?;
-        fchown(&folder, uid.map(Into::into), uid.map(Into::into))?;
-        Ok((store, folder))
+        mkdirat(&store.0.directory, c"store", Mode::S_IRWXU)?;
+        let directory = openat(&store.0.directory, c"store", DIRECTORY, Mode::empty())?;
+        fchown(&directory, uid.map(Into::into), uid.map(Into::into))?;
+        Ok((store, directory))
     }
 
-    /// The folder that the store was made in.
+    /// The directory that the store was made in.
     pub fn place(&self) -> &Path {
         self.0.path.parent().unwrap_or(&self.0.path)
     }
@@ -52,7 +52,7 @@ impl Store {
 
 impl Drop for Store {
     fn drop(&mut self) {
-        let emptied = empty(self.0.folder.as_fd(), MAX_DEPTH).map_err(Into::into);
+        let emptied = empty(self.0.directory.as_fd(), MAX_DEPTH).map_err(Into::into);
         if let Err(error) = emptied.and_then(|()| std::fs::remove_dir(&self.0.path)) {
             tracing::warn!("cannot remove {}: {error}", self.0.path.display());
         }
@@ -76,18 +76,18 @@ fn merit(place: &Path, size: u64) -> Option<(u64, bool)> {
     Some((room.min(size), found.filesystem_type() == TMPFS_MAGIC))
 }
 
-fn empty(folder: BorrowedFd<'_>, depth: usize) -> nix::Result<()> {
-    let mut listing = Dir::openat(folder, c".", FOLDER, Mode::empty())?;
+fn empty(directory: BorrowedFd<'_>, depth: usize) -> nix::Result<()> {
+    let mut listing = Dir::openat(directory, c".", DIRECTORY, Mode::empty())?;
     for entry in listing.iter() {
         let entry = entry?;
         if ![c".", c".."].contains(&entry.file_name()) {
-            remove(folder, entry.file_name(), depth)?;
+            remove(directory, entry.file_name(), depth)?;
         }
     }
     Ok(())
 }
 
-/// Unlike `remove_dir_all`, copes with folders that nobody may open, and never follows a symlink.
+/// Unlike `remove_dir_all`, copes with directories that nobody may open, and never follows a symlink.
 fn remove(parent: BorrowedFd<'_>, name: &CStr, depth: usize) -> nix::Result<()> {
     match unlinkat(parent, name, UnlinkatFlags::NoRemoveDir) {
         Err(Errno::EISDIR) => {}
@@ -99,7 +99,7 @@ fn remove(parent: BorrowedFd<'_>, name: &CStr, depth: usize) -> nix::Result<()> 
     }
     // Root may lack the right to do this, and does not need it.
     _ = fchmodat(parent, name, Mode::S_IRWXU, FchmodatFlags::NoFollowSymlink);
-    empty(openat(parent, name, FOLDER, Mode::empty())?.as_fd(), depth - 1)?;
+    empty(openat(parent, name, DIRECTORY, Mode::empty())?.as_fd(), depth - 1)?;
     unlinkat(parent, name, UnlinkatFlags::RemoveDir)
 }
 

@@ -1,15 +1,15 @@
-//! What this host gives a sandbox, found by making a site.
+//! What this host gives a sandbox, found by starting a supervisor.
 
 use nix::errno::Errno;
 use nix::sys::resource::{Resource, getrlimit};
 use serde::Serialize;
 
-use super::Site;
+use super::HostResources;
 use crate::Result;
 use crate::host::landlock::Landlock;
 use crate::host::requirements::{Lack, REQUIREMENTS, no_inherited_listener};
 use crate::policy::Policy;
-use crate::protocol::SitePlan;
+use crate::protocol::HostSetup;
 
 #[derive(Debug, Serialize)]
 pub struct Finding {
@@ -63,19 +63,19 @@ pub fn survey() -> Vec<Finding> {
 }
 
 fn survey_site() -> Result<[Finding; 5]> {
-    let mut site = Site::prepare(&Policy::default())?;
-    let (supervisor, _channel) = site.spawn_supervisor()?;
-    let plan = site.plan()?;
+    let mut resources = HostResources::prepare(&Policy::default())?;
+    let (supervisor, _channel) = resources.spawn_supervisor()?;
+    let plan = resources.plan()?;
     let namespaces = supervisor.started()?.map_err(no_namespaces);
-    let user = if site.identity.is_root() { "" } else { ", in a user namespace" };
+    let user = if resources.identity.is_root() { "" } else { ", in a user namespace" };
     Ok([
         Finding::optional(
             "namespaces",
             namespaces.map(|()| format!("pid, mount, network, IPC and UTS{user}")),
         ),
-        Finding::optional("user", identity(&site)),
+        Finding::optional("user", identity(&resources)),
         Finding::optional("cgroup", cgroup(&plan)),
-        store(&site),
+        store(&resources),
         Finding::new("descriptors", Status::Ok, descriptors()),
     ])
 }
@@ -108,8 +108,8 @@ fn landlock(found: Landlock) -> String {
     format!("version {}: {signals}", found.version())
 }
 
-fn identity(site: &Site) -> Result<&'static str, Lack> {
-    match (site.identity.is_root(), site.uid()) {
+fn identity(resources: &HostResources) -> Result<&'static str, Lack> {
+    match (resources.identity.is_root(), resources.uid()) {
         (false, _) => Ok("sandboxes run as you"),
         (true, Some(_)) => Ok("each sandbox runs under an unused uid"),
         (true, None) => Err(Lack {
@@ -119,15 +119,15 @@ fn identity(site: &Site) -> Result<&'static str, Lack> {
     }
 }
 
-fn cgroup(plan: &SitePlan) -> Result<&'static str, Lack> {
+fn cgroup(plan: &HostSetup) -> Result<&'static str, Lack> {
     plan.cgroups.memory.as_ref().map(|_| "the kernel caps memory; once a guest writes files, at --memory plus --disk").ok_or(Lack {
         cause: "no memory cgroup can be made, so memory is sampled and a guest can overshoot",
         mend: "start fumehood alone in a delegated cgroup: systemd-run --user --scope -p Delegate=yes fumehood ...",
     })
 }
 
-fn store(site: &Site) -> Finding {
-    let Some(store) = &site.store else {
+fn store(resources: &HostResources) -> Finding {
+    let Some(store) = &resources.store else {
         return Finding::new(
             "tmpfs",
             Status::Ok,

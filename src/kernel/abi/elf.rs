@@ -5,6 +5,7 @@ use zerocopy::{FromBytes, FromZeros, Immutable, KnownLayout};
 use super::path::PATH_MAX;
 use super::plan::{Image, MAX_SEGMENTS, Segment};
 use super::{Errno, PAGE_SIZE};
+use crate::kernel::arch::ELF_MACHINE;
 
 /// The end of the user half of the address space.
 const ADDRESS_LIMIT: u64 = 1 << 47;
@@ -58,7 +59,7 @@ impl Header {
     pub fn parse(head: &[u8]) -> Result<Self, Errno> {
         let (header, _) = Self::read_from_prefix(head).map_err(|_| Errno::ENOEXEC)?;
         let is_ours = header.ident.starts_with(b"\x7fELF\x02\x01")
-            && header.machine == libc::EM_X86_64
+            && header.machine == ELF_MACHINE
             && matches!(header.kind, libc::ET_EXEC | libc::ET_DYN)
             && usize::from(header.table_entry_size) == size_of::<ProgramHeader>()
             && (1..=MAX_SEGMENTS).contains(&header.table_length.into());

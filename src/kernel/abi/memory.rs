@@ -5,9 +5,7 @@ use std::marker::PhantomData;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use super::path::PATH_MAX;
-use super::{Errno, SysResult};
-
-pub const PAGE_SIZE: u64 = 4096;
+use super::{Errno, PAGE_SIZE, SysResult};
 
 /// Most strings are short, and copying a whole page for each would show in every path call.
 const FIRST_STRING_CHUNK: usize = 256;

@@ -8,12 +8,12 @@ pub mod path;
 #[path = "../../../loader/plan.rs"]
 pub mod plan;
 pub mod shebang;
-mod structs;
 
 pub use error::{Cause, Errno, Fail, SysResult, with_retries};
 pub use flags::{AtFlags, OpenFlags, Permission, RenameFlags, ResolveFlags};
-pub use memory::{Addr, GuestMemory, PAGE_SIZE, PathPtr, Ptr};
-pub use structs::*;
+pub use memory::{Addr, GuestMemory, PathPtr, Ptr};
+
+pub use crate::kernel::arch::{PAGE_SIZE, structs::*};
 
 /// A process or thread id, which is the same for the guest and the supervisor.
 pub type Pid = i32;

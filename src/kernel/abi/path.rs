@@ -14,9 +14,9 @@ pub fn components(path: &[u8]) -> impl DoubleEndedIterator<Item = &[u8]> {
 }
 
 /// Puts exactly one slash between two paths, unless one of them is empty.
-pub fn join(folder: &[u8], rest: &[u8]) -> Vec<u8> {
-    let needs_slash = !folder.is_empty() && !rest.is_empty() && !folder.ends_with(b"/");
-    [folder, if needs_slash { b"/" } else { b"" }, rest].concat()
+pub fn join(directory: &[u8], rest: &[u8]) -> Vec<u8> {
+    let needs_slash = !directory.is_empty() && !rest.is_empty() && !directory.ends_with(b"/");
+    [directory, if needs_slash { b"/" } else { b"" }, rest].concat()
 }
 
 /// Splits off the first component. What is left has no leading slash.

@@ -19,11 +19,8 @@ use libc::{
 };
 
 use self::assembler::{Assembler, Target};
+use crate::kernel::arch::{AUDIT_ARCH, FOREIGN_NUMBERS};
 use crate::kernel::table::{self, Route, Row, Test};
-
-pub const AUDIT_ARCH_X86_64: u32 = 0xc000_003e;
-/// The numbers of the x32 ABI. Those above are negative, and simply unknown.
-pub const X32_NUMBERS: std::ops::Range<u32> = 0x4000_0000..0x8000_0000;
 
 // Offsets in `struct seccomp_data`.
 const NUMBER: u32 = 0;
@@ -65,7 +62,7 @@ fn assemble(ranges: &[(u32, Leaf)], foreign: Target) -> Vec<sock_filter> {
     let mut code = Assembler::default();
     let search = search(&mut code, ranges);
     let native = code.load(NUMBER, search);
-    let by_arch = code.branch(BPF_JEQ, AUDIT_ARCH_X86_64, native, foreign);
+    let by_arch = code.branch(BPF_JEQ, AUDIT_ARCH, native, foreign);
     code.load(ARCH, by_arch);
     code.finish()
 }
@@ -76,7 +73,7 @@ fn ranges(watches: &dyn Fn(&Row) -> bool) -> Vec<(u32, Leaf)> {
     let past_table = table::ROWS.last().map_or(0, |row| row.number + 1);
     let leaf_at = |number| table::row(number).map_or(unknown, |row| leaf(row, watches));
     let mut ranges: Vec<_> = (0..=past_table).map(|number| (number as u32, leaf_at(number))).collect();
-    ranges.extend([(X32_NUMBERS.start, Leaf::Always(SECCOMP_RET_TRACE)), (X32_NUMBERS.end, unknown)]);
+    ranges.extend([(FOREIGN_NUMBERS.start, Leaf::Always(SECCOMP_RET_TRACE)), (FOREIGN_NUMBERS.end, unknown)]);
     ranges.dedup_by(|next, first| matches!((first.1, next.1), (Leaf::Always(a), Leaf::Always(b)) if a == b));
     ranges
 }

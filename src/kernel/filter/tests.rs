@@ -29,7 +29,7 @@ fn the_filter_agrees_with_the_plain_decision() {
                     Route::Direct if watches(row) => SECCOMP_RET_TRACE,
                     route => action(route),
                 };
-                let (actual, read_args) = interpret(&code, AUDIT_ARCH_X86_64, row.number as u32, &args);
+                let (actual, read_args) = interpret(&code, AUDIT_ARCH, row.number as u32, &args);
                 assert_eq!(actual, expected, "{} {args:x?}", row.name);
                 assert_eq!(
                     read_args,
@@ -47,10 +47,10 @@ fn unknown_numbers_are_notified_and_foreign_abis_traced() {
     let code = compile(&|_| false);
     for number in (0..1024).chain([0x3fff_ffff, 0x8000_0000, u32::MAX]) {
         if table::row(number.into()).is_none() {
-            assert_eq!(interpret(&code, AUDIT_ARCH_X86_64, number, &[0; 6]).0, SECCOMP_RET_USER_NOTIF);
+            assert_eq!(interpret(&code, AUDIT_ARCH, number, &[0; 6]).0, SECCOMP_RET_USER_NOTIF);
         }
     }
-    assert_eq!(interpret(&code, AUDIT_ARCH_X86_64, 0x4000_0001, &[0; 6]).0, SECCOMP_RET_TRACE);
+    assert_eq!(interpret(&code, AUDIT_ARCH, 0x4000_0001, &[0; 6]).0, SECCOMP_RET_TRACE);
     assert_eq!(interpret(&code, 0x4000_0003, 1, &[0; 6]).0, SECCOMP_RET_TRACE);
 }
 
@@ -67,9 +67,9 @@ fn a_start_by_number_leaves_all_other_calls_to_the_rest_of_the_filter() {
     let actions = numbers.map(|number| (number, 100 + number / 2 % 5)).collect();
     let code =
         [by_number(&actions), vec![sock_filter { code: libc::BPF_RET as u16, jt: 0, jf: 0, k: 7 }]].concat();
-    for number in (0..1500).chain([X32_NUMBERS.start, u32::MAX]) {
+    for number in (0..1500).chain([FOREIGN_NUMBERS.start, u32::MAX]) {
         let expected = actions.get(&number).copied().unwrap_or(7);
-        assert_eq!(interpret(&code, AUDIT_ARCH_X86_64, number, &[0; 6]).0, expected, "{number}");
+        assert_eq!(interpret(&code, AUDIT_ARCH, number, &[0; 6]).0, expected, "{number}");
         assert_eq!(interpret(&code, 0x4000_0003, number, &[0; 6]).0, 7, "{number} of i386");
     }
 }

@@ -38,8 +38,8 @@ use crate::host::proc_dir::ProcDir;
 use crate::kernel::abi::Pid;
 use crate::protocol::{Event, NetworkPolicy, Passed};
 
-/// Takes the events that belong to no call, such as a lookup or a refusal that comes late.
-pub type Witness = Box<dyn Fn(Event) + Send>;
+/// Receives the events that belong to no call, such as a lookup or a refusal that comes late.
+pub type EventSink = Box<dyn Fn(Event) + Send>;
 
 pub struct Network(Mutex<Sockets>);
 
@@ -50,7 +50,7 @@ pub struct Sockets {
     hosts: Hosts,
     outside: Outside,
     watcher: Watcher,
-    witness: Witness,
+    report: EventSink,
     /// Who last asked for which name, and for which type of record.
     last_lookup: Option<(Pid, Vec<u8>, u16)>,
     /// Room for the longest datagram, from when it is first needed.
@@ -69,7 +69,7 @@ impl Network {
                 hosts: Hosts::new(policy),
                 outside: Outside::new(relay),
                 watcher: Watcher::new(network),
-                witness: Box::new(drop),
+                report: Box::new(drop),
                 last_lookup: None,
                 spare_buffer: Vec::new(),
                 scales: None,
@@ -78,9 +78,9 @@ impl Network {
     }
 
     /// Call before any guest runs.
-    pub fn open(&self, witness: Witness) -> std::io::Result<()> {
+    pub fn open(&self, report: EventSink) -> std::io::Result<()> {
         let mut sockets = self.lock();
-        sockets.witness = witness;
+        sockets.report = report;
         if sockets.policy.has_published_ports {
             sockets.listen_to_relay().map_err(|fail| fail.errno)?;
         }

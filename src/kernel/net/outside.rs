@@ -148,7 +148,7 @@ impl Sockets {
         (socket.state, socket.peer, socket.error) = (State::Spent, None, Some(errno));
         let (Some(rule), Some(dialed)) = (&rule, socket.dialed.take_if(|_| rule.is_some())) else { return };
         let name = self.hosts.name_of(dialed.ip());
-        (self.witness)(Event {
+        (self.report)(Event {
             verdict: Verdict::Deny,
             host: name.map(|name| format!("{name}:{}", dialed.port()).into()),
             address: address.or(name.is_none().then_some(dialed)).map(|address| address.to_string().into()),

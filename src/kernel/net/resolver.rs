@@ -78,7 +78,7 @@ impl Sockets {
         if is_other_half {
             self.last_lookup = None;
         } else {
-            (self.witness)(event);
+            (self.report)(event);
         }
         Some(question.answer(&found.unwrap_or_default()))
     }

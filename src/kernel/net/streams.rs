@@ -195,7 +195,7 @@ impl Sockets {
         if attempt.waker.is_some() {
             return Err(Errno::ECONNREFUSED.into());
         }
-        (self.witness)(Event {
+        (self.report)(Event {
             address: attempt.destination.take().map(Text::from),
             ..attempt.by.failed_connect(Errno::ECONNREFUSED)
         });

@@ -14,7 +14,7 @@ use super::{files, worker};
 use crate::host::launch;
 use crate::kernel::abi::{Errno, Permission, SysResult, path};
 use crate::kernel::fs;
-use crate::kernel::task::{Load, Workplace};
+use crate::kernel::task::{FsContext, Load};
 use crate::kernel::vfs::{Caller, Credentials, Dentry};
 use crate::protocol::ToSupervisor::{self, *};
 use crate::protocol::{EntryStream, Job, NotStarted, ToFront, Transfer};
@@ -26,7 +26,7 @@ const UMASK: u32 = 0o022;
 pub fn serve(engine: &Arc<Engine>, launcher: Launcher) -> io::Result<()> {
     let listener = launcher.receive_listener()?;
     engine.listener.get_or_init(|| listener);
-    worker::hire(engine, 1)?;
+    worker::spawn_workers(engine, 1)?;
     let mut has_guest = false;
     let first_slow = loop {
         let order = next_order(engine)?;
@@ -118,7 +118,7 @@ fn prepare(engine: &Engine, caller: &Caller, job: &Job) -> Result<Launch, NotSta
         arguments.check(load.path(), load.script_words())?;
         Ok(Launch {
             load: Load { argv: arguments.shown, ..load },
-            workplace: Workplace { cwd, umask: UMASK },
+            fs: FsContext { cwd, umask: UMASK },
             slot: engine.kernel.tasks.take_slot()?,
             early_signals: Vec::new(),
         })
@@ -127,11 +127,11 @@ fn prepare(engine: &Engine, caller: &Caller, job: &Job) -> Result<Launch, NotSta
 }
 
 fn enter(caller: &Caller, path: &[u8]) -> SysResult<Arc<Dentry>> {
-    let folder = caller.walk_from(caller.vfs.root()).resolve(path, true)?.dentry;
-    if !folder.is_directory() {
+    let directory = caller.walk_from(caller.vfs.root()).resolve(path, true)?.dentry;
+    if !directory.is_directory() {
         return Err(Errno::ENOTDIR.into());
     }
-    folder.check_permission(&caller.credentials, Permission::EXECUTE).map(|()| folder)
+    directory.check_permission(&caller.credentials, Permission::EXECUTE).map(|()| directory)
 }
 
 /// Looks the command up as a shell would.
@@ -140,10 +140,10 @@ fn search_path(resolver: &Resolver, job: &Job) -> Result<Load, Refused> {
     if command.contains(&b'/') || command.is_empty() {
         return resolver.load_path(command);
     }
-    let folders = job.env.iter().find_map(|variable| variable.as_bytes().strip_prefix(b"PATH="));
+    let directories = job.env.iter().find_map(|variable| variable.as_bytes().strip_prefix(b"PATH="));
     let mut refused = Refused::from(Errno::ENOENT);
-    for folder in folders.unwrap_or_default().split(|&byte| byte == b':') {
-        match resolver.load_path(&path::join(folder, command)) {
+    for directory in directories.unwrap_or_default().split(|&byte| byte == b':') {
+        match resolver.load_path(&path::join(directory, command)) {
             Err(Refused { fail, interpreter: None })
                 if matches!(fail.errno, Errno::ENOENT | Errno::ENOTDIR) => {}
             Err(unusable) if unusable.fail.errno == Errno::EACCES => refused = unusable,

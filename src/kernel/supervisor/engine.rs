@@ -12,7 +12,7 @@ use super::monitor::Monitor;
 use super::named_files::named_files;
 use super::tracer::Verdict;
 use super::work_queue::WorkQueue;
-use crate::host::doorbell::Doorbell;
+use crate::host::interrupt_timer::InterruptTimer;
 use crate::host::notify::{Listener, Notification};
 use crate::host::proc_dir::ProcDir;
 use crate::host::ptrace::Stopped;
@@ -23,7 +23,7 @@ use crate::kernel::net::Network;
 use crate::kernel::rules::Rules;
 use crate::kernel::syscalls::{Kernel, Sleep};
 use crate::kernel::table::Row;
-use crate::kernel::task::{Load, Slot, Task, Tasks, Workplace};
+use crate::kernel::task::{FsContext, Load, Slot, Task, Tasks};
 use crate::protocol::{Channel, JobId, Setup, Stop, ToFront, User};
 
 /// The supervisor's exit status when it gives up.
@@ -53,7 +53,7 @@ pub struct Engine {
 /// The makings of a job's first process.
 pub struct Launch {
     pub load: Load,
-    pub workplace: Workplace,
+    pub fs: FsContext,
     pub slot: Slot,
     /// Signals that came before there was a process to send them to.
     pub early_signals: Vec<i32>,
@@ -73,11 +73,11 @@ pub enum Request {
 impl Engine {
     /// Must be called on the thread that is to be the tracer.
     pub fn new(front: &Arc<Channel>, setup: Setup, confined: &Confined) -> io::Result<Self> {
-        let Setup { config, view, site, owner: (uid, gid), audit, relay } = setup;
+        let Setup { config, view, host, owner: (uid, gid), audit, relay } = setup;
         let proc = Arc::new(ProcDir::new(confined.proc.try_clone()?));
         let network = Network::new(&config.network, &proc, relay);
         let (monitor, listed) =
-            (Monitor::new(&config.limits, site.cgroups.memory, confined)?, Arc::clone(&network));
+            (Monitor::new(&config.limits, host.cgroups.memory, confined)?, Arc::clone(&network));
         let boot = Boot {
             config: &config,
             view,
@@ -89,8 +89,8 @@ impl Engine {
         };
         let Filesystems { vfs, ptys } = boot.mount_all().map_err(io::Error::other)?;
         // Holding threads in place only helps while another processor is idle.
-        let may_hold = processors::count() > 1 && !site.is_crowded;
-        let solo_alarm = may_hold.then(Doorbell::for_this_thread).transpose()?;
+        let may_hold = processors::count() > 1 && !host.is_crowded;
+        let solo_alarm = may_hold.then(InterruptTimer::for_this_thread).transpose()?;
         let kernel = Kernel {
             vfs,
             ptys,
@@ -99,7 +99,7 @@ impl Engine {
             proc,
             limits: config.limits.clone(),
             handing_over: RwLock::new(()),
-            tracer_bell: Arc::new(Doorbell::for_this_thread()?),
+            tracer_interrupt: Arc::new(InterruptTimer::for_this_thread()?),
         };
         Ok(Self {
             kernel,
@@ -134,7 +134,7 @@ impl Engine {
     pub fn request(&self, request: Request) {
         let killed = if let Request::Kill(job, _) = request { Some(job) } else { None };
         self.requests.lock().push(request);
-        self.kernel.tracer_bell.ring();
+        self.kernel.tracer_interrupt.fire();
         killed.into_iter().for_each(|job| self.kernel.tasks.kill(job));
     }
 

@@ -50,7 +50,7 @@ fn serve(front: &Arc<Channel>) -> io::Result<()> {
     let Some(setup) = front.recv::<Setup>()? else { return Ok(()) };
     let confined = confine::enter(&setup)?;
     let launcher = Launcher::start(&confined, &setup.config)?;
-    if !setup.site.is_crowded {
+    if !setup.host.is_crowded {
         crate::host::processors::make_way();
     }
     let engine = Arc::new(Engine::new(front, setup, &confined)?);

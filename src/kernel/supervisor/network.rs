@@ -8,10 +8,10 @@ use crate::protocol::{Event, Stop, Verdict};
 
 pub fn open(engine: &Arc<Engine>) -> io::Result<()> {
     let shared = Arc::clone(engine);
-    engine.kernel.network.open(Box::new(move |event| witness(&shared, event)))
+    engine.kernel.network.open(Box::new(move |event| report(&shared, event)))
 }
 
-fn witness(engine: &Engine, event: Event) {
+fn report(engine: &Engine, event: Event) {
     let is_fatal = event.verdict == Verdict::Deny && engine.kill_on_deny;
     let stop = is_fatal.then(|| {
         let what = event.syscall.as_deref().unwrap_or("a name lookup");

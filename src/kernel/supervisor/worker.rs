@@ -14,6 +14,7 @@ use crate::host::memory::Memory;
 use crate::host::notify::{Listener, Notification};
 use crate::kernel::abi::plan::{DONE, GET_PLAN, LOADER_CALL, NO_ROOM};
 use crate::kernel::abi::{Cause, Errno, Fail, GuestMemory, SysResult};
+use crate::kernel::arch::LEGACY_STAT_CALLS;
 use crate::kernel::syscalls::{self, Call, Descriptors, Reply};
 use crate::kernel::table::{self, Route, Row};
 use crate::kernel::task::{Kept, Load, Phase, Task, workers_for};
@@ -22,7 +23,7 @@ use crate::kernel::task::{Kept, Load, Phase, Task, workers_for};
 const MAX_WORKERS: usize = 32;
 
 /// Starts workers until there are `wanted`.
-pub fn hire(engine: &Arc<Engine>, wanted: usize) -> io::Result<()> {
+pub fn spawn_workers(engine: &Arc<Engine>, wanted: usize) -> io::Result<()> {
     let mut workers = engine.workers.lock();
     while *workers < wanted.min(MAX_WORKERS) {
         engine.spawn("worker", serve)?;
@@ -48,10 +49,10 @@ fn serve(engine: &Arc<Engine>) -> io::Result<()> {
 
 /// Picks out the commonest of the calls that can safely be made twice.
 fn changed_nothing(number: u64, outcome: &SysResult<Reply>) -> bool {
-    use libc::{SYS_access, SYS_fstat, SYS_lstat, SYS_newfstatat, SYS_stat, SYS_statx};
+    let is_among = |calls: &[i64]| calls.contains(&(number as i64));
     match outcome {
         Ok(_) => {
-            [SYS_stat, SYS_lstat, SYS_fstat, SYS_newfstatat, SYS_statx, SYS_access].contains(&(number as i64))
+            is_among(&[libc::SYS_fstat, libc::SYS_newfstatat, libc::SYS_statx]) || is_among(LEGACY_STAT_CALLS)
         }
         Err(fail) => {
             fail.errno == Errno::ENOENT && matches!(fail.cause, Cause::Ordinary | Cause::OutsideView)
@@ -76,7 +77,7 @@ impl Worker<'_> {
     fn route(&self, notification: Notification) {
         let (tasks, tid) = (&self.engine.kernel.tasks, notification.tid);
         if tasks.solo.note_call(tid) {
-            _ = hire(self.engine, workers_for(tasks.count()));
+            _ = spawn_workers(self.engine, workers_for(tasks.count()));
         }
         let mut unanswered = Some(notification);
         tasks.with(tid, |task| unanswered.take().map(|notification| self.serve_task(task, notification)));

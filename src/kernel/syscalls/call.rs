@@ -8,7 +8,7 @@ use std::time::Instant;
 
 use parking_lot::RwLock;
 
-use crate::host::doorbell::Doorbell;
+use crate::host::interrupt_timer::InterruptTimer;
 use crate::host::proc_dir::ProcDir;
 use crate::host::wait_queue::Waker;
 use crate::kernel::abi::{
@@ -31,7 +31,7 @@ pub struct Kernel {
     pub network: Arc<Network>,
     pub proc: Arc<ProcDir>,
     pub limits: Limits,
-    pub tracer_bell: Arc<Doorbell>,
+    pub tracer_interrupt: Arc<InterruptTimer>,
     /// Read-locked by each worker that still has a copy of a descriptor which a guest may be using.
     pub handing_over: RwLock<()>,
 }
@@ -143,7 +143,7 @@ impl<'a> Call<'a> {
     }
 
     pub fn new_waker(&self) -> Arc<Waker> {
-        Waker::new(&self.kernel.tracer_bell)
+        Waker::new(&self.kernel.tracer_interrupt)
     }
 
     /// What this call kept when it last went to sleep.

@@ -89,10 +89,10 @@ fn enter(call: &Call, Handle { dentry, .. }: Handle) -> SysResult<Reply> {
         return Err(Errno::ENOTDIR.into());
     }
     dentry.check_permission(&call.caller.credentials, Permission::EXECUTE)?;
-    call.task.workplace.lock().cwd = dentry;
+    call.task.fs.lock().cwd = dentry;
     Ok(Reply::DONE)
 }
 
 pub fn umask(call: &Call, mask: u32) -> SysResult<Reply> {
-    Ok(Reply::Value(std::mem::replace(&mut call.task.workplace.lock().umask, mask & 0o777).into()))
+    Ok(Reply::Value(std::mem::replace(&mut call.task.fs.lock().umask, mask & 0o777).into()))
 }

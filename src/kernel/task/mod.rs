@@ -23,7 +23,7 @@ pub struct Task {
     pub tid: Pid,
     pub process: Arc<Process>,
     /// Shared with the threads that were cloned with `CLONE_FS`.
-    pub workplace: Arc<Mutex<Workplace>>,
+    pub fs: Arc<Mutex<FsContext>>,
     pub credentials: Mutex<Arc<Credentials>>,
     pub state: Mutex<State>,
     /// A thread that was cloned without `CLONE_FILES`.
@@ -54,7 +54,7 @@ pub struct ProcessState {
 }
 
 #[derive(Clone)]
-pub struct Workplace {
+pub struct FsContext {
     pub cwd: Arc<Dentry>,
     pub umask: u32,
 }
@@ -127,12 +127,12 @@ impl Task {
         pid: Pid,
         job: JobId,
         state: ProcessState,
-        workplace: Workplace,
+        fs: FsContext,
         credentials: Arc<Credentials>,
         slot: Slot,
     ) -> Self {
         let process = Process { pid, job, state: Mutex::new(state) };
-        Self::new(pid, Arc::new(process), Arc::new(Mutex::new(workplace)), credentials, Arc::new(slot))
+        Self::new(pid, Arc::new(process), Arc::new(Mutex::new(fs)), credentials, Arc::new(slot))
     }
 
     /// The thread or process that this one has made with `clone`.
@@ -144,12 +144,12 @@ impl Task {
             let state = Mutex::new(self.process.state.lock().clone());
             Arc::new(Process { pid: tid, job: self.process.job, state })
         };
-        let workplace = if has(libc::CLONE_FS) {
-            Arc::clone(&self.workplace)
+        let fs = if has(libc::CLONE_FS) {
+            Arc::clone(&self.fs)
         } else {
-            Arc::new(Mutex::new(self.workplace.lock().clone()))
+            Arc::new(Mutex::new(self.fs.lock().clone()))
         };
-        let mut child = Self::new(tid, process, workplace, self.credentials(), Arc::new(slot));
+        let mut child = Self::new(tid, process, fs, self.credentials(), Arc::new(slot));
         if has(libc::CLONE_VM) {
             child.address_space = Arc::clone(&self.address_space);
         }
@@ -162,21 +162,21 @@ impl Task {
         for ids in [&mut credentials.user, &mut credentials.group] {
             (ids.saved, ids.file) = (ids.effective, ids.effective);
         }
-        let (process, workplace) = (Arc::clone(&self.process), Arc::clone(&self.workplace));
-        Self::new(process.pid, process, workplace, Arc::new(credentials), Arc::clone(&self.slot))
+        let (process, fs) = (Arc::clone(&self.process), Arc::clone(&self.fs));
+        Self::new(process.pid, process, fs, Arc::new(credentials), Arc::clone(&self.slot))
     }
 
     fn new(
         tid: Pid,
         process: Arc<Process>,
-        workplace: Arc<Mutex<Workplace>>,
+        fs: Arc<Mutex<FsContext>>,
         credentials: Arc<Credentials>,
         slot: Arc<Slot>,
     ) -> Self {
         Self {
             tid,
             process,
-            workplace,
+            fs,
             credentials: Mutex::new(credentials),
             state: Mutex::default(),
             has_own_descriptors: false,
@@ -199,7 +199,7 @@ impl Task {
     }
 
     pub fn cwd(&self) -> Arc<Dentry> {
-        Arc::clone(&self.workplace.lock().cwd)
+        Arc::clone(&self.fs.lock().cwd)
     }
 
     /// This thread as the VFS sees it. It collects the paths that it resolves if `keeps_trail`.
@@ -209,7 +209,7 @@ impl Task {
             tid: self.tid,
             pid: self.pid(),
             credentials: self.credentials(),
-            umask: self.workplace.lock().umask,
+            umask: self.fs.lock().umask,
             guests: tasks,
             trail: keeps_trail.then(RefCell::default),
         }

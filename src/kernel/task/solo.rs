@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use parking_lot::{Condvar, Mutex};
 
 use super::crew::{Crew, Placement};
-use crate::host::doorbell::Doorbell;
+use crate::host::interrupt_timer::InterruptTimer;
 use crate::host::processors;
 use crate::kernel::abi::Pid;
 
@@ -30,7 +30,7 @@ pub struct Solo {
     state: Mutex<State>,
     ended: Condvar,
     /// Has the tracer call `end_if_due`. Without one, nothing is ever held.
-    alarm: Option<Doorbell>,
+    alarm: Option<InterruptTimer>,
 }
 
 #[derive(Default)]
@@ -56,7 +56,7 @@ struct Hold {
 }
 
 impl Solo {
-    pub fn new(alarm: Option<Doorbell>) -> Self {
+    pub fn new(alarm: Option<InterruptTimer>) -> Self {
         Self { state: Mutex::default(), ended: Condvar::new(), alarm }
     }
 
@@ -117,7 +117,7 @@ impl Solo {
         let hold = state.hold.get_or_insert_with(|| {
             state.crew.place(Placement::Together(processor));
             let began = Instant::now();
-            alarm.ring_after(HOLD);
+            alarm.fire_after(HOLD);
             Hold { processor, began, until: began + HOLD, calls: 0, guest: None, parent: None, worker: None }
         });
         processors::hold(tid, hold.processor);
@@ -169,7 +169,7 @@ impl Solo {
     fn renew(&self, hold: &mut Hold, length: Duration) {
         let now = Instant::now();
         hold.until = (now + length).min(hold.began + LONGEST_HOLD);
-        self.alarm.iter().for_each(|alarm| alarm.ring_after(hold.until.saturating_duration_since(now)));
+        self.alarm.iter().for_each(|alarm| alarm.fire_after(hold.until.saturating_duration_since(now)));
     }
 
     fn release(&self, state: &mut State, calls_to_wait: u32) {
@@ -177,7 +177,7 @@ impl Solo {
         if let Some(Hold { guest, parent, .. }) = state.hold.take() {
             guest.into_iter().chain(parent).for_each(processors::free);
             state.crew.place(Placement::Free);
-            self.alarm.iter().for_each(Doorbell::answer);
+            self.alarm.iter().for_each(InterruptTimer::disarm);
             self.ended.notify_all();
         }
     }

@@ -12,7 +12,7 @@ use parking_lot::{Mutex, RwLock};
 
 use super::Task;
 use super::solo::Solo;
-use crate::host::doorbell::Doorbell;
+use crate::host::interrupt_timer::InterruptTimer;
 use crate::host::proc_dir::ProcDir;
 use crate::host::proxy::{self, Plain};
 use crate::kernel::abi::{Errno, Fail, Pid, SysResult};
@@ -45,7 +45,7 @@ impl Drop for Slot {
 }
 
 impl Tasks {
-    pub fn new(limit: u32, proc: &Arc<ProcDir>, solo_alarm: Option<Doorbell>) -> Self {
+    pub fn new(limit: u32, proc: &Arc<ProcDir>, solo_alarm: Option<InterruptTimer>) -> Self {
         let (live, zombies, launchers, refusals) = Default::default();
         Self {
             live,
@@ -204,15 +204,15 @@ impl Guests for Tasks {
 }
 
 fn inspected(task: &Task, is_zombie: bool) -> Inspected {
-    let workplace = task.workplace.lock().clone();
+    let fs = task.fs.lock().clone();
     let process = task.process.state.lock().clone();
     Inspected {
         tid: task.tid,
         pid: task.pid(),
         is_zombie,
         credentials: task.credentials(),
-        cwd: workplace.cwd,
-        umask: workplace.umask,
+        cwd: fs.cwd,
+        umask: fs.umask,
         program: process.program,
         script_words: process.script_words,
     }

@@ -7,7 +7,8 @@ use libc::{BPF_MAXINSNS, SECCOMP_RET_ALLOW, SECCOMP_RET_ERRNO, sock_filter};
 use serde_json::{Value, json};
 
 use super::*;
-use crate::kernel::filter::{AUDIT_ARCH_X86_64, interpret};
+use crate::kernel::arch::AUDIT_ARCH;
+use crate::kernel::filter::interpret;
 use crate::kernel::table;
 use crate::policy::{Policy, Remarks};
 
@@ -55,7 +56,7 @@ fn compile(profile: &str) -> Vec<sock_filter> {
 }
 
 fn action(code: &[sock_filter], name: &str, args: &[u64; 6]) -> u32 {
-    interpret(code, AUDIT_ARCH_X86_64, table::named(name).unwrap().number as u32, args).0
+    interpret(code, AUDIT_ARCH, table::named(name).unwrap().number as u32, args).0
 }
 
 /// Returns false, and compares nothing, if the export says that it could not be exact.

@@ -72,7 +72,7 @@ impl Cgroups {
                 None => self.made.push_mut(Claim::create(&parent.path)?),
             });
         // Moving one thread through `tasks` avoids a lock that takes milliseconds.
-        let door = group.open(if unified { "cgroup.procs" } else { "tasks" }, OFlag::O_WRONLY)?;
+        let procs = group.open(if unified { "cgroup.procs" } else { "tasks" }, OFlag::O_WRONLY)?;
         if pids {
             group.set("pids.max", limits.pids.saturating_add(LAUNCHERS).min(PID_MAX_LIMIT).into())?;
         }
@@ -80,7 +80,7 @@ impl Cgroups {
             let limit = if unified { Group::limit_memory_v2 } else { Group::limit_memory_v1 };
             files.memory = Some(limit(&group, limits.memory)?);
         }
-        files.doors.push(door);
+        files.procs.push(procs);
         Ok(())
     }
 
@@ -137,7 +137,7 @@ impl Group<'_> {
     }
 
     fn read(&self, name: &str) -> nix::Result<String> {
-        let file = openat(&self.0.folder, name, OFlag::O_RDONLY | OFlag::O_CLOEXEC, Mode::empty())?;
+        let file = openat(&self.0.directory, name, OFlag::O_RDONLY | OFlag::O_CLOEXEC, Mode::empty())?;
         let mut text = [0; 256];
         let length = nix::unistd::read(file, &mut text)?;
         Ok(String::from_utf8_lossy(&text[..length]).into_owned())
@@ -173,7 +173,7 @@ impl Group<'_> {
     }
 
     fn open(&self, name: &str, access: OFlag) -> io::Result<Passed> {
-        let file: OwnedFd = openat(&self.0.folder, name, access | OFlag::O_CLOEXEC, Mode::empty())?;
+        let file: OwnedFd = openat(&self.0.directory, name, access | OFlag::O_CLOEXEC, Mode::empty())?;
         Ok(Passed(file))
     }
 }

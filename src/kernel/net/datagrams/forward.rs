@@ -96,7 +96,7 @@ impl Sockets {
         let is_news =
             self.change_mailbox(id, |mailbox| !std::mem::replace(&mut mailbox.has_been_refused, true));
         if let (Some(true), Ok(socket)) = (is_news, self.table.get(id)) {
-            (self.witness)(Event {
+            (self.report)(Event {
                 syscall: Some("sendmsg".into()),
                 verdict: Verdict::Deny,
                 rule: Some("a datagram needs sendto or a connected socket".into()),

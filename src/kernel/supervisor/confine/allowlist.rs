@@ -6,9 +6,11 @@ use std::collections::BTreeMap;
 
 use seccompiler::{
     BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCmpOp, SeccompCondition, SeccompFilter, SeccompRule,
-    TargetArch, sock_filter,
+    sock_filter,
 };
 use syscalls::Sysno::{self, *};
+
+use crate::kernel::arch::{LEGACY_LIBC_CALLS, SECCOMPILER_TARGET};
 
 /// Allowed with any arguments.
 #[rustfmt::skip]
@@ -25,8 +27,7 @@ const ALLOWED: &[&[Sysno]] = &[
     &[read, write, readv, writev, pread64, pwrite64, lseek, close, fcntl],
     &[ftruncate, copy_file_range, sendfile, splice, tee, getdents64],
     // Looking into the layers, the store and /proc.
-    &[openat, openat2, fstat, newfstatat, statx, fstatfs, readlink, readlinkat, faccessat, faccessat2],
-    &[fgetxattr],
+    &[openat, openat2, fstat, newfstatat, statx, fstatfs, readlinkat, faccessat, faccessat2, fgetxattr],
     // Changing the store and read-write mounts.
     &[mkdirat, mknodat, unlinkat, renameat, renameat2, linkat, symlinkat, utimensat],
     &[fchmod, fchmodat, fchmodat2, fchown, fchownat],
@@ -35,14 +36,15 @@ const ALLOWED: &[&[Sysno]] = &[
     // Its channel, and the far ends of the guest's sockets.
     &[sendmsg, recvmsg, sendto, recvfrom, shutdown, getsockopt, setsockopt],
     // Waiting.
-    &[futex, poll, ppoll, epoll_create1, epoll_ctl, epoll_wait, epoll_pwait],
-    &[nanosleep, clock_nanosleep, sched_yield, restart_syscall, pause, timer_create, timer_settime],
+    &[futex, ppoll, epoll_create1, epoll_ctl, epoll_pwait],
+    &[nanosleep, clock_nanosleep, sched_yield, restart_syscall, timer_create, timer_settime],
     // Facts that it passes on or accounts with.
     &[clock_gettime, clock_getres, gettimeofday, getrusage, sysinfo, uname, getrandom, getcpu],
     &[getpid, gettid, getuid, geteuid, getgid, getegid],
     // The allocator, threads and signals of the language's runtime.
     &[brk, mremap, munmap, madvise, rseq, set_robust_list, sigaltstack, exit, exit_group],
     &[rt_sigaction, rt_sigprocmask, rt_sigreturn],
+    LEGACY_LIBC_CALLS,
 ];
 
 /// Allowed when an argument, under a mask, has a value: (call, argument, mask, value).
@@ -78,7 +80,7 @@ fn program() -> Result<BpfProgram, seccompiler::BackendError> {
         |request: u32| SeccompCondition::new(0, SeccompCmpArgLen::Dword, SeccompCmpOp::Ne, request.into());
     let steering = ATTACHING.into_iter().map(is_not).collect::<Result<_, _>>()?;
     rules.insert(ptrace.id().into(), vec![SeccompRule::new(steering)?]);
-    let filter = SeccompFilter::new(rules, SeccompAction::Trap, SeccompAction::Allow, TargetArch::x86_64)?;
+    let filter = SeccompFilter::new(rules, SeccompAction::Trap, SeccompAction::Allow, SECCOMPILER_TARGET)?;
     let allowed = ALLOWED.iter().copied().flatten().map(|call| (call.id() as u32, libc::SECCOMP_RET_ALLOW));
     // A filter cannot read the flags of `clone3`. Told that there is no such call, the C library uses `clone`.
     let without_clone3 = (clone3 as u32, libc::SECCOMP_RET_ERRNO | libc::ENOSYS as u32);
@@ -91,13 +93,14 @@ fn program() -> Result<BpfProgram, seccompiler::BackendError> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::kernel::filter::{AUDIT_ARCH_X86_64, interpret};
+    use crate::kernel::arch::AUDIT_ARCH;
+    use crate::kernel::filter::interpret;
 
     fn allows(call: Sysno, [first, second, third]: [i32; 3]) -> bool {
         let args = [first as u64, second as u64, third as u64, 0, 0, 0];
         let convert = |sock_filter { code, jt, jf, k }| libc::sock_filter { code, jt, jf, k };
         let code: Vec<_> = program().unwrap().into_iter().map(convert).collect();
-        interpret(&code, AUDIT_ARCH_X86_64, call as u32, &args).0 == libc::SECCOMP_RET_ALLOW
+        interpret(&code, AUDIT_ARCH, call as u32, &args).0 == libc::SECCOMP_RET_ALLOW
     }
 
     #[test]

@@ -23,53 +23,53 @@ use crate::host::capabilities::Capabilities;
 use crate::host::landlock::Landlock;
 use crate::host::requirements::REQUIREMENTS;
 use crate::host::{reexec, sigsys};
-use crate::protocol::{Ground, Setup};
+use crate::protocol::{Isolation, Setup};
 
-const FOLDER: OFlag = OFlag::O_DIRECTORY.union(OFlag::O_CLOEXEC);
+const DIRECTORY: OFlag = OFlag::O_DIRECTORY.union(OFlag::O_CLOEXEC);
 
 /// What a confined supervisor has to work with.
 pub struct Confined {
-    /// An empty, private folder, open for reading.
+    /// An empty, private directory, open for reading.
     pub store: OwnedFd,
     /// The `/proc` that shows the guest's pids. It is also at that path.
     pub proc: OwnedFd,
     private_tmpfs: bool,
     landlock: Option<Landlock>,
-    cgroup_doors: Vec<OwnedFd>,
+    cgroup_procs: Vec<OwnedFd>,
     open_files: OpenFiles,
 }
 
 /// Confines the calling process, which must have one thread. Leaves its umask at 0.
 pub fn enter(setup: &Setup) -> io::Result<Confined> {
-    let (site, limits) = (&setup.site, &setup.config.limits);
+    let (host, limits) = (&setup.host, &setup.config.limits);
     if let Some(lack) = REQUIREMENTS.iter().find_map(|requirement| requirement.check().err()) {
         return Err(io::Error::other(format!("{}; {}", lack.cause, lack.mend)));
     }
     umask(Mode::empty());
-    let open_files = resources::settle(limits).during("set resource limits")?;
-    let store = match &site.ground {
-        Ground::Host { store } => store.0.try_clone()?,
-        Ground::Namespaces { user } => namespaces::furnish(setup, *user)
-            .during("furnish the namespaces (--walls none does without them)")?,
+    let open_files = resources::set_limits(limits).during("set resource limits")?;
+    let store = match &host.isolation {
+        Isolation::Host { store } => store.0.try_clone()?,
+        Isolation::Namespaces { user } => namespaces::set_up(setup, *user)
+            .during("set up the namespaces (--walls none does without them)")?,
     };
-    let proc = open(c"/proc", FOLDER, Mode::empty()).during("open /proc")?;
+    let proc = open(c"/proc", DIRECTORY, Mode::empty()).during("open /proc")?;
 
-    user::assume(site.uid, &setup.view).during("give up root")?;
+    user::assume(host.uid, &setup.view).during("give up root")?;
     // A change of user resets the first two. Had the front died meanwhile, the channel would be closed.
     prctl::set_pdeathsig(SIGKILL)?;
     prctl::set_dumpable(true)?;
     prctl::set_child_subreaper(true)?;
     prctl::set_no_new_privs()?;
-    enter_nowhere(store.as_fd()).during("make an empty working directory")?;
+    enter_removed_directory(store.as_fd()).during("make an empty working directory")?;
 
-    let landlock = site.landlock.then(Landlock::probe).transpose()?;
+    let landlock = host.landlock.then(Landlock::probe).transpose()?;
     if let Some(landlock) = landlock {
         paths::restrict(landlock, &setup.view, store.as_fd(), proc.as_fd())
             .during("apply Landlock (--walls none does without it)")?;
     }
-    let cgroup_doors = site.cgroups.doors.iter().map(|door| door.0.try_clone()).collect::<io::Result<_>>()?;
-    let private_tmpfs = matches!(site.ground, Ground::Namespaces { .. });
-    Ok(Confined { store, proc, private_tmpfs, landlock, cgroup_doors, open_files })
+    let cgroup_procs = host.cgroups.procs.iter().map(|file| file.0.try_clone()).collect::<io::Result<_>>()?;
+    let private_tmpfs = matches!(host.isolation, Isolation::Namespaces { .. });
+    Ok(Confined { store, proc, private_tmpfs, landlock, cgroup_procs, open_files })
 }
 
 impl Confined {
@@ -81,8 +81,8 @@ impl Confined {
     /// Leaves the calling process with a guest's rights. It must be a single-threaded fork of the supervisor
     /// that has not yet closed this value's descriptors. Afterwards it can open no path.
     pub fn restrict_guest(&self) -> io::Result<()> {
-        for door in &self.cgroup_doors {
-            nix::unistd::write(door, b"0").during("join the sandbox's cgroup")?;
+        for procs in &self.cgroup_procs {
+            nix::unistd::write(procs, b"0").during("join the sandbox's cgroup")?;
         }
         self.open_files.restore()?;
         reexec::reset_signals()?;
@@ -103,12 +103,12 @@ pub fn seal() -> io::Result<()> {
     allowlist::enforce().map_err(io::Error::other).during("apply the supervisor's seccomp filter")
 }
 
-/// Moves into a folder that is removed, and so stays empty, and that cannot be searched, even for `..`.
-fn enter_nowhere(store: BorrowedFd<'_>) -> nix::Result<()> {
+/// Moves into a directory that is removed, and so stays empty, and that cannot be searched, even for `..`.
+fn enter_removed_directory(store: BorrowedFd<'_>) -> nix::Result<()> {
     mkdirat(store, c"nowhere", Mode::S_IRWXU)?;
-    let nowhere = openat(store, c"nowhere", FOLDER, Mode::empty())?;
-    fchdir(&nowhere)?;
-    fchmod(&nowhere, Mode::empty())?;
+    let directory = openat(store, c"nowhere", DIRECTORY, Mode::empty())?;
+    fchdir(&directory)?;
+    fchmod(&directory, Mode::empty())?;
     unlinkat(store, c"nowhere", UnlinkatFlags::RemoveDir)
 }
 

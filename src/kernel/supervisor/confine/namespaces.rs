@@ -1,4 +1,4 @@
-//! Furnishes the fresh namespaces that the supervisor was started in.
+//! Sets up the fresh namespaces that the supervisor was started in.
 
 use std::io;
 use std::os::fd::OwnedFd;
@@ -6,21 +6,21 @@ use std::os::fd::OwnedFd;
 use nix::fcntl::open;
 use nix::sys::stat::Mode;
 
-use super::FOLDER;
+use super::DIRECTORY;
 use crate::host::mounts::{PLAIN, SCAFFOLD, enter_empty_root, mount_new};
 use crate::protocol::Setup;
 
 /// Leaves a root that holds only `/proc`, and returns the store: a tmpfs of the size of the disk limit, which
 /// no path leads to.
-pub fn furnish(setup: &Setup, outer_user: Option<(u32, u32)>) -> io::Result<OwnedFd> {
+pub fn set_up(setup: &Setup, outer_user: Option<(u32, u32)>) -> io::Result<OwnedFd> {
     if let Some(outer) = outer_user {
         map_user(setup.owner, outer)?;
     }
     // A size of 0 would mean no limit. The supervisor counts the files itself.
     let size = setup.config.limits.disk.clamp(1, i64::MAX as u64);
-    let owner = setup.site.uid.map(|id| format!(",uid={id},gid={id}")).unwrap_or_default();
+    let owner = setup.host.uid.map(|id| format!(",uid={id},gid={id}")).unwrap_or_default();
     mount_new("tmpfs", SCAFFOLD, PLAIN, &format!("size={size},nr_inodes=0,mode=700{owner}"))?;
-    let store = open(SCAFFOLD, FOLDER, Mode::empty())?;
+    let store = open(SCAFFOLD, DIRECTORY, Mode::empty())?;
 
     enter_empty_root()?;
     Ok(store)

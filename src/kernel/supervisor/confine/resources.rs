@@ -18,7 +18,7 @@ impl OpenFiles {
     }
 }
 
-pub fn settle(limits: &Limits) -> nix::Result<OpenFiles> {
+pub fn set_limits(limits: &Limits) -> nix::Result<OpenFiles> {
     // At exactly 1 the kernel neither writes a core file nor starts a piped crash handler.
     setrlimit(Resource::RLIMIT_CORE, 1, 1).or_else(|_| setrlimit(Resource::RLIMIT_CORE, 0, 0))?;
     // A hard limit of 0 cannot be raised to that, and a handler behind a socket ignores it. Their dumps are left

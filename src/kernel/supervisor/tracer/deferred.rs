@@ -8,7 +8,7 @@ use std::io;
 use std::time::{Duration, Instant};
 
 use super::Tracer;
-use crate::host::doorbell::Doorbell;
+use crate::host::interrupt_timer::InterruptTimer;
 use crate::host::ptrace::{self, Event};
 use crate::kernel::abi::{Errno, Pid};
 
@@ -26,8 +26,8 @@ impl Tracer {
     /// Precondition: a stop has been acknowledged. A death replaces its thread's deferred stop.
     pub(super) fn defer(&mut self, tid: Pid, event: Event) -> io::Result<()> {
         if self.deferred.is_none() {
-            let alarm = self.retry_alarm.take().map_or_else(Doorbell::for_this_thread, Ok)?;
-            self.retry_alarm.insert(alarm).ring_after(RETRY_INTERVAL);
+            let alarm = self.retry_alarm.take().map_or_else(InterruptTimer::for_this_thread, Ok)?;
+            self.retry_alarm.insert(alarm).fire_after(RETRY_INTERVAL);
         }
         let first = || Deferred { events: HashMap::new(), retry_at: Instant::now() + RETRY_INTERVAL };
         self.deferred.get_or_insert_with(first).events.insert(tid, event);
@@ -49,8 +49,8 @@ impl Tracer {
         let pending = self.tracees.keys().filter_map(|&tid| Some((tid, ptrace::pending_event(tid)?)));
         let deaths: Vec<_> = pending.filter(|(_, event)| matches!(event, Event::Dead(_))).collect();
         // If a limit killed them, the reason is waiting.
-        self.answer_bell()?;
-        self.retry_alarm.iter().for_each(Doorbell::answer);
+        self.serve_requests()?;
+        self.retry_alarm.iter().for_each(InterruptTimer::disarm);
         let mut events = self.deferred.take().map(|deferred| deferred.events).unwrap_or_default();
         events.extend(deaths);
         events.into_values().try_for_each(|event| self.on_event(event, Duration::ZERO))

@@ -3,7 +3,7 @@
 //! The read is a direct call with the thread's own rights. Any stop that is not a step of it calls it off.
 
 use crate::host::ptrace::{StopKind, Stopped};
-use crate::host::registers::{Registers, restart};
+use crate::kernel::arch::{ERESTARTNOINTR, Registers};
 use crate::kernel::syscalls::Read;
 
 pub struct Errand {
@@ -51,7 +51,7 @@ impl Errand {
     }
 
     fn send(&self, stopped: &Stopped) -> Option<Registers> {
-        let own = stopped.registers().ok().filter(|own| own.result() == restart::ALWAYS)?;
+        let own = stopped.registers().ok().filter(|own| own.result() == ERESTARTNOINTR)?;
         let (buffer, size) = self.read.buffer.unwrap_or((own.spare_stack_byte(), 1));
         let mut registers = own;
         registers.set_call_number(libc::SYS_recvfrom);

@@ -161,12 +161,12 @@ impl Tracer {
             Some(&Exec::ByLauncher(job)) => {
                 self.executing.remove(&former);
                 let launch = engine.launching.lock().remove(&job).ok_or(Errno::ESRCH)?;
-                let Launch { load, workplace, slot, early_signals } = launch;
+                let Launch { load, fs, slot, early_signals } = launch;
                 let state = process_state(&load, loader_path, Rlimit { soft: 0, hard: libc::RLIM_INFINITY });
                 engine.kernel.tasks.launchers.lock().remove(&pid);
                 self.begin_job(job, pid);
                 let credentials = Arc::new(Credentials::of(engine.user));
-                let task = Task::first(pid, job, state, workplace, credentials, slot);
+                let task = Task::first(pid, job, state, fs, credentials, slot);
                 engine.account.executed(&task, &load);
                 self.adopt(loading(task, &Arc::new(load)));
                 stopped.resume();

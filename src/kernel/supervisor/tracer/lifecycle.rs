@@ -52,7 +52,7 @@ impl Tracer {
             self.adopt(Arc::new(child));
         }
         // So that one thread's slow call holds up no other's. More come when calls overlap.
-        _ = worker::hire(&self.engine, 2);
+        _ = worker::spawn_workers(&self.engine, 2);
         first_stop.into_iter().for_each(Stopped::resume);
         stopped.resume();
         Ok(())

@@ -24,8 +24,8 @@ use self::jobs::Job;
 use self::sleep::Sleepers;
 use super::engine::{Engine, Request};
 use super::launcher::Launcher;
-use crate::host::doorbell::Doorbell;
 use crate::host::files;
+use crate::host::interrupt_timer::InterruptTimer;
 use crate::host::ptrace::{Entry, Event, StopKind, Stopped};
 use crate::kernel::abi::{Errno, Pid};
 use crate::kernel::task::Task;
@@ -42,7 +42,7 @@ pub struct Tracer {
     sleepers: Sleepers,
     deferred: Option<Deferred>,
     /// Made when the first event is deferred.
-    retry_alarm: Option<Doorbell>,
+    retry_alarm: Option<InterruptTimer>,
     jobs: HashMap<JobId, Job>,
     /// The device and inode of the loader.
     loader: (u64, u64),
@@ -79,14 +79,14 @@ impl Tracer {
     pub fn run(mut self) -> io::Result<()> {
         loop {
             self.engine.kernel.tasks.solo.end_if_due();
-            if self.engine.kernel.tracer_bell.is_ringing() || self.sleepers.is_due() {
-                self.answer_bell()?;
+            if self.engine.kernel.tracer_interrupt.is_armed() || self.sleepers.is_due() {
+                self.serve_requests()?;
             }
             self.retry_deferred_if_due()?;
             match self.next_event() {
-                Ok(death @ Event::Dead(_)) if self.engine.kernel.tracer_bell.is_ringing() => {
+                Ok(death @ Event::Dead(_)) if self.engine.kernel.tracer_interrupt.is_armed() => {
                     // If a limit killed it, the reason is waiting.
-                    self.answer_bell()?;
+                    self.serve_requests()?;
                     self.on_event(death, PATIENCE)?;
                 }
                 Ok(event) => self.on_event(event, PATIENCE)?,
@@ -95,16 +95,16 @@ impl Tracer {
                 }
                 Err(Errno::ECHILD) => {
                     nix::unistd::pause();
-                    self.answer_bell()?;
+                    self.serve_requests()?;
                 }
-                Err(Errno::EINTR) => self.answer_bell()?,
+                Err(Errno::EINTR) => self.serve_requests()?,
                 Err(errno) => return Err(errno.into()),
             }
         }
     }
 
-    fn answer_bell(&mut self) -> io::Result<()> {
-        self.engine.kernel.tracer_bell.answer();
+    fn serve_requests(&mut self) -> io::Result<()> {
+        self.engine.kernel.tracer_interrupt.disarm();
         for request in self.engine.take_requests() {
             match request {
                 Request::Sleep(notification, sleep) => self.begin_sleep(notification, sleep)?,

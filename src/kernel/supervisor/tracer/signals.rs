@@ -4,8 +4,8 @@ use std::time::{Duration, Instant};
 
 use super::Tracer;
 use crate::host::ptrace::Stopped;
-use crate::host::registers::{Registers, restart};
 use crate::kernel::abi::Errno;
+use crate::kernel::arch::{EPOLL_WAIT_CALLS, ERESTARTNOHAND, ERESTARTNOINTR, ERESTARTSYS, Registers};
 use crate::kernel::syscalls::mend_signal_info;
 use crate::kernel::table::{self, Route};
 use crate::kernel::task::Task;
@@ -47,19 +47,19 @@ impl Tracer {
         let number = registers.call_number()?;
         let is_trapped =
             || table::row(number).is_none_or(|row| row.route_for(&registers.args()) != Route::Direct);
-        if registers.result() == restart::IF_HANDLER_ALLOWS && is_trapped() {
+        if registers.result() == ERESTARTSYS && is_trapped() {
             // It was still waiting for a worker, so it has not begun, unless it was blocked.
             let state = task.state.lock();
             let was_blocked = state.interrupted_at == Some(registers.call_site())
                 || state.blocking_call == Some((number, registers.args()));
-            return (!was_blocked).then_some(restart::ALWAYS);
+            return (!was_blocked).then_some(ERESTARTNOINTR);
         }
         // An ignored signal wakes only a traced thread, and these calls do not restart by themselves.
         (registers.result() == -(Errno::EINTR as i64)).then_some(())?;
         match number as i64 {
-            libc::SYS_epoll_wait | libc::SYS_epoll_pwait => self.restart_timed_wait(task, registers),
-            libc::SYS_epoll_pwait2 if registers.args()[3] == 0 => Some(restart::IF_NO_HANDLER),
-            libc::SYS_rt_sigtimedwait if registers.args()[2] == 0 => Some(restart::IF_NO_HANDLER),
+            number if EPOLL_WAIT_CALLS.contains(&number) => self.restart_timed_wait(task, registers),
+            libc::SYS_epoll_pwait2 if registers.args()[3] == 0 => Some(ERESTARTNOHAND),
+            libc::SYS_rt_sigtimedwait if registers.args()[2] == 0 => Some(ERESTARTNOHAND),
             _ => None,
         }
     }
@@ -68,7 +68,7 @@ impl Tracer {
     /// the call is left interrupted once it has had its time.
     fn restart_timed_wait(&mut self, task: &Task, registers: &Registers) -> Option<i64> {
         let Ok(timeout) = u64::try_from(registers.args()[3] as i32) else {
-            return Some(restart::IF_NO_HANDLER);
+            return Some(ERESTARTNOHAND);
         };
         let (known, site, now) =
             (&mut self.tracees.get_mut(&task.tid)?.timed_wait, registers.call_site(), Instant::now());
@@ -80,7 +80,7 @@ impl Tracer {
             return None;
         }
         *known = Some(wait);
-        Some(restart::IF_NO_HANDLER)
+        Some(ERESTARTNOHAND)
     }
 }
 

@@ -10,11 +10,11 @@ use std::time::Instant;
 
 use super::Tracer;
 use super::errand::{Errand, Step};
-use crate::host::doorbell::Doorbell;
+use crate::host::interrupt_timer::InterruptTimer;
 use crate::host::notify::Notification;
 use crate::host::ptrace::{self, StopKind, Stopped};
-use crate::host::registers::{Registers, restart};
 use crate::kernel::abi::Pid;
+use crate::kernel::arch::{ERESTARTNOINTR, ERESTARTSYS, Registers};
 use crate::kernel::syscalls::Sleep;
 use crate::kernel::task::Task;
 
@@ -23,7 +23,7 @@ pub struct Sleepers {
     threads: HashMap<Pid, Sleeper>,
     errands: HashMap<Pid, Box<Errand>>,
     /// Made for the first deadline, and set for the next one.
-    alarm: Option<Doorbell>,
+    alarm: Option<InterruptTimer>,
     next_deadline: Option<Instant>,
 }
 
@@ -43,9 +43,9 @@ impl Tracer {
     pub(super) fn begin_sleep(&mut self, notification: Notification, sleep: Sleep) -> io::Result<()> {
         let tid = notification.tid;
         if sleep.deadline.is_some() && self.sleepers.alarm.is_none() {
-            self.sleepers.alarm = Some(Doorbell::for_this_thread()?);
+            self.sleepers.alarm = Some(InterruptTimer::for_this_thread()?);
         }
-        let result = if sleep.errand.is_some() { restart::ALWAYS } else { restart::IF_HANDLER_ALLOWS };
+        let result = if sleep.errand.is_some() { ERESTARTNOINTR } else { ERESTARTSYS };
         if self.tracees.contains_key(&tid) {
             ptrace::interrupt(tid);
             match sleep.errand {
@@ -75,9 +75,9 @@ impl Sleepers {
         }
         match (&self.alarm, self.next_deadline) {
             (Some(alarm), Some(deadline)) => {
-                alarm.ring_after(deadline.saturating_duration_since(Instant::now()))
+                alarm.fire_after(deadline.saturating_duration_since(Instant::now()))
             }
-            (Some(alarm), None) if alarm.is_ringing() => alarm.answer(),
+            (Some(alarm), None) if alarm.is_armed() => alarm.disarm(),
             _ => {}
         }
     }
@@ -108,7 +108,7 @@ impl Sleepers {
             return true;
         }
         let own = sleeper.registers.or_else(|| stopped.registers().ok());
-        let Some(mut registers) = own.filter(|own| own.result() == restart::IF_HANDLER_ALLOWS) else {
+        let Some(mut registers) = own.filter(|own| own.result() == ERESTARTSYS) else {
             self.forget(task.tid);
             return false;
         };
@@ -116,12 +116,12 @@ impl Sleepers {
         let falls_asleep = kind == StopKind::Paused && !is_woken && sleeper.registers.is_none();
         if falls_asleep {
             sleeper.registers = Some(registers);
-            registers.set_call_number(libc::SYS_pause);
+            registers.restart_as_pause();
         } else {
             self.forget(task.tid);
         }
         if falls_asleep || is_woken {
-            registers.set_result(restart::ALWAYS);
+            registers.set_result(ERESTARTNOINTR);
         } else {
             task.state.lock().interrupted_at = Some(registers.call_site());
         }

@@ -1,4 +1,4 @@
-//! Gets a thread out of `waitid`, which nothing but a signal can do.
+//! A timer whose signal gets a thread out of `waitid`, which nothing but a signal can do.
 
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::Duration;
@@ -6,18 +6,18 @@ use std::time::Duration;
 use crate::kernel::abi::Errno;
 
 const SIGNAL: i32 = libc::SIGURG;
-/// One signal could arrive just before the thread starts to wait, so the bell rings until answered.
+/// One signal could arrive just before the thread starts to wait, so it repeats until the timer is disarmed.
 const REPEAT: Duration = Duration::from_micros(250);
 
-pub struct Doorbell {
+pub struct InterruptTimer {
     timer: i32,
-    is_ringing: AtomicBool,
+    is_armed: AtomicBool,
 }
 
 extern "C" fn do_nothing(_: i32) {}
 
-impl Doorbell {
-    /// Makes a bell that interrupts the calling thread.
+impl InterruptTimer {
+    /// Makes a timer that interrupts the calling thread.
     pub fn for_this_thread() -> Result<Self, Errno> {
         let mut timer = 0;
         // SAFETY: both structures are valid as zeroes, and the handler is safe anywhere.
@@ -35,27 +35,27 @@ impl Doorbell {
                 &raw mut timer,
             ))?;
         }
-        Ok(Self { timer, is_ringing: AtomicBool::new(false) })
+        Ok(Self { timer, is_armed: AtomicBool::new(false) })
     }
 
-    pub fn ring(&self) {
-        self.ring_after(Duration::ZERO);
+    pub fn fire(&self) {
+        self.fire_after(Duration::ZERO);
     }
 
     /// Replaces whatever time was set before.
-    pub fn ring_after(&self, delay: Duration) {
-        self.is_ringing.store(true, SeqCst);
+    pub fn fire_after(&self, delay: Duration) {
+        self.is_armed.store(true, SeqCst);
         self.set(delay.max(Duration::from_nanos(1)));
     }
 
-    /// Whether a ring may be waiting. It costs no syscall.
-    pub fn is_ringing(&self) -> bool {
-        self.is_ringing.load(SeqCst)
+    /// Whether it has been set since it was last disarmed. It costs no syscall.
+    pub fn is_armed(&self) -> bool {
+        self.is_armed.load(SeqCst)
     }
 
-    /// Silences the bell. Look for work after this, not before, and none is missed.
-    pub fn answer(&self) {
-        self.is_ringing.store(false, SeqCst);
+    /// Look for work after this call, not before it, or some could be missed.
+    pub fn disarm(&self) {
+        self.is_armed.store(false, SeqCst);
         self.set(Duration::ZERO);
     }
 

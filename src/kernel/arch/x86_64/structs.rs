@@ -165,7 +165,7 @@ impl From<Stat> for Statx {
             mtime: stat.mtime,
             rdev: [libc::major(stat.rdev), libc::minor(stat.rdev)],
             dev: [libc::major(stat.dev), libc::minor(stat.dev)],
-            // Each volume has a device number of its own, which serves as its mount id too.
+            // Each superblock has a device number of its own, which serves as its mount id too.
             mount_id: libc::minor(stat.dev).into(),
             ..Self::default()
         }

@@ -6,19 +6,19 @@ use super::Passed;
 
 /// The front has probed all of this, so the supervisor carries it out whole or fails.
 #[derive(Debug, Serialize, Deserialize)]
-pub struct SitePlan {
+pub struct HostSetup {
     /// The uid and gid to change to, when started by root.
     pub uid: Option<u32>,
-    pub ground: Ground,
+    pub isolation: Isolation,
     pub landlock: bool,
     pub cgroups: CgroupFiles,
     /// Sandboxes like this one keep every processor busy.
     pub is_crowded: bool,
 }
 
-/// Where the supervisor finds itself.
+/// Which namespaces the supervisor was started in.
 #[derive(Debug, Serialize, Deserialize)]
-pub enum Ground {
+pub enum Isolation {
     /// In the front's namespaces, with an empty private directory for its store.
     Host { store: Passed },
     /// First in fresh namespaces. If a user namespace is among them, `user` holds the ids outside it, which are
@@ -29,8 +29,8 @@ pub enum Ground {
 /// The open control files of the guest's cgroups.
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct CgroupFiles {
-    /// A process joins by writing `0` to each.
-    pub doors: Vec<Passed>,
+    /// Each cgroup's `cgroup.procs` or `tasks`. A process joins by writing `0` to each.
+    pub procs: Vec<Passed>,
     pub memory: Option<MemoryFiles>,
 }
 
