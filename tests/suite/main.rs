@@ -4,6 +4,7 @@ mod audit;
 mod calls;
 mod changes;
 mod containment;
+mod disk;
 mod embedding;
 mod harness;
 mod images;

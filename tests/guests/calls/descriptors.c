@@ -1,6 +1,7 @@
 // Open files, listings, locks and mappings.
 #include <sys/file.h>
 #include <sys/resource.h>
+#include <sys/socket.h>
 
 #include "cases.h"
 
@@ -263,4 +264,35 @@ CASE(descriptors_survive_fork_and_closed_originals) {
     for (int i = 0; i < 300; i++) close(open(i % 2 ? "empty" : "other", O_RDONLY));
     write(ends[1], "x", 1);
     SHOW(ending(child));
+}
+
+// A descriptor that only a socket's queue holds is in nobody's table.
+CASE(a_descriptor_in_flight_keeps_its_meaning) {
+    int pair[2], sent[] = {open("dir", O_RDONLY), open("file", O_PATH), open("other", O_RDWR)};
+    union {
+        struct cmsghdr header;
+        char space[CMSG_SPACE(sizeof sent)];
+    } rights = {.header = {CMSG_LEN(sizeof sent), SOL_SOCKET, SCM_RIGHTS}};
+    struct iovec byte = {buffer, 1};
+    struct msghdr message = {.msg_iov = &byte, .msg_iovlen = 1, .msg_control = &rights, .msg_controllen = sizeof rights};
+    // A lock of its own, taken and given up, must not make the directory seem closed.
+    for (short *kind = (short[]){F_RDLCK, F_WRLCK, F_UNLCK}, i = 0; i < 3; i++)
+        T(fcntl(sent[0], F_OFD_SETLK, &(struct flock){.l_type = kind[i]}));
+    put("dir/mine", "", 0600);
+    memcpy(CMSG_DATA(&rights.header), sent, sizeof sent);
+    MUST(unlink("other"));
+    MUST(socketpair(AF_UNIX, SOCK_STREAM, 0, pair));
+    MUST(sendmsg(pair[0], &message, 0));
+    for (size_t i = 0; i < COUNT(sent); i++) close(sent[i]);
+    for (int i = 0; i < 400; i++) {
+        MUST(mkdir(TEXT("d%d", i), 0700));
+        close(open(TEXT("d%d", i), O_RDONLY));
+        close(open(TEXT("d%d", i), O_PATH));
+    }
+    MUST(recvmsg(pair[1], &message, 0));
+    memcpy(sent, CMSG_DATA(&rights.header), sizeof sent);
+    T(unlinkat(sent[0], "mine", 0));
+    SHOW(describe_status(fd_status(sent[1])));
+    T(fchmod(sent[2], 0640));
+    SHOW(describe_status(fd_status(sent[2])));
 }
