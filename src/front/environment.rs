@@ -14,7 +14,7 @@ pub fn of(policy: &Policy) -> Environment {
     let term = std::env::var_os("TERM").unwrap_or_else(|| "dumb".into());
     let defaults = [
         ("PATH", DEFAULT_PATH.into()),
-        ("HOME", "/home/user".into()),
+        ("HOME", super::system_files::HOME.into()),
         ("LANG", "C.UTF-8".into()),
         ("TERM", term),
     ];

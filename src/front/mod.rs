@@ -15,6 +15,7 @@ mod session;
 pub mod site;
 mod status;
 mod streams;
+mod system_files;
 mod tools;
 mod view;
 mod watch;

@@ -18,8 +18,8 @@ use crate::{Error, Result};
 
 pub fn build(policy: &Policy) -> Result<View> {
     let host_proc = essential("/proc")?;
-    let mut view =
-        View { layers: Vec::new(), links: Vec::new(), scratch: Vec::new(), devices: devices()?, host_proc };
+    let (layers, links, scratch, texts) = Default::default();
+    let mut view = View { layers, links, scratch, texts, devices: devices()?, host_proc };
     let defaults = match &policy.rootfs {
         Some(rootfs) => {
             view.layers.push(root_layer(rootfs)?);
@@ -44,6 +44,7 @@ pub fn build(policy: &Policy) -> Result<View> {
         }
     }
     view.layers.sort_by(|a, b| Path::new(&a.at).cmp(Path::new(&b.at)));
+    super::system_files::add_to(&mut view, policy);
     Ok(view)
 }
 

@@ -37,7 +37,8 @@ impl World {
         let view = View {
             layers: [("/cow", Access::CopyOnWrite), ("/ro", Access::ReadOnly)].map(layer).into(),
             links: Vec::new(),
-            scratch: Vec::new(),
+            scratch: vec!["/work".into()],
+            texts: vec![("/etc/passwd".into(), "text".into())],
             devices: Devices { null, zero, full, urandom, ptys: None },
             host_proc: open("/proc".as_ref()),
         };

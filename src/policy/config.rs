@@ -11,11 +11,7 @@ impl Policy {
         Ok(Config {
             user: self.user,
             limits: protocol::Limits { cpu_time, cpus, memory, disk, pids },
-            network: NetworkPolicy {
-                has_ip: self.network.mode != Net::None,
-                allow: self.network.allow.clone(),
-                has_published_ports: !self.network.publish.is_empty(),
-            },
+            network: self.to_network(),
             hide: globs::each(&self.hide, globs::hidden)?,
             allow_exec: globs::each(&self.allow_exec, globs::program)?,
             secrets: self.secrets.clone(),
@@ -25,6 +21,14 @@ impl Policy {
             kill_on_deny: self.on_deny == OnDeny::Kill,
             trap_all: self.trap == Trap::All,
         })
+    }
+
+    pub(crate) fn to_network(&self) -> NetworkPolicy {
+        NetworkPolicy {
+            has_ip: self.network.mode != Net::None,
+            allow: self.network.allow.clone(),
+            has_published_ports: !self.network.publish.is_empty(),
+        }
     }
 
     /// The rules as the supervisor would apply them.

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
+use std::net::Ipv4Addr;
 use std::os::fd::OwnedFd;
 
 use serde::{Deserialize, Serialize};
@@ -9,6 +10,11 @@ use serde::{Deserialize, Serialize};
 use super::{Access, Config, Event, FileAnswer, FileRequest, HostSetup, Level, Passed, Transfer};
 
 pub type JobId = u32;
+
+/// What both the guest's made-up files and its syscalls say.
+pub const HOSTNAME: &str = "fumehood";
+pub const NAME_SERVER: Ipv4Addr = Ipv4Addr::new(127, 0, 0, 53);
+pub const CGROUP_MOUNT: &str = "/sys/fs/cgroup";
 
 /// The first message that a supervisor receives.
 #[derive(Debug, Serialize, Deserialize)]
@@ -31,8 +37,10 @@ pub struct View {
     pub layers: Vec<Layer>,
     /// Symlinks such as `/bin`, as (guest path, target).
     pub links: Vec<(OsString, OsString)>,
-    /// Further empty, writable directories, such as `/out`.
+    /// Empty directories that the guest's user owns, such as `/work` and `/out`.
     pub scratch: Vec<OsString>,
+    /// Read-only files, as (guest path, text).
+    pub texts: Vec<(String, String)>,
     pub devices: Devices,
     /// The host's `/proc`, for facts about the machine such as `cpuinfo`.
     pub host_proc: Passed,

@@ -8,12 +8,12 @@ use super::devices::{self, HostDevice};
 use super::hostfs::{Exposure, HostTree, Owners};
 use super::overlay::Stack;
 use super::procfs::{self, SocketTables};
-use super::tmpfs::{self, Skeleton, Tmpfs};
-use super::{Ptys, devpts, etc, generated};
+use super::tmpfs::{self, Skeleton, TMPFS};
+use super::{Ptys, devpts, generated};
 use crate::host::proc_dir::ProcDir;
 use crate::kernel::abi::{Errno, SysResult, path};
 use crate::kernel::vfs::{
-    Caller, Dentry, FileType, FilesystemOps, Inode, MountTable, Quota, Store, Superblock, Vfs,
+    Caller, Dentry, FileType, FsType, HostLayers, Inode, MountTable, Quota, Store, Superblock, Vfs,
 };
 use crate::protocol::{Access, Config, Devices, Globs, Layer, User, View};
 
@@ -44,6 +44,7 @@ pub(super) struct Builder {
     skeleton: Arc<Superblock>,
     /// Holds all the writable directories, so that a file can be moved from one to another.
     scratch: Arc<Superblock>,
+    devpts: Arc<Superblock>,
     invoker: User,
 }
 
@@ -54,57 +55,50 @@ impl Boot<'_> {
         let hidden = Globs::new(&config.hide)?;
         let store =
             Store::new(store, quota).map_err(|errno| format!("cannot use the store: {}", errno.desc()))?;
-        let skeleton = Superblock::new(0, b"/", Arc::new(Tmpfs { is_read_only: true }));
+        let skeleton = Superblock::new(0, b"/", FsType { is_read_only: true, ..TMPFS }, None);
         let mut mounts = MountTable::new(skeleton.new_inode(DIRECTORY, ROOT, Skeleton));
-        let scratch = mounts.new_superblock(b"/tmp", Arc::new(Tmpfs { is_read_only: false }));
+        let scratch = mounts.new_superblock(b"/tmp", TMPFS, None);
         let ptys = Arc::new(Ptys::default());
-        let devpts = mounts.new_superblock(devpts::MOUNT_POINT, Arc::<Ptys>::clone(&ptys));
+        let devpts = mounts.new_superblock(devpts::MOUNT_POINT, devpts::DEVPTS, None);
         let vfs = Vfs::new(mounts, Arc::clone(&scratch), store, proc, hidden, config.user);
-        let mut tree = Builder { vfs, skeleton, scratch, invoker };
+        let mut tree = Builder { vfs, skeleton, scratch, devpts, invoker };
 
         let image =
             view.layers.iter().position(|layer| layer.at == "/").map(|index| view.layers.remove(index));
-        let has_image = image.is_some();
         image.map_or(Ok(()), |layer| tree.add_layer(layer))?;
-        let View { layers, links, scratch, devices, host_proc } = view;
-        let defaults = || {
-            tree.add_etc(config, has_image)?;
-            tree.add_scratch(scratch.iter().map(|at| at.as_bytes()))?;
-            tree.add_devices(devices, &ptys)?;
-            tree.mount(
-                devpts::MOUNT_POINT,
-                devpts.new_inode(DIRECTORY, ROOT, devpts::Directory(Arc::clone(&ptys))),
-            )?;
-            procfs::add_to(&mut tree, &config.limits, host_proc.0, sockets)?;
-            links.iter().try_for_each(|(at, target)| tree.add_symlink(at.as_bytes(), target.as_bytes()))
-        };
-        defaults()
-            .map_err(|fail| format!("cannot lay out the guest's directories: {}", fail.errno.desc()))?;
+        let layers = std::mem::take(&mut view.layers);
+        let added = tree.add_defaults(view, &ptys, &sockets);
+        added.map_err(|fail| format!("cannot lay out the guest's directories: {}", fail.errno.desc()))?;
         layers.into_iter().try_for_each(|layer| tree.add_layer(layer))?;
         Ok(Filesystems { vfs: tree.vfs, ptys })
     }
 }
 
 impl Builder {
-    fn add_etc(&mut self, config: &Config, has_image: bool) -> SysResult<()> {
-        if has_image {
-            for at in ["/dev", "/sys"] {
-                self.mount(at.as_bytes(), self.skeleton.new_inode(DIRECTORY, ROOT, Skeleton))?;
-            }
-        } else {
-            etc::system_files(config.user).into_iter().try_for_each(|(at, text)| self.add_text(at, text))?;
-            self.add_symlink("/etc/mtab", "/proc/self/mounts")?;
+    fn add_defaults(&mut self, view: View, ptys: &Arc<Ptys>, sockets: &SocketTables) -> SysResult<()> {
+        // An image's own would hold the devices and kernel files of whoever built it.
+        let has_image = self.vfs.root().superblock().host.is_some();
+        for at in ["/dev", "/sys"].into_iter().filter(|_| has_image) {
+            self.mount(at.as_bytes(), self.skeleton.new_inode(DIRECTORY, ROOT, Skeleton))?;
         }
-        etc::network_files(&config.network).into_iter().try_for_each(|(at, text)| self.add_text(at, text))
-    }
-
-    fn add_scratch<'a>(&mut self, further: impl Iterator<Item = &'a [u8]>) -> SysResult<()> {
+        for at in ["/tmp", "/var/tmp", "/dev/shm"] {
+            self.mount(
+                at.as_bytes(),
+                self.scratch.new_inode(libc::S_IFDIR | 0o1777, ROOT, tmpfs::Directory),
+            )?;
+        }
         let User { uid, gid } = self.vfs.user;
-        let shared = ["/tmp", "/var/tmp", "/dev/shm"].map(|at| (at.as_bytes(), libc::S_IFDIR | 0o1777, ROOT));
-        let own = ["/work", etc::HOME].map(str::as_bytes).into_iter().chain(further);
-        shared.into_iter().chain(own.map(|at| (at, DIRECTORY, (uid, gid)))).try_for_each(
-            |(at, mode, owner)| self.mount(at, self.scratch.new_inode(mode, owner, tmpfs::Directory)),
-        )
+        for at in view.scratch {
+            self.mount(at.as_bytes(), self.scratch.new_inode(DIRECTORY, (uid, gid), tmpfs::Directory))?;
+        }
+        self.add_devices(view.devices, ptys)?;
+        procfs::add_to(self, view.host_proc.0, sockets)?;
+        for (at, text) in view.texts {
+            self.add(at.as_bytes(), |superblock| generated::text(superblock, text.into()))?;
+        }
+        view.links.iter().try_for_each(|(at, target)| {
+            self.add(at.as_bytes(), |superblock| tmpfs::symlink(superblock, target.as_bytes(), ROOT))
+        })
     }
 
     fn add_devices(&mut self, host: Devices, ptys: &Arc<Ptys>) -> SysResult<()> {
@@ -125,9 +119,8 @@ impl Builder {
                 devpts::Multiplexer { ptys: Arc::clone(ptys), host: HostDevice(ptmx.0), slaves: slaves.0 };
             self.add(b"/dev/ptmx", |superblock| devices::inode(superblock, (5, 2), ptmx))?;
         }
-        [("/dev/fd", ""), ("/dev/stdin", "/0"), ("/dev/stdout", "/1"), ("/dev/stderr", "/2")]
-            .into_iter()
-            .try_for_each(|(at, number)| self.add_symlink(at, format!("/proc/self/fd{number}")))
+        let root = self.devpts.new_inode(DIRECTORY, ROOT, devpts::Directory(Arc::clone(ptys)));
+        self.mount(devpts::MOUNT_POINT, root)
     }
 
     fn add_layer(&mut self, layer: Layer) -> Result<(), String> {
@@ -156,25 +149,20 @@ impl Builder {
             Access::ReadOnly | Access::CopyOnWrite => Exposure::ReadOnly,
         };
         let (top, stat) = HostTree::new(&self.vfs, source.0, index, exposure, owners)?;
+        let fs_type = FsType {
+            name: "overlay",
+            magic: libc::OVERLAYFS_SUPER_MAGIC,
+            is_read_only: access == Access::ReadOnly,
+        };
         if !is_overlay {
-            let superblock = self.vfs.mounts.new_superblock(at.as_bytes(), Arc::<HostTree>::clone(&top));
-            return top.host_inode(&superblock, 0, b"", &stat);
+            let superblock = self.vfs.mounts.new_superblock(at.as_bytes(), fs_type, Some(top.clone()));
+            return top.inode(&superblock, (0, b""), &stat);
         }
         let below = below
             .into_iter()
             .map(|(root, index)| Ok(HostTree::new(&self.vfs, root.0, index, exposure, owners)?.0));
         let stack = Stack::new([Ok(top)].into_iter().chain(below).collect::<SysResult<_>>()?);
-        stack.root(&self.vfs.mounts.new_superblock(at.as_bytes(), Arc::<Stack>::clone(&stack)))
-    }
-
-    pub fn add_text(&mut self, at: &str, text: impl Into<Vec<u8>>) -> SysResult<()> {
-        let text = text.into();
-        self.add(at.as_bytes(), |superblock| {
-            let size = text.len() as i64;
-            let inode = superblock.new_inode(libc::S_IFREG | 0o444, ROOT, generated::Text::new(text));
-            inode.attributes.lock().stat.size = size;
-            inode
-        })
+        stack.root(&self.vfs.mounts.new_superblock(at.as_bytes(), fs_type, Some(stack.clone())))
     }
 
     pub fn add_generated(
@@ -184,10 +172,6 @@ impl Builder {
     ) -> SysResult<()> {
         let file = generated::File(move |_: &Caller| generate());
         self.add(at.as_bytes(), |superblock| superblock.new_inode(libc::S_IFREG | 0o444, ROOT, file))
-    }
-
-    pub fn add_symlink(&mut self, at: impl AsRef<[u8]>, target: impl AsRef<[u8]>) -> SysResult<()> {
-        self.add(at.as_ref(), |superblock| tmpfs::symlink(superblock, target.as_ref(), ROOT))
     }
 
     /// Makes up an inode at a path, in place of whatever was there.
@@ -235,7 +219,7 @@ impl Builder {
                 return Ok(found);
             }
             let (skeleton, User { uid, gid }) = (Arc::clone(&self.skeleton), self.vfs.user);
-            self.add_in(&directory, name, |superblock| match superblock.ops.is_read_only() {
+            self.add_in(&directory, name, |superblock| match superblock.fs_type.is_read_only {
                 _ if Arc::ptr_eq(superblock, &skeleton) => superblock.new_inode(DIRECTORY, ROOT, Skeleton),
                 true => superblock.new_inode(DIRECTORY, ROOT, tmpfs::Directory),
                 false => superblock.new_inode(DIRECTORY, (uid, gid), tmpfs::Directory),

@@ -18,11 +18,7 @@ impl InodeOps for HostDevice {
     }
 }
 
-pub fn inode(
-    superblock: &Arc<Superblock>,
-    (major, minor): (u32, u32),
-    ops: impl InodeOps + 'static,
-) -> Arc<Inode> {
+pub fn inode(superblock: &Arc<Superblock>, (major, minor): (u32, u32), ops: impl InodeOps) -> Arc<Inode> {
     let inode = superblock.new_inode(libc::S_IFCHR | 0o666, (0, 0), ops);
     inode.attributes.lock().stat.rdev = libc::makedev(major, minor);
     inode

@@ -9,10 +9,10 @@ use crate::host::files;
 use crate::kernel::abi::{Errno, Fail, OpenFlags, SysResult};
 use crate::kernel::sync::{Mutex, rank};
 use crate::kernel::vfs::{
-    Caller, Dentry, DirEntry, FileId, FileType, FilesystemOps, Handle, Inode, InodeOps,
+    Caller, Dentry, DirEntry, FileId, FileType, Found, FsType, Handle, InodeOps, Lookup, Opened, parse_number,
 };
-use crate::kernel::vfs::{Opened, parse_number};
 
+pub const DEVPTS: FsType = FsType { name: "devpts", magic: libc::DEVPTS_SUPER_MAGIC, is_read_only: false };
 pub const MOUNT_POINT: &[u8] = b"/dev/pts";
 /// The host has only a few thousand for everyone.
 const MAX_PTYS: usize = 128;
@@ -71,27 +71,11 @@ impl Ptys {
     }
 }
 
-impl FilesystemOps for Ptys {
-    fn name(&self) -> (&'static str, i64) {
-        ("devpts", libc::DEVPTS_SUPER_MAGIC)
-    }
-
-    fn is_read_only(&self) -> bool {
-        false
-    }
-}
-
 /// `/dev/pts`.
 pub struct Directory(pub Arc<Ptys>);
 
 impl InodeOps for Directory {
-    fn lookup(
-        &self,
-        _: &Caller,
-        _: &Arc<Dentry>,
-        name: &[u8],
-        _: Option<&Arc<Inode>>,
-    ) -> SysResult<Option<Arc<Inode>>> {
+    fn lookup(&self, &Lookup { name, .. }: &Lookup) -> Found {
         Ok(parse_number(name)
             .and_then(|number| self.0.get(number as u32))
             .map(|slave| Arc::clone(&slave.inode)))

@@ -8,13 +8,13 @@ use std::sync::Arc;
 use std::time::{Duration, UNIX_EPOCH};
 
 use crate::kernel::abi::{Errno, OpenFlags, SysResult, path, with_retries};
-use crate::kernel::vfs::{Caller, Dentry, FileType, Handle, Superblock, Vfs};
+use crate::kernel::vfs::{Caller, Dentry, FileType, Handle, HostLayers, Vfs};
 use crate::protocol::{Content, Entry, MAX_ENTRY_PATH, Passed};
 
 /// Yields entries in the order of their paths, and holds no lock between them.
 pub struct Export<'a> {
     caller: Caller<'a>,
-    superblock: Option<Arc<Superblock>>,
+    host: Option<Arc<dyn HostLayers>>,
     /// The root's own entry, if it is a file or cannot be read.
     first: Option<Entry>,
     levels: Vec<Level>,
@@ -33,8 +33,8 @@ impl<'a> Export<'a> {
     /// `at` is where an overlay or a scratch directory was mounted.
     pub fn new(vfs: &'a Vfs, at: &[u8]) -> Self {
         let root = vfs.mounts.mounted_at(at);
-        let superblock = root.as_ref().ok().map(|root| Arc::clone(root.superblock()));
-        let mut export = Self { caller: vfs.as_supervisor(), superblock, first: None, levels: Vec::new() };
+        let host = root.as_ref().ok().and_then(|root| root.superblock().host.clone());
+        let mut export = Self { caller: vfs.as_supervisor(), host, first: None, levels: Vec::new() };
         let first = root.and_then(|root| {
             let content = export.describe(Arc::clone(root), Vec::new(), false)?;
             Ok(Some(content).filter(|_| !root.is_directory() && root.inode.is_dirty()))
@@ -101,7 +101,7 @@ impl<'a> Export<'a> {
     fn entry(&self, path: &[u8], content: SysResult<Option<Content>>) -> Option<Entry> {
         let content =
             content.unwrap_or_else(|fail| Some(Content::Lost { reason: fail.errno.desc().into() }))?;
-        let seen = self.superblock.as_ref().map(|superblock| superblock.ops.first_seen(path));
+        let seen = self.host.as_ref().map(|host| host.first_seen(path));
         Some(Entry { path: path.into(), content, seen: seen.unwrap_or_default() })
     }
 }

@@ -1,32 +1,33 @@
 //! Read-only files and symlinks whose contents the supervisor makes up.
 
 use std::os::fd::{AsFd, OwnedFd};
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
 
 use crate::host::files;
 use crate::kernel::abi::{OpenFlags, SysResult};
-use crate::kernel::vfs::{Caller, FileId, Handle, InodeOps, Opened, Target};
+use crate::kernel::vfs::{Caller, FileId, Handle, Inode, InodeOps, Opened, Superblock, Target};
 
 /// A file that is made anew for each open.
 pub struct File<F>(pub F);
 
-impl<F: Fn(&Caller) -> SysResult<Vec<u8>> + Send + Sync> InodeOps for File<F> {
+impl<F: Fn(&Caller) -> SysResult<Vec<u8>> + Send + Sync + 'static> InodeOps for File<F> {
     fn open(&self, caller: &Caller, handle: &Handle, _: OpenFlags) -> SysResult<Opened> {
         caller.vfs.open_files.open_generated(caller.vfs, &handle.dentry, &self.0(caller)?).map(Opened::Ready)
     }
 }
 
 /// A file that never changes.
-pub struct Text {
+struct Text {
     text: Vec<u8>,
     /// Made by the first open.
     sealed: OnceLock<(FileId, OwnedFd)>,
 }
 
-impl Text {
-    pub fn new(text: Vec<u8>) -> Self {
-        Self { text, sealed: OnceLock::new() }
-    }
+pub fn text(superblock: &Arc<Superblock>, text: Vec<u8>) -> Arc<Inode> {
+    let size = text.len() as i64;
+    let inode = superblock.new_inode(libc::S_IFREG | 0o444, (0, 0), Text { text, sealed: OnceLock::new() });
+    inode.attributes.lock().stat.size = size;
+    inode
 }
 
 impl InodeOps for Text {
@@ -46,7 +47,7 @@ impl InodeOps for Text {
 
 pub struct Symlink<F>(pub F);
 
-impl<F: Fn(&Caller) -> SysResult<Target> + Send + Sync> InodeOps for Symlink<F> {
+impl<F: Fn(&Caller) -> SysResult<Target> + Send + Sync + 'static> InodeOps for Symlink<F> {
     fn read_link(&self, caller: &Caller) -> SysResult<Target> {
         self.0(caller)
     }

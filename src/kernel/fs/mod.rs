@@ -3,7 +3,6 @@
 mod boot;
 mod devices;
 mod devpts;
-mod etc;
 mod export;
 mod generated;
 mod hostfs;
@@ -16,6 +15,5 @@ mod tmpfs;
 
 pub use boot::{Boot, Filesystems};
 pub use devpts::Ptys;
-pub use etc::{HOSTNAME, NAME_SERVER};
 pub use export::Export;
 pub use import::import;

@@ -15,7 +15,8 @@ use super::{Boot, Export};
 use crate::host::proc_dir::ProcDir;
 use crate::kernel::abi::{Cause, Errno, OpenFlags, RenameFlags, Stat, SysResult, with_retries};
 use crate::kernel::vfs::{Caller, Guests, Handle, Last, NewInode, Quota, Vfs};
-use crate::policy::{Access, Policy, User};
+use crate::policy::Policy;
+use crate::protocol::{Access, User};
 use crate::protocol::{Content, Devices, Index, Indexed, Layer, Passed, Seen, View};
 
 const MIB: u64 = 1 << 20;
@@ -61,12 +62,13 @@ impl Host {
         let view = View {
             layers: layers.into(),
             links: Vec::new(),
-            scratch: Vec::new(),
+            scratch: vec!["/work".into()],
+            texts: vec![("/etc/hosts".into(), "text".into())],
             devices: Devices { null, zero, full, urandom, ptys: None },
             host_proc: Passed(self.open("/proc")),
         };
         let boot = Boot {
-            policy: &Policy::new(),
+            config: &Policy::new().to_config().unwrap(),
             view,
             invoker: User { uid: nix::unistd::geteuid().into(), gid: nix::unistd::getegid().into() },
             store: self.open("store"),

@@ -5,37 +5,18 @@ use std::sync::Arc;
 
 use crate::kernel::abi::{Fail, OpenFlags, Stat, SysResult};
 use crate::kernel::vfs::{
-    Caller, Change, Charge, Created, Dentry, FilesystemOps, Handle, Inode, InodeOps, Last,
+    Caller, Change, Charge, Create, Created, Found, FsType, Handle, Inode, InodeOps, Lookup, NewInode,
+    Opened, STATUS_FLAGS, Stored, Superblock, Target, with_size_and_times,
 };
-use crate::kernel::vfs::{NewInode, Opened, STATUS_FLAGS, Stored, Superblock, Target, with_size_and_times};
 
-pub struct Tmpfs {
-    pub is_read_only: bool,
-}
-
-impl FilesystemOps for Tmpfs {
-    fn name(&self) -> (&'static str, i64) {
-        ("tmpfs", libc::TMPFS_MAGIC)
-    }
-
-    fn is_read_only(&self) -> bool {
-        self.is_read_only
-    }
-}
+pub const TMPFS: FsType = FsType { name: "tmpfs", magic: libc::TMPFS_MAGIC, is_read_only: false };
 
 pub struct Directory;
 
 /// An overlay's and a read-write mount's directories use `create` too, for what the host is not to get.
 impl InodeOps for Directory {
-    fn create(
-        &self,
-        caller: &Caller,
-        last: &Last,
-        new: NewInode,
-        mode: u32,
-        owner: (u32, u32),
-    ) -> SysResult<Created> {
-        let (superblock, mode) = (last.directory.superblock(), new.kind().mode_bits() | mode);
+    fn create(&self, &Create { caller, at, new, mode, owner }: &Create) -> SysResult<Created> {
+        let (superblock, mode) = (at.directory.superblock(), new.kind().mode_bits() | mode);
         let inode = match new {
             NewInode::Regular(flags) => {
                 let (stored, file) = caller.vfs.store.create_file(flags & STATUS_FLAGS)?;
@@ -58,13 +39,7 @@ impl InodeOps for Directory {
 pub struct Skeleton;
 
 impl InodeOps for Skeleton {
-    fn lookup(
-        &self,
-        _: &Caller,
-        _: &Arc<Dentry>,
-        _: &[u8],
-        _: Option<&Arc<Inode>>,
-    ) -> SysResult<Option<Arc<Inode>>> {
+    fn lookup(&self, _: &Lookup) -> Found {
         Err(Fail::outside_view())
     }
 }

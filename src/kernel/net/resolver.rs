@@ -10,8 +10,8 @@ use super::socket::State;
 use super::{Identity, SocketId, Sockets, rules};
 use crate::host::sockets;
 use crate::kernel::abi::Errno;
-use crate::kernel::fs::{HOSTNAME, NAME_SERVER};
 use crate::protocol::{Event, EventKind, MADE_UP_BLOCK, NetworkPolicy, Verdict, made_up_address};
+use crate::protocol::{HOSTNAME, NAME_SERVER};
 
 pub const ADDRESS: SocketAddr = SocketAddr::new(IpAddr::V4(NAME_SERVER), 53);
 /// A wildcard rule allows any number of names.

@@ -5,7 +5,7 @@ use std::os::unix::ffi::OsStrExt;
 use super::{Call, Reply};
 use crate::host::clock;
 use crate::kernel::abi::{Ptr, SysInfo, SysResult};
-use crate::kernel::fs::HOSTNAME;
+use crate::protocol::HOSTNAME;
 
 type UtsName = [[u8; 65]; 6];
 

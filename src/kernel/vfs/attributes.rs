@@ -39,16 +39,16 @@ impl Handle {
         if self.inode().ops.is_foreign() {
             return Ok(StatFs { magic: fstatfs(self.pin_descriptor(vfs)?)?.filesystem_type().0, ..common });
         }
-        let (host, most_bytes) = match superblock.ops.backing() {
+        let (host, most_bytes) = match superblock.host.as_ref().and_then(|host| host.backing()) {
             Some(backing) => (fstatfs(backing)?, u64::MAX),
             None => (fstatfs(&*vfs.store)?, vfs.budget.limit),
         };
         let block_size = host.block_size().max(1);
         let most_blocks = most_bytes / block_size as u64;
         let free_blocks = host.blocks_available().min(most_blocks);
-        let read_only = if superblock.ops.is_read_only() { libc::ST_RDONLY } else { 0 };
+        let read_only = if superblock.fs_type.is_read_only { libc::ST_RDONLY } else { 0 };
         Ok(StatFs {
-            magic: superblock.ops.name().1,
+            magic: superblock.fs_type.magic,
             block_size,
             blocks: host.blocks().min(most_blocks),
             free_blocks,

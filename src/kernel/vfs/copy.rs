@@ -27,7 +27,8 @@ struct Progress {
     source: File,
     copy: File,
     stored: Arc<Stored>,
-    offset: u64,
+    /// `None` once the copy is whole, after which the guest may be writing to it.
+    offset: Option<u64>,
     reservation: Reservation,
 }
 
@@ -60,10 +61,8 @@ impl Copies {
             None => Arc::new(Mutex::new(Progress::begin(caller, open()?.into())?)),
         };
         let mut progress = shared.try_lock().ok_or(Fail::restart())?;
-        let is_done = progress.copy_slice();
-        if is_done != Ok(false) {
-            self.cancel(inode);
-            return is_done.map(|_| Arc::clone(&progress.stored));
+        if progress.copy_slice().inspect_err(|_| self.remove(inode))? {
+            return Ok(Arc::clone(&progress.stored));
         }
         if begun.is_none() {
             let _held = (Arc::clone(inode), [DescriptorShare::for_probe()?, DescriptorShare::for_probe()?]);
@@ -73,7 +72,8 @@ impl Copies {
         Err(Fail::restart())
     }
 
-    pub fn cancel(&self, inode: &Arc<Inode>) {
+    /// Call once the inode has its copy.
+    pub fn remove(&self, inode: &Arc<Inode>) {
         let _unfinished = self.0.lock().remove(&Arc::as_ptr(inode).addr());
     }
 
@@ -98,12 +98,14 @@ impl Progress {
         drop(store.copies.take_abandoned(caller.guests));
         let reservation = Reservation::new(store, (stat.blocks * 512).min(stat.size) as u64)?;
         let (stored, copy) = store.create_file(OpenFlags::WRONLY)?;
-        Ok(Self { source, copy: copy.into(), stored, offset: 0, reservation })
+        Ok(Self { source, copy: copy.into(), stored, offset: Some(0), reservation })
     }
 
     /// Returns whether the copy is whole.
     fn copy_slice(&mut self) -> SysResult<bool> {
-        let (copied, is_done) = copy_sparse(&self.source, &self.copy, &mut self.offset, SLICE)?;
+        let Some(offset) = &mut self.offset else { return Ok(true) };
+        let (copied, is_done) = copy_sparse(&self.source, &self.copy, offset, SLICE)?;
+        self.offset.take_if(|_| is_done);
         self.stored.record_size()?;
         self.reservation.spend(copied).map(|()| is_done)
     }

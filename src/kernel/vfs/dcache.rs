@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use super::children::Cached;
 use super::dentry::{Location, State};
-use super::{Caller, Dentry, Vfs};
+use super::{Caller, Dentry, Lookup, Vfs};
 use crate::host::clock;
 use crate::kernel::abi::path::NAME_MAX;
 use crate::kernel::abi::{Errno, Fail, SysResult, path};
@@ -94,7 +94,9 @@ impl Dentry {
                 return Ok(None);
             }
             let old = known.as_ref().and_then(Option::as_ref);
-            let found = ops.lookup(caller, self, name, old.map(|old| &old.inode))?.map(|inode| match old {
+            let found =
+                ops.lookup(&Lookup { caller, directory: self, name, known: old.map(|old| &old.inode) })?;
+            let found = found.map(|inode| match old {
                 Some(old) if Arc::ptr_eq(&old.inode, &inode) => Arc::clone(old),
                 _ => Self::new(inode, Some(self), name, None),
             });
@@ -163,6 +165,8 @@ impl Dentry {
         let Ok(mut children) = parent.children().map(|children| children.lock()) else { return false };
         match self.state() {
             State::Pinned => return true,
+            // Such names come and go by themselves, as those of ptys do.
+            _ if parent.inode.ops.caching() == Caching::Never => return false,
             State::Cached | State::Detached if children.pinned(&name).is_none() => {
                 self.set_state(State::Pinned)
             }

@@ -15,15 +15,9 @@ use crate::kernel::sync::{Mutex, rank};
 /// Before it calls a method, the VFS has checked the inode's type, the caller's rights and that the mount is
 /// writable. `create`, `link`, `unlink` and `rename` run under the superblock's `names` lock, and the VFS
 /// updates the dentries once they have succeeded.
-pub trait InodeOps: Send + Sync {
-    /// Finds a name of which no dentry is pinned. `known` is an earlier answer, to be returned if still right.
-    fn lookup(
-        &self,
-        _: &Caller,
-        _directory: &Arc<Dentry>,
-        _name: &[u8],
-        _known: Option<&Arc<Inode>>,
-    ) -> SysResult<Option<Arc<Inode>>> {
+pub trait InodeOps: Send + Sync + 'static {
+    /// Finds a name of which no dentry is pinned.
+    fn lookup(&self, _: &Lookup) -> Found {
         Ok(None)
     }
 
@@ -37,15 +31,8 @@ pub trait InodeOps: Send + Sync {
         Caching::Never
     }
 
-    /// Makes an inode in this directory. The name is free.
-    fn create(
-        &self,
-        _: &Caller,
-        _: &Last,
-        _: NewInode,
-        _mode: u32,
-        _owner: (u32, u32),
-    ) -> SysResult<Created> {
+    /// Makes an inode in this directory.
+    fn create(&self, _: &Create) -> SysResult<Created> {
         Err(Errno::EPERM.into())
     }
 
@@ -59,7 +46,7 @@ pub trait InodeOps: Send + Sync {
         Ok(())
     }
 
-    /// This inode is to be moved. It must call `commit`, which moves the dentries, unless it fails.
+    /// This inode is to be moved. Unless it fails, it must call `commit`, which moves the dentries.
     fn rename(&self, caller: &Caller, rename: &Rename) -> SysResult<()> {
         rename.commit_in_memory(caller)
     }
@@ -115,6 +102,25 @@ pub trait InodeOps: Send + Sync {
     fn is_foreign(&self) -> bool {
         false
     }
+}
+
+pub struct Lookup<'a> {
+    pub caller: &'a Caller<'a>,
+    pub directory: &'a Arc<Dentry>,
+    pub name: &'a [u8],
+    /// An earlier answer, to be returned if it is still right.
+    pub known: Option<&'a Arc<Inode>>,
+}
+
+pub type Found = SysResult<Option<Arc<Inode>>>;
+
+pub struct Create<'a> {
+    pub caller: &'a Caller<'a>,
+    /// The name is free.
+    pub at: &'a Last<'a>,
+    pub new: NewInode<'a>,
+    pub mode: u32,
+    pub owner: (u32, u32),
 }
 
 /// A file's identity on the host.
@@ -228,7 +234,7 @@ pub struct Inode {
 }
 
 impl Inode {
-    pub fn new(superblock: &Arc<Superblock>, stat: Stat, ops: impl InodeOps + 'static) -> Arc<Self> {
+    pub fn new(superblock: &Arc<Superblock>, stat: Stat, ops: impl InodeOps) -> Arc<Self> {
         Arc::new(Self {
             kind: FileType::of(stat.mode),
             ino: stat.ino,

@@ -1,6 +1,6 @@
 //! The virtual filesystem switch: the path walk, the dentry cache, the mount table and the open files.
 //!
-//! It knows a filesystem only through [`InodeOps`] and [`FilesystemOps`]. Names, modes and owners live in the
+//! It knows a filesystem only through [`InodeOps`] and [`HostLayers`]. Names, modes and owners live in the
 //! supervisor. A file's bytes live in a real file, on the host or in the [`Store`], so that the guest reads,
 //! writes, maps and locks it without the supervisor.
 
@@ -46,14 +46,16 @@ pub use directory_streams::Cursor;
 pub use fifo::PendingFifo;
 pub use guests::{Guests, Inspected};
 pub use handle::Handle;
-pub use inode::{Created, FileId, FileType, Inode, InodeOps, NewInode, Origin, Target};
+pub use inode::{
+    Create, Created, FileId, FileType, Found, Inode, InodeOps, Lookup, NewInode, Origin, Target,
+};
 pub use ledger::{Measured, Quota};
 pub use mount::MountTable;
 pub use open::{Opened, STATUS_FLAGS};
 pub use recover::HostPaths;
 pub use rename::Rename;
 pub use store::{Store, Stored};
-pub use superblock::{FilesystemOps, Superblock};
+pub use superblock::{FsType, HostLayers, Superblock};
 pub use walk::{Last, Walk};
 
 use crate::host::proc_dir::ProcDir;

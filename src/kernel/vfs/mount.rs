@@ -9,7 +9,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use super::children::Key;
 use super::dentry::State;
-use super::{Dentry, DirEntry, FilesystemOps, Inode, Superblock};
+use super::{Dentry, DirEntry, FsType, HostLayers, Inode, Superblock};
 use crate::kernel::abi::{Errno, SysResult};
 
 type Roots = BTreeMap<Box<[u8]>, Arc<Dentry>>;
@@ -32,8 +32,13 @@ impl MountTable {
         Self { root, superblocks, mounts, by_parent: HashMap::new() }
     }
 
-    pub fn new_superblock(&mut self, at: &[u8], ops: Arc<dyn FilesystemOps>) -> Arc<Superblock> {
-        let superblock = Superblock::new(self.superblocks.len(), at, ops);
+    pub fn new_superblock(
+        &mut self,
+        at: &[u8],
+        fs_type: FsType,
+        host: Option<Arc<dyn HostLayers>>,
+    ) -> Arc<Superblock> {
+        let superblock = Superblock::new(self.superblocks.len(), at, fs_type, host);
         self.superblocks.push(Arc::clone(&superblock));
         superblock
     }

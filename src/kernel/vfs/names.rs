@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::budget::NAME_COST;
 use super::dentry::State;
-use super::{Caller, Charge, Created, Dentry, FileType, Handle, Inode, Last, NewInode, STATUS_FLAGS};
+use super::{Caller, Charge, Create, Created, Dentry, FileType, Handle, Inode, Last, NewInode, STATUS_FLAGS};
 use crate::kernel::abi::{Errno, OpenFlags, Permission, SysResult};
 
 const MAX_LINKS: u64 = 65000;
@@ -135,7 +135,13 @@ impl Last<'_> {
             _ if may_set_gid => mode & 0o7777 & !caller.umask,
             _ => mode & 0o5777 & !caller.umask,
         };
-        self.directory.inode.ops.create(caller, self, new, mode, (credentials.user.file, gid))
+        self.directory.inode.ops.create(&Create {
+            caller,
+            at: self,
+            new,
+            mode,
+            owner: (credentials.user.file, gid),
+        })
     }
 
     fn add_dentry(&self, caller: &Caller, inode: &Arc<Inode>) -> SysResult<Arc<Dentry>> {

@@ -22,7 +22,7 @@ pub struct HostPaths<'a>(Vec<(&'a Arc<Superblock>, usize, Vec<u8>)>);
 impl<'a> HostPaths<'a> {
     pub fn of(vfs: &'a Vfs) -> Self {
         let layers = vfs.mounts.superblocks().iter().flat_map(|superblock| {
-            let paths = superblock.ops.host_paths().into_iter().enumerate();
+            let paths = superblock.host.iter().flat_map(|host| host.host_paths()).enumerate();
             paths.filter_map(move |(layer, path)| Some((superblock, layer, path?)))
         });
         let mut layers: Vec<_> = layers.collect();
@@ -78,7 +78,11 @@ fn unlinked(vfs: &Vfs, place: &InMount, descriptor: &Descriptor) -> Option<Arc<D
     // Without a walk to confirm the name, only a file that has none may be changed on the host.
     let root =
         root_of(vfs, place).filter(|root| !root.inode.ops.writes_through() || descriptor.stat.nlink == 0)?;
-    let ops = Arc::clone(&place.superblock.ops);
-    let inode = ops.host_inode(place.superblock, place.layer, place.path, &descriptor.stat).ok()?;
+    let inode = place
+        .superblock
+        .host
+        .clone()?
+        .inode(place.superblock, (place.layer, place.path), &descriptor.stat)
+        .ok()?;
     Some(Dentry::unlinked(inode, root, place.path, None))
 }

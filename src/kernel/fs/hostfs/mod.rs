@@ -10,30 +10,17 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 pub use self::tree::{Exposure, HostTree, Owners};
 use crate::kernel::abi::path::PATH_MAX;
 use crate::kernel::abi::{Errno, Fail, OpenFlags, Permission, Stat, SysResult, path};
-use crate::kernel::vfs::{Caching, Caller, Change, Created, Credentials, Dentry, DirEntry, FileId, FileType};
-use crate::kernel::vfs::{FilesystemOps, Handle, Inode, InodeOps, Last, NewInode, Opened, Origin, Rename};
-use crate::kernel::vfs::{Superblock, Target};
+use crate::kernel::vfs::{
+    Caching, Caller, Change, Create, Created, Credentials, Dentry, DirEntry, FileId, FileType, Found, Handle,
+    HostLayers, Inode, InodeOps, Last, Lookup, Opened, Origin, Rename, Superblock, Target,
+};
 
-/// Above any inode number that a host filesystem is likely to use.
-pub const FIRST_NEW_INO: u64 = 1 << 46;
 /// How many milliseconds a change on the host can go unseen. An open always gets the current file.
 const CACHE_LIFETIME: u64 = 1000;
 /// The default view changes only when packages are installed.
 const PUBLIC_CACHE_LIFETIME: u64 = 30_000;
 
-impl FilesystemOps for HostTree {
-    fn name(&self) -> (&'static str, i64) {
-        ("overlay", libc::OVERLAYFS_SUPER_MAGIC)
-    }
-
-    fn first_ino(&self) -> u64 {
-        FIRST_NEW_INO
-    }
-
-    fn is_read_only(&self) -> bool {
-        self.exposure != Exposure::ReadWrite
-    }
-
+impl HostLayers for HostTree {
     fn backing(&self) -> Option<BorrowedFd<'_>> {
         Some(self.root())
     }
@@ -42,11 +29,10 @@ impl FilesystemOps for HostTree {
         vec![self.host_path()]
     }
 
-    fn host_inode(
+    fn inode(
         self: Arc<Self>,
         superblock: &Arc<Superblock>,
-        _: usize,
-        path: &[u8],
+        (_, path): (usize, &[u8]),
         stat: &Stat,
     ) -> SysResult<Arc<Inode>> {
         let file = HostFile::new(&self, path, path, stat)?;
@@ -160,13 +146,7 @@ impl HostFile {
 }
 
 impl InodeOps for HostFile {
-    fn lookup(
-        &self,
-        caller: &Caller,
-        directory: &Arc<Dentry>,
-        name: &[u8],
-        known: Option<&Arc<Inode>>,
-    ) -> SysResult<Option<Arc<Inode>>> {
+    fn lookup(&self, &Lookup { caller, directory, name, known }: &Lookup) -> Found {
         self.with_path(directory, |parent| {
             let path = path::join(parent, name);
             let Some(stat) = self.tree.stat(&path)? else { return Ok(None) };
@@ -189,15 +169,8 @@ impl InodeOps for HostFile {
         }
     }
 
-    fn create(
-        &self,
-        caller: &Caller,
-        last: &Last,
-        new: NewInode,
-        mode: u32,
-        owner: (u32, u32),
-    ) -> SysResult<Created> {
-        writing::create(self, caller, last, new, mode, owner)
+    fn create(&self, request: &Create) -> SysResult<Created> {
+        writing::create(self, request)
     }
 
     fn link(&self, caller: &Caller, source: &Handle, last: &Last) -> SysResult<()> {

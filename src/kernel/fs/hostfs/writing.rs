@@ -10,17 +10,11 @@ use crate::host::files;
 use crate::kernel::abi::{Errno, Fail, OpenFlags, Stat, SysResult};
 use crate::kernel::fs::tmpfs;
 use crate::kernel::vfs::{
-    Caller, Change, Created, Dentry, FileId, Handle, Inode, InodeOps, Last, NewInode, Rename,
+    Caller, Change, Create, Created, Dentry, FileId, Handle, Inode, InodeOps, Last, Lookup, NewInode, Rename,
 };
 
-pub fn create(
-    directory: &HostFile,
-    caller: &Caller,
-    last: &Last,
-    new: NewInode,
-    mode: u32,
-    owner: (u32, u32),
-) -> SysResult<Created> {
+pub fn create(directory: &HostFile, request: &Create) -> SysResult<Created> {
+    let &Create { caller, at: last, new, mode, .. } = request;
     let (tree, parent) = (&directory.tree, locate(directory, &last.directory)?);
     match new {
         NewInode::Regular(flags) => {
@@ -32,11 +26,13 @@ pub fn create(
             return Ok(Created { inode, file: Some((FileId::of(&stat), file)) });
         }
         // The host is never given these.
-        NewInode::Fifo | NewInode::Socket => return tmpfs::Directory.create(caller, last, new, mode, owner),
+        NewInode::Fifo | NewInode::Socket => return tmpfs::Directory.create(request),
         NewInode::Symlink(target) => tree.create_symlink(parent.as_fd(), last.name, target)?,
         NewInode::Directory => tree.create_directory(parent.as_fd(), last.name, mode)?,
     }
-    let inode = directory.lookup(caller, &last.directory, last.name, None)?.ok_or(Errno::ENOENT)?;
+    let inode = directory
+        .lookup(&Lookup { caller, directory: &last.directory, name: last.name, known: None })?
+        .ok_or(Errno::ENOENT)?;
     Ok(Created { inode, file: None })
 }
 

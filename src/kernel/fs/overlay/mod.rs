@@ -15,8 +15,10 @@ pub use self::stack::Stack;
 use super::hostfs::HostFile;
 use super::tmpfs;
 use crate::kernel::abi::{OpenFlags, Permission, Stat, SysResult, path};
-use crate::kernel::vfs::{Caching, Caller, Change, Created, Credentials, Dentry, DirEntry, FileType, Handle};
-use crate::kernel::vfs::{Inode, InodeOps, Last, NewInode, Opened, Origin, Rename, Stored, Target};
+use crate::kernel::vfs::{
+    Caching, Caller, Change, Create, Created, Credentials, Dentry, DirEntry, FileType, Found, Handle, Inode,
+    InodeOps, Last, Lookup, Opened, Origin, Rename, Stored, Target,
+};
 
 /// A file or directory of the lower layers.
 struct Lower {
@@ -40,23 +42,28 @@ impl Lower {
 
     /// The copy has the original's times, and the inode keeps its number.
     fn copy_up(&self, caller: &Caller, handle: &Handle, is_truncated: bool) -> SysResult<()> {
-        let (vfs, inode) = (caller.vfs, handle.inode());
+        let (store, inode) = (&caller.vfs.store, handle.inode());
         self.keep_original(inode);
-        let stored = match is_truncated {
-            true => vfs.store.create_file(OpenFlags::RDONLY)?.0,
-            false => vfs
-                .store
+        let copied = match is_truncated {
+            true => Ok(store.create_file(OpenFlags::RDONLY)?.0),
+            false => store
                 .copies
-                .advance(caller, inode, || self.file.open_regular(caller, handle, OpenFlags::RDONLY))?,
+                .advance(caller, inode, || self.file.open_regular(caller, handle, OpenFlags::RDONLY)),
         };
-        vfs.store.copies.cancel(inode);
-        let Stat { atime, mtime, .. } = inode.stat();
-        stored.set_times(&[atime, mtime])?;
+        // If threads copy it side by side, the first to finish ends the work of all.
+        if self.upper.get().is_none() {
+            let (stored, Stat { atime, mtime, .. }) = (copied?, inode.stat());
+            stored.set_times(&[atime, mtime])?;
+            _ = self.upper.set(tmpfs::File(stored));
+        }
+        store.copies.remove(inode);
         // The guest is not to hear of this writing and closing.
-        vfs.inotify.catch_up();
-        // If two threads have copied it side by side, the first copy stands.
-        _ = self.upper.set(tmpfs::File(stored));
+        caller.vfs.inotify.catch_up();
         handle.dentry.modify(|_| ());
+        if !handle.dentry.pin() {
+            // The name has gone to another file meanwhile.
+            handle.dentry.invalidate();
+        }
         Ok(())
     }
 
@@ -68,13 +75,7 @@ impl Lower {
 }
 
 impl InodeOps for Lower {
-    fn lookup(
-        &self,
-        caller: &Caller,
-        directory: &Arc<Dentry>,
-        name: &[u8],
-        known: Option<&Arc<Inode>>,
-    ) -> SysResult<Option<Arc<Inode>>> {
+    fn lookup(&self, &Lookup { caller, directory, name, known }: &Lookup) -> Found {
         let Some((lower, stat)) = self.stack.find(self.layers.clone(), &path::join(self.path(), name))?
         else {
             return Ok(None);
@@ -91,15 +92,8 @@ impl InodeOps for Lower {
         self.file.caching()
     }
 
-    fn create(
-        &self,
-        caller: &Caller,
-        last: &Last,
-        new: NewInode,
-        mode: u32,
-        owner: (u32, u32),
-    ) -> SysResult<Created> {
-        tmpfs::Directory.create(caller, last, new, mode, owner)
+    fn create(&self, request: &Create) -> SysResult<Created> {
+        tmpfs::Directory.create(request)
     }
 
     fn unlink(&self, _: &Caller, dentry: &Arc<Dentry>, _: &Last) -> SysResult<()> {

@@ -7,8 +7,8 @@ use std::sync::{Arc, OnceLock};
 use super::Lower;
 use super::baseline::Baseline;
 use crate::kernel::abi::{Errno, Stat, SysResult, path};
-use crate::kernel::fs::hostfs::{FIRST_NEW_INO, HostFile, HostTree};
-use crate::kernel::vfs::{DirEntry, FileType, FilesystemOps, Inode, Superblock};
+use crate::kernel::fs::hostfs::{HostFile, HostTree};
+use crate::kernel::vfs::{DirEntry, FileType, HostLayers, Inode, Superblock};
 use crate::protocol::{Indexed, Seen};
 
 pub struct Stack {
@@ -79,28 +79,15 @@ impl Stack {
     }
 }
 
-impl FilesystemOps for Stack {
-    fn name(&self) -> (&'static str, i64) {
-        ("overlay", libc::OVERLAYFS_SUPER_MAGIC)
-    }
-
-    fn first_ino(&self) -> u64 {
-        FIRST_NEW_INO
-    }
-
-    fn is_read_only(&self) -> bool {
-        false
-    }
-
+impl HostLayers for Stack {
     fn host_paths(&self) -> Vec<Option<Vec<u8>>> {
         self.layers.iter().map(|tree| tree.host_path()).collect()
     }
 
-    fn host_inode(
+    fn inode(
         self: Arc<Self>,
         superblock: &Arc<Superblock>,
-        layer: usize,
-        path: &[u8],
+        (layer, path): (usize, &[u8]),
         stat: &Stat,
     ) -> SysResult<Arc<Inode>> {
         let lower = self.lower(layer, path, stat)?;

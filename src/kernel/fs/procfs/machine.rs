@@ -1,4 +1,4 @@
-//! What `/proc` and `/sys` say of the machine. Sizes are the sandbox's limits, not the host's.
+//! What `/proc` and `/sys` say of the machine.
 
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
@@ -6,10 +6,9 @@ use std::sync::Arc;
 use crate::host::proc_dir::ProcDir;
 use crate::host::{clock, processors};
 use crate::kernel::abi::SysResult;
-use crate::kernel::fs::HOSTNAME;
 use crate::kernel::fs::boot::Builder;
 use crate::kernel::vfs::Vfs;
-use crate::protocol::Limits;
+use crate::protocol::CGROUP_MOUNT;
 
 /// Facts about the hardware and the kernel that hold nothing of other processes.
 const FROM_HOST: [&str; 9] = [
@@ -24,9 +23,7 @@ const FROM_HOST: [&str; 9] = [
     "sys/vm/overcommit_memory",
 ];
 
-const CGROUP_MOUNT: &str = "/sys/fs/cgroup";
-
-pub fn add_to(tree: &mut Builder, limits: &Limits, host_proc: OwnedFd) -> SysResult<()> {
+pub fn add_to(tree: &mut Builder, host_proc: OwnedFd) -> SysResult<()> {
     let host = Arc::new(ProcDir::new(host_proc));
     for name in FROM_HOST {
         let host = Arc::clone(&host);
@@ -40,32 +37,7 @@ pub fn add_to(tree: &mut Builder, limits: &Limits, host_proc: OwnedFd) -> SysRes
     let for_cpuinfo = Arc::clone(&host);
     tree.add_generated("/proc/cpuinfo", move || processor_facts(&for_cpuinfo))?;
     tree.add_generated("/proc/stat", move || processor_times(&host))?;
-    tree.add_generated("/proc/uptime", || Ok(format!("{:.2} 0.00\n", clock::uptime().as_secs_f64()).into()))?;
-    tree.add_text("/proc/loadavg", "0.00 0.00 0.00 1/1 1\n")?;
-    tree.add_text(
-        "/proc/filesystems",
-        "nodev\ttmpfs\nnodev\tproc\nnodev\tdevpts\nnodev\toverlay\nnodev\tcgroup2\n",
-    )?;
-    tree.add_text("/proc/sys/kernel/hostname", format!("{HOSTNAME}\n"))?;
-    tree.add_text("/proc/meminfo", memory_info(limits.memory))?;
-    let cgroup = [
-        ("cgroup.controllers", "cpu memory pids".to_owned()),
-        ("cpu.max", limits.cpus.map_or("max 100000".into(), |count| format!("{count}00000 100000"))),
-        ("memory.max", limits.memory.to_string()),
-        ("memory.high", "max".into()),
-        ("pids.max", limits.pids.to_string()),
-    ];
-    cgroup
-        .into_iter()
-        .try_for_each(|(name, value)| tree.add_text(&format!("{CGROUP_MOUNT}/{name}"), value + "\n"))
-}
-
-fn memory_info(limit: u64) -> String {
-    let line = |name: &str, bytes: u64| format!("{:<16}{:>8} kB\n", format!("{name}:"), bytes / 1024);
-    let whole = ["MemTotal", "MemFree", "MemAvailable"].map(|name| line(name, limit));
-    let none = ["Buffers", "Cached", "SwapCached", "SwapTotal", "SwapFree", "Shmem", "SReclaimable"]
-        .map(|name| line(name, 0));
-    whole.concat() + &none.concat()
+    tree.add_generated("/proc/uptime", || Ok(format!("{:.2} 0.00\n", clock::uptime().as_secs_f64()).into()))
 }
 
 /// The processors that the sandbox may run on. They keep the host's numbers, as in an affinity mask.
@@ -134,8 +106,8 @@ fn mount_lines(vfs: &Vfs) -> impl Iterator<Item = MountLine> {
                     }
                 })
                 .collect(),
-            filesystem: superblock.ops.name().0,
-            options: if superblock.ops.is_read_only() { "ro,nosuid" } else { "rw,nosuid" },
+            filesystem: superblock.fs_type.name,
+            options: if superblock.fs_type.is_read_only { "ro,nosuid" } else { "rw,nosuid" },
         });
     lines.chain([MountLine { id: 99, at: CGROUP_MOUNT.into(), filesystem: "cgroup2", options: "ro,nosuid" }])
 }

@@ -2,44 +2,24 @@
 
 mod machine;
 mod maps;
-mod network;
 mod process;
 mod status;
 
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
 
-pub use self::network::SocketTables;
 use super::boot::Builder;
 use super::generated;
-use crate::kernel::abi::{Errno, Fail, SysResult};
-use crate::kernel::vfs::{Caller, FilesystemOps, Target};
-use crate::protocol::Limits;
+use crate::kernel::abi::SysResult;
+use crate::kernel::vfs::{Caller, FsType, Target};
 
-struct Procfs;
+const PROCFS: FsType = FsType { name: "proc", magic: libc::PROC_SUPER_MAGIC, is_read_only: true };
 
-impl FilesystemOps for Procfs {
-    fn name(&self) -> (&'static str, i64) {
-        ("proc", libc::PROC_SUPER_MAGIC)
-    }
+/// Gives the text of the file of that name in `/proc/net`.
+pub type SocketTables = Arc<dyn Fn(&str) -> SysResult<String> + Send + Sync>;
 
-    fn is_read_only(&self) -> bool {
-        true
-    }
-
-    /// Runtimes try to tune themselves here, and expect this answer.
-    fn refuse_change(&self, _: &[u8]) -> Fail {
-        Errno::EACCES.into()
-    }
-}
-
-pub(super) fn add_to(
-    tree: &mut Builder,
-    limits: &Limits,
-    host_proc: OwnedFd,
-    sockets: SocketTables,
-) -> SysResult<()> {
-    let superblock = tree.vfs.mounts.new_superblock(b"/proc", Arc::new(Procfs));
+pub(super) fn add_to(tree: &mut Builder, host_proc: OwnedFd, sockets: &SocketTables) -> SysResult<()> {
+    let superblock = tree.vfs.mounts.new_superblock(b"/proc", PROCFS, None);
     tree.mount(b"/proc", superblock.new_inode(libc::S_IFDIR | 0o555, (0, 0), process::Processes))?;
     let mut link = |at: &str, target: fn(&Caller) -> String| {
         let ops = generated::Symlink(move |caller: &Caller| Ok(Target::Path(target(caller).into())));
@@ -47,7 +27,9 @@ pub(super) fn add_to(
     };
     link("/proc/self", |caller| caller.pid.to_string())?;
     link("/proc/thread-self", |caller| format!("{}/task/{}", caller.pid, caller.tid))?;
-    tree.add_symlink("/proc/mounts", "self/mounts")?;
-    network::add_to(tree, sockets)?;
-    machine::add_to(tree, limits, host_proc)
+    for name in ["tcp", "tcp6", "udp", "udp6", "unix"] {
+        let sockets = Arc::clone(sockets);
+        tree.add_generated(&format!("/proc/net/{name}"), move || Ok(sockets(name)?.into()))?;
+    }
+    machine::add_to(tree, host_proc)
 }

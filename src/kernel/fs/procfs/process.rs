@@ -6,10 +6,10 @@ use super::{machine, maps, status};
 use crate::kernel::abi::{Errno, Pid, Stat, SysResult};
 use crate::kernel::fs::generated;
 use crate::kernel::vfs::{
-    Caller, Dentry, DirEntry, FileType, Handle, Inode, InodeOps, Inspected, Target, Vfs, parse_number,
+    Caller, Dentry, DirEntry, FileType, Found, Handle, Inode, InodeOps, Inspected, Lookup, Target, Vfs,
+    parse_number,
 };
 
-type Found = SysResult<Option<Arc<Inode>>>;
 type Read = fn(&Vfs, &Caller, &Inspected) -> SysResult<Vec<u8>>;
 type Follow = fn(&Vfs, &Inspected) -> Arc<Dentry>;
 
@@ -69,12 +69,10 @@ fn command_line(vfs: &Vfs, thread: &Inspected) -> SysResult<Vec<u8>> {
 
 /// These inodes are made for each lookup, so their numbers come from their place.
 fn inode(
-    caller: &Caller,
-    directory: &Dentry,
-    name: &[u8],
+    &Lookup { caller, directory, name, .. }: &Lookup,
     tid: Pid,
     kind: FileType,
-    ops: impl InodeOps + 'static,
+    ops: impl InodeOps,
 ) -> Found {
     let owner = inspect(caller, tid, |thread| {
         Ok((thread.credentials.user.effective, thread.credentials.group.effective))
@@ -101,9 +99,9 @@ fn numbered(numbers: Vec<i32>, kind: FileType) -> Vec<DirEntry> {
 pub struct Processes;
 
 impl InodeOps for Processes {
-    fn lookup(&self, caller: &Caller, directory: &Arc<Dentry>, name: &[u8], _: Option<&Arc<Inode>>) -> Found {
-        let Some(tid) = parse_number(name) else { return Ok(None) };
-        inode(caller, directory, name, tid, FileType::Directory, Thread { tid, has_threads: true })
+    fn lookup(&self, at: &Lookup) -> Found {
+        let Some(tid) = parse_number(at.name) else { return Ok(None) };
+        inode(at, tid, FileType::Directory, Thread { tid, has_threads: true })
     }
 
     fn list(&self, caller: &Caller, _: &Arc<Dentry>) -> SysResult<Vec<DirEntry>> {
@@ -114,10 +112,10 @@ impl InodeOps for Processes {
 struct Threads(Pid);
 
 impl InodeOps for Threads {
-    fn lookup(&self, caller: &Caller, directory: &Arc<Dentry>, name: &[u8], _: Option<&Arc<Inode>>) -> Found {
+    fn lookup(&self, at @ &Lookup { caller, name, .. }: &Lookup) -> Found {
         let is_sibling = |&tid: &Pid| inspect(caller, tid, |thread| Ok(thread.pid)) == Ok(self.0);
         let Some(tid) = parse_number(name).filter(is_sibling) else { return Ok(None) };
-        inode(caller, directory, name, tid, FileType::Directory, Thread { tid, has_threads: false })
+        inode(at, tid, FileType::Directory, Thread { tid, has_threads: false })
     }
 
     fn list(&self, caller: &Caller, _: &Arc<Dentry>) -> SysResult<Vec<DirEntry>> {
@@ -136,25 +134,23 @@ struct Thread {
 }
 
 impl InodeOps for Thread {
-    fn lookup(&self, caller: &Caller, directory: &Arc<Dentry>, name: &[u8], _: Option<&Arc<Inode>>) -> Found {
+    fn lookup(&self, at @ &Lookup { caller, name, .. }: &Lookup) -> Found {
         let tid = self.tid;
         if let Some(&(_, read)) = FILES.iter().find(|(known, _)| known.as_bytes() == name) {
             let text = move |caller: &Caller| inspect(caller, tid, |thread| read(caller.vfs, caller, thread));
-            return inode(caller, directory, name, tid, FileType::Regular, generated::File(text));
+            return inode(at, tid, FileType::Regular, generated::File(text));
         }
         if let Some(&(_, follow)) = LINKS.iter().find(|(known, _)| known.as_bytes() == name) {
             let link = magic_link(tid, move |vfs, thread| Ok(follow(vfs, thread).into()));
-            return inode(caller, directory, name, tid, FileType::Symlink, link);
+            return inode(at, tid, FileType::Symlink, link);
         }
-        let descriptors = |shown_as| {
-            inode(caller, directory, name, tid, FileType::Directory, Descriptors { tid, shown_as })
-        };
+        let descriptors = |shown_as| inode(at, tid, FileType::Directory, Descriptors { tid, shown_as });
         match name {
             b"fd" => descriptors(FileType::Symlink),
             b"fdinfo" => descriptors(FileType::Regular),
             b"task" if self.has_threads => {
                 let threads = Threads(inspect(caller, tid, |thread| Ok(thread.pid))?);
-                inode(caller, directory, name, tid, FileType::Directory, threads)
+                inode(at, tid, FileType::Directory, threads)
             }
             _ => Ok(None),
         }
@@ -171,7 +167,10 @@ impl InodeOps for Thread {
     }
 }
 
-fn magic_link(tid: Pid, find: impl Fn(&Vfs, &Inspected) -> SysResult<Handle> + Send + Sync) -> impl InodeOps {
+fn magic_link(
+    tid: Pid,
+    find: impl Fn(&Vfs, &Inspected) -> SysResult<Handle> + Send + Sync + 'static,
+) -> impl InodeOps {
     generated::Symlink(move |caller: &Caller| {
         let find_if_alive = |thread: &Inspected| {
             if thread.is_zombie { Err(Errno::ENOENT.into()) } else { find(caller.vfs, thread) }
@@ -187,14 +186,14 @@ struct Descriptors {
 }
 
 impl InodeOps for Descriptors {
-    fn lookup(&self, caller: &Caller, directory: &Arc<Dentry>, name: &[u8], _: Option<&Arc<Inode>>) -> Found {
+    fn lookup(&self, at @ &Lookup { caller, name, .. }: &Lookup) -> Found {
         let (tid, Some(fd)) = (self.tid, parse_number(name)) else { return Ok(None) };
         let find = move |vfs: &Vfs, thread: &Inspected| {
             Handle::of_descriptor(vfs, thread.tid, fd).map_err(|_| Errno::ENOENT.into())
         };
         inspect(caller, tid, |thread| find(caller.vfs, thread))?;
         if self.shown_as == FileType::Symlink {
-            return inode(caller, directory, name, tid, self.shown_as, magic_link(tid, find));
+            return inode(at, tid, self.shown_as, magic_link(tid, find));
         }
         let describe = move |caller: &Caller| {
             inspect(caller, tid, |thread| {
@@ -204,7 +203,7 @@ impl InodeOps for Descriptors {
                 ))
             })
         };
-        inode(caller, directory, name, tid, self.shown_as, generated::File(describe))
+        inode(at, tid, self.shown_as, generated::File(describe))
     }
 
     fn list(&self, caller: &Caller, _: &Arc<Dentry>) -> SysResult<Vec<DirEntry>> {
