@@ -14,7 +14,7 @@ use crate::kernel::syscalls::Kernel;
 use crate::kernel::task::{FsContext, ProcessState, Task, Tasks};
 use crate::kernel::vfs::{Credentials, Quota};
 use crate::policy::{Access, Policy, User};
-use crate::protocol::{Devices, Layer, Passed, View};
+use crate::protocol::{Devices, Globs, Layer, Passed, View};
 
 thread_local! {
     static INTERRUPT: Arc<InterruptTimer> = Arc::new(InterruptTimer::for_this_thread().unwrap());
@@ -46,7 +46,7 @@ impl World {
         let invoker = User { uid: nix::unistd::geteuid().into(), gid: nix::unistd::getegid().into() };
         let quota = Quota { limit: config.limits.disk, store_is_sized: false, counts_memfds: true };
         let (store, sockets) = (open(&host.directory.join("store")).0, Arc::new(|_: &str| Ok(String::new())));
-        let boot = Boot { config: &config, view, invoker, store, quota, proc: Arc::clone(&proc), sockets };
+        let boot = Boot { user: config.user, hidden: Globs::new(&[]).unwrap(), view, invoker, store, quota, proc: Arc::clone(&proc), sockets };
         let Filesystems { vfs, ptys } = boot.mount_all().unwrap();
         let kernel = Kernel {
             vfs,

@@ -15,14 +15,15 @@ use crate::kernel::abi::{Errno, SysResult, path};
 use crate::kernel::vfs::{
     Caller, Dentry, FileType, FsType, HostLayers, Inode, MountTable, Quota, Store, Superblock, Vfs,
 };
-use crate::protocol::{Access, Config, Devices, Globs, Layer, User, View};
+use crate::protocol::{Access, Devices, Globs, Layer, User, View};
 
 const ROOT: (u32, u32) = (0, 0);
 const DIRECTORY: u32 = libc::S_IFDIR | 0o755;
 
 /// All that the tree is made from.
-pub struct Boot<'a> {
-    pub config: &'a Config,
+pub struct Boot {
+    pub user: User,
+    pub hidden: Globs,
     pub view: View,
     /// The host user whose files appear as the guest's own.
     pub invoker: User,
@@ -48,11 +49,10 @@ pub(super) struct Builder {
     invoker: User,
 }
 
-impl Boot<'_> {
+impl Boot {
     /// An error is a line for the user.
     pub fn mount_all(self) -> Result<Filesystems, String> {
-        let Self { config, mut view, invoker, store, quota, proc, sockets } = self;
-        let hidden = Globs::new(&config.hide)?;
+        let Self { user, hidden, mut view, invoker, store, quota, proc, sockets } = self;
         let store =
             Store::new(store, quota).map_err(|errno| format!("cannot use the store: {}", errno.desc()))?;
         let skeleton = Superblock::new(0, b"/", FsType { is_read_only: true, ..TMPFS }, None);
@@ -60,7 +60,7 @@ impl Boot<'_> {
         let scratch = mounts.new_superblock(b"/tmp", TMPFS, None);
         let ptys = Arc::new(Ptys::default());
         let devpts = mounts.new_superblock(devpts::MOUNT_POINT, devpts::DEVPTS, None);
-        let vfs = Vfs::new(mounts, Arc::clone(&scratch), store, proc, hidden, config.user);
+        let vfs = Vfs::new(mounts, Arc::clone(&scratch), store, proc, hidden, user);
         let mut tree = Builder { vfs, skeleton, scratch, devpts, invoker };
 
         let image =

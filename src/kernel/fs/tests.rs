@@ -15,9 +15,8 @@ use super::{Boot, Export};
 use crate::host::proc_dir::ProcDir;
 use crate::kernel::abi::{Cause, Errno, OpenFlags, RenameFlags, Stat, SysResult, with_retries};
 use crate::kernel::vfs::{Caller, Guests, Handle, Last, NewInode, Quota, Vfs};
-use crate::policy::Policy;
 use crate::protocol::{Access, User};
-use crate::protocol::{Content, Devices, Index, Indexed, Layer, Passed, Seen, View};
+use crate::protocol::{Content, Devices, Globs, Index, Indexed, Layer, Passed, Seen, View};
 
 const MIB: u64 = 1 << 20;
 const DISK: u64 = 16 * MIB;
@@ -68,7 +67,8 @@ impl Host {
             host_proc: Passed(self.open("/proc")),
         };
         let boot = Boot {
-            config: &Policy::new().to_config().unwrap(),
+            user: User::default(),
+hidden: Globs::new(&[]).unwrap(),
             view,
             invoker: User { uid: nix::unistd::geteuid().into(), gid: nix::unistd::getegid().into() },
             store: self.open("store"),

@@ -24,7 +24,7 @@ use crate::kernel::rules::Rules;
 use crate::kernel::syscalls::{Kernel, Sleep};
 use crate::kernel::table::Row;
 use crate::kernel::task::{FsContext, Load, Slot, Task, Tasks};
-use crate::protocol::{Channel, JobId, Setup, Stop, ToFront, User};
+use crate::protocol::{Channel, Globs, JobId, Setup, Stop, ToFront, User};
 
 /// The supervisor's exit status when it gives up.
 pub const FAILED: i32 = 1;
@@ -79,7 +79,8 @@ impl Engine {
         let (monitor, listed) =
             (Monitor::new(&config.limits, host.cgroups.memory, confined)?, Arc::clone(&network));
         let boot = Boot {
-            config: &config,
+            user: config.user,
+hidden: Globs::new(&config.hide).map_err(io::Error::other)?,
             view,
             invoker: User { uid, gid },
             store: confined.store.try_clone()?,
@@ -157,7 +158,7 @@ impl Engine {
 }
 
 /// Tells the front why, and exits. Every guest process dies with the tracer.
-pub fn fail(front: &Channel, error: io::Error) -> ! {
+pub fn fail(front: &Channel, Globs, error: io::Error) -> ! {
     _ = front.send(&ToFront::Failed { message: error.to_string() });
     launch::exit(FAILED)
 }
