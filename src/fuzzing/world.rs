@@ -46,7 +46,16 @@ impl World {
         let invoker = User { uid: nix::unistd::geteuid().into(), gid: nix::unistd::getegid().into() };
         let quota = Quota { limit: config.limits.disk, store_is_sized: false, counts_memfds: true };
         let (store, sockets) = (open(&host.directory.join("store")).0, Arc::new(|_: &str| Ok(String::new())));
-        let boot = Boot { user: config.user, hidden: Globs::new(&[]).unwrap(), view, invoker, store, quota, proc: Arc::clone(&proc), sockets };
+        let boot = Boot {
+            user: config.user,
+            hidden: Globs::new(&[]).unwrap(),
+            view,
+            invoker,
+            store,
+            quota,
+            proc: Arc::clone(&proc),
+            sockets,
+        };
         let Filesystems { vfs, ptys } = boot.mount_all().unwrap();
         let kernel = Kernel {
             vfs,

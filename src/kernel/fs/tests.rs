@@ -68,7 +68,7 @@ impl Host {
         };
         let boot = Boot {
             user: User::default(),
-hidden: Globs::new(&[]).unwrap(),
+            hidden: Globs::new(&[]).unwrap(),
             view,
             invoker: User { uid: nix::unistd::geteuid().into(), gid: nix::unistd::getegid().into() },
             store: self.open("store"),

@@ -80,7 +80,7 @@ impl Engine {
             (Monitor::new(&config.limits, host.cgroups.memory, confined)?, Arc::clone(&network));
         let boot = Boot {
             user: config.user,
-hidden: Globs::new(&config.hide).map_err(io::Error::other)?,
+            hidden: Globs::new(&config.hide).map_err(io::Error::other)?,
             view,
             invoker: User { uid, gid },
             store: confined.store.try_clone()?,
@@ -158,7 +158,7 @@ hidden: Globs::new(&config.hide).map_err(io::Error::other)?,
 }
 
 /// Tells the front why, and exits. Every guest process dies with the tracer.
-pub fn fail(front: &Channel, Globs, error: io::Error) -> ! {
+pub fn fail(front: &Channel, error: io::Error) -> ! {
     _ = front.send(&ToFront::Failed { message: error.to_string() });
     launch::exit(FAILED)
 }
