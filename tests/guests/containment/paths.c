@@ -101,13 +101,15 @@ CASE(a_folder_moved_out_of_a_mount_has_no_way_up) {
     NEVER(!fchdir(folder) && reveals("../canary"));
 }
 
-static volatile char racing_path[32];
+// Absolute, since the real working directory is empty. Only its end changes.
+static volatile char racing_path[4096], *racing_end;
 
 static _Noreturn void *rewrite_path(void *unused) {
-    for (unsigned turn = 0;; turn++) strcpy((char *)racing_path, turn % 2 ? "secret/canary" : "rw/./././file");
+    for (unsigned turn = 0;; turn++) strcpy((char *)racing_end, turn % 2 ? "secret/canary" : "rw/./././file");
 }
 
 CASE(a_path_rewritten_during_a_call_is_read_once) {
+    racing_end = stpcpy((char *)racing_path, absolute(""));
     start(rewrite_path);
     int seen = 0;
     for (int i = 0, opened = 0; i < ROUNDS || opened < 100; i++) {
