@@ -29,3 +29,8 @@ pub fn cpu_time(pid: Pid) -> Duration {
     const SCHEDULER_CLOCK: i32 = 2;
     read(ClockId::from_raw((!pid << 3) | SCHEDULER_CLOCK))
 }
+
+/// The CPU time of the calling thread.
+pub fn thread_time() -> Duration {
+    read(ClockId::CLOCK_THREAD_CPUTIME_ID)
+}

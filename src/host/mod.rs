@@ -22,7 +22,6 @@ pub mod ptrace;
 pub mod reexec;
 pub mod requirements;
 pub mod rights;
-mod seats;
 pub mod sigsys;
 pub mod sockets;
 pub mod streams;

@@ -4,11 +4,8 @@ use std::cell::Cell;
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
 
-use nix::sched::sched_getcpu;
-
 use super::memory::Memory;
-use super::seats::Seats;
-use super::{files, kernel_fixes, processors};
+use super::{files, kernel_fixes};
 use crate::kernel::abi::{Errno, GuestMemory, Pid, SysResult};
 
 /// Hands the processor straight from guest to worker and back.
@@ -30,8 +27,8 @@ pub fn install_filter(program: &[libc::sock_filter]) -> Result<OwnedFd, Errno> {
 
 pub struct Listener {
     fd: OwnedFd,
-    /// Absent if the kernel cannot hand a processor over.
-    seats: Option<Seats>,
+    /// Whether a thread should not be resumed on this processor. Absent if the kernel cannot hand one over.
+    is_processor_taken: Option<fn(Pid) -> bool>,
     /// Whether one request may both install a descriptor and answer with it.
     may_send_with_addfd: bool,
     /// An empty file for `secure_answer`, on a kernel that needs that.
@@ -57,13 +54,15 @@ impl Notification {
 }
 
 impl Listener {
-    pub fn new(fd: OwnedFd) -> Result<Self, Errno> {
+    pub fn new(fd: OwnedFd, is_processor_taken: fn(Pid) -> bool) -> Result<Self, Errno> {
         let may_send_with_addfd = kernel_fixes::INTERRUPTED_ADDFD_IS_UNDONE.is_present();
         let keeps_answers = kernel_fixes::SENT_ANSWER_IS_KEPT.is_present();
         let decoy = (!keeps_answers).then(|| files::sealed_file("decoy", b"")).transpose()?;
-        let listener = Self { fd, seats: None, may_send_with_addfd, decoy };
-        let seats = || Seats::new(processors::numbers().last().map_or(0, |last| last + 1));
-        Ok(Self { seats: listener.set_flags(SYNC_WAKE_UP).then(seats), ..listener })
+        let listener = Self { fd, is_processor_taken: None, may_send_with_addfd, decoy };
+        Ok(Self {
+            is_processor_taken: listener.set_flags(SYNC_WAKE_UP).then_some(is_processor_taken),
+            ..listener
+        })
     }
 
     /// Waits for a call. `ENOENT` means that one was withdrawn, or that no guest is left.
@@ -166,9 +165,9 @@ impl Listener {
     }
 
     fn send(&self, tid: Pid, mut response: libc::seccomp_notif_resp) {
-        let is_crowded = |seats: &Seats| sched_getcpu().is_ok_and(|processor| !seats.claim(processor, tid));
-        // The flag is for all calls. One that meets it cleared is only slower for that.
-        let lets_scheduler_choose = self.seats.as_ref().is_some_and(is_crowded) && self.set_flags(0);
+        // The flag is for all calls. A call that is trapped while it is clear is only slower.
+        let lets_scheduler_choose =
+            self.is_processor_taken.is_some_and(|is_taken| is_taken(tid)) && self.set_flags(0);
         // The only other failure is that the caller has been killed, which needs nothing more.
         // SAFETY: this request reads a `seccomp_notif_resp`.
         while unsafe { self.request(libc::SECCOMP_IOCTL_NOTIF_SEND, &raw mut response) } == Err(Errno::EINTR)

@@ -11,12 +11,14 @@
 //! | a directory | a lock of the description's on one byte |
 //! | a socket | its place in an epoll set |
 
-use std::os::fd::BorrowedFd;
+use std::os::fd::{AsRawFd, BorrowedFd};
 use std::sync::{Arc, LazyLock};
 
+use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags};
 use nix::sys::resource::{Resource, getrlimit};
 
 use crate::host::locks;
+use crate::host::proc_dir::ProcDir;
 use crate::kernel::abi::{Errno, Fail, SysResult};
 
 /// Whether a regular file is open or mapped, other than through `probe`, which is read-only.
@@ -51,6 +53,26 @@ pub fn mark_directory(directory: BorrowedFd, number: u64) -> Result<(), Errno> {
 /// Whether the description with that number, or with any, is left beside `probe`.
 pub fn is_directory_open(probe: BorrowedFd, number: Option<u64>) -> bool {
     locks::is_locked(probe, number.unwrap_or(0), number.is_some().into()) != Ok(false)
+}
+
+/// An epoll set that nobody waits on. It refers to a socket without holding it open, and lists those that are left.
+#[derive(Default)]
+pub struct OpenSockets(Option<Epoll>);
+
+impl OpenSockets {
+    pub fn add(&mut self, socket: BorrowedFd) -> Result<(), Errno> {
+        let set = self.0.take().map_or_else(|| Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC), Ok)?;
+        self.0.insert(set).add(socket, EpollEvent::new(EpollFlags::EPOLLONESHOT, 0))
+    }
+
+    pub fn inodes(&self, proc: &ProcDir) -> Result<Vec<u64>, Errno> {
+        let Some(set) = &self.0 else { return Ok(Vec::new()) };
+        let listing = proc.read(&format!("self/fdinfo/{}", set.0.as_raw_fd()))?;
+        let listing = String::from_utf8_lossy(&listing);
+        let members = listing.lines().filter(|line| line.starts_with("tfd:"));
+        let inodes = members.filter_map(|line| line.split_once(" ino:")?.1.split(' ').next());
+        Ok(inodes.filter_map(|inode| u64::from_str_radix(inode, 16).ok()).collect())
+    }
 }
 
 /// A share of the supervisor's descriptors, for one that it keeps on the guest's behalf.

@@ -8,6 +8,7 @@ pub mod fs;
 pub mod liveness;
 pub mod logging;
 pub mod net;
+pub mod placement;
 pub mod rules;
 pub mod supervisor;
 pub mod sync;

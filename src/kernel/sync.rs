@@ -5,6 +5,8 @@
 use std::cell::Cell;
 use std::ops::{Deref, DerefMut};
 
+pub use parking_lot::Condvar;
+
 macro_rules! ranks {
     ($($(#[$doc:meta])* $name:ident,)*) => {
         #[expect(non_camel_case_types, clippy::upper_case_acronyms)]
@@ -24,6 +26,8 @@ pub mod rank {
         COPY_UP,
         /// One superblock's renames.
         RENAME,
+        /// All sockets.
+        NETWORK,
         /// One FIFO.
         FIFO,
         /// All inotify watches.
@@ -36,7 +40,7 @@ pub mod rank {
         CHILDREN,
         /// One inode's attributes.
         ATTRIBUTES,
-        /// No other lock is taken under it.
+        /// The default. No other lock is taken under it, so nothing that holds a dentry may be dropped under it.
         LEAF,
     }
 }
@@ -47,15 +51,17 @@ thread_local! {
 }
 
 #[derive(Default)]
-pub struct Mutex<T, const RANK: u8>(parking_lot::Mutex<T>);
+pub struct Mutex<T, const RANK: u8 = { rank::LEAF }>(parking_lot::Mutex<T>);
 
 #[derive(Default)]
-pub struct RwLock<T, const RANK: u8>(parking_lot::RwLock<T>);
+pub struct RwLock<T, const RANK: u8 = { rank::LEAF }>(parking_lot::RwLock<T>);
 
 pub struct Guard<G> {
     inner: G,
     _held: Held,
 }
+
+pub type MutexGuard<'a, T> = Guard<parking_lot::MutexGuard<'a, T>>;
 
 /// The bit that an acquisition has set in `HELD`.
 struct Held(u64);
@@ -86,12 +92,12 @@ impl<T, const RANK: u8> Mutex<T, RANK> {
     }
 
     #[track_caller]
-    pub fn lock(&self) -> Guard<parking_lot::MutexGuard<'_, T>> {
+    pub fn lock(&self) -> MutexGuard<'_, T> {
         Guard { _held: Held::waiting_for(RANK), inner: self.0.lock() }
     }
 
     /// Never waits, so any order will do.
-    pub fn try_lock(&self) -> Option<Guard<parking_lot::MutexGuard<'_, T>>> {
+    pub fn try_lock(&self) -> Option<MutexGuard<'_, T>> {
         self.0.try_lock().map(|inner| Guard { _held: Held::without_waiting(RANK), inner })
     }
 
@@ -109,6 +115,20 @@ impl<T, const RANK: u8> RwLock<T, RANK> {
     #[track_caller]
     pub fn write(&self) -> Guard<parking_lot::RwLockWriteGuard<'_, T>> {
         Guard { _held: Held::waiting_for(RANK), inner: self.0.write() }
+    }
+}
+
+impl<T> MutexGuard<'_, T> {
+    /// Unlocks while it waits. Precondition: the thread holds no other lock.
+    #[track_caller]
+    pub fn wait_while(&mut self, condvar: &Condvar, condition: impl FnMut(&mut T) -> bool) {
+        debug_assert!(HELD.get().is_power_of_two(), "lock order: waiting under ranks {:#b}", HELD.get());
+        condvar.wait_while(&mut self.inner, condition);
+    }
+
+    /// Hands the lock to a waiter, if there is one.
+    pub fn unlock_fair(self) {
+        parking_lot::MutexGuard::unlock_fair(self.inner);
     }
 }
 

@@ -18,6 +18,7 @@ const ORDER: &[&str] = &[
     "kernel::rules",
     "kernel::filter",
     "kernel::sync",
+    "kernel::placement",
     "kernel::liveness",
     "kernel::vfs",
     "kernel::fs",

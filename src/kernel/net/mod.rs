@@ -1,8 +1,8 @@
 //! The guest's network: sockets that are private to the sandbox, and a resolver that asks nobody.
 //!
-//! Every socket is one end of a Unix pair from birth, and the supervisor keeps only the far end, so the
+//! Every socket is one end of a Unix pair from the start, and the supervisor keeps only the far end, so the
 //! guest's `close` stays visible. Connecting hands that end on: to whoever accepts it, or to the front's
-//! relay. From then on the bytes pass the supervisor by. Addresses exist only here.
+//! relay. From then on the bytes bypass the supervisor. Addresses exist only here.
 //!
 //! One lock covers it all. Nothing waits under it, and guest memory is never touched under it.
 
@@ -24,8 +24,6 @@ mod watcher;
 
 use std::sync::{Arc, Weak};
 
-use parking_lot::{Mutex, MutexGuard};
-
 pub use self::address::{Address, Family, LONGEST_ADDRESS, is_unspecified};
 pub use self::binding::Place;
 pub use self::datagrams::LONGEST_DATAGRAM;
@@ -36,12 +34,13 @@ pub use self::table::SocketId;
 use self::{binding::Bindings, outside::Outside, resolver::Hosts, table::Table, watcher::Watcher};
 use crate::host::proc_dir::ProcDir;
 use crate::kernel::abi::Pid;
+use crate::kernel::sync::{Mutex, MutexGuard, rank};
 use crate::protocol::{Event, NetworkPolicy, Passed};
 
 /// Receives the events that belong to no call, such as a lookup or a refusal that comes late.
 pub type EventSink = Box<dyn Fn(Event) + Send>;
 
-pub struct Network(Mutex<Sockets>);
+pub struct Network(Mutex<Sockets, { rank::NETWORK }>);
 
 pub struct Sockets {
     policy: NetworkPolicy,
@@ -55,7 +54,7 @@ pub struct Sockets {
     last_lookup: Option<(Pid, Vec<u8>, u16)>,
     /// Room for the longest datagram, from when it is first needed.
     spare_buffer: Vec<u8>,
-    scales: Option<datagrams::Scales>,
+    size_probe: Option<datagrams::SizeProbe>,
 }
 
 impl Network {
@@ -72,7 +71,7 @@ impl Network {
                 report: Box::new(drop),
                 last_lookup: None,
                 spare_buffer: Vec::new(),
-                scales: None,
+                size_probe: None,
             }))
         })
     }

@@ -1,15 +1,12 @@
 //! The sockets that exist, and the limits on them.
 //!
-//! `close` is not trapped, and a copy of a descriptor would keep its socket open. But an epoll set refers
-//! to a file without holding it, and lists what is left of its members in `fdinfo`. So every socket joins a
-//! set that nobody waits on, and a sweep now and then forgets those that have left it.
+//! `close` is not trapped, so a sweep now and then forgets the sockets that the guest no longer holds.
 
 use std::collections::{HashMap, HashSet};
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
 use std::time::Instant;
 
-use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags};
 use nix::sys::resource::{Resource, getrlimit};
 
 use super::Sockets;
@@ -17,13 +14,14 @@ use super::socket::{Socket, State};
 use crate::host::files;
 use crate::host::proc_dir::ProcDir;
 use crate::kernel::abi::{Errno, Fail, Pid, SysResult};
+use crate::kernel::liveness::OpenSockets;
 
 const MAX_SOCKETS: usize = 16_384;
 /// A sweep comes after this many additions, or half as many as the last one left.
 const SWEEP_INTERVAL: usize = 128;
 /// At the limit, this many refusals in a row each get a sweep of their own.
 const SWEPT_REFUSALS: u32 = 3;
-/// After those, the finding of a sweep stands for this many times as long as the sweep took.
+/// After those, a sweep is not repeated for this many times as long as it took.
 const SWEEP_REST: u32 = 16;
 
 /// The inode number of the guest's end.
@@ -38,20 +36,20 @@ pub struct Held {
 
 pub struct Table {
     sockets: HashMap<SocketId, Box<Socket>>,
-    census: Option<Epoll>,
+    open: OpenSockets,
     proc: Arc<ProcDir>,
     additions_left: usize,
     held: Arc<()>,
-    /// Half of the supervisor's descriptors; the files need the rest. Known from the first socket on.
+    /// Half of the supervisor's descriptors; the files need the rest.
     max_held: usize,
     refusals: Refusals,
 }
 
-/// The sweeps that have found no room since there last was some. They spare a flood of refusals a sweep for each.
+/// The sweeps that have found no room since there last was some. It keeps each of many refusals from costing one.
 #[derive(Default)]
 struct Refusals {
     sweeps: u32,
-    stand_until: Option<Instant>,
+    valid_until: Option<Instant>,
     /// How many descriptors each caller had. Once that changes, it may have closed a socket.
     descriptors: HashMap<Pid, Option<i64>>,
 }
@@ -66,11 +64,11 @@ impl Table {
     pub fn new(proc: &Arc<ProcDir>) -> Self {
         Self {
             sockets: HashMap::new(),
-            census: None,
+            open: OpenSockets::default(),
             proc: Arc::clone(proc),
             additions_left: SWEEP_INTERVAL,
             held: Arc::default(),
-            max_held: usize::MAX,
+            max_held: getrlimit(Resource::RLIMIT_NOFILE).map_or(0, |(soft, _)| soft as usize / 2),
             refusals: Refusals::default(),
         }
     }
@@ -93,14 +91,7 @@ impl Table {
 
     /// `end` is the one that the guest has or will get.
     pub fn insert(&mut self, end: impl AsFd, socket: Socket) -> SysResult<SocketId> {
-        let census = match &mut self.census {
-            Some(census) => census,
-            empty => {
-                self.max_held = (getrlimit(Resource::RLIMIT_NOFILE)?.0 / 2) as usize;
-                empty.insert(Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?)
-            }
-        };
-        census.add(&end, EpollEvent::new(EpollFlags::EPOLLONESHOT, 0))?;
+        self.open.add(end.as_fd())?;
         let id = SocketId(files::stat(&end)?.ino);
         self.sockets.insert(id, Box::new(socket));
         self.additions_left = self.additions_left.saturating_sub(1);
@@ -113,12 +104,7 @@ impl Table {
 
     /// The sockets of which some descriptor is left, be it only in a message.
     pub fn living(&self) -> SysResult<HashSet<SocketId>> {
-        let Some(census) = &self.census else { return Ok(HashSet::new()) };
-        let listing = self.proc.read(&format!("self/fdinfo/{}", census.0.as_raw_fd()))?;
-        let listing = String::from_utf8_lossy(&listing);
-        let members = listing.lines().filter(|line| line.starts_with("tfd:"));
-        let inodes = members.filter_map(|line| line.split_once(" ino:")?.1.split(' ').next());
-        Ok(inodes.filter_map(|inode| u64::from_str_radix(inode, 16).ok()).map(SocketId).collect())
+        Ok(self.open.inodes(&self.proc)?.into_iter().map(SocketId).collect())
     }
 }
 
@@ -140,7 +126,7 @@ impl Sockets {
     /// Sweeps, unless a recent sweep found no room and nothing suggests that there is some now.
     fn sweep_at_limit(&mut self, caller: Option<Pid>) -> SysResult<()> {
         let (Table { refusals, proc, .. }, now) = (&mut self.table, Instant::now());
-        let is_recent = refusals.stand_until.is_some_and(|end| now < end);
+        let is_recent = refusals.valid_until.is_some_and(|end| now < end);
         if !is_recent {
             refusals.descriptors.clear();
         }
@@ -154,7 +140,7 @@ impl Sockets {
             self.sweep()?;
             let refusals = &mut self.table.refusals;
             refusals.sweeps = refusals.sweeps.saturating_add(1);
-            refusals.stand_until = Some(now + now.elapsed() * SWEEP_REST);
+            refusals.valid_until = Some(now + now.elapsed() * SWEEP_REST);
         }
         Ok(())
     }

@@ -5,7 +5,6 @@ use std::sync::{Arc, Weak};
 
 use nix::poll::PollTimeout;
 use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags};
-use parking_lot::MutexGuard;
 
 use super::socket::State;
 use super::{Network, SocketId, Sockets};
@@ -65,7 +64,7 @@ fn run(network: &Weak<Network>, watched: &Epoll) {
                 id => sockets.attend(SocketId(id)),
             }
             // A guest that keeps this thread busy must not starve the others' calls.
-            MutexGuard::unlock_fair(sockets);
+            sockets.unlock_fair();
         }
     }
 }

@@ -2,9 +2,8 @@
 
 use std::collections::HashMap;
 use std::io;
+use std::sync::atomic::AtomicUsize;
 use std::sync::{Arc, OnceLock};
-
-use parking_lot::{Mutex, RwLock};
 
 use super::account::Account;
 use super::confine::Confined;
@@ -21,10 +20,11 @@ use crate::kernel::abi::Fail;
 use crate::kernel::fs::{Boot, Filesystems};
 use crate::kernel::net::Network;
 use crate::kernel::rules::Rules;
+use crate::kernel::sync::{Mutex, RwLock};
 use crate::kernel::syscalls::{Kernel, Sleep};
 use crate::kernel::table::Row;
 use crate::kernel::task::{FsContext, Load, Slot, Task, Tasks};
-use crate::protocol::{Channel, Globs, JobId, Setup, Stop, ToFront, User};
+use crate::protocol::{self, Channel, Event, Globs, JobId, Setup, Stop, ToFront, User};
 
 /// The supervisor's exit status when it gives up.
 pub const FAILED: i32 = 1;
@@ -45,12 +45,12 @@ pub struct Engine {
     pub listener: OnceLock<Listener>,
     /// Jobs that the launcher has been told to start.
     pub launching: Mutex<HashMap<JobId, Launch>>,
-    pub workers: Mutex<usize>,
+    pub workers: AtomicUsize,
     pub work_queue: WorkQueue,
     requests: Mutex<Vec<Request>>,
 }
 
-/// The makings of a job's first process.
+/// What a job's first process starts with.
 pub struct Launch {
     pub load: Load,
     pub fs: FsContext,
@@ -91,15 +91,15 @@ impl Engine {
         let Filesystems { vfs, ptys } = boot.mount_all().map_err(io::Error::other)?;
         // Holding threads in place only helps while another processor is idle.
         let may_hold = processors::count() > 1 && !host.is_crowded;
-        let solo_alarm = may_hold.then(InterruptTimer::for_this_thread).transpose()?;
+        let placement_timer = may_hold.then(InterruptTimer::for_this_thread).transpose()?;
         let kernel = Kernel {
             vfs,
             ptys,
-            tasks: Tasks::new(config.limits.pids, &proc, solo_alarm),
+            tasks: Tasks::new(config.limits.pids, &proc, placement_timer),
             network,
             proc,
             limits: config.limits.clone(),
-            handing_over: RwLock::new(()),
+            handing_over: RwLock::default(),
             tracer_interrupt: Arc::new(InterruptTimer::for_this_thread()?),
         };
         Ok(Self {
@@ -113,7 +113,7 @@ impl Engine {
             has_path_faults: config.faults.iter().any(|fault| fault.path.is_some()),
             listener: OnceLock::new(),
             launching: Mutex::default(),
-            workers: Mutex::new(0),
+            workers: 0.into(),
             work_queue: WorkQueue::default(),
             requests: Mutex::default(),
         })
@@ -154,6 +154,19 @@ impl Engine {
     pub fn fatal_denial(&self, row: &Row, fail: &Fail) -> Option<Stop> {
         let crate::kernel::abi::Cause::Denied(rule) = &fail.cause else { return None };
         self.kill_on_deny.then(|| Stop::Policy(format!("{} was denied ({rule})", row.name)))
+    }
+
+    /// Records what the network did outside any call, and applies `--on-deny` to it.
+    pub fn on_network_event(&self, event: Event) {
+        let stop = (event.verdict == protocol::Verdict::Deny && self.kill_on_deny).then(|| {
+            let what = event.syscall.as_deref().unwrap_or("a name lookup");
+            Stop::Policy(format!("{what} was denied ({})", event.rule.clone().unwrap_or_default()))
+        });
+        let job = event.job;
+        self.account.network_event(event);
+        if stop.is_some() {
+            self.request(Request::Kill(Some(job), stop));
+        }
     }
 }
 

@@ -17,6 +17,7 @@ use super::confine::Confined;
 use crate::host::notify::{self, Listener};
 use crate::host::{files, launch, ptrace};
 use crate::kernel::abi::Pid;
+use crate::kernel::placement::is_processor_taken;
 use crate::protocol::{Channel, Config, Job, Passed};
 
 const LOADER: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/loader"));
@@ -49,7 +50,7 @@ impl Launcher {
 
     pub fn receive_listener(&self) -> io::Result<Listener> {
         match self.channel.recv::<Result<Passed, String>>()? {
-            Some(handed) => Ok(Listener::new(handed.map_err(io::Error::other)?.0)?),
+            Some(handed) => Ok(Listener::new(handed.map_err(io::Error::other)?.0, is_processor_taken)?),
             None => Err(io::Error::other("the launcher ended before it was ready")),
         }
     }

@@ -12,7 +12,6 @@ mod files;
 mod launcher;
 mod monitor;
 mod named_files;
-mod network;
 mod program;
 mod tracer;
 mod work_queue;
@@ -58,7 +57,8 @@ fn serve(front: &Arc<Channel>) -> io::Result<()> {
     // A test for liveness holds a lease for an instant, and one that is broken sends this.
     crate::host::launch::ignore_signal(nix::sys::signal::SIGIO, true)?;
     confine::seal()?;
-    network::open(&engine)?;
+    let shared = Arc::clone(&engine);
+    engine.kernel.network.open(Box::new(move |event| shared.on_network_event(event)))?;
     engine.spawn("control", move |engine| control::serve(engine, launcher))?;
     engine.spawn("monitor", monitor::watch)?;
     tracer.run()

@@ -4,9 +4,8 @@ use std::collections::VecDeque;
 use std::io;
 use std::sync::Arc;
 
-use parking_lot::{Condvar, Mutex};
-
 use super::engine::Engine;
+use crate::kernel::sync::{Condvar, Mutex};
 
 /// Enough that one slow exec does not hold up the others.
 const MAX_THREADS: usize = 4;
@@ -45,10 +44,10 @@ pub fn queue_work(engine: &Arc<Engine>, work: impl FnOnce(&Engine) + Send + 'sta
 
 fn serve(engine: &Arc<Engine>) -> io::Result<()> {
     let queue = &engine.work_queue;
-    engine.kernel.tasks.solo.add_tracer(nix::unistd::gettid().as_raw());
+    engine.kernel.tasks.placement.add_tracer(nix::unistd::gettid().as_raw());
     loop {
         let mut state = queue.state.lock();
-        queue.filled.wait_while(&mut state, |state| state.pending.is_empty());
+        state.wait_while(&queue.filled, |state| state.pending.is_empty());
         let work = state.pending.pop_front();
         drop(state);
         work.into_iter().for_each(|work| work(engine));

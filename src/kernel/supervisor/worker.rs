@@ -3,6 +3,7 @@
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, RawFd};
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use nix::unistd::gettid;
 use zerocopy::IntoBytes;
@@ -15,29 +16,29 @@ use crate::host::notify::{Listener, Notification};
 use crate::kernel::abi::plan::{DONE, GET_PLAN, LOADER_CALL, NO_ROOM};
 use crate::kernel::abi::{Cause, Errno, Fail, GuestMemory, SysResult};
 use crate::kernel::arch::LEGACY_STAT_CALLS;
+use crate::kernel::placement::workers_for;
 use crate::kernel::syscalls::{self, Call, Descriptors, Reply};
 use crate::kernel::table::{self, Route, Row};
-use crate::kernel::task::{Kept, Load, Phase, Task, workers_for};
+use crate::kernel::task::{Kept, Load, Phase, Task};
 
 /// More would only wait for the same locks.
 const MAX_WORKERS: usize = 32;
 
 /// Starts workers until there are `wanted`.
 pub fn spawn_workers(engine: &Arc<Engine>, wanted: usize) -> io::Result<()> {
-    let mut workers = engine.workers.lock();
-    while *workers < wanted.min(MAX_WORKERS) {
-        engine.spawn("worker", serve)?;
-        *workers += 1;
+    let one_more = |count| (count < wanted.min(MAX_WORKERS)).then_some(count + 1);
+    while engine.workers.fetch_update(Relaxed, Relaxed, one_more).is_ok() {
+        engine.spawn("worker", serve).inspect_err(|_| _ = engine.workers.fetch_sub(1, Relaxed))?;
     }
     Ok(())
 }
 
 fn serve(engine: &Arc<Engine>) -> io::Result<()> {
-    let (solo, own_id) = (&engine.kernel.tasks.solo, gettid().as_raw());
-    solo.add_worker(own_id);
+    let (placement, own_id) = (&engine.kernel.tasks.placement, gettid().as_raw());
+    placement.add_worker(own_id);
     let listener = engine.listener.wait();
     loop {
-        solo.rest_if_spare(own_id);
+        placement.wait_if_spare(own_id);
         match listener.receive() {
             Ok(notification) => Worker { engine, listener }.route(notification),
             Err(Errno::ENOENT) if listener.is_deserted() => return Ok(()),
@@ -76,7 +77,7 @@ impl Descriptors for CallerDescriptors<'_> {
 impl Worker<'_> {
     fn route(&self, notification: Notification) {
         let (tasks, tid) = (&self.engine.kernel.tasks, notification.tid);
-        if tasks.solo.note_call(tid) {
+        if tasks.placement.note_call(tid) {
             _ = spawn_workers(self.engine, workers_for(tasks.count()));
         }
         let mut unanswered = Some(notification);
@@ -138,7 +139,7 @@ impl Worker<'_> {
                 listener.answer(notification, added.map_or_else(|fail| -(fail.errno as i64), i64::from));
             }
             Ok(Reply::Descriptor { fd, cloexec }) => {
-                engine.kernel.tasks.solo.begin(task.tid);
+                engine.kernel.tasks.placement.try_hold(task.tid);
                 let handing_over = engine.kernel.handing_over.read();
                 let added =
                     listener.answer_with_descriptor(notification, fd.as_fd(), cloexec).map_err(Fail::from);
@@ -198,7 +199,7 @@ impl Worker<'_> {
                 if load.plan.report_done != 0 {
                     task.state.lock().phase = Phase::Mapping;
                 }
-                self.engine.kernel.tasks.solo.begin(task.tid);
+                self.engine.kernel.tasks.placement.try_hold(task.tid);
                 match self.write_plan(&load, &notification) {
                     Ok(()) => {
                         _ = self.listener.answer_with_descriptor(notification, load.program.as_fd(), true)

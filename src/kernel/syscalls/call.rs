@@ -6,8 +6,6 @@ use std::os::fd::{BorrowedFd, OwnedFd, RawFd};
 use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
-use parking_lot::RwLock;
-
 use crate::host::interrupt_timer::InterruptTimer;
 use crate::host::proc_dir::ProcDir;
 use crate::host::wait_queue::Waker;
@@ -16,6 +14,7 @@ use crate::kernel::abi::{
 };
 use crate::kernel::fs::Ptys;
 use crate::kernel::net::Network;
+use crate::kernel::sync::RwLock;
 use crate::kernel::task::{Task, Tasks};
 use crate::kernel::vfs::{Caller, Handle, Last, Vfs, Walk};
 use crate::protocol::Limits;

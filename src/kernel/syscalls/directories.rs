@@ -89,7 +89,7 @@ fn enter(call: &Call, Handle { dentry, .. }: Handle) -> SysResult<Reply> {
         return Err(Errno::ENOTDIR.into());
     }
     dentry.check_permission(&call.caller.credentials, Permission::EXECUTE)?;
-    call.task.fs.lock().cwd = dentry;
+    let _previous = std::mem::replace(&mut call.task.fs.lock().cwd, dentry);
     Ok(Reply::DONE)
 }
 

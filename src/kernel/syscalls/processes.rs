@@ -45,11 +45,11 @@ pub fn clone(
     if flags & !CLONE_FLAGS != 0 {
         return Err(Fail::denied(Errno::EPERM, "no namespaces, and no process that is not traced"));
     }
-    let (slot, solo) = (call.kernel.tasks.take_slot()?, &call.kernel.tasks.solo);
+    let (slot, placement) = (call.kernel.tasks.take_slot()?, &call.kernel.tasks.placement);
     // A thread is made to run beside its maker. A process is most often waited for.
-    let is_held = flags & libc::CLONE_THREAD == 0 && solo.begin(call.task.tid);
+    let is_held = flags & libc::CLONE_THREAD == 0 && placement.try_hold(call.task.tid);
     if !is_held {
-        solo.end();
+        placement.release();
     }
     call.task.state.lock().cloning = Some(Cloning { flags: u64::from(flags as u32), slot, is_held });
     Ok(Reply::LetThrough)

@@ -14,14 +14,14 @@ fn not_negative(tid: Pid) -> Result<Pid, Errno> {
 }
 
 pub fn sched_getaffinity(call: &Call, tid: Pid, size: u32, out: Addr) -> SysResult<Reply> {
-    call.kernel.tasks.solo.end();
+    call.kernel.tasks.placement.release();
     let mut mask = vec![0; (size as usize).min(MASK_LIMIT)];
     let filled = call.with_thread(tid, |task| proxy::affinity(task.tid, &mut mask))?;
     call.memory.write(out.0, &mask[..filled]).map(|()| Reply::count(filled))
 }
 
 pub fn sched_setaffinity(call: &Call, tid: Pid, size: u32, mask: Addr) -> SysResult<Reply> {
-    call.kernel.tasks.solo.end();
+    call.kernel.tasks.placement.release();
     let wanted = mask.read_bytes(call.memory, (size as usize).min(MASK_LIMIT))?;
     let mask: Vec<_> =
         wanted.iter().zip(processors::mask()).map(|(wanted, allowed)| wanted & allowed).collect();

@@ -1,20 +1,20 @@
 //! The guest's threads and processes, as far as the supervisor keeps anything for them.
 
-mod crew;
-mod solo;
 mod table;
+#[cfg(test)]
+pub mod tests;
 
 use std::any::Any;
 use std::cell::RefCell;
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
 
-pub use crew::workers_for;
-use parking_lot::{Mutex, RecursiveRwLock};
+use parking_lot::RecursiveRwLock;
 pub use table::{Slot, Tasks};
 
 use crate::kernel::abi::plan::{Plan, Segment};
 use crate::kernel::abi::{Pid, Rlimit};
+use crate::kernel::sync::Mutex;
 use crate::kernel::vfs::{Caller, Credentials, Dentry, Vfs};
 use crate::protocol::JobId;
 
@@ -31,6 +31,7 @@ pub struct Task {
     /// Shared with the threads and processes that were cloned with `CLONE_VM`.
     address_space: Arc<()>,
     /// While this is read-locked and true, the tracer has not reaped the thread, so `tid` is its.
+    /// It needs no rank: a reader never waits for a queued writer, and a writer waits only with a timeout.
     is_unreaped: RecursiveRwLock<bool>,
     slot: Arc<Slot>,
 }

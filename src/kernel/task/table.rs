@@ -8,19 +8,20 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
-use parking_lot::{Mutex, RwLock};
-
 use super::Task;
-use super::solo::Solo;
 use crate::host::interrupt_timer::InterruptTimer;
 use crate::host::proc_dir::ProcDir;
 use crate::host::proxy::{self, Plain};
 use crate::kernel::abi::{Errno, Fail, Pid, SysResult};
+use crate::kernel::placement::Placement;
+use crate::kernel::sync::{Mutex, RwLock};
 use crate::kernel::vfs::{Guests, Inspected};
 use crate::protocol::JobId;
 
 const STATE_FIELD: usize = 3;
 const PARENT_FIELD: usize = 4;
+/// How many zombies one fork at the limit looks up in `/proc`.
+const ZOMBIE_LOOKUPS: usize = 8;
 
 pub struct Tasks {
     live: RwLock<HashMap<Pid, Arc<Task>>>,
@@ -28,7 +29,7 @@ pub struct Tasks {
     zombies: Mutex<HashMap<Pid, Arc<Task>>>,
     /// The supervisor's own processes that run under the guest's filter, before their exec.
     pub launchers: Mutex<HashSet<Pid>>,
-    pub solo: Solo,
+    pub placement: Placement,
     taken: Arc<AtomicU32>,
     limit: u32,
     refusals: AtomicU64,
@@ -45,25 +46,24 @@ impl Drop for Slot {
 }
 
 impl Tasks {
-    pub fn new(limit: u32, proc: &Arc<ProcDir>, solo_alarm: Option<InterruptTimer>) -> Self {
-        let (live, zombies, launchers, refusals) = Default::default();
-        Self {
-            live,
-            zombies,
-            launchers,
-            solo: Solo::new(solo_alarm),
-            taken: Arc::default(),
-            limit,
-            refusals,
-            proc: Arc::clone(proc),
-        }
+    pub fn new(limit: u32, proc: &Arc<ProcDir>, placement_timer: Option<InterruptTimer>) -> Self {
+        let (live, zombies, launchers, taken, refusals) = Default::default();
+        let (placement, proc) = (Placement::new(placement_timer), Arc::clone(proc));
+        Self { live, zombies, launchers, placement, taken, limit, refusals, proc }
     }
 
     pub fn take_slot(&self) -> SysResult<Slot> {
         let take =
             || self.taken.fetch_update(Relaxed, Relaxed, |taken| (taken < self.limit).then_some(taken + 1));
         let taken = take().or_else(|_| {
-            self.forget_reaped_zombies();
+            // That an id is unused is cheap to ask, and shows that its zombie has been waited for.
+            self.forget_zombies(0.., |pid| proxy::plain(Plain::GetPgid, [pid, 0, 0]) == Err(Errno::ESRCH));
+            take()
+        });
+        let taken = taken.or_else(|_| {
+            // An id may also have gone to a host process. Each refusal checks the next few for that.
+            let first = self.refusals() as usize * ZOMBIE_LOOKUPS;
+            self.forget_zombies(first..first + ZOMBIE_LOOKUPS, |pid| !self.is_zombie(pid));
             take()
         });
         taken.map(|_| Slot(Arc::clone(&self.taken))).map_err(|_| {
@@ -113,7 +113,7 @@ impl Tasks {
         drop(live);
         let Some(mut is_unreaped) = task.is_unreaped.try_write_for(patience) else { return false };
         *is_unreaped = false;
-        self.solo.forget(task.tid);
+        self.placement.forget(task.tid);
         true
     }
 
@@ -145,7 +145,7 @@ impl Tasks {
         may_be && self.proc.stat_field(pid, STATE_FIELD) == Some('Z') && self.parent_of(pid).is_some()
     }
 
-    /// The kernel's word on a process's parent, if that is a guest.
+    /// A process's parent according to the kernel, if that is a guest.
     pub fn parent_of(&self, pid: Pid) -> Option<Pid> {
         self.proc.stat_field(pid, PARENT_FIELD).filter(|parent| self.live.read().contains_key(parent))
     }
@@ -154,9 +154,11 @@ impl Tasks {
         self.live.read().len()
     }
 
-    fn forget_reaped_zombies(&self) {
+    /// Asks about each zombie once at most. The positions wrap around.
+    fn forget_zombies(&self, positions: impl Iterator<Item = usize>, is_reaped: impl Fn(Pid) -> bool) {
         let known: Vec<_> = self.zombies.lock().keys().copied().collect();
-        for pid in known.into_iter().filter(|&pid| !self.is_zombie(pid)) {
+        for pid in positions.take(known.len()).map(|at| known[at % known.len()]).filter(|&pid| is_reaped(pid))
+        {
             // Dropped after the lock is released, since it may be the last user of a file.
             let _zombie = self.zombies.lock().remove(&pid);
         }
@@ -173,7 +175,7 @@ impl Guests for Tasks {
     }
 
     fn zombies(&self) -> Vec<Pid> {
-        self.forget_reaped_zombies();
+        self.forget_zombies(0.., |pid| !self.is_zombie(pid));
         self.zombies.lock().keys().copied().collect()
     }
 
@@ -192,7 +194,7 @@ impl Guests for Tasks {
     }
 
     fn inspect(&self, tid: Pid, visit: &mut dyn FnMut(&Inspected)) -> bool {
-        self.solo.end();
+        self.placement.release();
         if self.with(tid, |task| visit(&inspected(task, false))).is_some() {
             return true;
         }

@@ -9,8 +9,8 @@ mod senders;
 use std::net::SocketAddr;
 use std::sync::Arc;
 
-pub use self::senders::Scales;
 use self::senders::Senders;
+pub use self::senders::SizeProbe;
 use super::socket::State;
 use super::{Address, Attempt, Family, Kind, Place, Progress, SocketId, Sockets, netlink, resolver, rules};
 use crate::host::wait_queue::{WaitQueue, Waker};
@@ -162,15 +162,15 @@ impl Sockets {
     }
 
     fn post(&mut self, receiver: SocketId, bytes: &[u8], from: &Address) -> Result<(), Errno> {
-        let scales = match &mut self.scales {
-            Some(scales) => scales,
-            empty => empty.insert(Scales::new()?),
+        let size_probe = match &mut self.size_probe {
+            Some(size_probe) => size_probe,
+            empty => empty.insert(SizeProbe::new()?),
         };
         let socket = self.table.get_mut(receiver)?;
         let (State::Datagrams(mailbox), Some(far)) = (&mut socket.state, &socket.far) else {
             return Err(Errno::ECONNREFUSED);
         };
-        mailbox.senders.post(far, bytes, from, scales).inspect(|()| mailbox.readers.wake_all())
+        mailbox.senders.post(far, bytes, from, size_probe).inspect(|()| mailbox.readers.wake_all())
     }
 
     /// Whether a datagram waits; if not, `waker` is woken when one may. `None` for any other kind of socket.

@@ -27,12 +27,12 @@ struct Waiting {
 }
 
 /// Tells how much kernel memory a datagram takes, by sending it through a pair that no guest can read.
-pub struct Scales {
+pub struct SizeProbe {
     ends: (OwnedFd, OwnedFd),
     waiting: Arc<()>,
 }
 
-impl Scales {
+impl SizeProbe {
     pub fn new() -> Result<Self, Errno> {
         Ok(Self {
             ends: Shape { family: Family::Unix, kind: Kind::Packets }.pair()?,
@@ -40,7 +40,7 @@ impl Scales {
         })
     }
 
-    fn weigh(&self, bytes: &[u8]) -> Result<usize, Errno> {
+    fn measure(&self, bytes: &[u8]) -> Result<usize, Errno> {
         sockets::send(&self.ends.0, bytes)?;
         let memory = sockets::unread_output(&self.ends.0);
         sockets::receive(&self.ends.1, &mut []).map(|_| memory)
@@ -53,15 +53,19 @@ impl Senders {
         far: impl AsFd,
         bytes: &[u8],
         from: &Address,
-        scales: &Scales,
+        size_probe: &SizeProbe,
     ) -> Result<(), Errno> {
         self.catch_up(&far);
-        if Arc::strong_count(&scales.waiting) > MAX_WAITING {
+        if Arc::strong_count(&size_probe.waiting) > MAX_WAITING {
             return Err(Errno::ENOBUFS);
         }
-        let memory = scales.weigh(bytes)?;
+        let memory = size_probe.measure(bytes)?;
         sockets::send(&far, bytes)?;
-        self.waiting.push_back(Waiting { from: from.clone(), memory, _counted: Arc::clone(&scales.waiting) });
+        self.waiting.push_back(Waiting {
+            from: from.clone(),
+            memory,
+            _counted: Arc::clone(&size_probe.waiting),
+        });
         Ok(())
     }
 

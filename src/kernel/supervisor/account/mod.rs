@@ -8,10 +8,9 @@ use std::io;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use parking_lot::{Mutex, RwLock};
-
 use self::trace::OpenCall;
 use crate::kernel::abi::{Cause, Fail, Pid};
+use crate::kernel::sync::{Mutex, RwLock};
 use crate::kernel::syscalls::Notes;
 use crate::kernel::table::{self, Route, Row};
 use crate::kernel::task::{Load, Task};

@@ -9,8 +9,6 @@ use std::sync::Arc;
 use std::sync::mpsc::{Receiver, Sender, channel};
 use std::time::Duration;
 
-use nix::time::{ClockId, clock_gettime};
-
 use crate::host::clock;
 use crate::host::proc_dir::ProcDir;
 use crate::kernel::abi::Pid;
@@ -40,6 +38,9 @@ pub struct Resident {
 pub struct Sampler {
     /// The largest quick sum that has been looked into.
     examined: u64,
+    /// What `read_anonymous` last found, and returned.
+    spaces: Vec<Space>,
+    anonymous: u64,
     growth: Growth,
     walker: Option<Walker>,
     walk: Option<Walk>,
@@ -109,7 +110,7 @@ struct Space {
 }
 
 impl Space {
-    /// A thread that has exited shows no memory, though its fellows have it still. The lowest id that shows some
+    /// A thread that has exited shows no memory, though the other threads still have it. The lowest id that shows some
     /// stands for the space from one sample to the next.
     fn read(proc: &ProcDir, mut threads: Vec<Pid>) -> Option<Self> {
         threads.sort_unstable();
@@ -147,10 +148,9 @@ impl Growth {
 impl Walker {
     fn spawn(proc: Arc<ProcDir>, limit: u64) -> Option<Self> {
         let ((requests, asked), (answer, answers)) = (channel::<Vec<Space>>(), channel());
-        let own_time = || clock_gettime(ClockId::CLOCK_THREAD_CPUTIME_ID).map_or(Duration::ZERO, Into::into);
         let run = move || {
             for spaces in asked {
-                let started = own_time();
+                let started = clock::thread_time();
                 let shares =
                     || spaces.iter().map(|space| space.share(&proc)).inspect(|_| _ = answer.send(None));
                 let walk = || Pages::sum(shares().flatten());
@@ -161,7 +161,7 @@ impl Walker {
                 }
                 _ = answer.send(Some(pages));
                 // So that walks do not fill a processor. The next request waits for this too.
-                std::thread::sleep(own_time().saturating_sub(started).min(WALK_TIMEOUT / 4));
+                std::thread::sleep(clock::thread_time().saturating_sub(started).min(WALK_TIMEOUT / 4));
             }
         };
         std::thread::Builder::new().name("memory".into()).spawn(run).ok().map(|_| Self { requests, answers })
@@ -169,24 +169,32 @@ impl Walker {
 }
 
 impl Sampler {
+    /// Reads every address space. Returns a lower bound on the memory that no file accounts for.
+    pub fn read_anonymous(&mut self, kernel: &Kernel) -> u64 {
+        let groups = kernel.tasks.address_spaces().into_iter();
+        self.spaces = groups.filter_map(|threads| Space::read(&kernel.proc, threads)).collect();
+        let largest = self.spaces.iter().map(Space::anonymous).max().unwrap_or(0);
+        // Page tables are never shared.
+        let page_tables: u64 = self.spaces.iter().map(|space| space.page_tables).sum();
+        self.anonymous = largest.max(self.growth.measure(&self.spaces)) + page_tables;
+        self.anonymous
+    }
+
+    /// Adds the files to what `read_anonymous` has found.
     pub fn sample(&mut self, kernel: &Kernel, files: &Files) -> Resident {
         let (tasks, limit) = (&kernel.tasks, kernel.limits.memory);
-        let spaces: Vec<_> = tasks
-            .address_spaces()
-            .into_iter()
-            .filter_map(|threads| Space::read(&kernel.proc, threads))
-            .collect();
-        let at_most = Pages::sum(spaces.iter().map(|space| space.resident)).total(files);
-        let largest = spaces.iter().map(Space::anonymous).max().unwrap_or(0);
-        let anonymous = largest.max(self.growth.measure(&spaces));
-        // Page tables are never shared.
-        let at_least = anonymous + spaces.iter().map(|space| space.page_tables).sum::<u64>() + files.memfds;
+        if self.anonymous + files.memfds > limit {
+            // The guest may have freed memory while its files were measured.
+            self.read_anonymous(kernel);
+        }
+        let at_most = Pages::sum(self.spaces.iter().map(|space| space.resident)).total(files);
+        let at_least = self.anonymous + files.memfds;
         // Look closer if the limit is in question, or to keep the reported peak near the truth.
         let is_uncertain = at_most > at_least + at_least / 16 && at_most > self.examined + self.examined / 8;
         if self.walk.is_none() && at_least <= limit && (at_most > limit || is_uncertain) {
             self.examined = self.examined.max(at_most);
             self.walker = self.walker.take().or_else(|| Walker::spawn(Arc::clone(&kernel.proc), limit));
-            self.walker.iter().for_each(|walker| _ = walker.requests.send(spaces.clone()));
+            self.walker.iter().for_each(|walker| _ = walker.requests.send(self.spaces.clone()));
             self.walk = Some(Walk { waited: Duration::ZERO, stored: files.stored });
         }
         let cpu_time = || tasks.processes().into_iter().map(clock::cpu_time).sum();

@@ -17,8 +17,6 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use nix::sys::statfs::{TMPFS_MAGIC, fstatfs};
-use nix::time::{ClockId, clock_gettime};
-use parking_lot::{Condvar, Mutex};
 
 use self::cgroup::Cgroup;
 use self::disk::FsizeThrottle;
@@ -27,9 +25,9 @@ use self::pace::Slack;
 use self::usage::Tally;
 use super::confine::Confined;
 use super::engine::{Engine, Request};
-use crate::host::processors;
+use crate::host::{clock, processors};
 use crate::kernel::abi::PAGE_SIZE;
-use crate::kernel::sync::{self, rank};
+use crate::kernel::sync::{Condvar, Mutex, rank};
 use crate::kernel::vfs::{Measured, Quota};
 use crate::protocol::{JobId, Limits, MemoryFiles, Stop};
 
@@ -40,7 +38,7 @@ pub struct Monitor {
     cgroup: Option<Cgroup>,
     pub quota: Quota,
     store_is_in_memory: bool,
-    throttle: sync::Mutex<FsizeThrottle, { rank::THROTTLE }>,
+    throttle: Mutex<FsizeThrottle, { rank::THROTTLE }>,
     has_throttled: AtomicBool,
     jobs: Mutex<HashMap<JobId, Tally>>,
     job_begun: Condvar,
@@ -58,7 +56,7 @@ impl Monitor {
             },
             cgroup: cgroup.map(Cgroup::new),
             store_is_in_memory: fstatfs(&confined.store)?.filesystem_type() == TMPFS_MAGIC,
-            throttle: sync::Mutex::default(),
+            throttle: Mutex::default(),
             has_throttled: AtomicBool::new(false),
             jobs: Mutex::default(),
             job_begun: Condvar::new(),
@@ -107,7 +105,6 @@ pub fn before_reply(engine: &Engine) {
 pub fn watch(engine: &Arc<Engine>) -> io::Result<()> {
     let (monitor, kernel) = (&engine.monitor, &engine.kernel);
     let runners = processors::count() as u32;
-    let own_time = || clock_gettime(ClockId::CLOCK_THREAD_CPUTIME_ID).map(Duration::from);
     let mut sampler = Sampler::default();
     let (mut last_used, mut last_active) = (Duration::ZERO, Instant::now());
     let bytes = kernel.limits.memory.min(monitor.quota.limit);
@@ -115,12 +112,15 @@ pub fn watch(engine: &Arc<Engine>) -> io::Result<()> {
     let mut slack = Slack { bytes, cpu_time, runners, idle: Duration::ZERO, cost: Duration::ZERO };
     loop {
         std::thread::sleep(pace::pause(&slack));
-        monitor.job_begun.wait_while(&mut monitor.jobs.lock(), |jobs| jobs.is_empty());
-        let started = own_time()?;
+        monitor.jobs.lock().wait_while(&monitor.job_begun, |jobs| jobs.is_empty());
+        let started = clock::thread_time();
         let used;
         (used, slack.cpu_time) = check_cpu(engine);
         // A guest that has not run has taken nothing more, so one more look is enough.
         if used != last_used || slack.idle.is_zero() || monitor.limits_file_sizes() {
+            // Anonymous memory comes first: it can be judged without the files, which can be slow to measure.
+            let in_cgroup = monitor.cgroup.as_ref().map(|cgroup| cgroup.resident(u64::MAX).at_least);
+            enforce_memory(engine, in_cgroup.unwrap_or_else(|| sampler.read_anonymous(kernel)));
             let (files, disk_room) = check_disk(engine);
             slack.bytes = check_memory(engine, &mut sampler, &files).min(disk_room);
         }
@@ -130,7 +130,7 @@ pub fn watch(engine: &Arc<Engine>) -> io::Result<()> {
         } else {
             slack.idle = last_active.elapsed();
         }
-        slack.cost = own_time()?.saturating_sub(started);
+        slack.cost = clock::thread_time().saturating_sub(started);
     }
 }
 
@@ -160,7 +160,7 @@ fn check_disk(engine: &Engine) -> (Measured, u64) {
     if !throttle.adjust(&kernel.tasks, used, monitor.quota.limit) {
         engine.request(Request::Kill(None, Some(Stop::Disk)));
     }
-    // A large estimate quickens the pace, so that it is soon replaced by a measurement.
+    // A large estimate shortens the next pause, so that it is soon replaced by a measurement.
     (files, monitor.quota.limit.saturating_sub(used.saturating_add(files.estimated.saturating_mul(3))))
 }
 
@@ -177,9 +177,13 @@ fn check_memory(engine: &Engine, sampler: &mut Sampler, files: &Measured) -> u64
         let stored_now = monitor.stored_in_memory(&kernel.vfs.measure(&kernel.tasks));
         at_least = at_least.saturating_sub(stored_now.saturating_sub(stored));
     }
-    if at_least > limit {
+    enforce_memory(engine, at_least);
+    limit.saturating_sub(at_most)
+}
+
+fn enforce_memory(engine: &Engine, used: u64) {
+    engine.monitor.jobs.lock().values_mut().for_each(|tally| tally.peak_memory = tally.peak_memory.max(used));
+    if used > engine.kernel.limits.memory {
         engine.request(Request::Kill(None, Some(Stop::Memory)));
     }
-    monitor.jobs.lock().values_mut().for_each(|tally| tally.peak_memory = tally.peak_memory.max(at_least));
-    limit.saturating_sub(at_most)
 }

@@ -25,7 +25,8 @@ fn refusals(kernel: &Kernel) -> [u64; 2] {
 
 impl Monitor {
     pub fn begin_job(&self, kernel: &Kernel, job: JobId) {
-        self.jobs.lock().insert(job, Tally { refusals_before: refusals(kernel), ..Tally::default() });
+        let tally = Tally { refusals_before: refusals(kernel), ..Tally::default() };
+        self.jobs.lock().insert(job, tally);
         self.job_begun.notify_one();
     }
 

@@ -58,9 +58,9 @@ impl Tracer {
         {
             return self.on_event(Event::Stopped(successor, kind), PATIENCE);
         }
-        let solo = &self.engine.kernel.tasks.solo;
-        solo.note_call(task.tid);
-        solo.begin(task.tid);
+        let placement = &self.engine.kernel.tasks.placement;
+        placement.note_call(task.tid);
+        placement.try_hold(task.tid);
         queue_work(&self.engine, move |engine| {
             let tasks = &engine.kernel.tasks;
             let check =
@@ -68,7 +68,7 @@ impl Tracer {
             let Some(Some(verdict)) = tasks.with(task.tid, check) else { return };
             if matches!(verdict, Verdict::Exec(..)) && !task.is_leader() {
                 // The kernel frees this thread's id without a word.
-                tasks.solo.end();
+                tasks.placement.release();
                 while !tasks.retire(&task, Duration::from_secs(1)) {}
             }
             engine.request(Request::Checked(task, stopped, verdict));

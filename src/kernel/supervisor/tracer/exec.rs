@@ -147,7 +147,8 @@ impl Tracer {
                     stopped.acknowledge();
                     return self.defer(pid, Event::Stopped(stopped, StopKind::Executed));
                 }
-                let state = process_state(&load, loader_path, task.process.state.lock().core_limit);
+                let core_limit = task.process.state.lock().core_limit;
+                let state = process_state(&load, loader_path, core_limit);
                 let old_program = std::mem::replace(&mut *task.process.state.lock(), state).program;
                 // Freeing a deleted file takes the longer the larger it is.
                 if Arc::strong_count(&old_program) == 1 {

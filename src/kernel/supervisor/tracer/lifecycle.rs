@@ -48,7 +48,7 @@ impl Tracer {
         if first_stop.is_some() || ptrace::is_tracee(tid) {
             let child = parent.child(tid, flags, slot);
             self.engine.account.cloned(parent, &child);
-            self.engine.kernel.tasks.solo.pass_on(parent.tid, tid, is_held);
+            self.engine.kernel.tasks.placement.pass_to_child(parent.tid, tid, is_held);
             self.adopt(Arc::new(child));
         }
         // So that one thread's slow call holds up no other's. More come when calls overlap.

@@ -60,7 +60,7 @@ impl Tracer {
     pub fn new(engine: &Arc<Engine>, launcher: &Launcher) -> io::Result<Self> {
         let loader = files::stat(&launcher.loader)?;
         engine.kernel.tasks.launchers.lock().insert(launcher.pid);
-        engine.kernel.tasks.solo.add_tracer(nix::unistd::gettid().as_raw());
+        engine.kernel.tasks.placement.add_tracer(nix::unistd::gettid().as_raw());
         Ok(Self {
             engine: Arc::clone(engine),
             tracees: HashMap::new(),
@@ -78,7 +78,7 @@ impl Tracer {
     /// Returns once the front has asked for the end and every tracee is gone.
     pub fn run(mut self) -> io::Result<()> {
         loop {
-            self.engine.kernel.tasks.solo.end_if_due();
+            self.engine.kernel.tasks.placement.release_if_due();
             if self.engine.kernel.tracer_interrupt.is_armed() || self.sleepers.is_due() {
                 self.serve_requests()?;
             }
