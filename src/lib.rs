@@ -54,4 +54,4 @@ pub use policy::{Net, OnDeny, Policy, Trap, Walls};
 #[doc = include_str!("../docs/rust.md")]
 struct Manual;
 
-host::reexec::supervisor_entry!(kernel::supervisor::main);
+host::reexec::supervisor_entry!(kernel::start::main);

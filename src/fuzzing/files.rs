@@ -1,13 +1,13 @@
 //! The path walk, and the handlers of the calls about files and identity.
 
 use std::collections::HashMap;
-use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd, RawFd};
+use std::os::fd::{AsRawFd, OwnedFd};
 use std::sync::{Arc, LazyLock};
 
 use super::input::{BASE, Input};
 use super::world::World;
 use crate::kernel::abi::{Errno, GuestMemory, ResolveFlags, SysResult};
-use crate::kernel::syscalls::{self, Call, Descriptors, Reply};
+use crate::kernel::syscalls::{self, Call, Reply};
 use crate::kernel::table::{self, Kind, Route, Row};
 use crate::kernel::vfs::{NewInode, Walk};
 
@@ -101,12 +101,6 @@ impl GuestMemory for Guest {
     }
 }
 
-impl Descriptors for Guest {
-    fn install(&self, _: BorrowedFd, _: Option<RawFd>, _: bool) -> SysResult<RawFd> {
-        Err(Errno::EMFILE.into())
-    }
-}
-
 /// No sequence of calls changes the host or is handed a host folder. Takes 64 bytes of memory, then calls.
 pub fn handlers(data: &[u8]) {
     let (world, mut input) = (World::new(), Input(data));
@@ -120,7 +114,7 @@ pub fn handlers(data: &[u8]) {
         {
             *value = held.get(*value as usize % 8).map_or(libc::AT_FDCWD, AsRawFd::as_raw_fd) as u64;
         }
-        let call = Call::new(&world.kernel, &world.task, &guest, &guest, true);
+        let call = Call::new(&world.kernel, &world.task, &guest, &|_, _, _| Err(Errno::EMFILE), true);
         if let Ok(Reply::Descriptor { fd, .. }) = syscalls::handle(&call, row.number, &args) {
             let name = std::fs::read_link(format!("/proc/self/fd/{}", fd.as_raw_fd())).unwrap();
             assert!(

@@ -109,7 +109,7 @@ impl Dead {
 }
 
 /// A call at its seccomp stop.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Entry {
     pub is_native: bool,
     pub number: u64,

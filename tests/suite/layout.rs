@@ -26,6 +26,8 @@ const ORDER: &[&str] = &[
     "kernel::task",
     "kernel::syscalls",
     "kernel::supervisor",
+    "kernel::tracer",
+    "kernel::start",
     "error",
     "audit",
     "policy",

@@ -1,6 +1,6 @@
 //! What the supervisor's threads share.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::io;
 use std::sync::atomic::AtomicUsize;
 use std::sync::{Arc, OnceLock};
@@ -9,21 +9,20 @@ use super::account::Account;
 use super::confine::Confined;
 use super::monitor::Monitor;
 use super::named_files::named_files;
-use super::tracer::Verdict;
 use super::work_queue::WorkQueue;
 use crate::host::interrupt_timer::InterruptTimer;
 use crate::host::notify::{Listener, Notification};
 use crate::host::proc_dir::ProcDir;
-use crate::host::ptrace::Stopped;
+use crate::host::ptrace::{Entry, Stopped};
 use crate::host::{launch, processors};
-use crate::kernel::abi::Fail;
+use crate::kernel::abi::{Cause, Errno, Fail, Pid};
 use crate::kernel::fs::{Boot, Filesystems};
 use crate::kernel::net::Network;
 use crate::kernel::rules::Rules;
 use crate::kernel::sync::{Mutex, RwLock};
-use crate::kernel::syscalls::{Kernel, Sleep};
+use crate::kernel::syscalls::Kernel;
 use crate::kernel::table::Row;
-use crate::kernel::task::{FsContext, Load, Slot, Task, Tasks};
+use crate::kernel::task::{FsContext, Load, Restart, Slot, Task, Tasks};
 use crate::protocol::{self, Channel, Event, Globs, JobId, Setup, Stop, ToFront, User};
 
 /// The supervisor's exit status when it gives up.
@@ -45,6 +44,8 @@ pub struct Engine {
     pub listener: OnceLock<Listener>,
     /// Jobs that the launcher has been told to start.
     pub launching: Mutex<HashMap<JobId, Launch>>,
+    /// The tracees that are launchers, for the workers, who let their calls through.
+    pub launchers: Mutex<HashSet<Pid>>,
     pub workers: AtomicUsize,
     pub work_queue: WorkQueue,
     requests: Mutex<Vec<Request>>,
@@ -61,13 +62,21 @@ pub struct Launch {
 
 /// What only the tracer can do.
 pub enum Request {
-    Sleep(Notification, Sleep),
+    Restart(Notification, Restart),
     /// Goes on with a call that the work queue has checked.
     Checked(Arc<Task>, Stopped, Verdict),
     Signal(JobId, i32),
     /// Kills every process of a job, or of all jobs, for the reason given.
     Kill(Option<JobId>, Option<Stop>),
     Finish,
+}
+
+/// What becomes of a call at its seccomp stop.
+pub enum Verdict {
+    Run(Entry),
+    Exec(Entry, Arc<Load>),
+    Fail(Errno),
+    KillJob(Stop),
 }
 
 impl Engine {
@@ -113,6 +122,7 @@ impl Engine {
             has_path_faults: config.faults.iter().any(|fault| fault.path.is_some()),
             listener: OnceLock::new(),
             launching: Mutex::default(),
+            launchers: Mutex::default(),
             workers: 0.into(),
             work_queue: WorkQueue::default(),
             requests: Mutex::default(),
@@ -152,7 +162,7 @@ impl Engine {
 
     /// Why a failed call ends its job, if it does. The caller must then never get an answer.
     pub fn fatal_denial(&self, row: &Row, fail: &Fail) -> Option<Stop> {
-        let crate::kernel::abi::Cause::Denied(rule) = &fail.cause else { return None };
+        let Cause::Denied(rule) = &fail.cause else { return None };
         self.kill_on_deny.then(|| Stop::Policy(format!("{} was denied ({rule})", row.name)))
     }
 

@@ -1,65 +1,14 @@
-//! The guest's kernel: a process of its own, which confines itself before it reads anything from a guest.
-//!
-//! Its first thread is the tracer. A second one takes orders from the front, and workers answer the
-//! calls that the filter traps.
+//! The supervisor's confinement, its shared state, and all its threads but the tracer.
 
-mod account;
-mod arguments;
-mod confine;
-mod control;
-mod engine;
+pub mod account;
+pub mod arguments;
+pub mod confine;
+pub mod control;
+pub mod engine;
 mod files;
-mod launcher;
-mod monitor;
+pub mod launcher;
+pub mod monitor;
 mod named_files;
-mod program;
-mod tracer;
-mod work_queue;
-mod worker;
-
-use std::io;
-use std::os::fd::AsFd;
-use std::os::unix::net::UnixStream;
-use std::sync::Arc;
-
-use self::engine::Engine;
-use self::launcher::Launcher;
-use self::tracer::Tracer;
-use crate::protocol::{Channel, Setup};
-
-/// The body of the supervisor process. Returns its exit status.
-pub fn main(socket: UnixStream) -> i32 {
-    crate::kernel::logging::init();
-    crate::host::launch::share_one_heap();
-    crate::host::launch::make_room_for_descriptors(socket.as_fd());
-    let front = Arc::new(Channel::new(socket));
-    // A thread that panics must not leave the others serving a guest.
-    let report = std::panic::take_hook();
-    std::panic::set_hook(Box::new(move |panic| {
-        report(panic);
-        crate::host::launch::exit(engine::FAILED)
-    }));
-    match serve(&front) {
-        Ok(()) => 0,
-        Err(error) => engine::fail(&front, error),
-    }
-}
-
-fn serve(front: &Arc<Channel>) -> io::Result<()> {
-    let Some(setup) = front.recv::<Setup>()? else { return Ok(()) };
-    let confined = confine::enter(&setup)?;
-    let launcher = Launcher::start(&confined, &setup.config)?;
-    if !setup.host.is_crowded {
-        crate::host::processors::make_way();
-    }
-    let engine = Arc::new(Engine::new(front, setup, &confined)?);
-    let tracer = Tracer::new(&engine, &launcher)?;
-    // A test for liveness holds a lease for an instant, and one that is broken sends this.
-    crate::host::launch::ignore_signal(nix::sys::signal::SIGIO, true)?;
-    confine::seal()?;
-    let shared = Arc::clone(&engine);
-    engine.kernel.network.open(Box::new(move |event| shared.on_network_event(event)))?;
-    engine.spawn("control", move |engine| control::serve(engine, launcher))?;
-    engine.spawn("monitor", monitor::watch)?;
-    tracer.run()
-}
+pub mod program;
+pub mod work_queue;
+pub mod worker;

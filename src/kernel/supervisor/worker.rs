@@ -1,7 +1,7 @@
 //! Receives trapped calls and answers them on the same thread, which keeps them on one processor.
 
 use std::io;
-use std::os::fd::{AsFd, BorrowedFd, RawFd};
+use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -17,9 +17,9 @@ use crate::kernel::abi::plan::{DONE, GET_PLAN, LOADER_CALL, NO_ROOM};
 use crate::kernel::abi::{Cause, Errno, Fail, GuestMemory, SysResult};
 use crate::kernel::arch::LEGACY_STAT_CALLS;
 use crate::kernel::placement::workers_for;
-use crate::kernel::syscalls::{self, Call, Descriptors, Reply};
+use crate::kernel::syscalls::{self, Call, Reply};
 use crate::kernel::table::{self, Route, Row};
-use crate::kernel::task::{Kept, Load, Phase, Task};
+use crate::kernel::task::{Activity, Continuation, Load, RestartBlock, Task};
 
 /// More would only wait for the same locks.
 const MAX_WORKERS: usize = 32;
@@ -48,7 +48,7 @@ fn serve(engine: &Arc<Engine>) -> io::Result<()> {
     }
 }
 
-/// Picks out the commonest of the calls that can safely be made twice.
+/// Whether the call can safely be made twice. It knows only the commonest cases.
 fn changed_nothing(number: u64, outcome: &SysResult<Reply>) -> bool {
     let is_among = |calls: &[i64]| calls.contains(&(number as i64));
     match outcome {
@@ -66,14 +66,6 @@ struct Worker<'a> {
     listener: &'a Listener,
 }
 
-struct CallerDescriptors<'a>(&'a Listener, &'a Notification);
-
-impl Descriptors for CallerDescriptors<'_> {
-    fn install(&self, fd: BorrowedFd, at: Option<RawFd>, cloexec: bool) -> SysResult<RawFd> {
-        Ok(self.0.install(self.1, fd, at, cloexec)?)
-    }
-}
-
 impl Worker<'_> {
     fn route(&self, notification: Notification) {
         let (tasks, tid) = (&self.engine.kernel.tasks, notification.tid);
@@ -83,7 +75,7 @@ impl Worker<'_> {
         let mut unanswered = Some(notification);
         tasks.with(tid, |task| unanswered.take().map(|notification| self.serve_task(task, notification)));
         match unanswered {
-            Some(notification) if tasks.launchers.lock().contains(&tid) => {
+            Some(notification) if self.engine.launchers.lock().contains(&tid) => {
                 self.listener.let_through(notification)
             }
             Some(notification) => self.listener.answer(notification, -(Errno::ESRCH as i64)),
@@ -92,32 +84,33 @@ impl Worker<'_> {
     }
 
     fn serve_task(&self, task: &Task, notification: Notification) {
-        let mut state = task.state.lock();
-        if !matches!(state.phase, Phase::Running) {
-            let phase = std::mem::take(&mut state.phase);
-            drop(state);
-            return self.serve_loader(task, phase, notification);
-        }
-        (state.cloning, state.interrupted_at, state.blocking_call) = (None, None, None);
-        let mut kept = state.kept.take();
-        drop(state);
-        if let Some(other) = kept.take_if(|kept| kept.call != (notification.number, notification.args)) {
-            self.engine.account.abandoned(task, other.call);
-        }
-        self.serve_call(task, notification, kept);
+        let continuation = match task.set_activity(Activity::Running) {
+            loader @ (Activity::Loading(_) | Activity::Mapping) => {
+                return self.serve_loader(task, loader, notification);
+            }
+            Activity::Restarting(block) if block.call == (notification.number, notification.args) => {
+                Some(block.continuation)
+            }
+            Activity::Restarting(block) => {
+                self.engine.account.abandoned(task, block.call);
+                None
+            }
+            _ => None,
+        };
+        self.serve_call(task, notification, continuation);
     }
 
-    fn serve_call(&self, task: &Task, notification: Notification, kept: Option<Kept>) {
+    fn serve_call(&self, task: &Task, notification: Notification, continuation: Option<Continuation>) {
         let Self { engine, listener } = self;
         let Notification { number, args, .. } = notification;
         let row = table::row(number);
-        let (memory, descriptors) =
-            (listener.memory(&notification), CallerDescriptors(listener, &notification));
-        let call = Call::new(&engine.kernel, task, &memory, &descriptors, engine.account.wants_notes());
-        if kept.is_none() {
+        let memory = listener.memory(&notification);
+        let install_fd = |fd: BorrowedFd, at, cloexec| listener.install(&notification, fd, at, cloexec);
+        let call = Call::new(&engine.kernel, task, &memory, &install_fd, engine.account.wants_notes());
+        if continuation.is_none() {
             engine.account.entered(task, number, &args);
         }
-        let outcome = row.map_or(Err(Errno::ENOSYS.into()), |row| self.run(&call, row, &args, kept));
+        let outcome = row.map_or(Err(Errno::ENOSYS.into()), |row| self.run(&call, row, &args, continuation));
         monitor::before_reply(engine);
         if changed_nothing(number, &outcome) {
             notification.allow_repeat();
@@ -147,14 +140,16 @@ impl Worker<'_> {
                 record(Some(added.as_ref().map(|&fd| fd.into())));
             }
             Ok(reply @ (Reply::LetThrough | Reply::LetBlock)) => {
-                task.state.lock().blocking_call = matches!(reply, Reply::LetBlock).then_some((number, args));
+                if matches!(reply, Reply::LetBlock) {
+                    task.set_activity(Activity::Blocking(number, args));
+                }
                 record(None);
                 listener.let_through(notification);
             }
-            Ok(Reply::Sleep(mut sleep)) => {
-                let value = std::mem::replace(&mut sleep.keep, Box::new(()));
-                task.state.lock().kept = Some(Kept { call: (number, args), value });
-                engine.request(Request::Sleep(notification, sleep));
+            Ok(Reply::Restart(restart, continuation)) => {
+                let block = RestartBlock { call: (number, args), continuation, interrupted_at: None };
+                task.set_activity(Activity::Restarting(block));
+                engine.request(Request::Restart(notification, restart));
             }
             Err(fail) => {
                 record(Some(Err(&fail)));
@@ -166,9 +161,15 @@ impl Worker<'_> {
         }
     }
 
-    fn run(&self, call: &Call, row: &Row, args: &[u64; 6], kept: Option<Kept>) -> SysResult<Reply> {
-        match kept {
-            Some(kept) => call.kept.set(Some(kept.value)),
+    fn run(
+        &self,
+        call: &Call,
+        row: &Row,
+        args: &[u64; 6],
+        resumed: Option<Continuation>,
+    ) -> SysResult<Reply> {
+        match resumed {
+            Some(continuation) => call.continuation.set(continuation),
             None => self.engine.refusal(call.task, row, args).map_or(Ok(()), Err)?,
         }
         match row.route {
@@ -189,15 +190,15 @@ impl Worker<'_> {
 
     /// Until the loader is done, the process holds no code of the guest's. If anything here fails,
     /// the loader ends its process.
-    fn serve_loader(&self, task: &Task, phase: Phase, notification: Notification) {
-        match (phase, notification.number, notification.args[0]) {
-            (Phase::Loading(load), LOADER_CALL, GET_PLAN) => {
+    fn serve_loader(&self, task: &Task, activity: Activity, notification: Notification) {
+        match (activity, notification.number, notification.args[0]) {
+            (Activity::Loading(load), LOADER_CALL, GET_PLAN) => {
                 if load.segments.len() as u64 > notification.args[3] {
-                    task.state.lock().phase = Phase::Loading(load);
+                    task.set_activity(Activity::Loading(load));
                     return self.listener.answer(notification, NO_ROOM as i64);
                 }
                 if load.plan.report_done != 0 {
-                    task.state.lock().phase = Phase::Mapping;
+                    task.set_activity(Activity::Mapping);
                 }
                 self.engine.kernel.tasks.placement.try_hold(task.tid);
                 match self.write_plan(&load, &notification) {
@@ -207,10 +208,10 @@ impl Worker<'_> {
                     Err(fail) => self.listener.answer(notification, -(fail.errno as i64)),
                 }
             }
-            (Phase::Mapping, LOADER_CALL, DONE) => self.listener.answer(notification, 0),
+            (Activity::Mapping, LOADER_CALL, DONE) => self.listener.answer(notification, 0),
             // A call that a thread made just before another one's exec took over its id.
-            (phase, ..) => {
-                task.state.lock().phase = phase;
+            (activity, ..) => {
+                task.set_activity(activity);
                 self.listener.answer(notification, -(Errno::ENOSYS as i64));
             }
         }

@@ -1,10 +1,8 @@
 //! What a handler is given, and what it gives back.
 
-use std::any::Any;
 use std::cell::{Cell, RefCell};
 use std::os::fd::{BorrowedFd, OwnedFd, RawFd};
-use std::sync::{Arc, OnceLock};
-use std::time::Instant;
+use std::sync::Arc;
 
 use crate::host::interrupt_timer::InterruptTimer;
 use crate::host::proc_dir::ProcDir;
@@ -13,9 +11,9 @@ use crate::kernel::abi::{
     AtFlags, Errno, GuestMemory, INIT, OpenFlags, PathPtr, Pid, ResolveFlags, SysResult, path,
 };
 use crate::kernel::fs::Ptys;
-use crate::kernel::net::Network;
-use crate::kernel::sync::RwLock;
-use crate::kernel::task::{Task, Tasks};
+use crate::kernel::net::{Network, Sockets};
+use crate::kernel::sync::{MutexGuard, RwLock};
+use crate::kernel::task::{Continuation, Restart, Task, Tasks};
 use crate::kernel::vfs::{Caller, Handle, Last, Vfs, Walk};
 use crate::protocol::Limits;
 
@@ -35,11 +33,8 @@ pub struct Kernel {
     pub handing_over: RwLock<()>,
 }
 
-/// The caller's table of descriptors.
-pub trait Descriptors {
-    /// Gives the caller a copy of `fd`, in place of its descriptor `at` if that is given.
-    fn install(&self, fd: BorrowedFd, at: Option<RawFd>, cloexec: bool) -> SysResult<RawFd>;
-}
+/// Gives the caller a copy of a descriptor: in place of the one with this number, if any, and with this `FD_CLOEXEC`.
+pub type InstallFd<'a> = dyn Fn(BorrowedFd, Option<RawFd>, bool) -> Result<RawFd, Errno> + 'a;
 
 pub enum Reply {
     Value(i64),
@@ -52,35 +47,8 @@ pub enum Reply {
     LetThrough,
     /// The same for a call that may then block, and that a signal may therefore interrupt.
     LetBlock,
-    Sleep(Sleep),
-}
-
-/// The caller waits natively, where signals reach it, and then makes its call again.
-pub struct Sleep {
-    pub waker: Arc<Waker>,
-    /// Wakes the caller by itself.
-    pub deadline: Option<Instant>,
-    /// The next attempt gets this from `Call::resumed`.
-    pub keep: Box<dyn Any + Send>,
-    /// If given, the caller does this instead of waiting.
-    pub errand: Option<Read>,
-}
-
-/// A read from a socket that only the caller holds. It never waits, and a signal can call it off.
-#[derive(Clone)]
-pub struct Read {
-    pub fd: RawFd,
-    /// Its address and size. With none, one byte is read and thrown away.
-    pub buffer: Option<(u64, u64)>,
-    pub flags: i32,
-    /// As the kernel gave it, if the read was made.
-    pub result: Arc<OnceLock<i64>>,
-}
-
-impl Sleep {
-    pub fn until(waker: Arc<Waker>, deadline: Option<Instant>, keep: impl Any + Send) -> Self {
-        Self { waker, deadline, keep: Box::new(keep), errand: None }
-    }
+    /// The thread makes the call again, and the handler then finds this in `Call::continuation`.
+    Restart(Restart, Continuation),
 }
 
 impl Reply {
@@ -102,8 +70,8 @@ pub struct Call<'a> {
     pub task: &'a Task,
     pub caller: Caller<'a>,
     pub memory: &'a dyn GuestMemory,
-    pub descriptors: &'a dyn Descriptors,
-    pub kept: Cell<Option<Box<dyn Any + Send>>>,
+    pub install_fd: &'a InstallFd<'a>,
+    pub continuation: Cell<Continuation>,
     notes: RefCell<Notes>,
 }
 
@@ -125,29 +93,20 @@ impl<'a> Call<'a> {
         kernel: &'a Kernel,
         task: &'a Task,
         memory: &'a dyn GuestMemory,
-        descriptors: &'a dyn Descriptors,
+        install_fd: &'a InstallFd<'a>,
         keeps_trail: bool,
     ) -> Self {
         let caller = task.as_caller(&kernel.vfs, &kernel.tasks, keeps_trail);
-        Self {
-            kernel,
-            vfs: &kernel.vfs,
-            task,
-            caller,
-            memory,
-            descriptors,
-            kept: Cell::new(None),
-            notes: RefCell::default(),
-        }
+        let (continuation, notes) = Default::default();
+        Self { kernel, vfs: &kernel.vfs, task, caller, memory, install_fd, continuation, notes }
     }
 
     pub fn new_waker(&self) -> Arc<Waker> {
         Waker::new(&self.kernel.tracer_interrupt)
     }
 
-    /// What this call kept when it last went to sleep.
-    pub fn resumed<T: 'static>(&self) -> Option<T> {
-        self.kept.take()?.downcast().ok().map(|kept| *kept)
+    pub fn sockets(&self) -> MutexGuard<'_, Sockets> {
+        self.kernel.network.lock()
     }
 
     pub fn note_destination(&self, address: Option<String>, rule: Option<String>) {

@@ -58,7 +58,7 @@ fn list(call: &Call, fd: i32, out: Addr, size: u32, fill: fn(&mut [u8], u8, &[u8
     call.memory.write(out.0, &records)?;
     cursor.advance(&call.caller, position);
     if let Some((replacement, cloexec)) = &cursor.replacement {
-        call.descriptors.install(replacement.as_fd(), Some(fd), *cloexec)?;
+        (call.install_fd)(replacement.as_fd(), Some(fd), *cloexec)?;
     }
     Ok(Reply::count(records.len()))
 }

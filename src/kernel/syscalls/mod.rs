@@ -19,10 +19,11 @@ mod transfer;
 mod watch;
 mod xattr;
 
-pub use call::{Call, Descriptors, Kernel, Notes, Read, Reply, Sleep};
+pub use call::{Call, Kernel, LOOKUP_FLAGS, Notes, Reply, at_flags};
 pub use signals::mend_signal_info;
 
 use crate::kernel::abi::{Cause, Errno, PathPtr, Ptr, SysResult, with_retries};
+use crate::kernel::task::{Continuation, Restart};
 
 /// Runs the handler of an emulated call.
 pub fn handle(call: &Call, number: u64, args: &[u64; 6]) -> SysResult<Reply> {
@@ -32,12 +33,7 @@ pub fn handle(call: &Call, number: u64, args: &[u64; 6]) -> SysResult<Reply> {
         dispatch(call, number, args).unwrap_or(Err(Errno::ENOSYS.into()))
     });
     match result {
-        Err(fail) if fail.cause == Cause::Restart => {
-            // A sleep that is over at once restarts the call, whatever signal comes between.
-            let waker = call.new_waker();
-            waker.wake();
-            Ok(Reply::Sleep(Sleep::until(waker, None, ())))
-        }
+        Err(fail) if fail.cause == Cause::Restart => Ok(Reply::Restart(Restart::Now, Continuation::None)),
         result => result,
     }
 }

@@ -2,9 +2,10 @@
 
 use std::os::fd::{AsFd, OwnedFd};
 
-use super::{Call, Reply, Sleep};
+use super::{Call, Reply};
 use crate::kernel::abi::{Addr, Errno, OpenFlags, OpenHow, PAGE_SIZE, PathPtr, Ptr, ResolveFlags, SysResult};
-use crate::kernel::vfs::{self, Opened, PendingFifo};
+use crate::kernel::task::{Continuation, Restart, Sleep};
+use crate::kernel::vfs::{self, Opened};
 
 /// All that matters beside `O_PATH`.
 const PATH_FLAGS: OpenFlags =
@@ -62,9 +63,9 @@ fn open_resolving(
     if is_bad_tmpfile || flags.contains(OpenFlags::CREAT | OpenFlags::DIRECTORY) {
         return Err(Errno::EINVAL.into());
     }
-    let opened = match call.resumed::<PendingFifo>() {
-        Some(pending) => Opened::Waiting(pending),
-        None => {
+    let opened = match call.continuation.take() {
+        Continuation::Fifo(pending) => Opened::Waiting(pending),
+        _ => {
             let path = path.read(call.memory)?;
             call.walk(dirfd, &path, resolve)?.open(&path, flags, mode)?
         }
@@ -82,13 +83,16 @@ fn reply(call: &Call, opened: Opened, cloexec: bool) -> SysResult<Reply> {
     let waker = call.new_waker();
     match pending.poll(&waker) {
         Opened::Ready(fd) | Opened::End(fd) => hand_over_only_copy(call, fd, cloexec),
-        Opened::Waiting(pending) => Ok(Reply::Sleep(Sleep::until(waker, None, pending))),
+        Opened::Waiting(pending) => Ok(Reply::Restart(
+            Restart::AfterSleep(Sleep { waker, deadline: None }),
+            Continuation::Fifo(pending),
+        )),
     }
 }
 
 /// Slower than `Reply::Descriptor`, after which the supervisor's copy can outlast the guest's `close` by a moment.
 fn hand_over_only_copy(call: &Call, fd: OwnedFd, cloexec: bool) -> SysResult<Reply> {
-    Ok(Reply::Value(call.descriptors.install(fd.as_fd(), None, cloexec)?.into()))
+    Ok(Reply::Value((call.install_fd)(fd.as_fd(), None, cloexec)?.into()))
 }
 
 pub fn memfd_create(call: &Call, name: Addr, flags: u32) -> SysResult<Reply> {

@@ -3,7 +3,7 @@
 use super::{Call, Reply};
 use crate::host::proxy::{self, Plain};
 use crate::kernel::abi::{Errno, Fail, INIT, Pid, Ptr, Rlimit, SysResult};
-use crate::kernel::task::{Cloning, Task};
+use crate::kernel::task::{Activity, Task};
 
 /// Namespaces, and the two flags that bear on tracing, are left out.
 const CLONE_FLAGS: i32 = libc::CSIGNAL
@@ -46,12 +46,12 @@ pub fn clone(
         return Err(Fail::denied(Errno::EPERM, "no namespaces, and no process that is not traced"));
     }
     let (slot, placement) = (call.kernel.tasks.take_slot()?, &call.kernel.tasks.placement);
-    // A thread is made to run beside its maker. A process is most often waited for.
+    // A new thread usually runs beside its parent, but a new process is usually waited for.
     let is_held = flags & libc::CLONE_THREAD == 0 && placement.try_hold(call.task.tid);
     if !is_held {
         placement.release();
     }
-    call.task.state.lock().cloning = Some(Cloning { flags: u64::from(flags as u32), slot, is_held });
+    call.task.set_activity(Activity::Cloning { flags: u64::from(flags as u32), slot, is_held });
     Ok(Reply::LetThrough)
 }
 

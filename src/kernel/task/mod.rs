@@ -1,15 +1,16 @@
 //! The guest's threads and processes, as far as the supervisor keeps anything for them.
 
+mod restart;
 mod table;
 #[cfg(test)]
 pub mod tests;
 
-use std::any::Any;
 use std::cell::RefCell;
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
 
 use parking_lot::RecursiveRwLock;
+pub use restart::{Continuation, InjectedSyscall, Restart, RestartBlock, Sleep, SocketWait};
 pub use table::{Slot, Tasks};
 
 use crate::kernel::abi::plan::{Plan, Segment};
@@ -25,7 +26,7 @@ pub struct Task {
     /// Shared with the threads that were cloned with `CLONE_FS`.
     pub fs: Arc<Mutex<FsContext>>,
     pub credentials: Mutex<Arc<Credentials>>,
-    pub state: Mutex<State>,
+    pub activity: Mutex<Activity>,
     /// A thread that was cloned without `CLONE_FILES`.
     has_own_descriptors: bool,
     /// Shared with the threads and processes that were cloned with `CLONE_VM`.
@@ -49,45 +50,36 @@ pub struct ProcessState {
     pub script_words: Arc<[u8]>,
     /// Where the loader keeps the path by which it is executed again.
     pub loader_path: u64,
-    /// The real ones stay fixed: no core is ever written, and the supervisor can always look in.
+    /// These two are virtual. The real ones stay fixed: no core is ever written, and the supervisor can always look in.
     pub core_limit: Rlimit,
     pub is_dumpable: bool,
 }
 
+/// Linux's `fs_struct`.
 #[derive(Clone)]
 pub struct FsContext {
     pub cwd: Arc<Dentry>,
     pub umask: u32,
 }
 
+/// What a thread is doing, as far as both the workers and the tracer need to know. Its next call replaces it.
 #[derive(Default)]
-pub struct State {
-    pub phase: Phase,
-    pub cloning: Option<Cloning>,
-    pub kept: Option<Kept>,
-    /// Where a signal has ended a sleep. That call, unlike others, may fail with `EINTR`.
-    pub interrupted_at: Option<[u64; 3]>,
-    /// So may this call, which was last let through to block in the host kernel.
-    pub blocking_call: Option<(u64, [u64; 6])>,
-}
-
-/// A clone that has been let through.
-pub struct Cloning {
-    pub flags: u64,
-    /// The new thread's place under the limit.
-    pub slot: Slot,
-    /// It inherits a mask of one processor.
-    pub is_held: bool,
-}
-
-#[derive(Default)]
-pub enum Phase {
+pub enum Activity {
+    #[default]
+    Running,
     /// The loader runs, and has yet to ask for this. No code of the guest's is in the process.
     Loading(Arc<Load>),
     /// The loader has its plan, and will say when it is done.
     Mapping,
-    #[default]
-    Running,
+    /// A clone has been let through. If `is_held`, the child inherits a mask of one processor.
+    Cloning {
+        flags: u64,
+        slot: Slot,
+        is_held: bool,
+    },
+    /// This call has been let through to block in the host kernel, so it may fail with `EINTR`.
+    Blocking(u64, [u64; 6]),
+    Restarting(RestartBlock),
 }
 
 /// A program that has been resolved and checked, ready for the loader.
@@ -114,12 +106,6 @@ impl Load {
     pub fn path(&self) -> &[u8] {
         &self.plan.strings[self.plan.path_offset as usize..self.plan.strings_length as usize - 1]
     }
-}
-
-/// What a sleeping call has left for its next attempt.
-pub struct Kept {
-    pub call: (u64, [u64; 6]),
-    pub value: Box<dyn Any + Send>,
 }
 
 impl Task {
@@ -179,12 +165,17 @@ impl Task {
             process,
             fs,
             credentials: Mutex::new(credentials),
-            state: Mutex::default(),
+            activity: Mutex::default(),
             has_own_descriptors: false,
             address_space: Arc::new(()),
             is_unreaped: RecursiveRwLock::new(true),
             slot,
         }
+    }
+
+    /// Returns the previous one, which is thus dropped outside the lock.
+    pub fn set_activity(&self, activity: Activity) -> Activity {
+        std::mem::replace(&mut self.activity.lock(), activity)
     }
 
     pub fn pid(&self) -> Pid {

@@ -27,8 +27,6 @@ pub struct Tasks {
     live: RwLock<HashMap<Pid, Arc<Task>>>,
     /// Processes that have ended, and that a guest parent may not have waited for yet.
     zombies: Mutex<HashMap<Pid, Arc<Task>>>,
-    /// The supervisor's own processes that run under the guest's filter, before their exec.
-    pub launchers: Mutex<HashSet<Pid>>,
     pub placement: Placement,
     taken: Arc<AtomicU32>,
     limit: u32,
@@ -47,9 +45,9 @@ impl Drop for Slot {
 
 impl Tasks {
     pub fn new(limit: u32, proc: &Arc<ProcDir>, placement_timer: Option<InterruptTimer>) -> Self {
-        let (live, zombies, launchers, taken, refusals) = Default::default();
+        let (live, zombies, taken, refusals) = Default::default();
         let (placement, proc) = (Placement::new(placement_timer), Arc::clone(proc));
-        Self { live, zombies, launchers, placement, taken, limit, refusals, proc }
+        Self { live, zombies, placement, taken, limit, refusals, proc }
     }
 
     pub fn take_slot(&self) -> SysResult<Slot> {
@@ -87,10 +85,10 @@ impl Tasks {
     }
 
     /// Takes the place of a thread with the same id, if an exec has left one.
-    /// Returns false, and changes nothing, if that one stays pinned for longer than `patience`.
-    pub fn insert(&self, task: &Arc<Task>, patience: Duration) -> bool {
+    /// Returns false, and changes nothing, if that one stays pinned for longer than `timeout`.
+    pub fn insert(&self, task: &Arc<Task>, timeout: Duration) -> bool {
         let replaced = self.live.read().get(&task.tid).cloned();
-        let unpinned = replaced.as_ref().map(|replaced| replaced.is_unreaped.try_write_for(patience));
+        let unpinned = replaced.as_ref().map(|replaced| replaced.is_unreaped.try_write_for(timeout));
         if matches!(unpinned, Some(None)) {
             return false;
         }
@@ -101,8 +99,8 @@ impl Tasks {
     }
 
     /// Takes the thread out of the table. Its id may be freed once this returns true, which it does
-    /// unless the thread stays pinned for longer than `patience`.
-    pub fn retire(&self, task: &Arc<Task>, patience: Duration) -> bool {
+    /// unless the thread stays pinned for longer than `timeout`.
+    pub fn retire(&self, task: &Arc<Task>, timeout: Duration) -> bool {
         if task.is_leader() {
             self.zombies.lock().insert(task.tid, Arc::clone(task));
         }
@@ -111,7 +109,7 @@ impl Tasks {
             live.remove(&task.tid);
         }
         drop(live);
-        let Some(mut is_unreaped) = task.is_unreaped.try_write_for(patience) else { return false };
+        let Some(mut is_unreaped) = task.is_unreaped.try_write_for(timeout) else { return false };
         *is_unreaped = false;
         self.placement.forget(task.tid);
         true

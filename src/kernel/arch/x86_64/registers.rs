@@ -61,16 +61,18 @@ impl Registers {
     }
 
     /// Sets a thread that is leaving a call to wait for a signal instead.
-    pub fn restart_as_pause(&mut self) {
+    pub fn restarted_as_pause(mut self) -> Self {
         self.set_call_number(libc::SYS_pause);
         self.set_result(ERESTARTNOINTR);
+        self
     }
 
     /// Sets a thread that is leaving a call to make it again, with no help from the kernel.
-    pub fn rewind(&mut self) {
+    pub fn rewound(mut self) -> Self {
         const SYSCALL_LENGTH: u64 = 2;
         (self.rax, self.orig_rax) = (self.orig_rax, u64::MAX);
         self.rip = self.rip.wrapping_sub(SYSCALL_LENGTH);
+        self
     }
 
     /// The address of a byte that holds nothing: the first below the stack's red zone.

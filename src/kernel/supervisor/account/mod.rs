@@ -13,7 +13,7 @@ use crate::kernel::abi::{Cause, Fail, Pid};
 use crate::kernel::sync::{Mutex, RwLock};
 use crate::kernel::syscalls::Notes;
 use crate::kernel::table::{self, Route, Row};
-use crate::kernel::task::{Load, Task};
+use crate::kernel::task::{Activity, Load, Task};
 use crate::protocol::{
     Channel, Event, EventKind, FileAccess, Job, Level, Recorder, Secrets, ToFront, Verdict,
 };
@@ -169,9 +169,9 @@ impl Account {
     }
 
     /// A signal is about to be delivered. `returning` gives the number and result of the call that it follows.
-    pub fn signalled(&self, task: &Task, signal: i32, returning: impl FnOnce() -> Option<(u64, i64)>) {
+    pub fn signalled(&self, task: &Task, signal: i32, returning: Option<(u64, i64)>) {
         if let Some(log) = self.log_at(Level::Trace) {
-            log.settle(task, returning());
+            log.settle(task, returning);
             log.record(Event { signal: Some(signal), ..event_of(EventKind::Signal, task) });
         }
     }
@@ -209,8 +209,9 @@ impl Account {
         tracing::debug!(tid = task.tid, wait_status, "exited");
         let Some(log) = &self.log else { return };
         log.settle(task, None);
-        let sleeping = task.state.lock().kept.as_ref().map(|kept| kept.call);
-        sleeping.into_iter().for_each(|call| self.abandoned(task, call));
+        if let Activity::Restarting(block) = task.set_activity(Activity::Running) {
+            self.abandoned(task, block.call);
+        }
         if task.is_leader() {
             log.execs.lock().remove(&task.pid());
             let signal = libc::WIFSIGNALED(wait_status).then(|| libc::WTERMSIG(wait_status));

@@ -4,18 +4,18 @@ use std::os::fd::AsFd;
 
 use libc::{SO_RCVTIMEO, SOCK_CLOEXEC, SOCK_NONBLOCK};
 
-use super::{Wait, set_mode};
+use super::{SocketWait, set_mode};
 use crate::host::files;
 use crate::kernel::abi::{Addr, Errno, OpenFlags, Ptr, SysResult};
 use crate::kernel::net::{self, Accepted};
-use crate::kernel::syscalls::{Call, Read, Reply, Sleep};
+use crate::kernel::syscalls::{Call, Reply};
 
 /// A signal can keep a thread from reading a listener's token, and a bad stack can do so for ever.
 const MAX_TOKEN_READS: u32 = 8;
 
 pub fn listen(call: &Call, fd: i32, backlog: i32) -> SysResult<Reply> {
     let (id, _) = call.socket(fd)?;
-    call.kernel.network.lock().listen(id, backlog, call.identity()).map(Reply::done)
+    call.sockets().listen(id, backlog, call.identity()).map(Reply::done)
 }
 
 pub fn accept(call: &Call, fd: i32, address: Addr, length: Ptr<i32>) -> SysResult<Reply> {
@@ -28,7 +28,7 @@ pub fn accept4(call: &Call, fd: i32, address: Addr, length: Ptr<i32>, flags: i32
     }
     let (id, _) = call.socket(fd)?;
     let (wait, waker) = (call.wait(id, SO_RCVTIMEO)?, call.new_waker());
-    let accepted = call.kernel.network.lock().accept(id, &waker, wait.token_reads < MAX_TOKEN_READS)?;
+    let accepted = call.sockets().accept(id, &waker, wait.token_reads < MAX_TOKEN_READS)?;
     match accepted {
         Accepted::Connection { end, peer } => {
             set_mode(&end, flags)?;
@@ -38,16 +38,12 @@ pub fn accept4(call: &Call, fd: i32, address: Addr, length: Ptr<i32>, flags: i32
             Ok(Reply::Descriptor { fd: end, cloexec: flags & SOCK_CLOEXEC != 0 })
         }
         Accepted::TokenFirst => {
-            let wait = Wait { token_reads: wait.token_reads + 1, ..wait };
-            let read = Read { fd, buffer: None, flags: 0, result: Default::default() };
-            Ok(Reply::Sleep(Sleep { errand: Some(read), ..Sleep::until(waker, None, wait) }))
+            Ok(SocketWait { token_reads: wait.token_reads + 1, ..wait }.inject_read(fd, None, 0))
         }
         Accepted::Nothing if wait.is_over() || call.status_flags(fd)?.contains(OpenFlags::NONBLOCK) => {
             Err(Errno::EAGAIN.into())
         }
-        Accepted::Nothing => {
-            Ok(Reply::Sleep(Sleep::until(waker, wait.deadline, Wait { token_reads: 0, ..wait })))
-        }
+        Accepted::Nothing => Ok(SocketWait { token_reads: 0, ..wait }.sleep(waker)),
     }
 }
 
@@ -55,16 +51,16 @@ pub fn connect(call: &Call, fd: i32, address: Addr, length: u32) -> SysResult<Re
     let (mut id, shape) = call.socket(fd)?;
     let raw = call.raw_address(address, length)?;
     if net::is_unspecified(&raw) {
-        return call.kernel.network.lock().set_aim(id, None).map(Reply::done);
+        return call.sockets().set_aim(id, None).map(Reply::done);
     }
     let place = call.place(call.parse_address(shape, &raw)?)?;
     let flags = call.status_flags(fd)?;
-    let renewed = call.kernel.network.lock().renew_if_spent(id)?;
+    let renewed = call.sockets().renew_if_spent(id)?;
     if let Some((fresh, end)) = renewed {
         files::set_status_flags(&end, flags & OpenFlags::NONBLOCK)?;
-        call.descriptors.install(end.as_fd(), Some(fd), flags.contains(OpenFlags::CLOEXEC))?;
+        (call.install_fd)(end.as_fd(), Some(fd), flags.contains(OpenFlags::CLOEXEC))?;
         id = fresh;
     }
     let may_wait = !flags.contains(OpenFlags::NONBLOCK);
-    call.reach(id, may_wait, Reply::DONE, |attempt| call.kernel.network.lock().connect(id, place, attempt))
+    call.reach(id, may_wait, Reply::DONE, |attempt| call.sockets().connect(id, place, attempt))
 }

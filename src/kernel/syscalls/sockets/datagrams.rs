@@ -1,12 +1,10 @@
 //! `sendto` and `recvfrom`, which are trapped only when they are given an address.
 
-use std::sync::Arc;
-
 use libc::SO_RCVTIMEO;
 
 use crate::kernel::abi::{Addr, Errno, OpenFlags, Ptr, SysResult};
 use crate::kernel::net::{self, Kind};
-use crate::kernel::syscalls::{Call, Read, Reply, Sleep};
+use crate::kernel::syscalls::{Call, Reply};
 
 fn may_wait(call: &Call, fd: i32, flags: i32) -> SysResult<bool> {
     Ok(flags & libc::MSG_DONTWAIT == 0 && !call.status_flags(fd)?.contains(OpenFlags::NONBLOCK))
@@ -23,7 +21,7 @@ pub fn sendto(
 ) -> SysResult<Reply> {
     let (id, shape) = call.socket(fd)?;
     if shape.kind != Kind::Datagram {
-        return Err(call.kernel.network.lock().misdirected(id)?.into());
+        return Err(call.sockets().misdirected(id)?.into());
     }
     let place = call.place(call.parse_address(shape, &call.raw_address(address, length)?)?)?;
     if count > net::LONGEST_DATAGRAM {
@@ -32,7 +30,7 @@ pub fn sendto(
     let bytes = bytes.read_bytes(call.memory, count)?;
     let may_wait = may_wait(call, fd, flags)?;
     call.reach(id, may_wait, Reply::count(count), |attempt| {
-        call.kernel.network.lock().send_to(id, &place, &bytes, attempt)
+        call.sockets().send_to(id, &place, &bytes, attempt)
     })
 }
 
@@ -51,7 +49,7 @@ pub fn recvfrom(
     let mut wait = call.wait(id, SO_RCVTIMEO)?;
     match std::mem::take(&mut wait.received).get() {
         Some(&count @ 0..) => {
-            let sender = call.kernel.network.lock().sender(id, flags & libc::MSG_PEEK != 0);
+            let sender = call.sockets().sender(id, flags & libc::MSG_PEEK != 0);
             return call
                 .write_address(&sender.unwrap_or_default(), address, length)
                 .map(|()| Reply::Value(count));
@@ -61,14 +59,11 @@ pub fn recvfrom(
         _ => {}
     }
     let waker = call.new_waker();
-    let has_datagram = call.kernel.network.lock().has_datagram(id, &waker);
+    let has_datagram = call.sockets().has_datagram(id, &waker);
     match has_datagram {
         None => Ok(Reply::LetBlock),
-        Some(true) => {
-            let read = Read { fd, buffer: Some((buffer, size)), flags, result: Arc::clone(&wait.received) };
-            Ok(Reply::Sleep(Sleep { errand: Some(read), ..Sleep::until(waker, None, wait) }))
-        }
+        Some(true) => Ok(wait.inject_read(fd, Some((buffer, size)), flags)),
         Some(false) if wait.is_over() || !may_wait(call, fd, flags)? => Err(Errno::EAGAIN.into()),
-        Some(false) => Ok(Reply::Sleep(Sleep::until(waker, wait.deadline, wait))),
+        Some(false) => Ok(wait.sleep(waker)),
     }
 }

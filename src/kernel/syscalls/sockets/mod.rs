@@ -5,25 +5,19 @@ mod datagrams;
 mod options;
 
 use std::os::fd::{AsFd, OwnedFd};
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 use std::time::Instant;
 
 use libc::{SO_SNDTIMEO, SOCK_CLOEXEC, SOCK_NONBLOCK};
 
 pub use self::{connections::*, datagrams::*, options::*};
-use super::{Call, Reply, Sleep};
+use super::{Call, Reply};
 use crate::host::files;
+use crate::host::wait_queue::Waker;
 use crate::kernel::abi::{Addr, AtFlags, Errno, OpenFlags, Permission, Ptr, SysResult};
 use crate::kernel::net::{self, Address, Attempt, Identity, Place, Progress, Shape, SocketId};
+use crate::kernel::task::{Continuation, InjectedSyscall, Restart, Sleep, SocketWait};
 use crate::kernel::vfs::{FileType, NewInode};
-
-/// What a call keeps while it sleeps.
-struct Wait {
-    deadline: Option<Instant>,
-    token_reads: u32,
-    /// What the read of a datagram returned.
-    received: Arc<OnceLock<i64>>,
-}
 
 impl Call<'_> {
     fn socket(&self, fd: i32) -> SysResult<(SocketId, Shape)> {
@@ -31,7 +25,7 @@ impl Call<'_> {
         if stat.mode & libc::S_IFMT != libc::S_IFSOCK {
             return Err(Errno::ENOTSOCK.into());
         }
-        Ok((SocketId(stat.ino), self.kernel.network.lock().shape(SocketId(stat.ino))?))
+        Ok((SocketId(stat.ino), self.sockets().shape(SocketId(stat.ino))?))
     }
 
     fn status_flags(&self, fd: i32) -> SysResult<OpenFlags> {
@@ -81,16 +75,13 @@ impl Call<'_> {
     }
 
     /// `option` is the timeout that applies, counted from the first attempt.
-    fn wait(&self, id: SocketId, option: i32) -> SysResult<Wait> {
-        if let Some(wait) = self.resumed() {
+    fn wait(&self, id: SocketId, option: i32) -> SysResult<SocketWait> {
+        if let Continuation::Socket(wait) = self.continuation.take() {
             return Ok(wait);
         }
-        let timeout = *self.kernel.network.lock().timeout(id, option)?;
-        Ok(Wait {
-            deadline: timeout.and_then(|timeout| Instant::now().checked_add(timeout)),
-            token_reads: 0,
-            received: Arc::default(),
-        })
+        let timeout = *self.sockets().timeout(id, option)?;
+        let deadline = timeout.and_then(|timeout| Instant::now().checked_add(timeout));
+        Ok(SocketWait { deadline, ..SocketWait::default() })
     }
 
     /// Makes an attempt to reach an address, and sleeps if it has to wait.
@@ -108,13 +99,25 @@ impl Call<'_> {
         let progress = act(&mut attempt);
         self.note_destination(attempt.destination, attempt.rule);
         Ok(match (progress?, attempt.waker) {
-            (Progress::Waiting, Some(waker)) => Reply::Sleep(Sleep::until(waker, wait.deadline, wait)),
+            (Progress::Waiting, Some(waker)) => wait.sleep(waker),
             _ => done,
         })
     }
 }
 
-impl Wait {
+impl SocketWait {
+    fn sleep(self, waker: Arc<Waker>) -> Reply {
+        Reply::Restart(
+            Restart::AfterSleep(Sleep { waker, deadline: self.deadline }),
+            Continuation::Socket(self),
+        )
+    }
+
+    fn inject_read(self, fd: i32, buffer: Option<(u64, u64)>, flags: i32) -> Reply {
+        let read = InjectedSyscall { fd, buffer, flags, result: Arc::clone(&self.received) };
+        Reply::Restart(Restart::AfterSyscall(read), Continuation::Socket(self))
+    }
+
     fn is_over(&self) -> bool {
         self.deadline.is_some_and(|deadline| deadline <= Instant::now())
     }
@@ -128,8 +131,7 @@ fn set_mode(end: impl AsFd, flags: i32) -> SysResult<()> {
 }
 
 pub fn socket(call: &Call, family: i32, kind: i32, protocol: i32) -> SysResult<Reply> {
-    let (_, fd) =
-        call.kernel.network.lock().create(Shape::parse(family, kind, protocol)?, call.identity())?;
+    let (_, fd) = call.sockets().create(Shape::parse(family, kind, protocol)?, call.identity())?;
     set_mode(&fd, kind)?;
     Ok(Reply::Descriptor { fd, cloexec: kind & SOCK_CLOEXEC != 0 })
 }
@@ -142,11 +144,11 @@ pub fn socketpair(
     out: Ptr<[i32; 2]>,
 ) -> SysResult<Reply> {
     let shape = Shape::parse(family, kind, protocol)?;
-    let [first, second] = call.kernel.network.lock().create_pair(shape, call.identity())?;
+    let [first, second] = call.sockets().create_pair(shape, call.identity())?;
     out.write(call.memory, &[-1; 2])?;
     let install = |end: OwnedFd| {
         set_mode(&end, kind)?;
-        call.descriptors.install(end.as_fd(), None, kind & SOCK_CLOEXEC != 0)
+        SysResult::Ok((call.install_fd)(end.as_fd(), None, kind & SOCK_CLOEXEC != 0)?)
     };
     out.write(call.memory, &[install(first)?, install(second)?]).map(Reply::done)
 }
@@ -155,7 +157,7 @@ pub fn bind(call: &Call, fd: i32, address: Addr, length: u32) -> SysResult<Reply
     let (id, shape) = call.socket(fd)?;
     let mut place = Place::from(call.parse_address(shape, &call.raw_address(address, length)?)?);
     if let Address::Path(path) = &place.address {
-        if call.kernel.network.lock().is_bound(id)? {
+        if call.sockets().is_bound(id)? {
             return Err(Errno::EINVAL.into());
         }
         let made = call.parent(libc::AT_FDCWD, path)?.create(&call.caller, NewInode::Socket, 0o777);
@@ -163,24 +165,24 @@ pub fn bind(call: &Call, fd: i32, address: Addr, length: u32) -> SysResult<Reply
             made.map_err(|fail| if fail.errno == Errno::EEXIST { Errno::EADDRINUSE.into() } else { fail })?.0,
         );
     }
-    call.kernel.network.lock().bind(id, place).map(Reply::done)
+    call.sockets().bind(id, place).map(Reply::done)
 }
 
 /// Letting it through is harmless whatever the descriptor has become.
 pub fn shutdown(call: &Call, fd: i32, how: i32) -> SysResult<Reply> {
     let (id, _) = call.socket(fd)?;
-    let is_for_kernel = call.kernel.network.lock().shut_down(id, how)?;
+    let is_for_kernel = call.sockets().shut_down(id, how)?;
     Ok(if is_for_kernel { Reply::LetThrough } else { Reply::DONE })
 }
 
 pub fn getsockname(call: &Call, fd: i32, out: Addr, length: Ptr<i32>) -> SysResult<Reply> {
     let (id, _) = call.socket(fd)?;
-    let address = call.kernel.network.lock().local_address(id)?;
+    let address = call.sockets().local_address(id)?;
     call.write_address(&address, out, length).map(Reply::done)
 }
 
 pub fn getpeername(call: &Call, fd: i32, out: Addr, length: Ptr<i32>) -> SysResult<Reply> {
     let (id, _) = call.socket(fd)?;
-    let address = call.kernel.network.lock().peer_address(id)?;
+    let address = call.sockets().peer_address(id)?;
     call.write_address(&address, out, length).map(Reply::done)
 }

@@ -18,7 +18,7 @@ pub fn getsockopt(
     length: Ptr<i32>,
 ) -> SysResult<Reply> {
     let (id, _) = call.socket(fd)?;
-    let Some(value) = call.kernel.network.lock().option(id, level, name)? else {
+    let Some(value) = call.sockets().option(id, level, name)? else {
         return Ok(Reply::LetThrough);
     };
     let written = call.write_within(&value, out, length)?;
@@ -35,12 +35,12 @@ pub fn setsockopt(call: &Call, fd: i32, level: i32, name: i32, value: Addr, leng
                 Ptr::new(value.0).read(call.memory)?
         {
             let timeout = Duration::new(seconds.max(0) as u64, micros as u32 * 1000);
-            *call.kernel.network.lock().timeout(id, name)? = ((seconds, micros) != (0, 0)).then_some(timeout);
+            *call.sockets().timeout(id, name)? = ((seconds, micros) != (0, 0)).then_some(timeout);
         }
         return Ok(Reply::LetThrough);
     }
     let value = value.read_bytes(call.memory, length.min(net::LONGEST_OPTION))?;
-    call.kernel.network.lock().set_option(id, level, name, &value).map(Reply::done)
+    call.sockets().set_option(id, level, name, &value).map(Reply::done)
 }
 
 /// The `ioctl` requests that ask about interfaces. `None` for any other.
@@ -65,7 +65,7 @@ pub fn interface_request(
 /// `argument` points at an `ifconf`: the size of a buffer as an int, and its address.
 fn list_interfaces(call: &Call, argument: u64) -> SysResult<Reply> {
     let [room, buffer] = Ptr::<[u64; 2]>::new(argument).read(call.memory)?;
-    let mut list = call.kernel.network.lock().configuration();
+    let mut list = call.sockets().configuration();
     if buffer != 0 {
         list.truncate((room as i32).max(0) as usize / size_of::<interfaces::Request>());
         call.memory.write(buffer, list.as_flattened())?;

@@ -1,4 +1,4 @@
-//! Delivers signals, and takes back the interruptions that Linux would not have caused.
+//! Delivers signals, and undoes the interruptions that Linux would not have caused.
 
 use std::time::{Duration, Instant};
 
@@ -8,7 +8,7 @@ use crate::kernel::abi::Errno;
 use crate::kernel::arch::{EPOLL_WAIT_CALLS, ERESTARTNOHAND, ERESTARTNOINTR, ERESTARTSYS, Registers};
 use crate::kernel::syscalls::mend_signal_info;
 use crate::kernel::table::{self, Route};
-use crate::kernel::task::Task;
+use crate::kernel::task::{Activity, Task};
 
 /// An `epoll_wait` that has been restarted, and when it would have timed out at the latest.
 pub struct TimedWait {
@@ -16,19 +16,19 @@ pub struct TimedWait {
     deadline: Instant,
 }
 
-impl Tracer {
+impl Tracer<'_> {
     pub(super) fn on_signal(&mut self, task: &Task, stopped: Stopped, signal: i32) {
         if signal == libc::SIGXFSZ && self.engine.monitor.limits_file_sizes() {
-            return blame_full_disk(stopped);
+            return report_full_disk(stopped);
         }
-        self.engine.account.signalled(task, signal, || {
-            stopped
-                .registers()
-                .ok()
-                .and_then(|registers| Some((registers.call_number()?, registers.result())))
-        });
-        if let Ok(mut registers) = stopped.registers()
-            && let Some(result) = self.true_result(task, &registers)
+        let registers = stopped.registers().ok();
+        self.engine.account.signalled(
+            task,
+            signal,
+            registers.and_then(|it| Some((it.call_number()?, it.result()))),
+        );
+        if let Some(mut registers) = registers
+            && let Some(result) = self.corrected_result(task, &registers)
         {
             registers.set_result(result);
             let _ = stopped.set_registers(&registers);
@@ -42,16 +42,18 @@ impl Tracer {
         stopped.deliver(signal);
     }
 
-    /// What the interrupted call should return instead, if the sandbox is to blame.
-    fn true_result(&mut self, task: &Task, registers: &Registers) -> Option<i64> {
+    /// What the interrupted call should return instead, if only the sandbox caused the interruption.
+    fn corrected_result(&mut self, task: &Task, registers: &Registers) -> Option<i64> {
         let number = registers.call_number()?;
         let is_trapped =
             || table::row(number).is_none_or(|row| row.route_for(&registers.args()) != Route::Direct);
         if registers.result() == ERESTARTSYS && is_trapped() {
-            // It was still waiting for a worker, so it has not begun, unless it was blocked.
-            let state = task.state.lock();
-            let was_blocked = state.interrupted_at == Some(registers.call_site())
-                || state.blocking_call == Some((number, registers.args()));
+            // Unless it was blocked, the call was still waiting for a worker and has not begun.
+            let was_blocked = match &*task.activity.lock() {
+                Activity::Restarting(block) => block.interrupted_at == Some(registers.call_site()),
+                Activity::Blocking(blocking, args) => (*blocking, *args) == (number, registers.args()),
+                _ => false,
+            };
             return (!was_blocked).then_some(ERESTARTNOINTR);
         }
         // An ignored signal wakes only a traced thread, and these calls do not restart by themselves.
@@ -85,7 +87,7 @@ impl Tracer {
 }
 
 /// The monitor stops writes with a limit on file sizes. The guest should see what a full disk gives.
-fn blame_full_disk(stopped: Stopped) {
+fn report_full_disk(stopped: Stopped) {
     if let Ok(mut registers) = stopped.registers()
         && registers.call_number().is_some()
         && registers.result() == -(Errno::EFBIG as i64)

@@ -2,9 +2,7 @@
 
 use std::io;
 
-use super::Tracer;
-use super::exec::kill;
-use crate::host::proxy::{self, Plain};
+use super::{Tracer, kill, send_signal};
 use crate::kernel::abi::Pid;
 use crate::kernel::task::Task;
 use crate::protocol::{JobEnd, JobId, Stop, ToFront};
@@ -15,40 +13,32 @@ const MAX_EARLY_SIGNALS: usize = 64;
 #[derive(Default)]
 pub struct Job {
     first: Pid,
-    pub threads: usize,
     /// The first process's, once it has been reaped.
     wait_status: Option<i32>,
     /// Any process that still appears is killed at once.
-    is_ending: bool,
+    pub is_ending: bool,
     stopped: Option<Stop>,
 }
 
-impl Tracer {
+impl Tracer<'_> {
     pub(super) fn begin_job(&mut self, id: JobId, first: Pid) {
         self.engine.monitor.begin_job(&self.engine.kernel, id);
         self.jobs.insert(id, Job { first, is_ending: self.is_finishing, ..Job::default() });
     }
 
-    pub(super) fn count_in_job(&mut self, task: &Task) {
-        let Some(job) = self.jobs.get_mut(&task.process.job) else { return kill(task.tid) };
-        job.threads += 1;
-        if job.is_ending {
-            kill(task.tid);
-        }
-    }
-
-    pub(super) fn count_out_of_job(&mut self, task: &Task, wait_status: i32) -> io::Result<()> {
+    /// Ends the job if `task` was its first process, and reports it once no thread is left.
+    pub(super) fn leave_job(&mut self, task: &Task, wait_status: i32) -> io::Result<()> {
         let id = task.process.job;
-        let Some(job) = self.jobs.get_mut(&id) else { return Ok(()) };
-        job.threads -= 1;
-        if task.tid == job.first && job.wait_status.is_none() {
+        if let Some(job) =
+            self.jobs.get_mut(&id).filter(|job| job.first == task.tid && job.wait_status.is_none())
+        {
             job.wait_status = Some(wait_status);
             self.kill_jobs(Some(id), None);
         }
-        let Some((_, job)) = self.jobs.extract_if(|&known, job| known == id && job.threads == 0).next()
-        else {
+        if self.tasks().any(|other| other.process.job == id) {
             return Ok(());
-        };
+        }
+        let Some(job) = self.jobs.remove(&id) else { return Ok(()) };
         let end = JobEnd {
             wait_status: job.wait_status.unwrap_or(wait_status),
             stopped: job.stopped,
@@ -63,7 +53,7 @@ impl Tracer {
         self.signal_before_start(Some(id), signal);
         // The first process leads a session, so it cannot leave its group.
         if let Some(job) = self.jobs.get(&id).filter(|job| job.wait_status.is_none()) {
-            let _ = proxy::plain(Plain::Kill, [-job.first, signal, 0]);
+            send_signal(-job.first, signal);
         }
     }
 
@@ -79,9 +69,8 @@ impl Tracer {
     }
 
     fn signal_before_start(&self, only: Option<JobId>, signal: i32) {
-        for (_, launch) in
-            self.engine.launching.lock().iter_mut().filter(|(id, _)| only.is_none_or(|only| only == **id))
-        {
+        let mut launching = self.engine.launching.lock();
+        for (_, launch) in launching.iter_mut().filter(|(id, _)| only.is_none_or(|only| only == **id)) {
             launch.early_signals.truncate(MAX_EARLY_SIGNALS);
             launch.early_signals.push(signal);
         }
@@ -90,13 +79,6 @@ impl Tracer {
     pub(super) fn finish(&mut self) {
         self.is_finishing = true;
         self.kill_jobs(None, None);
-        self.engine
-            .kernel
-            .tasks
-            .launchers
-            .lock()
-            .iter()
-            .chain(self.unclaimed.keys())
-            .for_each(|&pid| kill(pid));
+        self.tracees.iter().filter(|(_, tracee)| tracee.task.is_none()).for_each(|(&tid, _)| kill(tid));
     }
 }

@@ -5,42 +5,35 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::deferred::PATIENCE;
-use super::{Tracer, exec};
+use super::{State, Tracee, Tracer, exec};
 use crate::host::ptrace::{Entry, Event, StopKind, Stopped};
 use crate::kernel::abi::{Errno, Fail};
 use crate::kernel::supervisor::account::Finished;
-use crate::kernel::supervisor::engine::{Engine, Request};
+use crate::kernel::supervisor::engine::{Engine, Request, Verdict};
 use crate::kernel::supervisor::work_queue::queue_work;
 use crate::kernel::syscalls::Notes;
 use crate::kernel::table::{self, Route, Row};
-use crate::kernel::task::{Load, Phase, Task};
+use crate::kernel::task::{Activity, Task};
 use crate::protocol::Stop;
 
-/// What becomes of a call at its seccomp stop.
-pub enum Verdict {
-    Run(Entry),
-    Exec(Entry, Arc<Load>),
-    Fail(Errno),
-    KillJob(Stop),
-}
-
-impl Tracer {
-    pub(super) fn on_call(&mut self, task: &Arc<Task>, stopped: Stopped) -> io::Result<()> {
+impl Tracer<'_> {
+    pub(super) fn on_call(&mut self, task: Arc<Task>, stopped: Stopped) -> io::Result<()> {
         let Ok(entry) = stopped.entry() else { return Ok(()) };
         let Some(row) = table::row(entry.number).filter(|_| entry.is_native) else {
-            self.engine.account.foreign_call(task, entry.number);
+            self.engine.account.foreign_call(&task, entry.number);
             let why =
                 Stop::Policy("the guest made a 32-bit or x32 syscall, which is never allowed".to_owned());
             self.kill_jobs(Some(task.process.job), Some(why));
             return Ok(());
         };
-        if !matches!(task.state.lock().phase, Phase::Running) {
+        if matches!(*task.activity.lock(), Activity::Loading(_) | Activity::Mapping) {
+            // The loader's calls are not the guest's.
+            self.set_state(task.tid, State::Running);
             stopped.resume();
         } else if row.route == Route::Trace || self.engine.has_path_faults {
-            return self.check_later(Arc::clone(task), stopped, row, entry);
+            return self.check_later(task, stopped, row, entry);
         } else {
-            self.on_checked(task, stopped, check(&self.engine, task, row, entry));
+            self.on_checked(&task, stopped, check(self.engine, &task, row, entry));
         }
         Ok(())
     }
@@ -53,21 +46,22 @@ impl Tracer {
         row: &'static Row,
         entry: Entry,
     ) -> io::Result<()> {
+        // Another thread's exec may just have taken over the id.
         if let Some(Event::Stopped(successor, kind)) = stopped.acknowledge()
             && kind != StopKind::Seccomp
         {
-            return self.on_event(Event::Stopped(successor, kind), PATIENCE);
+            return self.on_stop(successor, kind);
         }
         let placement = &self.engine.kernel.tasks.placement;
         placement.note_call(task.tid);
         placement.try_hold(task.tid);
-        queue_work(&self.engine, move |engine| {
+        queue_work(self.engine, move |engine| {
             let tasks = &engine.kernel.tasks;
             let check =
                 |found: &Arc<Task>| Arc::ptr_eq(found, &task).then(|| check(engine, &task, row, entry));
             let Some(Some(verdict)) = tasks.with(task.tid, check) else { return };
             if matches!(verdict, Verdict::Exec(..)) && !task.is_leader() {
-                // The kernel frees this thread's id without a word.
+                // The kernel frees this thread's id and reports no death for it.
                 tasks.placement.release();
                 while !tasks.retire(&task, Duration::from_secs(1)) {}
             }
@@ -77,25 +71,31 @@ impl Tracer {
 
     pub(super) fn on_checked(&mut self, task: &Arc<Task>, stopped: Stopped, verdict: Verdict) {
         // The thread may have been killed meanwhile, and its id may be another's by now.
-        let is_deferred = self.is_deferred(task.tid);
-        let tracee = self.tracees.get_mut(&task.tid).filter(|it| Arc::ptr_eq(&it.task, task) && !is_deferred);
-        match (verdict, tracee) {
-            (Verdict::KillJob(why), _) => self.kill_jobs(Some(task.process.job), Some(why)),
-            (_, None) => {}
-            (Verdict::Run(entry), Some(tracee)) if self.engine.account.wants_every_call() => {
-                tracee.watched_call = Some(entry);
+        let is_waiting = matches!(self.tracees.get(&task.tid),
+            Some(Tracee { state: State::Checking, task: Some(known), .. }) if Arc::ptr_eq(known, task));
+        let state = match verdict {
+            Verdict::KillJob(why) => return self.kill_jobs(Some(task.process.job), Some(why)),
+            _ if !is_waiting => return,
+            Verdict::Run(entry) if self.engine.account.wants_every_call() => {
                 stopped.resume_until_exit();
+                State::InSyscall(entry)
             }
-            (Verdict::Run(_), _) => stopped.resume(),
-            (Verdict::Exec(entry, load), _) => self.begin_exec(task, stopped, &entry, load),
-            (Verdict::Fail(errno), _) => stopped.skip(-(errno as i64)),
-        }
+            Verdict::Run(_) => {
+                stopped.resume();
+                State::Running
+            }
+            Verdict::Fail(errno) => {
+                stopped.skip(-(errno as i64));
+                State::Running
+            }
+            Verdict::Exec(entry, load) => return self.begin_exec(task, stopped, &entry, load),
+        };
+        self.set_state(task.tid, state);
     }
 
-    pub(super) fn on_call_exit(&mut self, task: &Task, stopped: Stopped) {
-        let entry = self.tracees.get_mut(&task.tid).and_then(|tracee| tracee.watched_call.take());
-        if let (Some(entry), Ok(registers)) = (entry, stopped.registers()) {
-            record(&self.engine, task, &entry, Some(Ok(registers.result())), Notes::default());
+    pub(super) fn on_call_exit(&self, task: &Task, stopped: Stopped, entry: &Entry) {
+        if let Ok(registers) = stopped.registers() {
+            record(self.engine, task, entry, Some(Ok(registers.result())), Notes::default());
         }
         stopped.resume();
     }

@@ -1,0 +1,161 @@
+//! The thread that traces every guest thread through its clones, execs, signals and death.
+//!
+//! It alone reaps, so the id of any tracee that it knows is safe to use. It waits for no worker
+//! for longer than a fixed moment, and leaves paths and argument lists to the work queue.
+//!
+//! Some events make it look at every tracee. So does the kernel, in each `waitid`.
+
+mod calls;
+mod deadlines;
+mod exec;
+mod jobs;
+mod lifecycle;
+mod signals;
+mod state;
+#[cfg(test)]
+mod tests;
+
+use std::collections::HashMap;
+use std::io;
+use std::sync::Arc;
+use std::time::Instant;
+
+use self::deadlines::PIN_TIMEOUT;
+use self::jobs::Job;
+use self::state::{Action, State};
+use crate::host::files;
+use crate::host::interrupt_timer::InterruptTimer;
+use crate::host::proxy::{self, Plain};
+use crate::host::ptrace::{self, Event, StopKind, Stopped};
+use crate::kernel::abi::{Errno, Pid};
+use crate::kernel::arch::ERESTARTSYS;
+use crate::kernel::supervisor::engine::{Engine, Request};
+use crate::kernel::supervisor::launcher::Launcher;
+use crate::kernel::task::{Activity, Task};
+use crate::protocol::{JobId, ToFront};
+
+pub struct Tracer<'a> {
+    engine: &'a Arc<Engine>,
+    tracees: HashMap<Pid, Tracee>,
+    jobs: HashMap<JobId, Job>,
+    /// When to try again, while any death or exec waits for a pin.
+    retry_at: Option<Instant>,
+    /// The earliest of that and the sleepers' deadlines. The timer is made for the first one.
+    next_deadline: Option<Instant>,
+    timer: Option<InterruptTimer>,
+    /// The device and inode of the loader.
+    loader: (u64, u64),
+    is_finishing: bool,
+}
+
+#[derive(Default)]
+struct Tracee {
+    state: State,
+    /// `None` for a launcher and for an unclaimed thread.
+    task: Option<Arc<Task>>,
+    timed_wait: Option<signals::TimedWait>,
+}
+
+impl<'a> Tracer<'a> {
+    pub fn new(engine: &'a Arc<Engine>, launcher: &Launcher) -> io::Result<Self> {
+        let loader = files::stat(&launcher.loader).map(|stat| (stat.dev, stat.ino))?;
+        let (tracees, jobs, retry_at, next_deadline, timer) = Default::default();
+        let mut tracer =
+            Self { engine, tracees, jobs, retry_at, next_deadline, timer, loader, is_finishing: false };
+        tracer.add_launcher(launcher.pid);
+        engine.kernel.tasks.placement.add_tracer(nix::unistd::gettid().as_raw());
+        Ok(tracer)
+    }
+
+    /// Returns once the front has asked for the end and every tracee is gone.
+    pub fn run(mut self) -> io::Result<()> {
+        let kernel = &self.engine.kernel;
+        loop {
+            kernel.tasks.placement.release_if_due();
+            self.serve_deadlines()?;
+            // `waitid` would report an unreaped thread over and over, ahead of all others.
+            let event = if self.retry_at.is_some() { ptrace::next_stop() } else { ptrace::next_event() };
+            match event {
+                Ok(Event::Stopped(stopped, kind)) => self.on_stop(stopped, kind)?,
+                Ok(Event::Dead(dead)) => self.on_death(dead, PIN_TIMEOUT)?,
+                Err(Errno::ECHILD) if self.is_finishing && self.retry_at.is_none() => {
+                    return self.engine.front.send(&ToFront::Finished);
+                }
+                Err(Errno::ECHILD) => {
+                    nix::unistd::pause();
+                    self.serve_requests()?;
+                }
+                Err(Errno::EINTR) => self.serve_requests()?,
+                Err(errno) => return Err(errno.into()),
+            }
+        }
+    }
+
+    fn serve_requests(&mut self) -> io::Result<()> {
+        self.engine.kernel.tracer_interrupt.disarm();
+        for request in self.engine.take_requests() {
+            match request {
+                Request::Restart(notification, restart) => {
+                    let tracee = self.tracees.get_mut(&notification.tid);
+                    // The stop is pending before the call returns, so the guest never sees its result.
+                    let tracee = tracee.inspect(|_| ptrace::interrupt(notification.tid));
+                    let result = tracee.map_or(ERESTARTSYS, |tracee| tracee.state.on_restart(restart));
+                    self.engine.listener.wait().answer(notification, result);
+                }
+                Request::Checked(task, stopped, verdict) => self.on_checked(&task, stopped, verdict),
+                Request::Signal(job, signal) => self.signal_job(job, signal),
+                Request::Kill(job, why) => self.kill_jobs(job, why),
+                Request::Finish => self.finish(),
+            }
+        }
+        self.wake_sleepers()
+    }
+
+    fn on_stop(&mut self, stopped: Stopped, kind: StopKind) -> io::Result<()> {
+        let tracee = self.tracees.entry(stopped.tid).or_default();
+        let (registers, action) = tracee.state.on_stop(kind, || stopped.registers().ok());
+        let task = tracee.task.clone();
+        if let (Some(registers), Some(task)) = (registers, &task) {
+            if let (ERESTARTSYS, Activity::Restarting(block)) =
+                (registers.result(), &mut *task.activity.lock())
+            {
+                block.interrupted_at = Some(registers.call_site());
+            }
+            _ = stopped.set_registers(&registers);
+        }
+        match (action, task) {
+            (Action::Resume, _) => stopped.resume(),
+            (Action::ResumeUntilSyscallStop, _) => stopped.resume_until_exit(),
+            (Action::StayInGroupStop, _) => stopped.listen(),
+            (Action::AwaitClaim, _) => {
+                stopped.acknowledge();
+                self.kill_abandoned();
+            }
+            (Action::ClaimChild, parent) => self.on_cloned(parent.as_deref(), stopped)?,
+            (Action::CheckImage, _) => self.on_executed(stopped)?,
+            (Action::FailExec, task) => self.on_failed_exec(stopped, task.is_none())?,
+            (Action::CheckCall, None) => self.on_launcher_call(stopped),
+            (Action::CheckCall, Some(task)) => self.on_call(task, stopped)?,
+            (Action::RecordResult(entry), Some(task)) => self.on_call_exit(&task, stopped, &entry),
+            (Action::DeliverSignal(signal), Some(task)) => self.on_signal(&task, stopped, signal),
+            (Action::RecordResult(_) | Action::DeliverSignal(_), None) => return Err(Errno::EPROTO.into()),
+        }
+        Ok(())
+    }
+
+    fn set_state(&mut self, tid: Pid, state: State) {
+        self.tracees.entry(tid).or_default().state = state;
+    }
+
+    fn tasks(&self) -> impl Iterator<Item = &Arc<Task>> {
+        self.tracees.values().filter_map(|tracee| tracee.task.as_ref())
+    }
+}
+
+fn send_signal(pid: Pid, signal: i32) {
+    _ = proxy::plain(Plain::Kill, [pid, signal, 0]);
+}
+
+fn kill(pid: Pid) {
+    send_signal(pid, libc::SIGKILL);
+}

@@ -1,0 +1,166 @@
+use std::sync::Arc;
+use std::time::Instant;
+
+use super::state::{Action, State};
+use crate::host::interrupt_timer::InterruptTimer;
+use crate::host::ptrace::Entry;
+use crate::host::ptrace::StopKind::{self, *};
+use crate::host::wait_queue::Waker;
+use crate::kernel::arch::{ERESTARTNOINTR, ERESTARTSYS, Registers};
+use crate::kernel::task::tests::{add_process, load, table};
+use crate::kernel::task::{InjectedSyscall, Restart, Sleep};
+
+const SIGNAL: StopKind = Signal(libc::SIGUSR1);
+const ENTRY: Entry = Entry { is_native: true, number: libc::SYS_read as u64, args: [0; 6] };
+
+thread_local! {
+    static TIMER: Arc<InterruptTimer> = Arc::new(InterruptTimer::for_this_thread().unwrap());
+}
+
+fn sleep(is_over: bool) -> Sleep {
+    Sleep { waker: TIMER.with(Waker::new), deadline: is_over.then(Instant::now) }
+}
+
+fn read() -> InjectedSyscall {
+    InjectedSyscall { fd: 3, buffer: Some((4096, 9)), flags: 0, result: Arc::default() }
+}
+
+/// The registers of a thread that leaves `accept4`.
+fn leaving(result: i64) -> Registers {
+    let mut registers = Registers::default();
+    registers.set_call_number(libc::SYS_accept4);
+    registers.set_result(result);
+    registers
+}
+
+fn every_state() -> [State; 13] {
+    [
+        State::Unclaimed,
+        State::Launcher,
+        State::Launching(1),
+        State::Running,
+        State::Checking,
+        State::InSyscall(ENTRY),
+        State::Executing(Arc::new(load())),
+        State::Executed(add_process(&table(1), 7), Arc::new(load())),
+        State::BeforeSleep(sleep(false)),
+        State::Asleep(sleep(false), leaving(ERESTARTSYS)),
+        State::BeforeInjection(read()),
+        State::Injected { call: read(), saved: leaving(ERESTARTNOINTR), has_entered: true },
+        State::Dead,
+    ]
+}
+
+fn name(state: &State) -> &'static str {
+    match state {
+        State::Unclaimed => "Unclaimed",
+        State::Launcher => "Launcher",
+        State::Launching(_) => "Launching",
+        State::Running => "Running",
+        State::Checking => "Checking",
+        State::InSyscall(_) => "InSyscall",
+        State::Executing(_) => "Executing",
+        State::Executed(..) => "Executed",
+        State::BeforeSleep(_) => "BeforeSleep",
+        State::Asleep(..) => "Asleep",
+        State::BeforeInjection(_) => "BeforeInjection",
+        State::Injected { .. } => "Injected",
+        State::Dead => "Dead",
+    }
+}
+
+#[test]
+fn each_stop_in_each_state() {
+    use Action::*;
+    let stops = [Seccomp, SyscallExit, Cloned, SIGNAL, GroupStop, Paused, Executed];
+    let usual =
+        [CheckCall, Resume, ClaimChild, DeliverSignal(libc::SIGUSR1), StayInGroupStop, Resume, CheckImage];
+    for (kind, usual) in stops.into_iter().zip(usual) {
+        for mut state in every_state() {
+            let before = name(&state);
+            let expected = match (before, kind) {
+                (_, Executed) => (before, usual),
+                ("Unclaimed", _) => (before, AwaitClaim),
+                ("Launching" | "Executing", SyscallExit) => (before, FailExec),
+                ("Launcher" | "Launching", Signal(_) | GroupStop) => (before, Resume),
+                ("Running" | "InSyscall" | "BeforeSleep" | "BeforeInjection", Seccomp) => ("Checking", usual),
+                ("InSyscall", SyscallExit) => ("Running", RecordResult(ENTRY)),
+                ("BeforeSleep", Paused) => ("Asleep", Resume),
+                ("BeforeInjection", Paused) => ("Injected", ResumeUntilSyscallStop),
+                ("Asleep", Seccomp) => (before, Resume),
+                ("Injected", Seccomp) => (before, ResumeUntilSyscallStop),
+                ("BeforeSleep" | "Asleep" | "BeforeInjection" | "Injected", _) => ("Running", usual),
+                _ => (before, usual),
+            };
+            let result = if before == "BeforeInjection" { ERESTARTNOINTR } else { ERESTARTSYS };
+            let (_, action) = state.on_stop(kind, || Some(leaving(result)));
+            assert_eq!((name(&state), action), expected, "{kind:?} in {before}");
+        }
+    }
+}
+
+#[test]
+fn death_in_each_state() {
+    for mut state in every_state() {
+        let unfinished = (name(&state) == "InSyscall").then_some(ENTRY);
+        assert_eq!((state.on_death(), name(&state)), (unfinished, "Dead"));
+        // A deferred death is reported again.
+        assert_eq!(state.on_death(), None);
+    }
+}
+
+#[test]
+fn only_a_running_thread_is_restarted() {
+    let restarts: [(fn() -> Restart, _, _); 3] = [
+        (|| Restart::Now, "Running", ERESTARTNOINTR),
+        (|| Restart::AfterSleep(sleep(false)), "BeforeSleep", ERESTARTSYS),
+        (|| Restart::AfterSyscall(read()), "BeforeInjection", ERESTARTNOINTR),
+    ];
+    for (restart, next, result) in restarts {
+        for mut state in every_state() {
+            let expected = if name(&state) == "Running" { next } else { name(&state) };
+            assert_eq!((state.on_restart(restart()), name(&state)), (result, expected));
+        }
+    }
+}
+
+#[test]
+fn a_signal_interrupts_a_sleep_unless_that_is_over() {
+    let own = leaving(ERESTARTSYS);
+    let mut state = State::BeforeSleep(sleep(false));
+    assert_eq!(state.on_stop(Paused, || Some(own)).0, Some(own.restarted_as_pause()));
+    assert_eq!(state.on_stop(SIGNAL, || None).0, Some(own));
+    for kind in [SIGNAL, Paused] {
+        for mut state in [State::BeforeSleep(sleep(true)), State::Asleep(sleep(true), own)] {
+            assert_eq!(state.on_stop(kind, || Some(own)).0, Some(leaving(ERESTARTNOINTR)));
+            assert_eq!(name(&state), "Running");
+        }
+    }
+}
+
+#[test]
+fn a_thread_that_is_killed_or_has_another_result_is_not_redirected() {
+    for registers in [None, Some(leaving(0))] {
+        for mut state in [State::BeforeSleep(sleep(false)), State::BeforeInjection(read())] {
+            assert_eq!(
+                (state.on_stop(Paused, || registers), name(&state)),
+                ((None, Action::Resume), "Running")
+            );
+        }
+    }
+}
+
+#[test]
+fn an_injected_syscall_has_a_result_only_if_it_ran() {
+    let own = leaving(ERESTARTNOINTR);
+    for (stops, result) in [(&[SyscallExit, Seccomp, SyscallExit][..], Some(&9)), (&[SIGNAL], None)] {
+        let call = read();
+        let (slot, mut state) = (Arc::clone(&call.result), State::BeforeInjection(call));
+        let injected = state.on_stop(Paused, || Some(own)).0.unwrap();
+        assert_eq!(injected.call_number(), Some(libc::SYS_recvfrom as u64));
+        assert_eq!(injected.args(), [3, 4096, 9, libc::MSG_DONTWAIT as u64, 0, 0]);
+        let written: Vec<_> =
+            stops.iter().filter_map(|&kind| state.on_stop(kind, || Some(leaving(9))).0).collect();
+        assert_eq!((written, slot.get(), name(&state)), (vec![own.rewound()], result, "Running"));
+    }
+}
