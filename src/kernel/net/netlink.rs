@@ -21,7 +21,7 @@ const IFLA_TXQLEN: u16 = 13;
 /// Clients ignore a reply unless its sender's address has a port of 0. The host kernel reports the far end's
 /// name as that address, so it gets one of the same length with zeroes in that place. A socket that is
 /// connected cannot be reached by its name.
-pub fn sign_as_kernel(far: &OwnedFd) -> Result<(), Errno> {
+pub fn bind_as_kernel(far: &OwnedFd) -> Result<(), Errno> {
     let unique = (files::stat(far)?.ino as u32).to_ne_bytes();
     bind(far.as_raw_fd(), &UnixAddr::new_abstract(&[&[0; 5][..], &unique].concat())?)
 }

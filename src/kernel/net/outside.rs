@@ -79,7 +79,7 @@ impl Sockets {
             let rule = if self.is_local(address.ip()) { rules::NOT_PUBLIC } else { rules::NO_RULE };
             return Err(Fail::denied(rules::REFUSED, rule));
         }
-        self.hear_relay();
+        self.read_relay();
         if self.outside.dialing.len() >= MAX_OPEN {
             return Err(Fail::denied(rules::REFUSED, rules::TOO_MANY));
         }
@@ -110,13 +110,13 @@ impl Sockets {
     /// The relay answers before it lets the guest see a result, so an answer that matters is here by now.
     pub(super) fn up_to_date(&mut self, id: SocketId) -> SysResult<&mut Socket> {
         if matches!(self.table.get(id)?.state, State::Dialing) {
-            self.hear_relay();
+            self.read_relay();
         }
         Ok(self.table.get_mut(id)?)
     }
 
     /// Deals with the messages that are waiting.
-    pub(super) fn hear_relay(&mut self) {
+    pub(super) fn read_relay(&mut self) {
         while let Some(relay) = &self.outside.relay
             && sockets::is_ready(relay, PollFlags::POLLIN | PollFlags::POLLHUP)
         {

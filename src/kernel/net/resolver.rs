@@ -83,7 +83,7 @@ impl Sockets {
         Some(question.answer(&found.unwrap_or_default()))
     }
 
-    /// Reads once from a TCP client, and answers what is whole. One that talks nonsense or does not listen is cut off.
+    /// Reads once from a TCP client, and answers what is whole. A client that sends bad input or does not read is cut off.
     pub(super) fn serve_questions(&mut self, id: SocketId) {
         if self.try_serving(id).is_none() {
             self.retire(id);

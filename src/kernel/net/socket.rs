@@ -182,7 +182,7 @@ impl Sockets {
             super::outside::pad(&near)?;
         }
         if shape.family == Family::Netlink {
-            super::netlink::sign_as_kernel(&far)?;
+            super::netlink::bind_as_kernel(&far)?;
         }
         socket.far = Some(self.table.hold(far));
         let id = self.table.insert(&near, socket)?;

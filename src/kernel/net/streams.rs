@@ -65,7 +65,7 @@ impl Socket {
         Ok(far)
     }
 
-    fn ring(&self) {
+    fn make_readable(&self) {
         if let Some(far) = self.far.as_ref().filter(|far| !sockets::has_unread_output(far)) {
             _ = sockets::send(far, &[0]);
         }
@@ -96,12 +96,8 @@ impl Sockets {
     pub fn accept(&mut self, id: SocketId, waker: &Arc<Waker>, may_read_token: bool) -> SysResult<Accepted> {
         let listener = self.table.get_mut(id)?;
         let State::Listening { queue, .. } = &mut listener.state else {
-            return Err(if listener.shape.kind == Kind::Datagram {
-                Errno::EOPNOTSUPP
-            } else {
-                Errno::EINVAL
-            }
-            .into());
+            let is_datagram = listener.shape.kind == Kind::Datagram;
+            return Err(if is_datagram { Errno::EOPNOTSUPP } else { Errno::EINVAL }.into());
         };
         if queue.len() <= 1 && may_read_token && listener.far.as_ref().is_some_and(sockets::has_unread_output)
         {
@@ -112,7 +108,7 @@ impl Sockets {
             return Ok(Accepted::Nothing);
         };
         if !queue.is_empty() {
-            listener.ring();
+            listener.make_readable();
         }
         // There is room in the backlog again.
         listener.waiters.wake_all();
@@ -124,7 +120,9 @@ impl Sockets {
         let socket = self.up_to_date(id)?;
         let is_tcp = socket.shape.is_tcp();
         match (&socket.state, to.address.ip()) {
-            (State::Datagrams(_), _) => return self.aim(id, to, attempt).map(|()| Progress::Done),
+            (State::Datagrams(_), _) => {
+                return self.connect_datagram(id, to, attempt).map(|()| Progress::Done);
+            }
             (State::Fresh, Some(address)) => return self.connect_by_ip(id, address, attempt),
             (State::Fresh, None) => {
                 let listener = self.find_for(id, &to)?;
@@ -264,7 +262,7 @@ impl Sockets {
             State::Listening { queue, .. } if queue.len() <= MAX_BACKLOG => queue.push_back((id, end)),
             _ => return Err(Errno::ECONNREFUSED.into()),
         }
-        listener.ring();
+        listener.make_readable();
         listener.waiters.wake_all();
         Ok(())
     }

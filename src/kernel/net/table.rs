@@ -150,7 +150,7 @@ impl Sockets {
         let closed: Vec<_> = self.table.iter().map(|(id, _)| id).filter(|id| !living.contains(id)).collect();
         for id in closed {
             // It may have sent something just before, which may have to wait for room.
-            self.attend(id);
+            self.poll_socket(id);
             if !matches!(self.table.get(id)?.state, State::Datagrams(_)) {
                 self.retire(id);
                 self.table.sockets.remove(&id);

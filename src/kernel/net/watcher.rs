@@ -1,4 +1,4 @@
-//! The thread that attends to far ends and to the relay. It starts when there first is one to watch.
+//! The thread that polls the far ends and the relay. It starts when there first is one to watch.
 
 use std::os::fd::AsFd;
 use std::sync::{Arc, Weak};
@@ -60,8 +60,8 @@ fn run(network: &Weak<Network>, watched: &Epoll) {
         for event in &events[..count] {
             let mut sockets = network.lock();
             match event.data() {
-                RELAY => sockets.hear_relay(),
-                id => sockets.attend(SocketId(id)),
+                RELAY => sockets.read_relay(),
+                id => sockets.poll_socket(SocketId(id)),
             }
             // A guest that keeps this thread busy must not starve the others' calls.
             sockets.unlock_fair();
@@ -75,7 +75,7 @@ impl Sockets {
     }
 
     /// Does a bounded amount of what a socket needs. It is harmless if that is nothing.
-    pub(super) fn attend(&mut self, id: SocketId) {
+    pub(super) fn poll_socket(&mut self, id: SocketId) {
         let Ok(socket) = self.table.get(id) else { return };
         match (&socket.state, &socket.far) {
             (State::Listening { .. }, _) if !socket.is_open() => self.retire(id),
@@ -84,7 +84,7 @@ impl Sockets {
                 self.watcher.change(far, id, EpollFlags::empty());
             }
             (State::Asking(_), _) => self.serve_questions(id),
-            (State::Datagrams(_), _) => self.tend_mailbox(id),
+            (State::Datagrams(_), _) => self.poll_mailbox(id),
             _ => {}
         }
     }

@@ -67,7 +67,10 @@ fn obey(engine: &Arc<Engine>, launcher: &Launcher, order: ToSupervisor) -> io::R
             engine.front.send(&ToFront::File(answer))?;
         }
         Export(transfer) => export(engine, transfer),
-        Import(transfer) => import(engine, transfer),
+        Import(Transfer { at, socket }) => {
+            _ = EntryStream::new(socket.0)
+                .receive(|entry| fs::import(&engine.kernel.vfs, at.as_bytes(), entry));
+        }
         Finish => engine.request(Request::Finish),
     }
     Ok(())
@@ -85,10 +88,6 @@ fn export(engine: &Arc<Engine>, Transfer { at, socket }: Transfer) {
         let _ = EntryStream::new(socket.0).send(fs::Export::new(&engine.kernel.vfs, at.as_bytes()).map(Ok));
         Ok(())
     });
-}
-
-fn import(engine: &Engine, Transfer { at, socket }: Transfer) {
-    let _ = EntryStream::new(socket.0).receive(|entry| fs::import(&engine.kernel.vfs, at.as_bytes(), entry));
 }
 
 fn start(engine: &Engine, launcher: &Launcher, job: &Job) -> io::Result<()> {

@@ -173,7 +173,7 @@ impl Engine {
             Stop::Policy(format!("{what} was denied ({})", event.rule.clone().unwrap_or_default()))
         });
         let job = event.job;
-        self.account.network_event(event);
+        self.account.record(event);
         if stop.is_some() {
             self.request(Request::Kill(Some(job), stop));
         }

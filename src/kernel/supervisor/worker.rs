@@ -18,7 +18,7 @@ use crate::kernel::abi::{Cause, Errno, Fail, GuestMemory, SysResult};
 use crate::kernel::arch::LEGACY_STAT_CALLS;
 use crate::kernel::placement::workers_for;
 use crate::kernel::syscalls::{self, Call, Reply};
-use crate::kernel::table::{self, Route, Row};
+use crate::kernel::table::{self, Route};
 use crate::kernel::task::{Activity, Continuation, Load, RestartBlock, Task};
 
 /// More would only wait for the same locks.
@@ -107,10 +107,19 @@ impl Worker<'_> {
         let memory = listener.memory(&notification);
         let install_fd = |fd: BorrowedFd, at, cloexec| listener.install(&notification, fd, at, cloexec);
         let call = Call::new(&engine.kernel, task, &memory, &install_fd, engine.account.wants_notes());
-        if continuation.is_none() {
+        // A restarted call has been counted and judged already.
+        let refusal = continuation.is_none().then(|| {
             engine.account.entered(task, number, &args);
-        }
-        let outcome = row.map_or(Err(Errno::ENOSYS.into()), |row| self.run(&call, row, &args, continuation));
+            engine.refusal(task, row?, &args)
+        });
+        call.continuation.set(continuation.unwrap_or_default());
+        let outcome = match (refusal.flatten(), row) {
+            (Some(fail), _) => Err(fail),
+            (None, None) => Err(Errno::ENOSYS.into()),
+            (None, Some(row)) if row.route == Route::Emulate => syscalls::handle(&call, number, &args),
+            (None, Some(row)) if row.probe => Err(row.errno().into()),
+            (None, Some(row)) => Err(Fail::denied(row.errno(), format!("{} is never allowed", row.name))),
+        };
         monitor::before_reply(engine);
         if changed_nothing(number, &outcome) {
             notification.allow_repeat();
@@ -158,24 +167,6 @@ impl Worker<'_> {
                     None => listener.answer(notification, -(fail.errno as i64)),
                 }
             }
-        }
-    }
-
-    fn run(
-        &self,
-        call: &Call,
-        row: &Row,
-        args: &[u64; 6],
-        resumed: Option<Continuation>,
-    ) -> SysResult<Reply> {
-        match resumed {
-            Some(continuation) => call.continuation.set(continuation),
-            None => self.engine.refusal(call.task, row, args).map_or(Ok(()), Err)?,
-        }
-        match row.route {
-            Route::Emulate => syscalls::handle(call, row.number, args),
-            _ if row.probe => Err(row.errno().into()),
-            _ => Err(Fail::denied(row.errno(), format!("{} is never allowed", row.name))),
         }
     }
 

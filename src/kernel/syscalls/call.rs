@@ -72,7 +72,7 @@ pub struct Call<'a> {
     pub memory: &'a dyn GuestMemory,
     pub install_fd: &'a InstallFd<'a>,
     pub continuation: Cell<Continuation>,
-    notes: RefCell<Notes>,
+    pub notes: RefCell<Notes>,
 }
 
 /// What a handler acted on, for the audit log, which cannot trust a second look at the guest's memory.
@@ -107,19 +107,6 @@ impl<'a> Call<'a> {
 
     pub fn sockets(&self) -> MutexGuard<'_, Sockets> {
         self.kernel.network.lock()
-    }
-
-    pub fn note_destination(&self, address: Option<String>, rule: Option<String>) {
-        let mut notes = self.notes.borrow_mut();
-        (notes.address, notes.rule) = (address, rule);
-    }
-
-    pub fn take_destination(&self) -> Option<String> {
-        self.notes.borrow_mut().address.take()
-    }
-
-    pub fn note_open_flags(&self, flags: OpenFlags) {
-        self.notes.borrow_mut().open_flags = Some(flags);
     }
 
     pub fn take_notes(&self) -> Notes {

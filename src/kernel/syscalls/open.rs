@@ -57,7 +57,7 @@ fn open_resolving(
     mode: u32,
     resolve: ResolveFlags,
 ) -> SysResult<Reply> {
-    call.note_open_flags(flags);
+    call.notes.borrow_mut().open_flags = Some(flags);
     let is_bad_tmpfile =
         flags.contains(OpenFlags::TMPFILE) && !(flags.contains(OpenFlags::DIRECTORY) && flags.writes());
     if is_bad_tmpfile || flags.contains(OpenFlags::CREAT | OpenFlags::DIRECTORY) {

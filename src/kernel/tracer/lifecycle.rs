@@ -94,9 +94,8 @@ impl Tracer<'_> {
             return self.retry_later();
         }
         self.tracees.remove(&tid);
-        engine.account.exited(&task, wait_status);
-        // What a sleeping call held, such as the end of a FIFO, must be gone before the parent hears of the death.
-        drop(task.set_activity(Activity::Running));
+        // This drops what a sleeping call held, such as the end of a FIFO, before the parent learns of the death.
+        engine.account.exited(&task, task.set_activity(Activity::Running), wait_status);
         let cpu_time = if task.is_leader() { clock::cpu_time(tid) } else { Duration::ZERO };
         engine.monitor.count_ended(task.process.job, cpu_time, dead.reap());
         if wait_status == libc::SIGKILL && engine.monitor.ran_out_of_memory() {

@@ -19,7 +19,7 @@ const LAST_BATCH: usize = 2048;
 
 impl Sockets {
     /// Deals with whatever has happened at a datagram socket's far end.
-    pub(in crate::kernel::net) fn tend_mailbox(&mut self, id: SocketId) {
+    pub(in crate::kernel::net) fn poll_mailbox(&mut self, id: SocketId) {
         let was_open = self.table.get(id).is_ok_and(Socket::is_open);
         self.pass_on(id);
         let Ok(Socket { state: State::Datagrams(mailbox), far: Some(far), waiters, .. }) = self.table.get(id)
@@ -75,7 +75,7 @@ impl Sockets {
             return None;
         }
         let to_kernel = (socket.shape.family == Family::Netlink).then(|| Address::Netlink(0).into());
-        match mailbox.aim.clone().or(to_kernel).map(|to| self.deliver(id, &to, &buffer[..length])) {
+        match mailbox.peer.clone().or(to_kernel).map(|to| self.deliver(id, &to, &buffer[..length])) {
             Some(Ok(Delivery::NoRoomAt(receiver))) => {
                 self.change_mailbox(id, |mailbox| mailbox.is_held_up = true);
                 self.change_mailbox(receiver, |mailbox| {

@@ -24,7 +24,7 @@ const NO_WAY_OUT: &str = "datagrams never leave the sandbox";
 #[derive(Default)]
 pub struct Mailbox {
     /// Where it is connected to.
-    aim: Option<Place>,
+    peer: Option<Place>,
     /// The sockets that have a datagram for which this one has no room.
     pub held_up: Vec<SocketId>,
     senders: Senders,
@@ -43,7 +43,12 @@ enum Delivery {
 }
 
 impl Sockets {
-    pub(super) fn aim(&mut self, id: SocketId, mut to: Place, attempt: &mut Attempt) -> SysResult<()> {
+    pub(super) fn connect_datagram(
+        &mut self,
+        id: SocketId,
+        mut to: Place,
+        attempt: &mut Attempt,
+    ) -> SysResult<()> {
         self.pass_on(id);
         match to.address {
             Address::Ip(address) => {
@@ -62,13 +67,13 @@ impl Sockets {
             Address::Netlink(_) => {}
             _ => _ = self.find_for(id, &to)?,
         }
-        self.set_aim(id, Some(to))
+        self.set_peer(id, Some(to))
     }
 
-    pub fn set_aim(&mut self, id: SocketId, to: Option<Place>) -> SysResult<()> {
+    pub fn set_peer(&mut self, id: SocketId, to: Option<Place>) -> SysResult<()> {
         let socket = self.table.get_mut(id)?;
         let State::Datagrams(mailbox) = &mut socket.state else { return Err(Errno::EAFNOSUPPORT.into()) };
-        (socket.peer, mailbox.aim) = (to.as_ref().map(|to| to.address.clone()), to);
+        (socket.peer, mailbox.peer) = (to.as_ref().map(|to| to.address.clone()), to);
         Ok(())
     }
 
@@ -91,7 +96,7 @@ impl Sockets {
             }
             to.address = Address::Ip(address);
         }
-        // An event for each datagram would drown the rest.
+        // An event for each datagram would flood the log.
         attempt.destination = None;
         let Delivery::NoRoomAt(receiver) = self.deliver(id, &to, bytes)? else { return Ok(Progress::Done) };
         self.change_mailbox(receiver, |mailbox| mailbox.has_sleepers = true);
@@ -99,7 +104,7 @@ impl Sockets {
     }
 
     /// The error of a `sendto` with an address on a socket that is not for datagrams.
-    pub fn misdirected(&mut self, id: SocketId) -> SysResult<Errno> {
+    pub fn addressed_send_error(&mut self, id: SocketId) -> SysResult<Errno> {
         let socket = self.up_to_date(id)?;
         Ok(match (socket.peer.is_some(), socket.shape.kind) {
             (true, _) => Errno::EISCONN,

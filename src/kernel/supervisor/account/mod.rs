@@ -1,4 +1,4 @@
-//! Where the supervisor says what the guest does. With nobody listening, it only counts denials.
+//! Records what the guest does. Without an audit log, it only counts denials.
 
 mod describe;
 mod trace;
@@ -10,6 +10,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use self::trace::OpenCall;
 use crate::kernel::abi::{Cause, Fail, Pid};
+use crate::kernel::decode::exec_line;
 use crate::kernel::sync::{Mutex, RwLock};
 use crate::kernel::syscalls::Notes;
 use crate::kernel::table::{self, Route, Row};
@@ -60,15 +61,8 @@ impl Account {
             let front = Arc::clone(front);
             // If the front is gone, the control thread ends the supervisor.
             let recorder = Recorder::start(move |events| _ = front.send(&ToFront::Events(events)))?;
-            let (secrets, execs, open_calls) = Default::default();
-            io::Result::Ok(Log {
-                level,
-                recorder,
-                secret_names: secret_names.to_vec(),
-                secrets,
-                execs,
-                open_calls,
-            })
+            let (secret_names, (secrets, execs, open_calls)) = (secret_names.to_vec(), Default::default());
+            io::Result::Ok(Log { level, recorder, secret_names, secrets, execs, open_calls })
         });
         Ok(Self { denied: AtomicU64::new(0), log: log.transpose()? })
     }
@@ -148,8 +142,8 @@ impl Account {
         }
     }
 
-    /// Something that the network did outside any call.
-    pub fn network_event(&self, event: Event) {
+    /// For an event that belongs to no ordinary call.
+    pub fn record(&self, event: Event) {
         self.denied.fetch_add((event.verdict == Verdict::Deny).into(), Relaxed);
         if let Some(log) = &self.log {
             log.record(event);
@@ -158,14 +152,9 @@ impl Account {
 
     /// A call under a foreign ABI, which ends the job.
     pub fn foreign_call(&self, task: &Task, number: u64) {
-        self.denied.fetch_add(1, Relaxed);
-        if let Some(log) = &self.log {
-            let (syscall, rule) = (
-                Some(format!("foreign_{number:#x}").into()),
-                Some("32-bit and x32 calls are never allowed".into()),
-            );
-            log.record(Event { syscall, verdict: Verdict::Deny, rule, ..event_of(EventKind::Call, task) });
-        }
+        let syscall = Some(format!("foreign_{number:#x}").into());
+        let rule = Some("32-bit and x32 calls are never allowed".into());
+        self.record(Event { syscall, verdict: Verdict::Deny, rule, ..event_of(EventKind::Call, task) });
     }
 
     /// A signal is about to be delivered. `returning` gives the number and result of the call that it follows.
@@ -194,7 +183,8 @@ impl Account {
         let exec = asked.unwrap_or_else(|| {
             // A job's first process, whose exec was the supervisor's doing.
             log.record(event_of(EventKind::Spawn, task));
-            let decoded = (log.level >= Level::Trace).then(|| log.first_exec(load, argv));
+            let decoded =
+                (log.level >= Level::Trace).then(|| exec_line(load.path(), argv, &log.secrets.read()));
             Event { syscall: Some("execve".into()), decoded, ..event_of(EventKind::Call, task) }
         });
         let secrets = log.secrets.read().clone();
@@ -205,11 +195,11 @@ impl Account {
         log.record(Event { time_ns: crate::protocol::now_ns(), path, access, argv, interpreters, ..exec });
     }
 
-    pub fn exited(&self, task: &Task, wait_status: i32) {
+    pub fn exited(&self, task: &Task, last_activity: Activity, wait_status: i32) {
         tracing::debug!(tid = task.tid, wait_status, "exited");
         let Some(log) = &self.log else { return };
         log.settle(task, None);
-        if let Activity::Restarting(block) = task.set_activity(Activity::Running) {
+        if let Activity::Restarting(block) = last_activity {
             self.abandoned(task, block.call);
         }
         if task.is_leader() {

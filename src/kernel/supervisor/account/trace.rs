@@ -4,7 +4,7 @@ use super::{Log, event_of};
 use crate::host::memory::Memory;
 use crate::kernel::decode::{Decoder, Entered};
 use crate::kernel::table;
-use crate::kernel::task::{Load, Task};
+use crate::kernel::task::Task;
 use crate::protocol::{Event, EventKind, now_ns};
 
 /// A call whose result is not known yet.
@@ -46,9 +46,5 @@ impl Log {
         let Some(number) = self.open_calls.lock().get(&task.tid).map(|open| open.number) else { return };
         let result = returning.filter(|returning| returning.0 == number).map(|returning| returning.1);
         self.close_call(task, result).into_iter().for_each(|event| self.record(event));
-    }
-
-    pub(super) fn first_exec(&self, load: &Load, argv: &[Vec<u8>]) -> String {
-        crate::kernel::decode::exec_line(load.path(), argv, &self.secrets.read())
     }
 }

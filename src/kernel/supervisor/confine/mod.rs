@@ -14,11 +14,11 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
 use nix::fcntl::{OFlag, open, openat};
 use nix::sys::prctl;
+use nix::sys::resource::{Resource, setrlimit};
 use nix::sys::signal::SIGKILL;
 use nix::sys::stat::{Mode, fchmod, mkdirat, umask};
 use nix::unistd::{UnlinkatFlags, fchdir, unlinkat};
 
-use self::resources::OpenFiles;
 use crate::host::capabilities::Capabilities;
 use crate::host::landlock::Landlock;
 use crate::host::requirements::REQUIREMENTS;
@@ -33,10 +33,12 @@ pub struct Confined {
     pub store: OwnedFd,
     /// The `/proc` that shows the guest's pids. It is also at that path.
     pub proc: OwnedFd,
-    private_tmpfs: bool,
+    /// Whether the kernel refuses to let the store outgrow the disk limit.
+    pub store_is_sized: bool,
     landlock: Option<Landlock>,
     cgroup_procs: Vec<OwnedFd>,
-    open_files: OpenFiles,
+    /// The caller's limits on descriptors. Programs that use `select` rely on a low one.
+    open_files: (u64, u64),
 }
 
 /// Confines the calling process, which must have one thread. Leaves its umask at 0.
@@ -68,23 +70,18 @@ pub fn enter(setup: &Setup) -> io::Result<Confined> {
             .during("apply Landlock (--walls none does without it)")?;
     }
     let cgroup_procs = host.cgroups.procs.iter().map(|file| file.0.try_clone()).collect::<io::Result<_>>()?;
-    let private_tmpfs = matches!(host.isolation, Isolation::Namespaces { .. });
-    Ok(Confined { store, proc, private_tmpfs, landlock, cgroup_procs, open_files })
+    let store_is_sized = matches!(host.isolation, Isolation::Namespaces { .. });
+    Ok(Confined { store, proc, store_is_sized, landlock, cgroup_procs, open_files })
 }
 
 impl Confined {
-    /// Whether the kernel refuses to let the store outgrow the disk limit.
-    pub fn disk_is_exact(&self) -> bool {
-        self.private_tmpfs
-    }
-
     /// Leaves the calling process with a guest's rights. It must be a single-threaded fork of the supervisor
     /// that has not yet closed this value's descriptors. Afterwards it can open no path.
     pub fn restrict_guest(&self) -> io::Result<()> {
         for procs in &self.cgroup_procs {
             nix::unistd::write(procs, b"0").during("join the sandbox's cgroup")?;
         }
-        self.open_files.restore()?;
+        setrlimit(Resource::RLIMIT_NOFILE, self.open_files.0, self.open_files.1)?;
         reexec::reset_signals()?;
         // With `no_new_privs`, no exec can bring a capability back, even for uid 0.
         Capabilities::empty().keep_only()?;

@@ -6,19 +6,8 @@ use nix::unistd::Pid;
 
 use crate::protocol::Limits;
 
-/// The caller's limit on descriptors. Programs that use `select` rely on its being low.
-pub struct OpenFiles {
-    soft: u64,
-    hard: u64,
-}
-
-impl OpenFiles {
-    pub fn restore(&self) -> nix::Result<()> {
-        setrlimit(Resource::RLIMIT_NOFILE, self.soft, self.hard)
-    }
-}
-
-pub fn set_limits(limits: &Limits) -> nix::Result<OpenFiles> {
+/// Returns the soft and hard limits on descriptors as they were.
+pub fn set_limits(limits: &Limits) -> nix::Result<(u64, u64)> {
     // At exactly 1 the kernel neither writes a core file nor starts a piped crash handler.
     setrlimit(Resource::RLIMIT_CORE, 1, 1).or_else(|_| setrlimit(Resource::RLIMIT_CORE, 0, 0))?;
     // A hard limit of 0 cannot be raised to that, and a handler behind a socket ignores it. Their dumps are left
@@ -34,7 +23,7 @@ pub fn set_limits(limits: &Limits) -> nix::Result<OpenFiles> {
     let (soft, hard) = getrlimit(Resource::RLIMIT_NOFILE)?;
     // Fails if the hard limit is above what the host now allows, and then the soft one has to do.
     _ = setrlimit(Resource::RLIMIT_NOFILE, hard, hard);
-    Ok(OpenFiles { soft, hard })
+    Ok((soft, hard))
 }
 
 /// Counts from the CPU that the scheduler chose for us, which spreads sandboxes over the machine.

@@ -5,7 +5,7 @@ use std::os::unix::fs::FileExt;
 use std::sync::Once;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use super::memory::{Resident, field};
+use super::memory::field;
 use crate::protocol::MemoryFiles;
 
 pub struct Cgroup {
@@ -42,12 +42,11 @@ impl Cgroup {
     }
 
     /// What cannot be dropped to make room, less the `stored` bytes of files on a tmpfs.
-    pub fn resident(&self, stored: u64) -> Resident {
-        let bytes = held(&read(&self.stat), stored);
-        Resident { at_least: bytes, at_most: bytes }
+    pub fn resident(&self, stored: u64) -> u64 {
+        held(&read(&self.stat), stored)
     }
 
-    /// Whether the kernel has killed a process for want of memory since this was last asked.
+    /// Whether the kernel has killed a process for lack of memory since this was last asked.
     pub fn has_killed(&self) -> bool {
         let kills = field(&read(&self.events), "oom_kill ").unwrap_or(0);
         self.kills_seen.fetch_max(kills, Relaxed) < kills

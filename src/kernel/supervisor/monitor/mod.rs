@@ -51,7 +51,7 @@ impl Monitor {
         Ok(Self {
             quota: Quota {
                 limit: limits.disk.max(1).checked_next_multiple_of(PAGE_SIZE).unwrap_or(u64::MAX),
-                store_is_sized: confined.disk_is_exact(),
+                store_is_sized: confined.store_is_sized,
                 counts_memfds: cgroup.is_none(),
             },
             cgroup: cgroup.map(Cgroup::new),
@@ -77,10 +77,6 @@ impl Monitor {
     /// How much of the guest's shared memory may really be files.
     fn stored_in_memory(&self, files: &Measured) -> u64 {
         if self.store_is_in_memory { files.store } else { 0 }
-    }
-
-    fn memory_is_exact(&self) -> bool {
-        self.cgroup.as_ref().is_some_and(|cgroup| !cgroup.is_widened())
     }
 }
 
@@ -119,7 +115,7 @@ pub fn watch(engine: &Arc<Engine>) -> io::Result<()> {
         // A guest that has not run has taken nothing more, so one more look is enough.
         if used != last_used || slack.idle.is_zero() || monitor.limits_file_sizes() {
             // Anonymous memory comes first: it can be judged without the files, which can be slow to measure.
-            let in_cgroup = monitor.cgroup.as_ref().map(|cgroup| cgroup.resident(u64::MAX).at_least);
+            let in_cgroup = monitor.cgroup.as_ref().map(|cgroup| cgroup.resident(u64::MAX));
             enforce_memory(engine, in_cgroup.unwrap_or_else(|| sampler.read_anonymous(kernel)));
             let (files, disk_room) = check_disk(engine);
             slack.bytes = check_memory(engine, &mut sampler, &files).min(disk_room);
@@ -168,10 +164,11 @@ fn check_disk(engine: &Engine) -> (Measured, u64) {
 fn check_memory(engine: &Engine, sampler: &mut Sampler, files: &Measured) -> u64 {
     let (monitor, kernel) = (&engine.monitor, &engine.kernel);
     let (limit, stored) = (kernel.limits.memory, monitor.stored_in_memory(files));
-    let Resident { mut at_least, at_most } = match &monitor.cgroup {
-        Some(cgroup) => cgroup.resident(stored),
-        None => sampler.sample(kernel, &Files { stored, memfds: files.memfds }),
-    };
+    let Resident { mut at_least, at_most } =
+        match monitor.cgroup.as_ref().map(|cgroup| cgroup.resident(stored)) {
+            Some(bytes) => Resident { at_least: bytes, at_most: bytes },
+            None => sampler.sample(kernel, &Files { stored, memfds: files.memfds }),
+        };
     if at_least > limit && monitor.store_is_in_memory {
         // Files that were written meanwhile look like shared memory.
         let stored_now = monitor.stored_in_memory(&kernel.vfs.measure(&kernel.tasks));

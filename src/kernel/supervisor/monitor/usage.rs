@@ -17,8 +17,7 @@ pub struct Tally {
     refusals_before: [u64; 2],
 }
 
-const REFUSING_LIMITS: [&str; 2] = ["disk", "pids"];
-
+/// By the limits on disk and on pids.
 fn refusals(kernel: &Kernel) -> [u64; 2] {
     [kernel.vfs.times_full(), kernel.tasks.refusals()]
 }
@@ -41,20 +40,21 @@ impl Monitor {
     pub fn end_job(&self, kernel: &Kernel, job: JobId) -> Usage {
         let tally = self.jobs.lock().remove(&job).unwrap_or_default();
         *self.spent.lock() += tally.cpu_time;
+        // A job can pass the limit and end between two of the monitor's measurements.
         let files = kernel.vfs.measure(&kernel.tasks);
         if files.store.saturating_add(files.host) > self.quota.limit {
             kernel.vfs.store.ledger.note_full();
         }
         let hit = refusals(kernel).into_iter().zip(tally.refusals_before).map(|(now, before)| now > before);
         let exact = [
-            ("memory", self.memory_is_exact()),
+            ("memory", self.cgroup.as_ref().is_some_and(|cgroup| !cgroup.is_widened())),
             ("disk", self.quota.store_is_sized && !kernel.vfs.store.ledger.has_host_files()),
             ("pids", true),
         ];
         Usage {
             cpu_ms: tally.cpu_time.as_millis() as u64,
             peak_memory_bytes: tally.peak_memory,
-            limits_hit: named(REFUSING_LIMITS.into_iter().zip(hit)),
+            limits_hit: named(["disk", "pids"].into_iter().zip(hit)),
             exact_limits: named(exact),
         }
     }

@@ -51,7 +51,7 @@ pub fn connect(call: &Call, fd: i32, address: Addr, length: u32) -> SysResult<Re
     let (mut id, shape) = call.socket(fd)?;
     let raw = call.raw_address(address, length)?;
     if net::is_unspecified(&raw) {
-        return call.sockets().set_aim(id, None).map(Reply::done);
+        return call.sockets().set_peer(id, None).map(Reply::done);
     }
     let place = call.place(call.parse_address(shape, &raw)?)?;
     let flags = call.status_flags(fd)?;

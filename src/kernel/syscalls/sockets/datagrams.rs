@@ -21,7 +21,7 @@ pub fn sendto(
 ) -> SysResult<Reply> {
     let (id, shape) = call.socket(fd)?;
     if shape.kind != Kind::Datagram {
-        return Err(call.sockets().misdirected(id)?.into());
+        return Err(call.sockets().addressed_send_error(id)?.into());
     }
     let place = call.place(call.parse_address(shape, &call.raw_address(address, length)?)?)?;
     if count > net::LONGEST_DATAGRAM {

@@ -47,7 +47,7 @@ impl Call<'_> {
 
     fn parse_address(&self, shape: Shape, raw: &[u8]) -> SysResult<Address> {
         let address = Address::parse(shape.family, raw)?;
-        self.note_destination(address.text(), None);
+        self.notes.borrow_mut().address = address.text();
         Ok(address)
     }
 
@@ -94,10 +94,11 @@ impl Call<'_> {
     ) -> SysResult<Reply> {
         let wait = self.wait(id, SO_SNDTIMEO)?;
         let waker = (may_wait && !wait.is_over()).then(|| self.new_waker());
+        let notes = &mut *self.notes.borrow_mut();
         let mut attempt =
-            Attempt { by: self.identity(), waker, destination: self.take_destination(), rule: None };
+            Attempt { by: self.identity(), waker, destination: notes.address.take(), rule: None };
         let progress = act(&mut attempt);
-        self.note_destination(attempt.destination, attempt.rule);
+        (notes.address, notes.rule) = (attempt.destination, attempt.rule);
         Ok(match (progress?, attempt.waker) {
             (Progress::Waiting, Some(waker)) => wait.sleep(waker),
             _ => done,
