@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use fumehood::{Outcome, Policy, Sandbox};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
@@ -84,5 +85,21 @@ print(sorted(os.listdir('/proc/self/fd')))";
     for wrapper in [&["env"][..], &["setarch", "--uname-2.6"]] {
         let output = Scratch::new().run(DEFAULTS, ["python3", "-c", program]).under(wrapper).output();
         assert_eq!(output.success(), "['0', '1', '2', '3']\n");
+    }
+}
+
+/// The child of such a fork inherits the lock, and is never reported by its parent.
+#[test]
+fn a_command_killed_in_a_fork_leaves_no_child_while_another_starts() {
+    let sandbox = Sandbox::new(&Policy::new().timeout(Duration::from_secs(30))).unwrap();
+    let run = |script| sandbox.command("sh").args(["-c", script]).status().unwrap().outcome;
+    assert_eq!(run("mkfifo started"), Outcome::Exited(0));
+    for _ in 0..60 {
+        let script = "echo > started; while :; do (:); done";
+        let mut holder = sandbox.command("flock").args(["lock", "sh", "-c", script]).spawn().unwrap();
+        assert_eq!(run("cat started > /dev/null"), Outcome::Exited(0));
+        holder.kill();
+        assert_eq!(run("exec flock lock true"), Outcome::Exited(0));
+        holder.wait().unwrap();
     }
 }

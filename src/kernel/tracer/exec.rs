@@ -166,6 +166,7 @@ impl Tracer<'_> {
         self.add_guest(&Arc::new(task), Duration::ZERO);
         stopped.resume();
         early_signals.into_iter().for_each(|signal| send_signal(pid, signal));
+        self.kill_abandoned();
         Ok(())
     }
 

@@ -63,10 +63,12 @@ impl Tracer<'_> {
             Stopped { tid }.resume();
         }
         stopped.resume();
+        self.kill_abandoned();
         Ok(())
     }
 
     /// A parent that is killed in the middle of a fork never reports its child, which has not run.
+    /// Call whenever a thread becomes unclaimed, and whenever one can no longer claim it.
     pub(super) fn kill_abandoned(&self) {
         let mut unclaimed =
             self.tracees.iter().filter(|(_, it)| matches!(it.state, State::Unclaimed)).peekable();
