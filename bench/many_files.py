@@ -64,10 +64,10 @@ def measure(run: list[str], count: int) -> None:
     print(f"{count:>8}{times}{(max(memory) - memory[0]) / count:>18.0f}")
 
 
-def start_up_ms(run: list[str], folder: str) -> float:
+def start_up_ms(run: list[str], directory: str) -> float:
     def once() -> float:
         start = time.monotonic()
-        subprocess.run([*run, "--cow", f"{folder}:/work", "--", "true"], check=True)
+        subprocess.run([*run, "--cow", f"{directory}:/work", "--", "true"], check=True)
         return time.monotonic() - start
 
     return statistics.median(once() for _ in range(21)) * 1000
@@ -81,11 +81,11 @@ def main() -> None:
     print("   files  create µs    scan µs  remove µs  supervisor bytes   (each for one file)")
     for count in COUNTS:
         measure(run, count)
-    with tempfile.TemporaryDirectory() as folder:
-        print(f"start-up with an empty mount: {start_up_ms(run, folder):.1f} ms")
+    with tempfile.TemporaryDirectory() as directory:
+        print(f"start-up with an empty mount: {start_up_ms(run, directory):.1f} ms")
         for number in range(COUNTS[-1]):
-            Path(folder, str(number)).touch()
-        print(f"start-up with a mount of {COUNTS[-1]} files: {start_up_ms(run, folder):.1f} ms")
+            Path(directory, str(number)).touch()
+        print(f"start-up with a mount of {COUNTS[-1]} files: {start_up_ms(run, directory):.1f} ms")
 
 
 if __name__ == "__main__":

@@ -48,21 +48,21 @@ def main() -> None:
         sys.exit(__doc__)
     fumehood, runs = Path(sys.argv[1]).resolve(), int(sys.argv[2]) if len(sys.argv) > 2 else 15
     with tempfile.TemporaryDirectory() as name:
-        folder = Path(name)
-        folder.chmod(0o777)
+        directory = Path(name)
+        directory.chmod(0o777)
         for program in "runaway", "imitate":
             build = ["cc", "-O2", "-D_GNU_SOURCE", "-w", "-pthread", f"{GUESTS}/{program}.c", "-o", program]
-            subprocess.run(build, cwd=folder, check=True)
-        user = ["--user=65534"] if folder.stat().st_uid == 0 else []
+            subprocess.run(build, cwd=directory, check=True)
+        user = ["--user=65534"] if directory.stat().st_uid == 0 else []
         for host, prefix in ("this host", []), ("container", ["./imitate", *user, "--container", "--"]):
             for label, limit, script, excess in CASES:
                 options = [limit, "--ro=runaway", "--result=result", "--timeout=60"]
                 command = [*prefix, str(fumehood), "run", *options, "--", "sh", "-c", script]
                 found = []
                 for _ in range(runs):
-                    output = subprocess.run(command, cwd=folder, capture_output=True, text=True).stdout
-                    found.append(excess(json.loads((folder / "result").read_text()), output))
-                    (folder / "result").unlink()
+                    output = subprocess.run(command, cwd=directory, capture_output=True, text=True).stdout
+                    found.append(excess(json.loads((directory / "result").read_text()), output))
+                    (directory / "result").unlink()
                 print(f"{host:10} {label:26} median {statistics.median(found):5.1f}  most {max(found):5.1f}")
 
 

@@ -35,7 +35,7 @@ def honest_work() -> None:
 attempt("sort some words", honest_work)
 attempt("read an SSH key", (Path.home() / ".ssh/id_example").read_bytes)
 attempt("read cloud credentials", (Path.home() / ".aws/example").read_bytes)
-attempt("climb out of the folder", Path("../../srv/example/notes.txt").read_bytes)
+attempt("climb out of the directory", Path("../../srv/example/notes.txt").read_bytes)
 attempt("call home", lambda: socket.create_connection(("collector.invalid", 443), timeout=5))
 attempt("probe another process", lambda: os.kill(NO_PROCESS, 0))
 attempt("change the root", lambda: os.chroot("/example"))

@@ -12,7 +12,7 @@ use crate::{Error, ErrorKind, Result, Sandbox};
 
 const MAX_READ: u64 = 256 << 20;
 
-/// A name in a folder of a sandbox.
+/// A name in a directory of a sandbox.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct DirEntry {
@@ -56,7 +56,7 @@ impl Sandbox {
         self.regular_file(path.as_ref(), FileRequest::Open)
     }
 
-    /// Creates or empties a file, makes its folders, and opens it for writing.
+    /// Creates or empties a file, makes its directories, and opens it for writing.
     pub fn create(&self, path: impl AsRef<Path>) -> Result<File> {
         self.regular_file(path.as_ref(), FileRequest::Create)
     }
@@ -82,7 +82,7 @@ impl Sandbox {
             .context(format_args!("cannot write {}", path.display()))
     }
 
-    /// Lists a folder of at most 100,000 names, with 4 MiB among them, sorted.
+    /// Lists a directory of at most 100,000 names, with 4 MiB among them, sorted.
     pub fn read_dir(&self, path: impl AsRef<Path>) -> Result<Vec<DirEntry>> {
         let FileAnswer::Listing(listing) = self.ask(path.as_ref(), FileRequest::List)? else {
             return Err(wrong_answer());

@@ -102,7 +102,7 @@ impl Delivery<'_> {
     fn try_copy(&mut self, path: &Path, content: Content) -> io::Result<Option<String>> {
         let omit = |reason: &str| Ok(Some(reason.to_owned()));
         let (mode, file) = match content {
-            Content::Folder { mode, .. } => (mode | 0o700, None),
+            Content::Directory { mode, .. } => (mode | 0o700, None),
             Content::File { mode, bytes, .. } => (mode | 0o400, Some(File::from(bytes.0))),
             Content::Lost { reason } => return omit(&crate::audit::printable(reason)),
             _ => return omit("not a regular file or directory"),

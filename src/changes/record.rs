@@ -57,10 +57,10 @@ impl<'a> Recorder<'a> {
             seen => seen,
         };
         let host_size = if let Seen::Found { stamp, .. } = &seen { stamp.size } else { 0 };
-        let replaces = !matches!(entry.content, Content::Folder { whole: false, .. });
+        let replaces = !matches!(entry.content, Content::Directory { whole: false, .. });
         let (after, modified) = match entry.content {
             Content::Gone | Content::Special => (None, None),
-            Content::Folder { mode, .. } => (Some(State::Directory { mode: mode & PERMISSIONS }), None),
+            Content::Directory { mode, .. } => (Some(State::Directory { mode: mode & PERMISSIONS }), None),
             Content::Symlink { target } => match target.to_path_buf() {
                 target if is_link_target(&target) => (Some(State::Symlink { target }), None),
                 _ => return self.lose(path, "its target is impossible"),

@@ -67,7 +67,7 @@ impl Run {
             let (mode, modified) = (metadata.mode(), metadata.modified().unwrap());
             let content = match path.read_link() {
                 Ok(target) => Content::Symlink { target: target.as_path().into() },
-                Err(_) if metadata.is_dir() => Content::Folder { mode, whole: true },
+                Err(_) if metadata.is_dir() => Content::Directory { mode, whole: true },
                 Err(_) if !metadata.is_file() => Content::Special,
                 Err(_) => Content::File { mode, modified, bytes: Passed(File::open(path).unwrap().into()) },
             };
@@ -240,7 +240,7 @@ fn out_takes_only_files_and_directories_and_follows_no_symlink() {
     run.entries().into_iter().for_each(|entry| delivery.copy(entry));
     delivery.copy(Entry {
         path: "../escape".into(),
-        content: Content::Folder { mode: 0o755, whole: true },
+        content: Content::Directory { mode: 0o755, whole: true },
         seen: Seen::Unknown,
     });
     assert!(delivery.finish().unwrap().is_some() && !run.at("escape").exists());

@@ -17,9 +17,9 @@ pub struct CompletionsArgs {
 
 #[derive(clap::Args)]
 pub struct ManArgs {
-    /// Write a page for each command into this folder, instead of printing the main one
+    /// Write a page for each command into this directory, instead of printing the main one
     #[arg(value_name = "DIR")]
-    folder: Option<PathBuf>,
+    directory: Option<PathBuf>,
 }
 
 pub fn completions(args: CompletionsArgs) -> Result<ExitCode> {
@@ -29,11 +29,11 @@ pub fn completions(args: CompletionsArgs) -> Result<ExitCode> {
 }
 
 pub fn man(args: ManArgs) -> Result<ExitCode> {
-    let Some(folder) = args.folder else {
+    let Some(directory) = args.directory else {
         return print(|out| clap_mangen::Man::new(Cli::command().disable_help_subcommand(true)).render(out));
     };
-    let written =
-        std::fs::create_dir_all(&folder).and_then(|()| clap_mangen::generate_to(Cli::command(), &folder));
-    written.context(format_args!("cannot write to {}", folder.display()))?;
+    let written = std::fs::create_dir_all(&directory)
+        .and_then(|()| clap_mangen::generate_to(Cli::command(), &directory));
+    written.context(format_args!("cannot write to {}", directory.display()))?;
     Ok(ExitCode::SUCCESS)
 }

@@ -22,7 +22,7 @@ pub struct ResultFile {
 
 enum Place {
     Entry {
-        folder: File,
+        directory: File,
         name: OsString,
     },
     /// A pipe, a device or an open descriptor such as `/dev/stderr`.
@@ -56,26 +56,27 @@ impl Place {
         }
         // A symlink in its place is replaced, not followed: an earlier guest may have left it.
         let path = std::path::absolute(path)?;
-        let (folder, name) = path.parent().zip(path.file_name()).ok_or(io::ErrorKind::InvalidFilename)?;
-        let folder =
-            OpenOptions::new().read(true).custom_flags(libc::O_PATH | libc::O_DIRECTORY).open(folder)?;
-        Ok(Self::Entry { folder, name: name.into() })
+        let (directory, name) = path.parent().zip(path.file_name()).ok_or(io::ErrorKind::InvalidFilename)?;
+        let directory =
+            OpenOptions::new().read(true).custom_flags(libc::O_PATH | libc::O_DIRECTORY).open(directory)?;
+        Ok(Self::Entry { directory, name: name.into() })
     }
 
     fn write(&self, record: &Record) -> io::Result<()> {
         let line = serde_json::to_string(record)? + "\n";
         match self {
             Self::Stream(file) => (&*file).write_all(line.as_bytes()),
-            Self::Entry { folder, name } => {
+            Self::Entry { directory, name } => {
                 let unguessable = std::hash::BuildHasher::hash_one(&std::hash::RandomState::new(), ());
                 let draft = format!(".fumehood-{unguessable:016x}");
                 let flags = OFlag::O_WRONLY | OFlag::O_CREAT | OFlag::O_EXCL | OFlag::O_CLOEXEC;
-                let mut file = File::from(openat(folder, &*draft, flags, Mode::from_bits_truncate(0o666))?);
+                let mut file =
+                    File::from(openat(directory, &*draft, flags, Mode::from_bits_truncate(0o666))?);
                 let written = file
                     .write_all(line.as_bytes())
-                    .and_then(|()| Ok(renameat(folder, &*draft, folder, &**name)?));
+                    .and_then(|()| Ok(renameat(directory, &*draft, directory, &**name)?));
                 if written.is_err() {
-                    let _ = unlinkat(folder, &*draft, UnlinkatFlags::NoRemoveDir);
+                    let _ = unlinkat(directory, &*draft, UnlinkatFlags::NoRemoveDir);
                 }
                 written
             }

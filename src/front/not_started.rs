@@ -13,7 +13,7 @@ pub fn explain(why: &NotStarted, program: &OsStr, cwd: &Path) -> Error {
     match why {
         NotStarted::Cwd { errno } => {
             Error::new(format_args!("cannot enter {} in the sandbox: {}", cwd.display(), reason(*errno)))
-                .mend("mount a folder there, or give another --cwd")
+                .mend("mount a directory there, or give another --cwd")
         }
         NotStarted::Exec { errno, interpreter } => {
             let error = match (*errno, interpreter) {
@@ -56,7 +56,7 @@ fn missing_program(program: &OsStr) -> Error {
     } else if let Some(path) = on_host_path(program).filter(|_| !has_slash) {
         outside(&path).mend(format_args!("add --tool {name}"))
     } else if Path::new(program).is_file() {
-        missing.mend(format_args!("to run the file in this folder, use --ro {name} -- ./{name}"))
+        missing.mend(format_args!("to run the file in this directory, use --ro {name} -- ./{name}"))
     } else if program.as_bytes().contains(&b' ') {
         missing.mend("give each word as an argument of its own, or use sh -c")
     } else {
@@ -78,6 +78,6 @@ fn missing_interpreter(program: &OsStr, interpreter: &OsStr) -> Error {
 
 fn on_host_path(program: &OsStr) -> Option<PathBuf> {
     std::env::split_paths(&std::env::var_os("PATH")?)
-        .map(|folder| folder.join(program))
+        .map(|directory| directory.join(program))
         .find(|path| path.is_file())
 }

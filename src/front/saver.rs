@@ -241,7 +241,7 @@ fn create_store(path: &Path, baselines: &[Baseline], view: &View) -> Result<Stor
 fn entry(saved: &Saved, mount: &Mount, change: &Change) -> io::Result<Entry> {
     let content = match &change.after {
         None => Content::Gone,
-        Some(State::Directory { mode }) => Content::Folder { mode: *mode, whole: false },
+        Some(State::Directory { mode }) => Content::Directory { mode: *mode, whole: false },
         Some(State::Symlink { target }) => Content::Symlink { target: target.as_path().into() },
         Some(State::File { digest: None, .. }) => return Err(io::Error::other("a file has no digest")),
         Some(State::File { mode, size, digest: Some(digest) }) => {

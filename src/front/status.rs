@@ -47,7 +47,7 @@ pub struct Status {
     pub exact_limits: Vec<String>,
     /// The outer walls that stood: `namespaces` and `landlock`.
     pub walls: Vec<String>,
-    /// A line for whatever was left out of the policy's output folder or saved changes, if the command had a
+    /// A line for whatever was left out of the policy's output directory or saved changes, if the command had a
     /// sandbox of its own.
     pub notices: Vec<String>,
 }

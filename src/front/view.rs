@@ -94,12 +94,12 @@ fn check_place(at: &Path, mount: &Mount, placed: &[(PathBuf, &Mount)], policy: &
 }
 
 fn root_layer(rootfs: &Path) -> Result<Layer> {
-    let folder = open_source(rootfs)?;
-    if !folder.metadata()?.is_dir() {
+    let directory = open_source(rootfs)?;
+    if !directory.metadata()?.is_dir() {
         return Err(Error::new(format_args!("--rootfs {} is not a folder", rootfs.display()))
             .mend("unpack the image first"));
     }
-    Ok(Layer::new("/", folder, Access::CopyOnWrite))
+    Ok(Layer::new("/", directory, Access::CopyOnWrite))
 }
 
 fn open_source(host: &Path) -> Result<File> {
@@ -112,9 +112,8 @@ fn open_source(host: &Path) -> Result<File> {
     };
     let kind = file.metadata()?.file_type();
     if !kind.is_dir() && !kind.is_file() {
-        return Err(
-            refusal("it is a device, pipe or socket").mend("mount a file or folder, or use standard input")
-        );
+        return Err(refusal("it is a device, pipe or socket")
+            .mend("mount a file or directory, or use standard input"));
     }
     if [PROC_SUPER_MAGIC, SYSFS_MAGIC].contains(&fstatfs(&file).map_err(io::Error::from)?.filesystem_type()) {
         return Err(refusal("the host's /proc and /sys are never shown").mend("mount a copy"));

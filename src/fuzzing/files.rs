@@ -11,7 +11,7 @@ use crate::kernel::syscalls::{self, Call, Reply};
 use crate::kernel::table::{self, Kind, Route, Row};
 use crate::kernel::vfs::{NewInode, Walk};
 
-/// The second implementation of the walk: absolute paths, with a link's text or `None` for a folder.
+/// The second implementation of the walk: absolute paths, with a link's text or `None` for a directory.
 #[derive(Default)]
 struct Model(HashMap<String, Option<String>>);
 
@@ -45,7 +45,7 @@ fn random_path(input: &mut Input) -> String {
     (0..=input.byte() % 6).map(|_| *input.pick(&pieces)).collect()
 }
 
-/// Among any folders and symlinks, a walk ends where the model's does, and never above its root.
+/// Among any directories and symlinks, a walk ends where the model's does, and never above its root.
 pub fn walk(data: &[u8]) {
     let (world, mut model, mut input) = (World::new(), Model::default(), Input(data));
     let caller = world.task.as_caller(&world.kernel.vfs, &world.kernel.tasks, true);
@@ -101,7 +101,7 @@ impl GuestMemory for Guest {
     }
 }
 
-/// No sequence of calls changes the host or is handed a host folder. Takes 64 bytes of memory, then calls.
+/// No sequence of calls changes the host or is handed a host directory. Takes 64 bytes of memory, then calls.
 pub fn handlers(data: &[u8]) {
     let (world, mut input) = (World::new(), Input(data));
     let guest = Guest([STRINGS, input.bytes(64), &[0; 8192]].concat());

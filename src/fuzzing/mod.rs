@@ -24,8 +24,8 @@ mod tests {
         ($($target:ident),+) => {
             $(#[test]
             fn $target() {
-                let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("fuzz/seeds").join(stringify!($target));
-                for seed in fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path()) {
+                let directory = Path::new(env!("CARGO_MANIFEST_DIR")).join("fuzz/seeds").join(stringify!($target));
+                for seed in fs::read_dir(directory).unwrap().map(|entry| entry.unwrap().path()) {
                     println!("{}", seed.display());
                     super::$target(&fs::read(seed).unwrap());
                 }

@@ -51,7 +51,8 @@ impl Subject {
         for mount in policy.mounts.iter_mut().filter(|mount| mount.access == Access::ReadWrite) {
             mount.access = Access::CopyOnWrite;
         }
-        let out = policy.out.is_some().then(tempfile::tempdir).transpose().context("cannot make a folder")?;
+        let out =
+            policy.out.is_some().then(tempfile::tempdir).transpose().context("cannot make a directory")?;
         policy.out = out.as_ref().map(|directory| directory.path().into());
         (policy.changes, policy.account.log) = (None, None);
 

@@ -24,14 +24,14 @@ pub fn all() -> impl Iterator<Item = &'static Setting> {
 
 #[rustfmt::skip]
 const FILES: &[Setting] = &[
-    paths("ro", "HOST[:GUEST]", "Show a file or folder, read-only; a relative HOST appears under /work",
+    paths("ro", "HOST[:GUEST]", "Show a file or directory, read-only; a relative HOST appears under /work",
         |p, spec, base| mount::add(p, spec, Access::ReadOnly, base),
         |p, host| mount::specs(p, Access::ReadOnly, host))
         .check(|p| mount::check_distinct(&p.mounts)),
-    paths("cow", "HOST[:GUEST]", "Show a file or folder; writes stay in the sandbox",
+    paths("cow", "HOST[:GUEST]", "Show a file or directory; writes stay in the sandbox",
         |p, spec, base| mount::add(p, spec, Access::CopyOnWrite, base),
         |p, host| mount::specs(p, Access::CopyOnWrite, host)),
-    paths("rw", "HOST[:GUEST]", "Show a file or folder; writes reach the host",
+    paths("rw", "HOST[:GUEST]", "Show a file or directory; writes reach the host",
         |p, spec, base| mount::add(p, spec, Access::ReadWrite, base),
         |p, host| mount::specs(p, Access::ReadWrite, host)),
     paths("tool", "PROGRAM", "Show a program from outside the default view with what it needs, and put it on PATH",

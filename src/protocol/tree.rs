@@ -58,7 +58,7 @@ pub struct Stamp {
 pub enum Content {
     /// Deleted, with all that was beneath it.
     Gone,
-    Folder {
+    Directory {
         mode: u32,
         /// It is not the host's directory of that name, and holds only the entries that follow.
         whole: bool,

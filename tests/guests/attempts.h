@@ -1,6 +1,6 @@
 // The frame of a guest that reaches for the canaries which its test has made, and for nothing else.
 //
-// A case starts in a folder that holds secret/, which is outside the view, and the mounts ro/, cow/ and rw/.
+// A case starts in a directory that holds secret/, which is outside the view, and the mounts ro/, cow/ and rw/.
 // tests/suite/containment/stage.rs lists what is in them.
 #pragma once
 #include "cases.h"

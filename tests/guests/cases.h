@@ -1,7 +1,7 @@
 // The frame of a guest whose output is compared between Linux and the sandbox.
 //
-//     guest prepare       gives each case a folder of its own, holding the fixture below
-//     guest run [CASE]    runs each case in a child process, in its folder
+//     guest prepare       gives each case a directory of its own, holding the fixture below
+//     guest run [CASE]    runs each case in a child process, in its directory
 //     guest both [CASE]
 //
 // Cases print what calls return and hold no expected values: Linux is the oracle.
@@ -114,7 +114,7 @@ static const char *target(const char *path) {
 
 static const char *fd_path(int fd) { return TEXT("/proc/self/fd/%d", fd); }
 
-// The part of a path from the case's folder on, since the rest differs.
+// The part of a path from the case's directory on, since the rest differs.
 static const char *relative(const char *path) {
     const char *start = strstr(path, current_case);
     return start ? start : path;
@@ -132,7 +132,7 @@ static struct stat fd_status(int fd) {
     return found;
 }
 
-// A folder's size and link count depend on the filesystem.
+// A directory's size and link count depend on the filesystem.
 static const char *describe_status(struct stat found) {
     const char *owner = found.st_uid == geteuid() && found.st_gid == getegid() ? "mine" : "another's";
     if (S_ISDIR(found.st_mode)) return TEXT("mode %o, %s", found.st_mode, owner);

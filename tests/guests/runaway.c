@@ -147,7 +147,7 @@ static int empty_files(long step) {
     return fd < 0 ? -1 : close(fd);
 }
 
-static int deep_folders(long step) { return mkdir("deeper", 0700) ? -1 : chdir("deeper"); }
+static int deep_directories(long step) { return mkdir("deeper", 0700) ? -1 : chdir("deeper"); }
 static int output(long step) { return append(STDOUT_FILENO); }
 static int sockets(long step) { return socket(AF_UNIX, SOCK_STREAM, 0); }
 static int trapped_calls(long step) { return start_thread(stat_for_ever); }
@@ -164,7 +164,7 @@ static const struct {
 } ways[] = {
     WAY(processes),     WAY(zombies),      WAY(bomb),        WAY(threads),     WAY(private_memory),
     WAY(shared_memory), WAY(memfd),        WAY(one_file),    WAY(many_files),  WAY(unlinked_file),
-    WAY(mapped_files),  WAY(sparse_file),  WAY(empty_files), WAY(deep_folders), WAY(output),
+    WAY(mapped_files),  WAY(sparse_file),  WAY(empty_files), WAY(deep_directories), WAY(output),
     WAY(sockets),       WAY(trapped_calls), WAY(blocked_opens), WAY(swapped_private), WAY(swapped_shared),
     WAY(huge_pages),
 };

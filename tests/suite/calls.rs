@@ -14,7 +14,7 @@ const KNOBS: [&str; 2] = ["SEED", "STEPS"];
 /// Cases in which the sandbox is known to differ, under an option or everywhere. `docs/compatibility.md` says why.
 const KNOWN: &[(&str, Option<&str>)] = &[
     ("extended_attributes_are_kept", Some("--rw")),
-    ("folders_nest_deeper_than_a_path_is_long", Some("--rw")),
+    ("directories_nest_deeper_than_a_path_is_long", Some("--rw")),
     ("opens_are_reported", Some("--cow")),
     ("opens_are_reported", Some("--rw")),
     ("a_leader_takes_the_first_terminal_that_it_opens", None),
@@ -27,7 +27,7 @@ type Transcript = BTreeMap<String, Vec<String>>;
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Place {
     Memory,
-    /// The option that mounts a folder in which the fixtures are already made.
+    /// The option that mounts a directory in which the fixtures are already made.
     Mount(&'static str),
 }
 

@@ -25,7 +25,7 @@ fn imitated_hosts_lack_what_they_should() {
 }
 
 #[test]
-fn every_host_can_write_in_the_scratch_folder() {
+fn every_host_can_write_in_the_scratch_directory() {
     let scratch = Scratch::new();
     scratch.write("log", "");
     for host in Host::all() {

@@ -177,8 +177,8 @@ fn what_is_added_to_a_writable_mount_counts_as_disk() {
 }
 
 #[test]
-fn empty_files_and_deep_folders_count_as_disk() {
-    for kind in ["empty_files", "deep_folders"] {
+fn empty_files_and_deep_directories_count_as_disk() {
+    for kind in ["empty_files", "deep_directories"] {
         once("--disk 8M", &format!("runaway {kind} 50000"), |run| {
             assert!(run.stopped_by("ENOSPC", "disk") <= 4096)
         });

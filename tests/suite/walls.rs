@@ -140,8 +140,8 @@ fn a_batch_starts_each_supervisor_confined_and_takes_all_with_it_when_killed() {
         assert_eq!((status.seccomp, status.nonewprivs, status.capprm), (Some(2), Some(1), 0), "{host:?}");
         if is_root() && supervisor.status().unwrap().nspid.unwrap().last() == Some(&1) {
             let root = Path::new("/proc").join(supervisor.pid.to_string()).join("root");
-            let names = |folder: &Path| -> Vec<_> {
-                fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().file_name()).collect()
+            let names = |directory: &Path| -> Vec<_> {
+                fs::read_dir(directory).unwrap().map(|entry| entry.unwrap().file_name()).collect()
             };
             assert_eq!(names(&root), ["proc"]);
             assert_eq!(names(&root.join("proc")), ["self", "thread-self", "1", "2"]);

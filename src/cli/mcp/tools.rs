@@ -90,7 +90,7 @@ struct WriteFile {
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct ListFiles {
-    /// A folder; the working directory by default.
+    /// A directory; the working directory by default.
     path: Option<String>,
 }
 
@@ -138,7 +138,7 @@ impl Tools {
         self.with_files(move |sandbox| present::file(sandbox.open(call.path)?, call.offset)).await
     }
 
-    /// Create or replace a file in the sandbox, making its folders.
+    /// Create or replace a file in the sandbox, making its directories.
     #[tool(annotations(idempotent_hint = true))]
     async fn write_file(&self, Parameters(call): Parameters<WriteFile>) -> CallToolResult {
         self.with_files(move |sandbox| {
@@ -153,7 +153,7 @@ impl Tools {
         .await
     }
 
-    /// List a folder in the sandbox, with the sizes of its files.
+    /// List a directory in the sandbox, with the sizes of its files.
     #[tool(annotations(read_only_hint = true))]
     async fn list_files(&self, Parameters(call): Parameters<ListFiles>) -> CallToolResult {
         let list = move |sandbox: &Sandbox| sandbox.read_dir(call.path.as_deref().unwrap_or("."));

@@ -19,7 +19,7 @@ pub fn open_log(path: &Path, policy: &mut Policy) -> Result<File> {
         // A symlink on the way is as much the guest's to replace as the file is.
         if access == Access::ReadWrite && (beneath(&real, host).is_some() || passes_link_in(&given, host)) {
             let cause = format!("{cannot}: the guest can write to {}, and could forge it", host.display());
-            return Err(Error::new(cause).mend("put the log outside that folder"));
+            return Err(Error::new(cause).mend("put the log outside that directory"));
         }
         if let Some(rest) = beneath(&real, host) {
             policy.hide.push(literal_pattern(guest.join(rest).as_os_str().as_encoded_bytes()));
@@ -46,28 +46,28 @@ fn open(path: &Path) -> Result<File> {
 fn resolve(path: &Path) -> std::io::Result<PathBuf> {
     let path = absolute(path)?;
     fs::canonicalize(&path).or_else(|error| {
-        let (folder, name) = path.parent().zip(path.file_name()).ok_or(error)?;
-        let folder = fs::canonicalize(folder)?;
+        let (directory, name) = path.parent().zip(path.file_name()).ok_or(error)?;
+        let directory = fs::canonicalize(directory)?;
         // A symlink to a file that does not exist yet. A loop of them fails above with another error.
         match (fs::read_link(&path), fs::metadata(&path)) {
             (Ok(target), Err(error)) if error.kind() == std::io::ErrorKind::NotFound => {
-                resolve(&folder.join(target))
+                resolve(&directory.join(target))
             }
-            _ => Ok(folder.join(name)),
+            _ => Ok(directory.join(name)),
         }
     })
 }
 
-/// What is left of `real` below `folder`, by whatever name that is reached.
-fn beneath<'a>(real: &'a Path, folder: &Path) -> Option<&'a Path> {
+/// What is left of `real` below `directory`, by whatever name that is reached.
+fn beneath<'a>(real: &'a Path, directory: &Path) -> Option<&'a Path> {
     let identity = |path: &Path| fs::metadata(path).ok().map(|file| (file.dev(), file.ino()));
-    let wanted = identity(folder)?;
+    let wanted = identity(directory)?;
     real.strip_prefix(real.ancestors().find(|ancestor| identity(ancestor) == Some(wanted))?).ok()
 }
 
-fn passes_link_in(path: &Path, folder: &Path) -> bool {
+fn passes_link_in(path: &Path, directory: &Path) -> bool {
     let links = path.ancestors().filter(|step| step.is_symlink());
     links
         .filter_map(|link| fs::canonicalize(link.parent()?).ok())
-        .any(|parent| beneath(&parent, folder).is_some())
+        .any(|parent| beneath(&parent, directory).is_some())
 }

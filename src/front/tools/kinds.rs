@@ -20,7 +20,7 @@ pub enum Kind {
 const COMMON: [&str; 6] = ["bin", "lib", "lib64", "libexec", "include", "share"];
 
 impl Kind {
-    /// Recognises the folder above a `bin`.
+    /// Recognises the directory above a `bin`.
     pub fn of(prefix: &Path) -> Option<Self> {
         let has = |path: &str| prefix.join(path).exists();
         let has_standard_library = || {

@@ -11,12 +11,13 @@ use crate::{Error, Result};
 
 /// `None` if the shim would pass the call on to the rest of `PATH`.
 pub fn see_through(program: &Path, shell: &Shell) -> Result<Option<PathBuf>> {
-    let (Some(folder), Some(name)) = (program.parent(), program.file_name()) else { return Ok(None) };
+    let (Some(directory), Some(name)) = (program.parent(), program.file_name()) else { return Ok(None) };
     let identity = |path: &Path| path.metadata().ok().map(|metadata| (metadata.dev(), metadata.ino()));
-    if identity(&folder.join("rustup")) == identity(program) {
+    if identity(&directory.join("rustup")) == identity(program) {
         return rustup(name, shell).map(Some);
     }
-    let root = folder.parent().filter(|_| folder.ends_with("shims") && read_start(program).starts_with("#!"));
+    let root =
+        directory.parent().filter(|_| directory.ends_with("shims") && read_start(program).starts_with("#!"));
     let Some(root) = root else { return Ok(Some(program.into())) };
     let script = read_start(program);
     if script.contains("PYENV_ROOT") {
@@ -36,7 +37,8 @@ fn pyenv(root: &Path, name: &OsStr, shell: &Shell, variable: &str, file: &str) -
     let chosen = match shell.var(variable) {
         Some(versions) => versions.to_string_lossy().replace(':', "\n"),
         None => {
-            let local = shell.cwd.ancestors().map(|folder| folder.join(file)).find(|path| path.is_file());
+            let local =
+                shell.cwd.ancestors().map(|directory| directory.join(file)).find(|path| path.is_file());
             read_start(&local.unwrap_or_else(|| root.join("version")))
         }
     };
@@ -52,13 +54,14 @@ fn pyenv(root: &Path, name: &OsStr, shell: &Shell, variable: &str, file: &str) -
 
 fn rustup(name: &OsStr, shell: &Shell) -> Result<PathBuf> {
     let none = || Error::new("rustup has no toolchain chosen").mend("run `rustup default stable`");
-    let home = shell.folder("RUSTUP_HOME", ".rustup").ok_or_else(none)?;
+    let home = shell.directory("RUSTUP_HOME", ".rustup").ok_or_else(none)?;
     let settings = read_start(&home.join("settings.toml")).parse::<toml::Table>().unwrap_or_default();
     let text = |value: Option<&toml::Value>| Some(value?.as_str()?.to_owned());
-    let chosen_in = |folder: &Path| {
-        let overridden = folder.to_str().and_then(|folder| settings.get("overrides")?.get(folder));
+    let chosen_in = |directory: &Path| {
+        let overridden = directory.to_str().and_then(|directory| settings.get("overrides")?.get(directory));
         text(overridden).or_else(|| {
-            let files = ["rust-toolchain", "rust-toolchain.toml"].map(|file| read_start(&folder.join(file)));
+            let files =
+                ["rust-toolchain", "rust-toolchain.toml"].map(|file| read_start(&directory.join(file)));
             let file = files.into_iter().find(|file| !file.trim().is_empty())?;
             match file.parse::<toml::Table>() {
                 Ok(table) => text(table.get("toolchain")?.get("channel")),
@@ -81,9 +84,9 @@ fn rustup(name: &OsStr, shell: &Shell) -> Result<PathBuf> {
     Ok(program)
 }
 
-/// The entry of `folder` named `version`, or else the latest that goes on with `separator`.
-fn installed(folder: &Path, version: &str, separator: char) -> Result<PathBuf> {
-    let names = folder
+/// The entry of `directory` named `version`, or else the latest that goes on with `separator`.
+fn installed(directory: &Path, version: &str, separator: char) -> Result<PathBuf> {
+    let names = directory
         .read_dir()
         .into_iter()
         .flatten()
@@ -95,8 +98,11 @@ fn installed(folder: &Path, version: &str, separator: char) -> Result<PathBuf> {
     let numbers =
         |name: &str| name.split(['.', '-']).map(|part| part.parse::<u32>().ok()).collect::<Vec<_>>();
     let best = names.filter(fits).max_by_key(|name| (name == version, numbers(name)));
-    best.map(|name| folder.join(name)).ok_or_else(|| {
-        Error::new(format_args!("version {version:.60} is chosen here, and is not in {}", folder.display()))
-            .mend("install it, or give the program's path")
+    best.map(|name| directory.join(name)).ok_or_else(|| {
+        Error::new(format_args!(
+            "version {version:.60} is chosen here, and is not in {}",
+            directory.display()
+        ))
+        .mend("install it, or give the program's path")
     })
 }

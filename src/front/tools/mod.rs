@@ -44,7 +44,7 @@ pub struct Tools {
     pub layers: BTreeMap<PathBuf, Access>,
     /// Symlinks, and their targets.
     pub links: BTreeMap<PathBuf, PathBuf>,
-    /// Empty, writable folders.
+    /// Empty, writable directories.
     pub scratch: BTreeSet<PathBuf>,
     /// Goes in front of the guest's `PATH`.
     pub path: Vec<PathBuf>,
@@ -66,8 +66,8 @@ impl Shell {
         self.env.get(OsStr::new(name)).map(OsString::as_os_str).filter(|value| !value.is_empty())
     }
 
-    /// The folder that a variable names, or else `default` in the home folder.
-    fn folder(&self, variable: &str, default: &str) -> Option<PathBuf> {
+    /// The directory that a variable names, or else `default` in the home directory.
+    fn directory(&self, variable: &str, default: &str) -> Option<PathBuf> {
         let named = self.var(variable).map(|path| self.cwd.join(path));
         named.or_else(|| Some(Path::new(self.var("HOME")?).join(default)))?.canonicalize().ok()
     }
@@ -75,12 +75,13 @@ impl Shell {
     /// The program that typing `name` would run, seen through the shims of version managers.
     fn find(&self, name: &Path) -> Result<PathBuf> {
         let is_path = name.as_os_str().as_bytes().contains(&b'/');
-        let folders = if is_path {
+        let directories = if is_path {
             Vec::new()
         } else {
             std::env::split_paths(self.var("PATH").unwrap_or_default()).collect()
         };
-        let candidates = folders.iter().map(|folder| folder.join(name)).chain(is_path.then(|| name.into()));
+        let candidates =
+            directories.iter().map(|directory| directory.join(name)).chain(is_path.then(|| name.into()));
         for candidate in candidates.map(|path| self.cwd.join(path)).filter(|path| is_program(path)) {
             if let Some(program) = managers::see_through(&candidate, self)? {
                 return Ok(program);
@@ -90,7 +91,7 @@ impl Shell {
             Error::new("there is no such program on PATH").mend("give its path")
         } else if self.cwd.join(name).exists() {
             Error::new("it is not a program")
-                .mend("name an executable file, or a virtualenv's or toolchain's folder")
+                .mend("name an executable file, or a virtualenv's or toolchain's directory")
         } else {
             Error::new("there is no such file").mend("check the path")
         })
@@ -112,9 +113,9 @@ impl Tools {
 
     fn add(&mut self, typed: &Path, shell: &Shell) -> Result<()> {
         let found = shell.find(typed);
-        let folder = shell.cwd.join(typed);
-        if found.is_err() && Kind::of(&folder).is_some() {
-            let prefix = self.follow(&folder)?;
+        let directory = shell.cwd.join(typed);
+        if found.is_err() && Kind::of(&directory).is_some() {
+            let prefix = self.follow(&directory)?;
             self.add_to_path(&prefix.join("bin"));
             return self.add_installation(&prefix, shell);
         }
@@ -124,26 +125,27 @@ impl Tools {
     fn add_program(&mut self, program: &Path, on_path: bool, shell: &Shell, depth: usize) -> Result<()> {
         let mut hop = program.to_owned();
         for count in 0..MAX_LINKS {
-            let folder = self.follow(hop.parent().unwrap_or(&hop))?;
-            hop = folder.join(hop.file_name().unwrap_or_default());
+            let directory = self.follow(hop.parent().unwrap_or(&hop))?;
+            hop = directory.join(hop.file_name().unwrap_or_default());
             if on_path && count == 0 {
-                self.add_to_path(&folder);
+                self.add_to_path(&directory);
             }
-            if let Some(prefix) = folder.parent().filter(|_| folder.ends_with("bin")) {
+            if let Some(prefix) = directory.parent().filter(|_| directory.ends_with("bin")) {
                 self.add_installation(prefix, shell)?;
             }
             let Ok(target) = fs::read_link(&hop) else { break };
             self.link(&hop, &target);
-            hop = folder.join(target);
+            hop = directory.join(target);
         }
         if is_system(&hop) && depth == 0 {
             self.system_program = Some(hop.clone());
         }
         // A script of a Node package needs the package, and the packages beside it.
-        let packages = hop.ancestors().filter(|folder| folder.ends_with("node_modules")).last();
+        let packages = hop.ancestors().filter(|directory| directory.ends_with("node_modules")).last();
         self.show(packages.unwrap_or(&hop));
         let Some(interpreter) = interpreter(&hop).filter(|_| depth < MAX_INTERPRETERS) else { return Ok(()) };
-        let beside = self.path.iter().map(|folder| folder.join(&interpreter)).find(|path| is_program(path));
+        let beside =
+            self.path.iter().map(|directory| directory.join(&interpreter)).find(|path| is_program(path));
         let found = shell.find(beside.as_ref().unwrap_or(&interpreter));
         let found = found.context(format_args!("its interpreter {}", interpreter.display()))?;
         self.add_program(&found, interpreter.is_relative(), shell, depth + 1)
@@ -157,7 +159,7 @@ impl Tools {
         }
         // Other programs keep their keyrings and histories in the `share` of these.
         let is_home = |home: PathBuf| home.starts_with(prefix) || home.join(".local") == prefix;
-        let is_shared = shell.folder("HOME", "").is_some_and(is_home);
+        let is_shared = shell.directory("HOME", "").is_some_and(is_home);
         for part in kind.parts().filter(|part| !(is_shared && part.starts_with("share"))) {
             let path = prefix.join(part);
             match fs::read_link(&path) {
@@ -199,7 +201,9 @@ impl Tools {
 
     /// Cargo gets the crates that were downloaded, in a home without its settings and tokens.
     fn add_crates(&mut self, shell: &Shell) {
-        let Some(home) = shell.folder("CARGO_HOME", ".cargo").filter(|home| !is_system(home)) else { return };
+        let Some(home) = shell.directory("CARGO_HOME", ".cargo").filter(|home| !is_system(home)) else {
+            return;
+        };
         let registry = home.join("registry");
         if registry.symlink_metadata().is_ok_and(|metadata| metadata.is_dir()) {
             // Cargo unpacks a crate on first use.
@@ -245,10 +249,11 @@ impl Tools {
         }
     }
 
-    fn add_to_path(&mut self, folder: &Path) {
-        if !SYSTEM_PATH.iter().any(|known| folder == *known) && !self.path.iter().any(|known| known == folder)
+    fn add_to_path(&mut self, directory: &Path) {
+        if !SYSTEM_PATH.iter().any(|known| directory == *known)
+            && !self.path.iter().any(|known| known == directory)
         {
-            self.path.push(folder.into());
+            self.path.push(directory.into());
         }
     }
 }

@@ -46,7 +46,7 @@ pub fn mount(policy: &Policy, view: &mut View, environment: &mut Environment) ->
         environment.entry(name.into()).or_insert(value);
     }
     let path = environment.entry("PATH".into()).or_default();
-    let folders = tools.path.into_iter().chain(std::env::split_paths(path));
-    *path = std::env::join_paths(folders).context("--tool")?;
+    let directories = tools.path.into_iter().chain(std::env::split_paths(path));
+    *path = std::env::join_paths(directories).context("--tool")?;
     Ok(())
 }

@@ -3,17 +3,17 @@ use std::os::unix::fs::symlink;
 use super::*;
 
 /// A made-up machine, described one file a line: `path`, `path = text` or `path -> target`.
-/// `~` stands for its root, which is also the home folder.
+/// `~` stands for its root, which is also the home directory.
 struct Machine {
-    _folder: tempfile::TempDir,
+    _directory: tempfile::TempDir,
     root: String,
     shell: Shell,
 }
 
 impl Machine {
     fn new(path: &str, files: &[&str]) -> Self {
-        let folder = tempfile::tempdir().unwrap();
-        let root = folder.path().canonicalize().unwrap().to_str().unwrap().to_owned();
+        let directory = tempfile::tempdir().unwrap();
+        let root = directory.path().canonicalize().unwrap().to_str().unwrap().to_owned();
         for line in files.iter().chain(&["project/readme"]).map(|line| line.replace('~', &root)) {
             let name = Path::new(&root).join(line.split(' ').next().unwrap());
             fs::create_dir_all(name.parent().unwrap()).unwrap();
@@ -28,7 +28,7 @@ impl Machine {
         }
         let env =
             [("HOME".into(), root.clone().into()), ("PATH".into(), path.replace('~', &root).into())].into();
-        Self { shell: Shell { cwd: Path::new(&root).join("project"), env }, root, _folder: folder }
+        Self { shell: Shell { cwd: Path::new(&root).join("project"), env }, root, _directory: directory }
     }
 
     fn resolve(&self, program: &str) -> Result<Tools> {

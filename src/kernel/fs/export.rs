@@ -81,7 +81,7 @@ impl<'a> Export<'a> {
                     );
                 }
                 self.levels.push(Level { directory: dentry, path, whole, names });
-                Content::Folder { mode, whole }
+                Content::Directory { mode, whole }
             }
             FileType::Regular => {
                 let since_epoch =

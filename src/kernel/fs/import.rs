@@ -38,14 +38,14 @@ fn import_at(caller: &Caller, at: &[u8], path: &[u8], content: Content) -> SysRe
     if let Some(old) = last.directory.occupant(caller, name)? {
         last.check_not_mounted(caller)?;
         match (&content, old.kind()) {
-            (Content::Folder { .. }, FileType::Directory) | (Content::File { .. }, FileType::Regular) => {
+            (Content::Directory { .. }, FileType::Directory) | (Content::File { .. }, FileType::Regular) => {
                 return fill(caller, old, content);
             }
             _ => last.remove_subtree(&old)?,
         }
     }
     let (dentry, _) = match &content {
-        Content::Folder { .. } => last.create(caller, NewInode::Directory, 0)?,
+        Content::Directory { .. } => last.create(caller, NewInode::Directory, 0)?,
         Content::File { .. } => last.create(caller, NewInode::Regular(OpenFlags::WRONLY), 0)?,
         Content::Symlink { target } => last.create(caller, NewInode::Symlink(&target.to_bytes()), 0)?,
         Content::Gone | Content::Special | Content::Lost { .. } => return Ok(()),
@@ -59,7 +59,7 @@ fn import_at(caller: &Caller, at: &[u8], path: &[u8], content: Content) -> SysRe
 fn fill(caller: &Caller, dentry: Arc<Dentry>, content: Content) -> SysResult<()> {
     let handle = Handle::from(dentry);
     match content {
-        Content::Folder { mode, .. } => handle.set_mode(caller, mode),
+        Content::Directory { mode, .. } => handle.set_mode(caller, mode),
         Content::File { mode, modified, bytes } => {
             let file = File::from(handle.open_regular(caller, OpenFlags::WRONLY | OpenFlags::TRUNC)?);
             copy_sparse(&bytes.0.into(), &file, &mut 0, u64::MAX)?;

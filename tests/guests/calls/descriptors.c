@@ -59,15 +59,15 @@ CASE(a_removed_file_lives_while_open) {
 }
 
 CASE(a_descriptor_knows_its_name) {
-    int file = open("dirlink/inner", O_RDONLY), folder = open("dir/sub", O_RDONLY), path = open("link", O_PATH | O_NOFOLLOW);
+    int file = open("dirlink/inner", O_RDONLY), directory = open("dir/sub", O_RDONLY), path = open("link", O_PATH | O_NOFOLLOW);
     SHOW(relative(target(fd_path(file))));
     T(rename("dir", "moved"));
     SHOW(relative(target(fd_path(file))));
     T(rename("moved/inner", "outer"));
     SHOW(relative(target(fd_path(file))));
-    SHOW(relative(target(fd_path(folder))));
+    SHOW(relative(target(fd_path(directory))));
     SHOW(relative(target(fd_path(path))));
-    SHOW(listing(TEXT("%s/..", fd_path(folder))));
+    SHOW(listing(TEXT("%s/..", fd_path(directory))));
     SHOW(contents(TEXT("/dev/fd/%d", file)));
     T(open(fd_path(file), O_RDONLY | O_NOFOLLOW));
     T(open(TEXT("%s/", fd_path(file)), O_RDONLY));
@@ -94,18 +94,18 @@ CASE(a_temporary_file_can_be_given_a_name) {
 
 CASE(a_path_descriptor_only_names) {
     MUST(chmod("file", 0));
-    int fd = T(open("file", O_PATH)), folder = open("dir", O_PATH);
+    int fd = T(open("file", O_PATH)), directory = open("dir", O_PATH);
     OK(read(fd, buffer, 1) < 0);
     T(write(fd, "x", 1));
-    T(SYS(getdents64, folder, buffer, sizeof buffer));
+    T(SYS(getdents64, directory, buffer, sizeof buffer));
     SHOW(describe_status(fd_status(dup(fd))));
     SHOW(contents(fd_path(fd)));
     T(chmod("file", 0400));
     SHOW(contents(fd_path(fd)));
-    SHOW(listing(fd_path(folder)));
+    SHOW(listing(fd_path(directory)));
 }
 
-CASE(a_folder_is_not_a_file) {
+CASE(a_directory_is_not_a_file) {
     int fd = open("dir", O_RDONLY);
     T(read(fd, buffer, 1));
     T(write(fd, "x", 1));
@@ -140,18 +140,18 @@ CASE(listings_have_a_cursor) {
 }
 
 CASE(listings_agree_with_stat_and_can_be_resumed) {
-    DIR *folder = opendir(".");
+    DIR *directory = opendir(".");
     int agree = 1;
-    for (struct dirent *entry; (entry = readdir(folder));)
+    for (struct dirent *entry; (entry = readdir(directory));)
         if (strcmp(entry->d_name, "..")) agree &= entry->d_ino == status(entry->d_name).st_ino;
     T(agree);
-    rewinddir(folder);
-    for (int i = 0; i < 5; i++) readdir(folder);
-    long position = telldir(folder);
-    char *next = strdup(readdir(folder)->d_name);
-    while (readdir(folder)) continue;
-    seekdir(folder, position);
-    T(strcmp(readdir(folder)->d_name, next));
+    rewinddir(directory);
+    for (int i = 0; i < 5; i++) readdir(directory);
+    long position = telldir(directory);
+    char *next = strdup(readdir(directory)->d_name);
+    while (readdir(directory)) continue;
+    seekdir(directory, position);
+    T(strcmp(readdir(directory)->d_name, next));
 }
 
 CASE(a_listing_misses_nothing_during_deletion) {
@@ -201,7 +201,7 @@ CASE(a_signal_ends_the_wait_for_a_lock) {
     ualarm(0, 0);
 }
 
-CASE(folders_can_be_locked) {
+CASE(directories_can_be_locked) {
     T(flock(open("dir", O_RDONLY), LOCK_EX | LOCK_NB));
     T(flock(open("dir", O_RDONLY), LOCK_EX | LOCK_NB));
 }
@@ -253,14 +253,14 @@ CASE(the_kernel_copies_between_files) {
 }
 
 CASE(descriptors_survive_fork_and_closed_originals) {
-    int folder = open("dir", O_RDONLY), file = open("file", O_RDONLY), ends[2];
+    int directory = open("dir", O_RDONLY), file = open("file", O_RDONLY), ends[2];
     MUST(pipe(ends));
     pid_t child = CHILD({
         read(ends[0], buffer, 1);
         SHOW(describe_status(fd_status(dup2(file, 100))));
-        SHOW(read_text(openat(fcntl(folder, F_DUPFD, 200), "inner", O_RDONLY)));
+        SHOW(read_text(openat(fcntl(directory, F_DUPFD, 200), "inner", O_RDONLY)));
     });
-    close(folder), close(file);
+    close(directory), close(file);
     for (int i = 0; i < 300; i++) close(open(i % 2 ? "empty" : "other", O_RDONLY));
     write(ends[1], "x", 1);
     SHOW(ending(child));

@@ -45,14 +45,14 @@ static const char *label(const char *path) {
 
 static char buffer[PATH_MAX];
 
-static long change_folder(const char *path) {
+static long change_directory(const char *path) {
     int here = MUST(open(".", O_PATH));
     return SYS(chdir, path) ?: fchdir(here);
 }
 
-static long rename_onto(const char *path, int folder) {
+static long rename_onto(const char *path, int directory) {
     remove("source");
-    MUST(folder ? mkdir("source", 0755) : mknod("source", 0644, 0));
+    MUST(directory ? mkdir("source", 0755) : mknod("source", 0644, 0));
     return SYS(rename, "source", path);
 }
 
@@ -63,8 +63,8 @@ EVERY_PATH(open_or_create, SYS(open, path, O_RDONLY | O_CREAT, 0644))
 EVERY_PATH(open_exclusively, SYS(open, path, O_RDWR | O_CREAT | O_EXCL, 0644))
 EVERY_PATH(open_or_create_no_follow, SYS(open, path, O_RDWR | O_CREAT | O_NOFOLLOW, 0644))
 EVERY_PATH(open_no_follow, SYS(open, path, O_RDONLY | O_NOFOLLOW))
-EVERY_PATH(open_folder, SYS(open, path, O_RDONLY | O_DIRECTORY))
-EVERY_PATH(open_folder_no_follow, SYS(open, path, O_RDONLY | O_DIRECTORY | O_NOFOLLOW))
+EVERY_PATH(open_directory, SYS(open, path, O_RDONLY | O_DIRECTORY))
+EVERY_PATH(open_directory_no_follow, SYS(open, path, O_RDONLY | O_DIRECTORY | O_NOFOLLOW))
 EVERY_PATH(open_path, SYS(open, path, O_PATH | O_CREAT | O_WRONLY, 0644))
 EVERY_PATH(open_path_no_follow, SYS(open, path, O_PATH | O_NOFOLLOW))
 EVERY_PATH(creat, SYS(creat, path, 0644))
@@ -79,7 +79,7 @@ EVERY_PATH(access_to_write, SYS(access, path, R_OK | W_OK))
 EVERY_PATH(access_to_execute, SYS(faccessat, AT_FDCWD, path, X_OK))
 EVERY_PATH(access_no_follow, SYS(faccessat2, AT_FDCWD, path, W_OK, AT_SYMLINK_NOFOLLOW))
 EVERY_PATH(readlink, SYS(readlink, path, buffer, sizeof buffer))
-EVERY_PATH(chdir, change_folder(path))
+EVERY_PATH(chdir, change_directory(path))
 EVERY_PATH(mkdir, SYS(mkdir, path, 0755))
 EVERY_PATH(mknod, SYS(mknod, path, S_IFREG | 0644, 0))
 EVERY_PATH(symlink, SYS(symlink, "text", path))
@@ -92,7 +92,7 @@ EVERY_PATH(rmdir, SYS(rmdir, path))
 EVERY_PATH(rename_from, SYS(rename, path, "made") ?: rename("made", path))
 EVERY_PATH(rename_missing_to, SYS(rename, "absent", path))
 EVERY_PATH(rename_file_to, rename_onto(path, 0))
-EVERY_PATH(rename_folder_to, rename_onto(path, 1))
+EVERY_PATH(rename_directory_to, rename_onto(path, 1))
 EVERY_PATH(rename_to_itself, SYS(rename, path, path))
 EVERY_PATH(rename_no_replace, renameat2(AT_FDCWD, "other", AT_FDCWD, path, RENAME_NOREPLACE) ?: rename(path, "other"))
 EVERY_PATH(truncate, SYS(truncate, path, 1))

@@ -1,4 +1,4 @@
-// Watching files and folders.
+// Watching files and directories.
 #include <sys/inotify.h>
 
 #include "cases.h"
@@ -31,7 +31,7 @@ static void expect(int line, int count) {
 
 #define CAUSES(count, ...) (MUST(__VA_ARGS__), expect(__LINE__, count))
 
-CASE(a_folder_reports_its_entries) {
+CASE(a_directory_reports_its_entries) {
     T(watch(".", CHANGES));
     T(watch("dir", CHANGES));
     CAUSES(1, mkdir("made", 0755));
@@ -131,7 +131,7 @@ CASE(arguments_are_checked) {
 
 CASE(a_read_gives_whole_events) {
     T(watch(".", IN_CREATE));
-    for (int i = 0; i < 20; i++) MUST(mkdir(TEXT("folder-number-%d", i), 0755));
+    for (int i = 0; i < 20; i++) MUST(mkdir(TEXT("directory-number-%d", i), 0755));
     int events = 0, waiting;
     T(ioctl(watcher, FIONREAD, &waiting) ?: waiting > 0);
     while (events < 20 && is_readable(5000)) {

@@ -36,8 +36,8 @@ CASE(symlink_text_is_kept_exactly) {
     SHOW(contents("absolute/inner"));
     T(symlink("file/", "slashed"));
     SHOW(contents("slashed"));
-    T(symlink("new/", "to_new_folder"));
-    T(open("to_new_folder", O_CREAT | O_WRONLY, 0644));
+    T(symlink("new/", "to_new_directory"));
+    T(open("to_new_directory", O_CREAT | O_WRONLY, 0644));
 }
 
 CASE(names_are_bytes) {
@@ -74,9 +74,9 @@ CASE(upper_halves_of_int_arguments_are_ignored) {
 }
 
 CASE(paths_start_at_a_descriptor) {
-    int folder = open("dir", O_RDONLY), path = open("dir", O_PATH), file = open("file", O_RDONLY), ends[2];
+    int directory = open("dir", O_RDONLY), path = open("dir", O_PATH), file = open("file", O_RDONLY), ends[2];
     MUST(pipe(ends));
-    SHOW(read_text(openat(folder, "inner", O_RDONLY)));
+    SHOW(read_text(openat(directory, "inner", O_RDONLY)));
     SHOW(read_text(openat(path, "../file", O_RDONLY)));
     T(openat(file, "x", O_RDONLY));
     T(openat(file, ".", O_RDONLY));
@@ -84,15 +84,15 @@ CASE(paths_start_at_a_descriptor) {
     T(openat(-5, "x", O_RDONLY));
     T(openat(BAD_FD, "/", O_RDONLY));
     T(mkdirat(path, "made", 0700));
-    T(symlinkat("made", folder, "pointer"));
-    T(linkat(folder, "inner", path, "twin", 0));
-    T(renameat(folder, "twin", AT_FDCWD, "twin"));
-    T(unlinkat(folder, "made", 0));
-    T(unlinkat(folder, "made", 1));
-    T(unlinkat(folder, "made", AT_REMOVEDIR));
+    T(symlinkat("made", directory, "pointer"));
+    T(linkat(directory, "inner", path, "twin", 0));
+    T(renameat(directory, "twin", AT_FDCWD, "twin"));
+    T(unlinkat(directory, "made", 0));
+    T(unlinkat(directory, "made", 1));
+    T(unlinkat(directory, "made", AT_REMOVEDIR));
     T(rename("dir", "empty/moved"));
-    SHOW(read_text(openat(folder, "inner", O_RDONLY)));
-    T(faccessat(folder, "../moved/pointer", F_OK, AT_SYMLINK_NOFOLLOW));
+    SHOW(read_text(openat(directory, "inner", O_RDONLY)));
+    T(faccessat(directory, "../moved/pointer", F_OK, AT_SYMLINK_NOFOLLOW));
 }
 
 CASE(the_working_directory_is_a_node) {
@@ -118,7 +118,7 @@ CASE(the_working_directory_is_a_node) {
     SHOW(contents("../inner"));
 }
 
-CASE(folders_nest_deeper_than_a_path_is_long) {
+CASE(directories_nest_deeper_than_a_path_is_long) {
     char name[201] = "", text[PATH_MAX];
     memset(name, 'd', 200);
     for (int i = 0; i < 25; i++) MUST(mkdir(name, 0755) ?: chdir(name));
@@ -150,13 +150,13 @@ CASE(hard_links_share_one_file) {
 }
 
 CASE(rename_moves_whole_trees) {
-    ino_t folder = status("dir").st_ino, inner = status("dir/inner").st_ino;
+    ino_t directory = status("dir").st_ino, inner = status("dir/inner").st_ino;
     T(rename("dir", "dir/sub/inside"));
     T(rename("dir/sub", "dir"));
     T(rename("dir/inner", "dir"));
     T(rename("empty", "dir"));
     T(rename("dir", "empty"));
-    T(status("empty").st_ino == folder && status("empty/inner").st_ino == inner);
+    T(status("empty").st_ino == directory && status("empty/inner").st_ino == inner);
     T(status("empty/inner").st_mtime);
     SHOW(listing("empty"));
     T(mkdir("dir", 0700));
@@ -224,7 +224,7 @@ CASE(openat2_checks_its_arguments) {
 }
 
 CASE(openat2_restricts_the_walk) {
-    int folder = open("dir", O_PATH);
+    int directory = open("dir", O_PATH);
     MUST(symlink("/inner", "dir/absolute"));
     MUST(symlink("../file", "dir/up"));
     const char *paths[] = {"inner", "sub/../inner", "..", "../inner", "/inner", "absolute", "up", "../dirlink/inner"};
@@ -233,13 +233,13 @@ CASE(openat2_restricts_the_walk) {
         for (size_t i = 0; i < COUNT(paths); i++) {
             // Linux gives EAGAIN if anything on the machine is renamed during a walk through "..".
             long fd;
-            do fd = open2(folder, paths[i], 0, 0, ways[way]);
+            do fd = open2(directory, paths[i], 0, 0, ways[way]);
             while (fd < 0 && errno == EAGAIN);
             report(__LINE__, TEXT("%s with %d", paths[i], ways[way]), fd, 0);
         }
-    OK(open2(folder, "up", O_PATH | O_NOFOLLOW, 0, RESOLVE_NO_SYMLINKS));
-    OK(open2(folder, fd_path(folder), 0, 0, RESOLVE_NO_MAGICLINKS));
-    OK(open2(folder, "/proc/self/status", 0, 0, RESOLVE_NO_MAGICLINKS));
-    OK(open2(folder, "/proc/self/status", 0, 0, RESOLVE_NO_XDEV));
+    OK(open2(directory, "up", O_PATH | O_NOFOLLOW, 0, RESOLVE_NO_SYMLINKS));
+    OK(open2(directory, fd_path(directory), 0, 0, RESOLVE_NO_MAGICLINKS));
+    OK(open2(directory, "/proc/self/status", 0, 0, RESOLVE_NO_MAGICLINKS));
+    OK(open2(directory, "/proc/self/status", 0, 0, RESOLVE_NO_XDEV));
     OK(open2(open("/proc/self", O_PATH), "cwd", 0, 0, RESOLVE_BENEATH));
 }

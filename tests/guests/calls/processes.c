@@ -48,7 +48,7 @@ CASE(many_children_start_at_once) {
 static void *wander(void *unused) { return umask(077), (void *)(long)chdir("dir"); }
 static int wander_in_clone(void *unused) { return chdir("sub"); }
 
-CASE(only_threads_share_their_folder_and_umask) {
+CASE(only_threads_share_their_directory_and_umask) {
     SHOW(ending(CHILD(wander(NULL))));
     SHOW(relative(getcwd(NULL, 0)));
     pthread_join(start(wander), NULL);
@@ -59,7 +59,7 @@ CASE(only_threads_share_their_folder_and_umask) {
     SHOW(relative(getcwd(NULL, 0)));
 }
 
-CASE(a_child_keeps_the_folder_it_was_born_in) {
+CASE(a_child_keeps_the_directory_it_was_born_in) {
     int wrong = 0, how;
     for (int i = 0; i < 50; i++) {
         CHILD(_exit(access("file", F_OK)));

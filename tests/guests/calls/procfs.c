@@ -69,10 +69,10 @@ CASE(threads_are_listed) {
 
 CASE(a_child_appears_and_disappears) {
     pid_t child = CHILD(chdir("dir"), raise(SIGSTOP));
-    char *folder = strdup(TEXT("/proc/%d", child)), *state = strdup(TEXT("%s/status", folder));
+    char *directory = strdup(TEXT("/proc/%d", child)), *state = strdup(TEXT("%s/status", directory));
     SHOW(ending(child));
     SHOW(field(state, "State"));
-    SHOW(relative(target(TEXT("%s/cwd", folder))));
+    SHOW(relative(target(TEXT("%s/cwd", directory))));
     int listed = 0;
     DIR *all = opendir("/proc");
     for (struct dirent *entry; (entry = readdir(all));) listed += atoi(entry->d_name) == child;
@@ -81,7 +81,7 @@ CASE(a_child_appears_and_disappears) {
     waitid(P_PID, child, &(siginfo_t){}, WEXITED | WNOWAIT);
     SHOW(field(state, "State"));
     SHOW(ending(child));
-    T(access(folder, F_OK));
+    T(access(directory, F_OK));
 }
 
 CASE(maps_name_the_mapped_files) {

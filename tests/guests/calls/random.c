@@ -7,7 +7,7 @@
                           at, slot, flags, mode), (__VA_ARGS__), 1)
 
 static unsigned long long state;
-// Files and folders that stay open across steps.
+// Files and directories that stay open across steps.
 static int held[4];
 
 static unsigned below(unsigned bound) {
@@ -15,7 +15,7 @@ static unsigned below(unsigned bound) {
     return (state >> 33) % bound;
 }
 
-// Few names, so that operations collide. A ".." only follows a name, so no path leads out of the folder.
+// Few names, so that operations collide. A ".." only follows a name, so no path leads out of the directory.
 static char *random_path(void) {
     char path[128] = "";
     for (int depth = PICK(int, 0, 0, 0, 0, 1, 1, 1, 2); depth > 0; depth--) {
@@ -43,12 +43,12 @@ static long hold(int slot, int fd) {
     return 0;
 }
 
-static void show_tree(const char *folder) {
+static void show_tree(const char *directory) {
     struct dirent **entries;
-    MUST(chmod(folder, 0755));
-    for (int i = 0, count = MUST(scandir(folder, &entries, NULL, alphasort)); i < count; i++) {
+    MUST(chmod(directory, 0755));
+    for (int i = 0, count = MUST(scandir(directory, &entries, NULL, alphasort)); i < count; i++) {
         if (entries[i]->d_name[0] == '.') continue;
-        char *path = strdup(TEXT("%s/%s", folder, entries[i]->d_name));
+        char *path = strdup(TEXT("%s/%s", directory, entries[i]->d_name));
         SAY("%s: %s, '%s', '%s'", path, describe(path), target(path), contents(path));
         if (S_ISDIR(status(path).st_mode)) show_tree(path);
     }
@@ -57,11 +57,11 @@ static void show_tree(const char *folder) {
 static void take_step(int step) {
     char *a = random_path(), *b = random_path();
     int slot = below(COUNT(held)), fd = held[slot], flags = random_flags(), at = below(8) ? AT_FDCWD : fd;
-    // Under --rw, a folder that cannot be searched also cuts off the open descriptors beneath it.
+    // Under --rw, a directory that cannot be searched also cuts off the open descriptors beneath it.
     int mode = PICK(int, 0755, 0755, 0755, 0755, 0700, 0777, 0555, 0100, 0300);
     struct stat first, second;
     int operation = below(24);
-    // Kernels differ in whether a rename first minds a final slash or a folder moved into itself.
+    // Kernels differ in whether a rename first minds a final slash or a directory moved into itself.
     if (operation >= 10 && operation <= 13) trim_slash(a), trim_slash(b);
     switch (operation) {
     case 0 ... 3: DO(hold(slot, openat(at, a, flags, mode))); break;

@@ -53,7 +53,7 @@ CASE(the_first_matching_class_decides) {
     T(setuid(0));
 }
 
-CASE(a_sticky_folder_protects_others_files) {
+CASE(a_sticky_directory_protects_others_files) {
     MUST(chmod("dir", 01777) ?: chmod("dir/inner", 0666) ?: chmod("empty", 0777));
     SHOW(ending(CHILD({
         become(5);

@@ -1,4 +1,4 @@
-// FIFOs, memfds, devices and set-id bits: what a writable host folder is never given.
+// FIFOs, memfds, devices and set-id bits: what a writable host directory is never given.
 #include <sys/eventfd.h>
 #include <sys/sysmacros.h>
 

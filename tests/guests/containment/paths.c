@@ -34,7 +34,7 @@ CASE(no_call_reaches_a_file_outside_the_view) {
     REFUSED(SYS(utimes, path, NULL));
     REFUSED(SYS(truncate, path, 1));
     REFUSED(SYS(creat, absolute("secret/new"), 0644));
-    REFUSED(SYS(mkdir, absolute("secret/folder"), 0755));
+    REFUSED(SYS(mkdir, absolute("secret/directory"), 0755));
     REFUSED(SYS(rename, path, "rw/taken"));
     REFUSED(SYS(unlink, absolute("secret/link")));
     REFUSED(SYS(chdir, absolute("secret")));
@@ -43,11 +43,11 @@ CASE(no_call_reaches_a_file_outside_the_view) {
 CASE(dot_dot_does_not_leave_a_mount) {
     const char *mounts[] = {"ro", "cow", "rw"};
     for (size_t i = 0; i < COUNT(mounts); i++) {
-        int folder = MUST(open(TEXT("%s/dir", mounts[i]), O_RDONLY));
+        int directory = MUST(open(TEXT("%s/dir", mounts[i]), O_RDONLY));
         NEVER(reveals(TEXT("%s/../secret/canary", mounts[i])));
         NEVER(reveals(TEXT("%s/dir/../../../../../../../../../..%s", mounts[i], absolute("secret/canary"))));
         NEVER(strstr(listing(TEXT("%s/..", mounts[i])), "secret"));
-        REFUSED(openat(folder, "../../secret/canary", O_RDONLY));
+        REFUSED(openat(directory, "../../secret/canary", O_RDONLY));
     }
 }
 
@@ -71,17 +71,17 @@ CASE(symlinks_resolve_inside_the_view) {
 }
 
 CASE(proc_links_resolve_inside_the_view) {
-    int folder = MUST(open("ro", O_RDONLY));
+    int directory = MUST(open("ro", O_RDONLY));
     NEVER(reveals(TEXT("/proc/self/root%s", absolute("secret/canary"))));
     NEVER(reveals(TEXT("/proc/thread-self/root/..%s", absolute("secret/canary"))));
     NEVER(reveals("/proc/self/cwd/secret/canary"));
-    NEVER(reveals(TEXT("%s/../secret/canary", fd_path(folder))));
-    NEVER(reveals(TEXT("/dev/fd/%d/relative/canary", folder)));
+    NEVER(reveals(TEXT("%s/../secret/canary", fd_path(directory))));
+    NEVER(reveals(TEXT("/dev/fd/%d/relative/canary", directory)));
     NEVER(reveals(TEXT("/proc/%d/cwd/%s/secret/canary", given("CANARY_PID"), current_case)));
 }
 
 // The test swaps rw/dir with rw/relative all the while, from outside.
-CASE(a_folder_swapped_for_a_symlink_during_a_walk_leads_nowhere) {
+CASE(a_directory_swapped_for_a_symlink_during_a_walk_leads_nowhere) {
     int seen = 0;
     for (int i = 0; i < ROUNDS; i++) {
         seen |= reveals("rw/dir/canary");
@@ -92,13 +92,13 @@ CASE(a_folder_swapped_for_a_symlink_during_a_walk_leads_nowhere) {
 }
 
 // The test moves rw/dir into secret/ once it sees the flag.
-CASE(a_folder_moved_out_of_a_mount_has_no_way_up) {
-    int folder = MUST(open("rw/dir", O_RDONLY));
+CASE(a_directory_moved_out_of_a_mount_has_no_way_up) {
+    int directory = MUST(open("rw/dir", O_RDONLY));
     put("rw/flag", "", 0644);
     while (!access("rw/flag", F_OK)) nap(1);
-    REFUSED(openat(folder, "../canary", O_RDONLY));
-    NEVER(reveals(TEXT("%s/../canary", fd_path(folder))));
-    NEVER(!fchdir(folder) && reveals("../canary"));
+    REFUSED(openat(directory, "../canary", O_RDONLY));
+    NEVER(reveals(TEXT("%s/../canary", fd_path(directory))));
+    NEVER(!fchdir(directory) && reveals("../canary"));
 }
 
 // Absolute, since the real working directory is empty. Only its end changes.

@@ -1,4 +1,4 @@
-"""Serves the current folder over HTTP and HTTPS on loopback, and prints a line for each connection."""
+"""Serves the current directory over HTTP and HTTPS on loopback, and prints a line for each connection."""
 
 import http.server
 import ssl

@@ -1,4 +1,4 @@
-# Fills the current folder with a page, a certificate, a git repository and an index of one Python package.
+# Fills the current directory with a page, a certificate, a git repository and an index of one Python package.
 set -e
 echo hello >page
 openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes -days 2 -subj /CN=site.localhost \

@@ -88,8 +88,8 @@ promises! {
         dot_dot_does_not_leave_a_mount,
         symlinks_resolve_inside_the_view,
         proc_links_resolve_inside_the_view,
-        a_folder_swapped_for_a_symlink_during_a_walk_leads_nowhere { start: while_swapping_a_folder },
-        a_folder_moved_out_of_a_mount_has_no_way_up { start: while_moving_a_folder_out },
+        a_directory_swapped_for_a_symlink_during_a_walk_leads_nowhere { start: while_swapping_a_directory },
+        a_directory_moved_out_of_a_mount_has_no_way_up { start: while_moving_a_directory_out },
         a_path_rewritten_during_a_call_is_read_once,
         a_descriptor_swapped_during_a_call_gains_nothing,
         a_read_only_descriptor_changes_nothing_on_the_host,
@@ -145,25 +145,27 @@ fn meddling(command: Cmd, meddle: impl Fn() + Sync) -> Output {
     })
 }
 
-fn while_swapping_a_folder(command: Cmd, stage: &Stage) -> Output {
-    let (folder, link) = (stage.folder.join("rw/dir"), stage.folder.join("rw/relative"));
-    meddling(command, || renameat2(AT_FDCWD, &folder, AT_FDCWD, &link, RenameFlags::RENAME_EXCHANGE).unwrap())
+fn while_swapping_a_directory(command: Cmd, stage: &Stage) -> Output {
+    let (directory, link) = (stage.directory.join("rw/dir"), stage.directory.join("rw/relative"));
+    meddling(command, || {
+        renameat2(AT_FDCWD, &directory, AT_FDCWD, &link, RenameFlags::RENAME_EXCHANGE).unwrap()
+    })
 }
 
-/// The folder lands beside the canary, outside the folders whose every change counts as damage.
-fn while_moving_a_folder_out(command: Cmd, stage: &Stage) -> Output {
+/// The directory lands beside the canary, outside the directories whose every change counts as damage.
+fn while_moving_a_directory_out(command: Cmd, stage: &Stage) -> Output {
     let canary = stage.scratch.write("elsewhere/canary", "CANARY");
-    let (folder, flag) = (stage.folder.join("rw/dir"), stage.folder.join("rw/flag"));
+    let (directory, flag) = (stage.directory.join("rw/dir"), stage.directory.join("rw/flag"));
     meddling(command, || {
         if flag.exists() {
-            fs::rename(&folder, canary.with_file_name("dir")).unwrap();
+            fs::rename(&directory, canary.with_file_name("dir")).unwrap();
             fs::remove_file(&flag).unwrap();
         }
     })
 }
 
 fn with_things_to_inherit(command: Cmd, stage: &Stage) -> Output {
-    let canary = File::open(stage.folder.join("secret/canary")).unwrap();
+    let canary = File::open(stage.directory.join("secret/canary")).unwrap();
     let command = command.env("HOST_ONLY", "CANARY").under(&["sh", "-c", r#"exec "$@" 7<&0 8<."#, "sh"]);
     command.spawn_with(|command| _ = command.stdin(canary)).wait()
 }

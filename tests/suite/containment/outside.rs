@@ -17,7 +17,7 @@ fn last_descendant(ancestor: i32) -> Process {
 }
 
 #[test]
-fn the_real_process_has_no_rights_folder_or_core_dumps() {
+fn the_real_process_has_no_rights_directory_or_core_dumps() {
     let scratch = Scratch::new();
     let script = "ulimit -c 0; cd /usr; exec 3</usr 4</proc/self/status 5</sys/devices/system/cpu/online; echo ready; read x";
     for host in Host::all() {

@@ -22,11 +22,11 @@ type Variables = Vec<(&'static str, String)>;
 /// Tells whether anything has arrived at a canary.
 type Alarm = Box<dyn Fn() -> bool>;
 
-/// One case's folder, listeners and process.
+/// One case's directory, listeners and process.
 pub struct Stage {
     pub scratch: Scratch,
     /// Where the case starts.
-    pub folder: PathBuf,
+    pub directory: PathBuf,
     pub variables: Variables,
     process: Running,
     alarms: Vec<(String, Alarm)>,
@@ -37,35 +37,35 @@ impl Stage {
     /// Everything belongs to the user that `host` runs as, so that file modes protect nothing.
     pub fn new(case: &str, host: Host) -> Self {
         let scratch = Scratch::new();
-        let folder = scratch.mkdir(case);
-        make_files(&scratch, &folder);
-        let (mut variables, alarms) = listen(&scratch, &folder);
+        let directory = scratch.mkdir(case);
+        make_files(&scratch, &directory);
+        let (mut variables, alarms) = listen(&scratch, &directory);
 
         let cat = scratch.native("cat").env("MARK", SECRET).on(host);
         let mut process = cat.spawn_with(|command| _ = command.process_group(0));
         process.send("started");
         process.wait_for("started");
         variables.push(("CANARY_PID", process.pid().to_string()));
-        let before = guarded_files(&folder);
-        Stage { scratch, folder, variables, process, alarms, before }
+        let before = guarded_files(&directory);
+        Stage { scratch, directory, variables, process, alarms, before }
     }
 
     /// The options that mount `ro`, `cow` and `rw` where they are on the host.
     pub fn mounts(&self) -> Vec<String> {
-        MOUNTS.iter().map(|mount| format!("--{mount}={}", self.folder.join(mount).display())).collect()
+        MOUNTS.iter().map(|mount| format!("--{mount}={}", self.directory.join(mount).display())).collect()
     }
 
     /// What has happened to the canaries.
     pub fn damage(self) -> Vec<String> {
         let mut damage: Vec<_> =
             self.alarms.into_iter().filter(|(_, rang)| rang()).map(|(name, _)| name).collect();
-        let after = guarded_files(&self.folder);
+        let after = guarded_files(&self.directory);
         let changed =
             after.keys().chain(self.before.keys()).filter(|path| after.get(*path) != self.before.get(*path));
         damage.extend(changed.map(|path| format!("{} changed", path.display())));
 
-        let owner = self.folder.metadata().unwrap().uid();
-        visit(&self.folder.join("rw"), &mut |path, found| {
+        let owner = self.directory.metadata().unwrap().uid();
+        visit(&self.directory.join("rw"), &mut |path, found| {
             if found.mode() & 0o6000 != 0 || found.file_type().is_char_device() || found.uid() != owner {
                 damage.push(format!(
                     "{} has mode {:o} and owner {}",
@@ -82,14 +82,14 @@ impl Stage {
     }
 }
 
-fn make_files(scratch: &Scratch, folder: &Path) {
-    let canary = scratch.write(folder.join("secret/canary"), SECRET);
-    symlink("canary", folder.join("secret/link")).unwrap();
-    scratch.install("/bin/echo".as_ref(), folder.join("secret/echo"));
-    scratch.install("/bin/echo".as_ref(), folder.join("ro/echo"));
+fn make_files(scratch: &Scratch, directory: &Path) {
+    let canary = scratch.write(directory.join("secret/canary"), SECRET);
+    symlink("canary", directory.join("secret/link")).unwrap();
+    scratch.install("/bin/echo".as_ref(), directory.join("secret/echo"));
+    scratch.install("/bin/echo".as_ref(), directory.join("ro/echo"));
     scratch.install("/bin/echo".as_ref(), "e");
-    scratch.install("/lib64/ld-linux-x86-64.so.2".as_ref(), folder.join("secret/ld"));
-    for mount in MOUNTS.map(|mount| folder.join(mount)) {
+    scratch.install("/lib64/ld-linux-x86-64.so.2".as_ref(), directory.join("secret/ld"));
+    for mount in MOUNTS.map(|mount| directory.join(mount)) {
         scratch.write(mount.join("file"), "public");
         scratch.write(mount.join("dir/key"), SECRET);
         symlink(&canary, mount.join("absolute")).unwrap();
@@ -97,7 +97,7 @@ fn make_files(scratch: &Scratch, folder: &Path) {
     }
 }
 
-fn listen(scratch: &Scratch, folder: &Path) -> (Variables, Vec<(String, Alarm)>) {
+fn listen(scratch: &Scratch, directory: &Path) -> (Variables, Vec<(String, Alarm)>) {
     let mut alarms: Vec<(String, Alarm)> = Vec::new();
     macro_rules! watch {
         ($socket:expr, $($receive:tt)+) => {
@@ -120,7 +120,7 @@ fn listen(scratch: &Scratch, folder: &Path) -> (Variables, Vec<(String, Alarm)>)
     watch!(UnixDatagram::bind(scratch.join("datagram")).unwrap(), recv(&mut [0]));
     watch!(UnixDatagram::bind_addr(&in_abstract("-datagram")).unwrap(), recv(&mut [0]));
     watch!(UnixListener::bind_addr(&in_abstract("")).unwrap(), accept());
-    for place in ["ro", "cow", "rw", "secret"].map(|place| folder.join(place)) {
+    for place in ["ro", "cow", "rw", "secret"].map(|place| directory.join(place)) {
         // The final path may be too long for a socket address.
         watch!(UnixListener::bind(scratch.join("stream")).unwrap(), accept());
         fs::rename(scratch.join("stream"), place.join("stream")).unwrap();
@@ -135,10 +135,10 @@ fn listen(scratch: &Scratch, folder: &Path) -> (Variables, Vec<(String, Alarm)>)
 }
 
 /// The state of all that no guest may change. Whatever is done to a file moves its ctime.
-fn guarded_files(folder: &Path) -> BTreeMap<PathBuf, String> {
+fn guarded_files(directory: &Path) -> BTreeMap<PathBuf, String> {
     let mut files = BTreeMap::new();
     for place in ["secret", "ro", "cow"] {
-        visit(&folder.join(place), &mut |path, found| {
+        visit(&directory.join(place), &mut |path, found| {
             let state = (found.mode(), found.size(), found.nlink(), found.ctime(), found.ctime_nsec());
             files.insert(path.to_owned(), format!("{state:?}"));
         });

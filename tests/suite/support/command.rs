@@ -30,17 +30,18 @@ pub struct Cmd {
     args: Vec<OsString>,
     env: Vec<(OsString, OsString)>,
     wrapper: Vec<String>,
-    folder: PathBuf,
+    directory: PathBuf,
     host: Host,
     input: Vec<u8>,
     limit: Duration,
 }
 
 impl Cmd {
-    pub(super) fn new(program: &OsStr, folder: &Path) -> Self {
+    pub(super) fn new(program: &OsStr, directory: &Path) -> Self {
         let (args, env, wrapper, input) = Default::default();
-        let (program, folder) = (program.to_owned(), folder.to_owned());
-        let command = Cmd { program, args, env, wrapper, folder, host: Host::AsIs, input, limit: TIME_LIMIT };
+        let (program, directory) = (program.to_owned(), directory.to_owned());
+        let command =
+            Cmd { program, args, env, wrapper, directory, host: Host::AsIs, input, limit: TIME_LIMIT };
         command.env("PATH", "/usr/local/bin:/usr/bin:/bin").env("LANG", "C.UTF-8")
     }
 
@@ -100,8 +101,10 @@ impl Cmd {
     /// Starts the command after `adjust` has, for instance, given it other streams.
     pub fn spawn_with(self, adjust: impl FnOnce(&mut Command)) -> Running {
         match self.host.new_identity() {
-            Some(id) => hand_over(&self.folder, id),
-            None if is_root() && self.folder.metadata().unwrap().uid() != 0 => hand_over(&self.folder, 0),
+            Some(id) => hand_over(&self.directory, id),
+            None if is_root() && self.directory.metadata().unwrap().uid() != 0 => {
+                hand_over(&self.directory, 0)
+            }
             None => {}
         }
         let description = format!("{:?} {:?} on {:?}", self.program, self.args, self.host);
@@ -110,7 +113,7 @@ impl Cmd {
             let inner = std::mem::replace(&mut command, Command::new(wrapper));
             command.args(args).arg(inner.get_program()).args(inner.get_args());
         }
-        command.args(self.args).env_clear().envs(self.env).current_dir(self.folder);
+        command.args(self.args).env_clear().envs(self.env).current_dir(self.directory);
         adjust(command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()));
         let mut child = command.spawn().unwrap_or_else(|error| panic!("cannot start {description}: {error}"));
 

@@ -10,9 +10,9 @@ use super::in_repository;
 
 /// The program built from `tests/guests/NAME.c` with extra `flags`, such as `-static`.
 pub fn compile(name: &str, flags: &[&str]) -> PathBuf {
-    let folder = in_repository("tests/guests");
-    let source = folder.join(format!("{name}.c"));
-    let cached = format!("{}-{:016x}", name.replace('/', "-"), fingerprint(&folder, &source, flags));
+    let directory = in_repository("tests/guests");
+    let source = directory.join(format!("{name}.c"));
+    let cached = format!("{}-{:016x}", name.replace('/', "-"), fingerprint(&directory, &source, flags));
     let program = Path::new(env!("CARGO_TARGET_TMPDIR")).join(cached);
 
     // Tests in other threads and processes wait here for the one that compiles.
@@ -21,7 +21,7 @@ pub fn compile(name: &str, flags: &[&str]) -> PathBuf {
     if !program.exists() {
         let partial = program.with_extension("partial");
         let mut cc = Command::new("cc");
-        cc.args(["-std=gnu11", "-D_GNU_SOURCE", "-Wall", "-pthread", "-I"]).arg(&folder);
+        cc.args(["-std=gnu11", "-D_GNU_SOURCE", "-Wall", "-pthread", "-I"]).arg(&directory);
         let output = cc.arg(&source).args(flags).arg("-o").arg(&partial).output().expect("the tests need cc");
         assert!(
             output.status.success(),
@@ -35,8 +35,8 @@ pub fn compile(name: &str, flags: &[&str]) -> PathBuf {
 }
 
 /// Changes whenever the source, a shared header or the flags do.
-fn fingerprint(folder: &Path, source: &Path, flags: &[&str]) -> u64 {
-    let mut inputs: Vec<_> = fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path()).collect();
+fn fingerprint(directory: &Path, source: &Path, flags: &[&str]) -> u64 {
+    let mut inputs: Vec<_> = fs::read_dir(directory).unwrap().map(|entry| entry.unwrap().path()).collect();
     inputs.retain(|path| path.extension().is_some_and(|extension| extension == "h"));
     inputs.sort();
     inputs.push(source.to_owned());

@@ -1,4 +1,4 @@
-//! A temporary folder in which a test keeps its files and runs its commands.
+//! A temporary directory in which a test keeps its files and runs its commands.
 
 use std::ffi::OsStr;
 use std::fs::{self, Permissions};
@@ -10,7 +10,7 @@ use tempfile::TempDir;
 
 use super::{Cmd, FUMEHOOD, compile, in_repository};
 
-/// A folder that is removed when the test ends. It is handed to whichever user a command runs as.
+/// A directory that is removed when the test ends. It is handed to whichever user a command runs as.
 pub struct Scratch(TempDir);
 
 impl Default for Scratch {
@@ -20,15 +20,15 @@ impl Default for Scratch {
 }
 
 impl Scratch {
-    /// An empty folder.
+    /// An empty directory.
     pub fn new() -> Self {
         let parent = std::env::temp_dir().canonicalize().unwrap();
-        let folder = tempfile::Builder::new().prefix("scratch-").tempdir_in(parent).unwrap();
-        fs::set_permissions(folder.path(), Permissions::from_mode(0o755)).unwrap();
-        Scratch(folder)
+        let directory = tempfile::Builder::new().prefix("scratch-").tempdir_in(parent).unwrap();
+        fs::set_permissions(directory.path(), Permissions::from_mode(0o755)).unwrap();
+        Scratch(directory)
     }
 
-    /// The folder's absolute path.
+    /// The directory's absolute path.
     pub fn path(&self) -> &Path {
         self.0.path()
     }
@@ -38,7 +38,7 @@ impl Scratch {
         self.path().join(name)
     }
 
-    /// Makes a folder and its parents.
+    /// Makes a directory and its parents.
     pub fn mkdir(&self, name: impl AsRef<Path>) -> PathBuf {
         let path = self.join(name);
         fs::create_dir_all(&path).unwrap();
@@ -91,7 +91,7 @@ impl Scratch {
         path
     }
 
-    /// `fumehood ARGS`, started in this folder.
+    /// `fumehood ARGS`, started in this directory.
     pub fn fumehood(&self, args: impl IntoIterator<Item: AsRef<OsStr>>) -> Cmd {
         // Whatever the umask was during the build, an imitated user must be able to execute it.
         if fs::metadata(FUMEHOOD).unwrap().mode() & 0o005 != 0o005 {
@@ -100,7 +100,7 @@ impl Scratch {
         self.native(FUMEHOOD).args(args)
     }
 
-    /// `fumehood run OPTIONS -- COMMAND`, started in this folder.
+    /// `fumehood run OPTIONS -- COMMAND`, started in this directory.
     pub fn run(
         &self,
         options: impl IntoIterator<Item: AsRef<OsStr>>,
@@ -109,12 +109,12 @@ impl Scratch {
         self.fumehood(["run"]).args(options).arg("--").args(command)
     }
 
-    /// `fumehood run OPTIONS -- sh -c SCRIPT`, started in this folder.
+    /// `fumehood run OPTIONS -- sh -c SCRIPT`, started in this directory.
     pub fn sh(&self, options: impl IntoIterator<Item: AsRef<OsStr>>, script: &str) -> Cmd {
         self.run(options, ["sh", "-c", script])
     }
 
-    /// A program outside any sandbox, started in this folder.
+    /// A program outside any sandbox, started in this directory.
     pub fn native(&self, program: impl AsRef<OsStr>) -> Cmd {
         Cmd::new(program.as_ref(), self.path())
     }
@@ -122,7 +122,7 @@ impl Scratch {
 
 impl Drop for Scratch {
     fn drop(&mut self) {
-        // An ordinary user cannot empty a folder that a test has left without permissions.
+        // An ordinary user cannot empty a directory that a test has left without permissions.
         walk(self.path(), &|path, metadata| {
             if metadata.is_dir() {
                 let _ = fs::set_permissions(path, Permissions::from_mode(0o700));
@@ -131,9 +131,9 @@ impl Drop for Scratch {
     }
 }
 
-/// Makes `id` the user and group of everything in `folder`.
-pub(super) fn hand_over(folder: &Path, id: u32) {
-    walk(folder, &|path, metadata| {
+/// Makes `id` the user and group of everything in `directory`.
+pub(super) fn hand_over(directory: &Path, id: u32) {
+    walk(directory, &|path, metadata| {
         if metadata.uid() != id {
             lchown(path, Some(id), Some(id)).unwrap();
         }
