@@ -1,6 +1,6 @@
 //! The only program that the host kernel ever executes for a guest.
 //!
-//! It asks the supervisor what to run, maps that program and its interpreter, mends the initial
+//! It asks the supervisor what to run, maps that program and its interpreter, fixes up the initial
 //! stack and jumps. It has the guest's rights and no more. It is never relocated, so it must hold
 //! no pointers in static data; the linker script checks that.
 

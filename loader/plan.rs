@@ -51,7 +51,7 @@ shared_structs! {
         pub segment_count: u64,
     }
 
-    /// The segments come apart from this: the program's, and then the interpreter's.
+    /// The segments are sent separately: the program's, and then the interpreter's.
     pub struct Plan {
         pub program: Image,
         /// Has no segments if the program is static.

@@ -1,8 +1,8 @@
-//! Races in seccomp user notification, and the releases of Linux that have mended them.
+//! Races in seccomp user notification, and the releases of Linux that have fixed them.
 //!
 //! They cannot be probed for, so this goes by the release. An unknown backport only costs time.
 
-/// The first release that has it in each stable series that is known to, and last in the mainline.
+/// The first release with the fix in each stable series that is known to have it. The mainline comes last.
 pub struct Fix(&'static [[u32; 3]]);
 
 /// Without it, a signal can make a caller discard an answer that has been sent (commit cce436aafc2a).

@@ -1,7 +1,7 @@
-//! A fresh process that forks one supervisor after another, which spares each an exec.
+//! A fresh process that forks one supervisor after another, which saves an exec for each.
 //!
 //! It has one thread, and hears only from the front: never a policy, a job or anything of a guest's. So each
-//! copy starts as clean as an exec would, but for sharing the layout of its address space with the others.
+//! copy starts as clean as an exec would, except that all share one address space layout.
 
 use std::ffi::{CStr, c_int};
 use std::io::{self, PipeWriter, Read, Write};
@@ -53,7 +53,7 @@ impl Nursery {
         Ok(Self { process, channel, forks: 0 })
     }
 
-    /// The child can be killed. For its end, call [`wait`](Self::wait), and before any other launch.
+    /// The handle can only kill the child. Call [`wait`](Self::wait) for its status, before any other launch.
     pub fn launch(&mut self, launch: &Launch<'_>) -> Result<Child, LaunchError> {
         let descriptors = launch.descriptors.map(|fd| fd.as_raw_fd());
         rights::send_all(self.channel.as_fd(), launch.namespaces.bits().as_bytes(), &descriptors)
@@ -162,7 +162,7 @@ fn fork_supervisor(launch: &Launch<'_>, supervise: &dyn Fn() -> c_int) -> Result
     Err(report.failure())
 }
 
-/// On success, `error_writer` has been closed with every other descriptor, behind its owner's back.
+/// On success, `error_writer` has been closed with every other descriptor, so it must not be dropped.
 fn child_main(launch: &Launch<'_>, mut error_writer: &PipeWriter, supervise: &dyn Fn() -> c_int) -> c_int {
     // As after an exec, the process owns its files in /proc.
     let prepared =

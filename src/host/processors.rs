@@ -1,4 +1,4 @@
-//! The processors that this process was given, whichever of them one of its threads is held on just now.
+//! The affinity mask that this process started with, and ways to narrow and restore a thread's.
 
 use std::sync::LazyLock;
 
@@ -8,7 +8,7 @@ use crate::kernel::abi::Pid;
 /// Room for 8,192 processors, the most that Linux is built for.
 pub const MASK_LIMIT: usize = 1024;
 
-/// Nothing can be held before this is read.
+/// It is read before any mask is narrowed.
 static GIVEN: LazyLock<Vec<u8>> = LazyLock::new(|| mask_of(0));
 
 pub fn mask() -> &'static [u8] {
@@ -50,7 +50,7 @@ pub fn make_way() {
     }
 }
 
-/// Wraps the body of a new thread, which would inherit the mask of a maker that is held.
+/// Wraps the body of a new thread, which would otherwise inherit a narrowed mask.
 pub fn unheld<T>(body: impl FnOnce() -> T) -> impl FnOnce() -> T {
     || {
         free(0);

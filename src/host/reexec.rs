@@ -22,7 +22,7 @@ const PROGRAM: &CStr = c"/proc/self/exe";
 const CHANNEL: RawFd = 3;
 const STACK_SIZE: usize = 64 << 10;
 
-/// The status of a supervisor that gives up without a word to the front.
+/// The status of a supervisor that gives up without telling the front.
 pub const GAVE_UP: c_int = 125;
 
 /// All that a supervisor starts with.
@@ -35,7 +35,7 @@ pub struct Launch<'a> {
 }
 
 impl Launch<'_> {
-    /// What a failure to make the process is put down to.
+    /// The error to report if the process cannot be made.
     pub(super) fn blame(&self) -> fn(Errno) -> LaunchError {
         if self.namespaces.is_empty() { LaunchError::Process } else { LaunchError::Namespaces }
     }
@@ -96,7 +96,7 @@ extern "C" fn child_main(shared: *mut c_void) -> c_int {
 
 /// The first steps of a new process, which leave it only the descriptors of `launch`.
 pub(super) fn prepare(launch: &Launch<'_>) -> Result<(), LaunchError> {
-    // A process that has made its own root has found out already.
+    // A process that has made its own root has checked this already.
     if launch.namespaces.contains(CloneFlags::CLONE_NEWNS) && !mounts::root_is_empty() {
         try_namespaces(launch.namespaces).map_err(LaunchError::Namespaces)?;
     }

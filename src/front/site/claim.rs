@@ -1,4 +1,4 @@
-//! Folders that belong to a live sandbox, and can be told from those of a crashed one.
+//! Directories that belong to a live sandbox, and can be told from those of a crashed one.
 //!
 //! The front holds a lock on each, which the kernel releases however the front ends. Whoever gets the lock of a
 //! directory may remove it.

@@ -32,12 +32,12 @@ pub struct Supervisor(Arc<Life>);
 #[derive(Default)]
 struct Life {
     start: OnceLock<Result<Started>>,
-    /// Left for whoever waits, where there is no thread.
+    /// If there is no parent thread, whoever waits for the supervisor takes this.
     watch: Mutex<Option<Watch>>,
     end: OnceLock<Option<ExitStatus>>,
 }
 
-/// What it takes to see a supervisor to its end.
+/// What is needed to wait for a supervisor.
 struct Watch {
     errors: Option<PipeReader>,
     nursery: Option<Nursery>,
@@ -63,7 +63,7 @@ impl Supervisor {
         let life = Arc::clone(&supervisor.0);
         // A nursery may bring namespaces with it.
         let series = Series::current().filter(|_| walls != Walls::None);
-        // A nursery is a lasting parent itself. But a log would fill its pipe, with nobody to read it.
+        // A nursery is the parent itself, so it needs no thread, unless there is a log to read from the pipe.
         if series.is_some() && std::env::var_os(logging::VARIABLE).is_none() {
             *life.watch.lock() = Some(life.begin(channel, walls, namespaces, series));
             return Ok(supervisor);
@@ -128,7 +128,7 @@ impl Life {
 
     fn see_out(&self, Watch { errors, nursery }: Watch) {
         if let Some(mut errors) = errors {
-            // Only the log and the supervisor's last words. It never holds the caller's terminal itself.
+            // Only the log and the supervisor's fatal errors. It never holds the caller's terminal itself.
             _ = io::copy(&mut errors, &mut io::LineWriter::new(Unlocked));
         }
         let (status, spare) = match (self.start.wait(), nursery) {

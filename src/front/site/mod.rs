@@ -101,7 +101,7 @@ impl HostResources {
         self.identity.owner(self.namespaces)
     }
 
-    /// The outer walls that stand, for the result. Known after [`plan`](Self::plan).
+    /// The outer walls that are in force, for the result. Known after [`plan`](Self::plan).
     pub fn walls(&self) -> Vec<&'static str> {
         [("namespaces", self.namespaces), ("landlock", self.landlock)]
             .into_iter()

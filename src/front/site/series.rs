@@ -16,19 +16,19 @@ const VIEW_LIFETIME: Duration = Duration::from_secs(1);
 
 static CURRENT: Mutex<Weak<Series>> = Mutex::new(Weak::new());
 
-/// While one lasts, every sandbox of this process takes part in it. No two ever have the same spare at once.
+/// While one exists, every sandbox of this process uses it. No two use the same nursery or cgroups at once.
 #[derive(Default)]
 pub struct Series {
     pub(super) is_crowded: bool,
     nurseries: Mutex<Vec<Nursery>>,
     cgroups: Mutex<Vec<Cgroups>>,
     default_view: Mutex<Option<(Instant, Arc<[Entry]>)>>,
-    /// The nurseries are in the cgroup that the front has stepped into, so this goes last.
+    /// The nurseries are in the cgroup that the front has moved into, so this is dropped last.
     vacated: Mutex<Option<Vacated>>,
 }
 
 impl Series {
-    /// For `jobs` sandboxes at a time. Also sweeps up after crashed runs, which they then leave out.
+    /// For `jobs` sandboxes at a time. Also cleans up after crashed runs, so the sandboxes need not.
     pub fn begin(jobs: usize) -> Arc<Self> {
         let mut current = CURRENT.lock();
         current.upgrade().unwrap_or_else(|| {
@@ -50,7 +50,7 @@ impl Series {
         self.vacated.lock().take();
     }
 
-    /// As it was opened a moment ago, or else now.
+    /// Reuses what was opened a moment ago, or else opens it now.
     pub(in crate::front) fn default_view(&self) -> Result<Arc<[Entry]>> {
         let mut known = self.default_view.lock();
         let fresh = known.take().filter(|(opened_at, _)| opened_at.elapsed() < VIEW_LIFETIME);

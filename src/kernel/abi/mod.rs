@@ -18,5 +18,5 @@ pub use crate::kernel::arch::{PAGE_SIZE, structs::*};
 /// A process or thread id, which is the same for the guest and the supervisor.
 pub type Pid = i32;
 
-/// Stands for every parent outside the sandbox. It seems to exist, and to be someone else's.
+/// Stands for every parent outside the sandbox. It appears to exist and to belong to another user.
 pub const INIT: Pid = 1;

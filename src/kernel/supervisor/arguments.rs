@@ -1,6 +1,6 @@
 //! Checks an exec's arguments and environment as the kernel will.
 //!
-//! An exec of the loader that fails ends the sandbox, so an honest mistake has to be caught first.
+//! An exec of the loader that fails ends the sandbox, so ordinary errors must be found before it.
 
 use std::os::unix::ffi::OsStrExt;
 

@@ -34,11 +34,11 @@ pub fn serve(engine: &Arc<Engine>, launcher: Launcher) -> io::Result<()> {
             break order;
         }
         has_guest |= matches!(order, Start(_));
-        obey(engine, &launcher, order)?;
+        carry_out(engine, &launcher, order)?;
     };
     let (backlog, orders) = mpsc::channel();
     engine.spawn("orders", move |engine| {
-        [first_slow].into_iter().chain(orders).try_for_each(|order| obey(engine, &launcher, order))
+        [first_slow].into_iter().chain(orders).try_for_each(|order| carry_out(engine, &launcher, order))
     })?;
     loop {
         let order = next_order(engine)?;
@@ -56,7 +56,7 @@ fn next_order(engine: &Engine) -> io::Result<ToSupervisor> {
     Ok(engine.front.recv()?.unwrap_or_else(|| launch::exit(0)))
 }
 
-fn obey(engine: &Arc<Engine>, launcher: &Launcher, order: ToSupervisor) -> io::Result<()> {
+fn carry_out(engine: &Arc<Engine>, launcher: &Launcher, order: ToSupervisor) -> io::Result<()> {
     match order {
         Start(job) => start(engine, launcher, &job)?,
         Signal { job, signal } => engine.request(Request::Signal(job, signal)),

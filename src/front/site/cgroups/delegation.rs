@@ -1,7 +1,7 @@
 //! Makes a version 2 cgroup that was delegated to the front usable.
 //!
 //! A cgroup that holds a process cannot limit the memory of its children. So a front that is alone in its cgroup,
-//! as under `systemd-run --scope -p Delegate=yes`, steps into a child of it while it has sandboxes.
+//! as under `systemd-run --scope -p Delegate=yes`, moves into a child of it while it has sandboxes.
 
 use std::fs;
 use std::io;

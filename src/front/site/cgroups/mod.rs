@@ -84,7 +84,7 @@ impl Cgroups {
         Ok(())
     }
 
-    /// Whether another sandbox can have these, and hardly tell them from new ones.
+    /// Whether these are clean enough for another sandbox to use.
     pub fn are_fit_for(&self, limits: &Limits) -> bool {
         let most_left = MOST_LEFT_BEHIND.min(limits.memory / 64);
         self.memory == limits.memory

@@ -15,7 +15,7 @@ use crate::kernel::abi::Pid;
 use crate::kernel::syscalls::Kernel;
 use crate::kernel::vfs::Guests;
 
-/// After waiting this long for the walk of one address space, the monitor holds the guest to the quick sum.
+/// After waiting this long for the walk of one address space, the monitor applies the limit to the sum from `status`.
 const WALK_TIMEOUT: Duration = Duration::from_secs(2);
 /// How long a walk may hold up the monitor while the guest runs.
 const WALK_WAIT: Duration = Duration::from_millis(2);
@@ -36,7 +36,7 @@ pub struct Resident {
 
 #[derive(Default)]
 pub struct Sampler {
-    /// The largest quick sum that has been looked into.
+    /// The largest sum from `status` for which a walk has been started.
     examined: u64,
     /// What `read_anonymous` last found, and returned.
     spaces: Vec<Space>,

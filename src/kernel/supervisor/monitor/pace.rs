@@ -5,9 +5,9 @@ use std::time::Duration;
 /// About what one processor can fill.
 const BYTES_PER_SECOND: f64 = 2e9;
 /// More processors than this hardly fill memory faster.
-const MOST_FILLERS: u32 = 8;
+const MAX_FILLING_PROCESSORS: u32 = 8;
 const SHORTEST: Duration = Duration::from_millis(2);
-/// However far the limits are, the peak should be seen.
+/// Even far from every limit, samples must be frequent enough to show the peak.
 const LONGEST: Duration = Duration::from_millis(100);
 /// How late a guest that wakes from a long sleep close to a limit may be noticed.
 const LONGEST_IDLE: Duration = Duration::from_millis(40);
@@ -27,7 +27,8 @@ pub struct Slack {
 
 pub fn pause(slack: &Slack) -> Duration {
     let runners = slack.runners.max(1);
-    let to_fill = Duration::from_secs_f64(slack.bytes as f64 / BYTES_PER_SECOND) / runners.min(MOST_FILLERS);
+    let to_fill =
+        Duration::from_secs_f64(slack.bytes as f64 / BYTES_PER_SECOND) / runners.min(MAX_FILLING_PROCESSORS);
     let safe = to_fill.min(slack.cpu_time / runners).clamp(SHORTEST, LONGEST);
     safe.max((slack.idle / 4).min(LONGEST_IDLE)).max(slack.cost)
 }
