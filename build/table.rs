@@ -10,6 +10,7 @@ use serde::de::DeserializeOwned;
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Table {
+    aliases: BTreeMap<String, String>,
     reasons: BTreeMap<String, String>,
     groups: BTreeMap<String, BTreeMap<String, Row>>,
 }
@@ -45,7 +46,7 @@ pub fn generate() {
             let earlier = rows.insert(row.nr, row.to_rust(name, group, &table, &constants));
             assert!(earlier.is_none(), "{name}: number {} is taken", row.nr);
             if row.route == "emulate" {
-                arms += &row.dispatch_arm(name);
+                arms += &row.dispatch_arm(name, table.aliases.get(name));
             }
         }
     }
@@ -64,9 +65,18 @@ impl Row {
         self.args.split_whitespace().map(|arg| arg.split_once(':').unwrap_or((arg, arg)))
     }
 
-    fn dispatch_arm(&self, name: &str) -> String {
-        let args: String = (0..self.args().count()).map(|index| format!(", arg(args[{index}])")).collect();
-        format!("    {} => Some({name}(call{args})),\n", self.nr)
+    fn dispatch_arm(&self, name: &str, alias: Option<&String>) -> String {
+        let register = |index: usize| format!(", arg(args[{index}])");
+        let argument = |word: &str| match self.args().position(|(name, _)| name == word) {
+            Some(index) => register(index),
+            None if word.parse::<u32>().is_ok() => format!(", {word}"),
+            None => format!(", libc::{}", word.replace('|', " | libc::")),
+        };
+        let (handler, args): (_, String) = match alias.and_then(|alias| alias.split_once(' ')) {
+            Some((handler, words)) => (handler, words.split(' ').map(argument).collect()),
+            None => (name, (0..self.args().count()).map(register).collect()),
+        };
+        format!("    {} => Some({handler}(call{args})),\n", self.nr)
     }
 
     fn to_rust(&self, name: &str, group: &str, table: &Table, constants: &Constants) -> String {

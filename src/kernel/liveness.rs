@@ -19,7 +19,8 @@ use nix::sys::resource::{Resource, getrlimit};
 
 use crate::host::locks;
 use crate::host::proc_dir::ProcDir;
-use crate::kernel::abi::{Errno, Fail, SysResult};
+use crate::kernel::abi::Errno;
+use crate::kernel::counter::Counter;
 
 /// Whether a regular file is open or mapped, other than through `probe`, which is read-only.
 /// `None` if its filesystem has no leases.
@@ -75,21 +76,9 @@ impl OpenSockets {
     }
 }
 
-/// A share of the supervisor's descriptors, for one that it keeps on the guest's behalf.
-pub struct DescriptorShare(Arc<()>);
-
-impl DescriptorShare {
-    /// Probes get three eighths. Sockets get half, and the monitor must always be able to read `/proc`.
-    pub fn for_probe() -> SysResult<Self> {
-        static PROBES: LazyLock<(Arc<()>, usize)> = LazyLock::new(|| {
-            let limit = getrlimit(Resource::RLIMIT_NOFILE).map_or(0, |(soft, _)| soft as usize);
-            (Arc::default(), (limit / 8 * 3).min(8192))
-        });
-        let share = Self(Arc::clone(&PROBES.0));
-        if Arc::strong_count(&share.0) > PROBES.1 { Err(open_file_limit()) } else { Ok(share) }
-    }
-}
-
-pub fn open_file_limit() -> Fail {
-    Fail::denied(Errno::ENFILE, "open file limit")
-}
+/// The descriptors that the supervisor keeps on the guest's behalf. They get three eighths of its limit.
+/// Sockets get half, and the monitor must always be able to read `/proc`.
+pub static PROBES: LazyLock<Arc<Counter>> = LazyLock::new(|| {
+    let limit = getrlimit(Resource::RLIMIT_NOFILE).map_or(0, |(soft, _)| soft);
+    Counter::new((limit / 8 * 3).min(8192), Errno::ENFILE, "open file limit")
+});

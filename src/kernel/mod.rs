@@ -2,6 +2,7 @@
 
 pub mod abi;
 pub mod arch;
+pub mod counter;
 pub mod decode;
 pub mod filter;
 pub mod fs;

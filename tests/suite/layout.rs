@@ -18,6 +18,7 @@ const ORDER: &[&str] = &[
     "kernel::rules",
     "kernel::filter",
     "kernel::sync",
+    "kernel::counter",
     "kernel::placement",
     "kernel::liveness",
     "kernel::vfs",

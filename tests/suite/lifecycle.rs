@@ -18,7 +18,7 @@ struct Footprint {
     front: Running,
     /// The supervisor comes first.
     processes: Vec<Process>,
-    folders: Vec<PathBuf>,
+    directories: Vec<PathBuf>,
 }
 
 impl Footprint {
@@ -27,8 +27,8 @@ impl Footprint {
         front.wait_for("ready");
         let processes = descendants(front.pid().cast_signed());
         assert!(processes.len() >= 4, "expected a supervisor, a shell and two sleepers on {host:?}");
-        let folders = places().into_iter().flat_map(|place| claims(place, front.pid())).collect();
-        Self { front, processes, folders }
+        let directories = places().into_iter().flat_map(|place| claims(place, front.pid())).collect();
+        Self { front, processes, directories }
     }
 }
 
@@ -50,7 +50,7 @@ fn places() -> Vec<PathBuf> {
     cgroups.chain(["/dev/shm", "/tmp", "/var/tmp"].map(String::from)).map(PathBuf::from).collect()
 }
 
-/// The folders in `place` that `owner` has locked.
+/// The directories in `place` that `owner` has locked.
 fn claims(place: PathBuf, owner: u32) -> Vec<PathBuf> {
     use std::os::unix::fs::MetadataExt;
     let locks = procfs::locks().unwrap();
@@ -78,33 +78,33 @@ fn all_dead(processes: &[Process]) -> bool {
     processes.iter().all(|process| !process.is_alive())
 }
 
-fn all_gone(folders: &[PathBuf]) -> bool {
-    folders.iter().all(|folder| !folder.exists())
+fn all_gone(directories: &[PathBuf]) -> bool {
+    directories.iter().all(|directory| !directory.exists())
 }
 
 #[test]
 fn an_ordinary_end_leaves_nothing() {
-    each_kind_of_site(|_, host, Footprint { mut front, processes, folders }| {
-        assert!(host != Host::BAREST || !folders.is_empty(), "the store was not found");
+    each_kind_of_site(|_, host, Footprint { mut front, processes, directories }| {
+        assert!(host != Host::BAREST || !directories.is_empty(), "the store was not found");
         front.send("\n");
         front.wait().success();
-        assert!(all_dead(&processes) && all_gone(&folders), "{host:?} left some of {folders:?}");
+        assert!(all_dead(&processes) && all_gone(&directories), "{host:?} left some of {directories:?}");
     });
 }
 
 #[test]
 fn killing_the_supervisor_kills_the_guest_and_leaves_nothing() {
-    each_kind_of_site(|_, host, Footprint { front, processes, folders }| {
+    each_kind_of_site(|_, host, Footprint { front, processes, directories }| {
         kill(Pid::from_raw(processes[0].pid), Signal::SIGKILL).unwrap();
         front.wait().exits(125).complains("supervisor");
         eventually("every guest process is dead", || all_dead(&processes));
-        assert!(all_gone(&folders), "{host:?} left some of {folders:?}");
+        assert!(all_gone(&directories), "{host:?} left some of {directories:?}");
     });
 }
 
 #[test]
 fn killing_the_front_kills_the_guest_and_the_next_start_sweeps_up() {
-    each_kind_of_site(|scratch, host, Footprint { front, processes, folders }| {
+    each_kind_of_site(|scratch, host, Footprint { front, processes, directories }| {
         // A stopped supervisor cannot notice anything, so the kernel has to do it.
         kill(Pid::from_raw(processes[0].pid), Signal::SIGSTOP).unwrap();
         front.signal(Signal::SIGKILL);
@@ -112,14 +112,16 @@ fn killing_the_front_kills_the_guest_and_the_next_start_sweeps_up() {
         drop(front);
         scratch.run(DEFAULTS, ["true"]).on(host).output().success();
         // Another test's start may be the one that is sweeping.
-        eventually("the folders are swept up", || all_gone(&folders));
+        eventually("the directories are swept up", || all_gone(&directories));
     });
 }
 
 #[test]
 fn a_start_sweeps_up_nothing_of_a_live_sandbox() {
-    each_kind_of_site(|scratch, host, Footprint { front: _alive, processes, folders }| {
+    each_kind_of_site(|scratch, host, Footprint { front: _alive, processes, directories }| {
         scratch.run(DEFAULTS, ["true"]).on(host).output().success();
-        assert!(folders.iter().all(|folder| folder.exists()) && processes.iter().all(Process::is_alive));
+        assert!(
+            directories.iter().all(|directory| directory.exists()) && processes.iter().all(Process::is_alive)
+        );
     });
 }

@@ -2,7 +2,7 @@
 
 use crate::support::{DEFAULTS, Host, Scratch, not_tested};
 
-/// Runs `script` natively and then in the sandbox on each host, each time in an empty folder.
+/// Runs `script` natively and then in the sandbox on each host, each time in an empty directory.
 fn prints_the_same_everywhere(script: &str) {
     let script = format!("set -e\n{script}");
     let scratch = Scratch::new();
@@ -18,7 +18,7 @@ fn prints_the_same_everywhere(script: &str) {
 fn is_installed(program: &str) -> bool {
     let found = ["/usr/bin", "/usr/local/bin"]
         .iter()
-        .any(|folder| std::path::Path::new(folder).join(program).exists());
+        .any(|directory| std::path::Path::new(directory).join(program).exists());
     if !found {
         not_tested(&format!("{program}, which is not installed under /usr"));
     }
@@ -67,8 +67,8 @@ fn python() {
 import multiprocessing, os, socket, sqlite3, subprocess, tempfile
 with multiprocessing.get_context("fork").Pool(2) as pool:
     print(pool.map(abs, [-1, -2]))
-with tempfile.TemporaryDirectory(dir=".") as folder:
-    database = sqlite3.connect(os.path.join(folder, "db"))
+with tempfile.TemporaryDirectory(dir=".") as directory:
+    database = sqlite3.connect(os.path.join(directory, "db"))
     database.executescript("pragma journal_mode=wal; create table t(x); insert into t values (7)")
     print(database.execute("select x from t").fetchall())
     database.close()

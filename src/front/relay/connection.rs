@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use nix::errno::Errno;
 
+use super::addresses::addresses_for;
 use super::meter::Limit;
 use super::{Hub, dial, pump};
 use crate::audit::{Event, EventKind, Verdict};
@@ -60,7 +61,7 @@ impl Connection {
     }
 
     fn reach(&self, target: &Target, guest: BorrowedFd) -> Result<(TcpStream, SocketAddr), DialFailure> {
-        let addresses = rules::addresses_for(&self.0.rules, target, dial::resolve)?;
+        let addresses = addresses_for(&self.0.rules, target, dial::resolve)?;
         dial::connect(&addresses, [guest, self.0.stop.as_fd()]).map_err(rules::failure)
     }
 

@@ -11,7 +11,7 @@ use crate::front::watch::Watch;
 use crate::host::files::errno_of;
 
 /// How long an address may stay silent while there is another to try.
-const PATIENCE: Duration = Duration::from_secs(3);
+const ATTEMPT_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// Asks the host's resolver. As RFC 6761 has it, `localhost` and all beneath it are loopback.
 pub fn resolve(name: &str) -> Vec<IpAddr> {
@@ -26,7 +26,7 @@ pub fn resolve(name: &str) -> Vec<IpAddr> {
 pub fn connect(addresses: &[SocketAddr], cancels: [BorrowedFd; 2]) -> Result<(TcpStream, SocketAddr), Errno> {
     let mut failure = Errno::EHOSTUNREACH;
     for (index, &address) in addresses.iter().enumerate() {
-        let deadline = (index + 1 < addresses.len()).then(|| Instant::now() + PATIENCE);
+        let deadline = (index + 1 < addresses.len()).then(|| Instant::now() + ATTEMPT_TIMEOUT);
         match attempt(address, deadline, cancels) {
             Ok(stream) => return Ok((stream, address)),
             Err(Errno::ECANCELED) => return Err(Errno::ECANCELED),

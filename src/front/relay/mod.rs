@@ -4,6 +4,7 @@
 //! One thread takes requests, and each connection has a thread of its own, so a stalled peer or a slow
 //! resolver holds up nothing else.
 
+mod addresses;
 mod connection;
 mod dial;
 mod meter;
@@ -165,10 +166,11 @@ impl Hub {
         let id = request.id;
         // The guest must not see its socket close before the supervisor can know why.
         let _open = request.socket.0.try_clone();
-        let started =
-            Connection::admit(self).map_err(|limit| rules::refusal(limit.rule())).and_then(|connection| {
+        let started = Connection::admit(self).map_err(|limit| addresses::refusal(limit.rule())).and_then(
+            |connection| {
                 spawn(move || connection.go_out(request)).map_err(|_| rules::failure(Errno::ENOBUFS))
-            });
+            },
+        );
         if let Err(failure) = started {
             self.tell(&FromRelay::Dialed { id, failure: Some(failure) });
         }

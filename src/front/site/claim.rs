@@ -81,7 +81,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn only_unlocked_folders_of_ours_are_abandoned() {
+    fn only_unlocked_directories_of_ours_are_abandoned() {
         let parent = tempfile::tempdir().unwrap();
         let _live = Claim::create(parent.path()).unwrap();
         let crashed = parent.path().join("fumehood-0123456789abcdef");
@@ -95,7 +95,7 @@ mod tests {
     }
 
     #[test]
-    fn a_sweep_never_takes_a_folder_from_a_concurrent_start() {
+    fn a_sweep_never_takes_a_directory_from_a_concurrent_start() {
         let parent = tempfile::tempdir().unwrap();
         std::thread::scope(|scope| {
             for _ in 0..4 {

@@ -111,7 +111,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn removal_opens_locked_folders_and_follows_no_link() {
+    fn removal_opens_locked_directories_and_follows_no_link() {
         let (place, outside) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
         fs::write(outside.path().join("canary"), "alive").unwrap();
         let (store, _) = Store::create_in(place.path(), None).unwrap();

@@ -82,10 +82,8 @@ impl Builder {
             self.mount(at.as_bytes(), self.skeleton.new_inode(DIRECTORY, ROOT, Skeleton))?;
         }
         for at in ["/tmp", "/var/tmp", "/dev/shm"] {
-            self.mount(
-                at.as_bytes(),
-                self.scratch.new_inode(libc::S_IFDIR | 0o1777, ROOT, tmpfs::Directory),
-            )?;
+            let root = self.scratch.new_inode(libc::S_IFDIR | 0o1777, ROOT, tmpfs::Directory);
+            self.mount(at.as_bytes(), root)?;
         }
         let User { uid, gid } = self.vfs.user;
         for at in view.scratch {
@@ -149,11 +147,8 @@ impl Builder {
             Access::ReadOnly | Access::CopyOnWrite => Exposure::ReadOnly,
         };
         let (top, stat) = HostTree::new(&self.vfs, source.0, index, exposure, owners)?;
-        let fs_type = FsType {
-            name: "overlay",
-            magic: libc::OVERLAYFS_SUPER_MAGIC,
-            is_read_only: access == Access::ReadOnly,
-        };
+        let is_read_only = access == Access::ReadOnly;
+        let fs_type = FsType { name: "overlay", magic: libc::OVERLAYFS_SUPER_MAGIC, is_read_only };
         if !is_overlay {
             let superblock = self.vfs.mounts.new_superblock(at.as_bytes(), fs_type, Some(top.clone()));
             return top.inode(&superblock, (0, b""), &stat);

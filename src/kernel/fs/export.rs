@@ -87,11 +87,8 @@ impl<'a> Export<'a> {
                 let since_epoch =
                     Duration::new(stat.mtime.seconds.max(0) as u64, stat.mtime.nanoseconds as u32);
                 let modified = UNIX_EPOCH.checked_add(since_epoch).unwrap_or(UNIX_EPOCH);
-                Content::File {
-                    mode,
-                    modified,
-                    bytes: Passed(handle.open_regular(caller, OpenFlags::RDONLY)?),
-                }
+                let bytes = Passed(handle.open_regular(caller, OpenFlags::RDONLY)?);
+                Content::File { mode, modified, bytes }
             }
             FileType::Symlink => Content::Symlink { target: (*handle.read_link(caller)?).into() },
             _ => Content::Special,

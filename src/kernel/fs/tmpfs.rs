@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use crate::kernel::abi::{Fail, OpenFlags, Stat, SysResult};
 use crate::kernel::vfs::{
-    Caller, Change, Charge, Create, Created, Found, FsType, Handle, Inode, InodeOps, Lookup, NewInode,
-    Opened, STATUS_FLAGS, Stored, Superblock, Target, with_size_and_times,
+    Caller, Change, Create, Created, Found, FsType, Handle, Inode, InodeOps, Lookup, NewInode, Opened,
+    STATUS_FLAGS, Stored, Superblock, Target, with_size_and_times,
 };
 
 pub const TMPFS: FsType = FsType { name: "tmpfs", magic: libc::TMPFS_MAGIC, is_read_only: false };
@@ -26,7 +26,7 @@ impl InodeOps for Directory {
             NewInode::Directory => superblock.new_inode(mode, owner, Self),
             NewInode::Symlink(target) => {
                 let inode = symlink(superblock, target, owner);
-                inode.attributes.lock().charge = Some(Charge::of(&caller.vfs.budget, target.len() as u64)?);
+                inode.attributes.lock().charge = Some(caller.vfs.budget.charge(target.len() as u64)?);
                 inode
             }
             NewInode::Fifo | NewInode::Socket => superblock.new_inode(mode, owner, Special),

@@ -43,12 +43,8 @@ pub fn answer(request: &[u8], port: u32, policy: &NetworkPolicy) -> Vec<Vec<u8>>
     let listing = match kind {
         libc::RTM_GETLINK => message(libc::RTM_NEWLINK, &link()),
         libc::RTM_GETADDR if is_dump => {
-            let blocks = interfaces::addresses(policy);
-            blocks
-                .iter()
-                .filter(is_wanted)
-                .flat_map(|block| message(libc::RTM_NEWADDR, &address(block)))
-                .collect()
+            let describe = |block| message(libc::RTM_NEWADDR, &address(block));
+            interfaces::addresses(policy).iter().filter(is_wanted).flat_map(describe).collect()
         }
         // There are no routes, neighbours or anything else.
         _ if is_dump && kind % 4 == libc::RTM_GETLINK % 4 => Vec::new(),

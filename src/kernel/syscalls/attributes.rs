@@ -7,14 +7,6 @@ use super::identity::optional_id;
 use super::{Call, Reply};
 use crate::kernel::abi::{AtFlags, Errno, PathPtr, Ptr, SysResult, Timespec, Timeval};
 
-pub fn chmod(call: &Call, path: PathPtr, mode: u32) -> SysResult<Reply> {
-    fchmodat2(call, AT_FDCWD, path, mode, 0)
-}
-
-pub fn fchmodat(call: &Call, dirfd: i32, path: PathPtr, mode: u32) -> SysResult<Reply> {
-    fchmodat2(call, dirfd, path, mode, 0)
-}
-
 pub fn fchmodat2(call: &Call, dirfd: i32, path: PathPtr, mode: u32, flags: i32) -> SysResult<Reply> {
     let found = call.find(dirfd, path, at_flags(flags, LOOKUP_FLAGS)?)?;
     found.set_mode(&call.caller, mode).map(Reply::done)
@@ -22,14 +14,6 @@ pub fn fchmodat2(call: &Call, dirfd: i32, path: PathPtr, mode: u32, flags: i32) 
 
 pub fn fchmod(call: &Call, fd: i32, mode: u32) -> SysResult<Reply> {
     call.open_file(fd)?.set_mode(&call.caller, mode).map(Reply::done)
-}
-
-pub fn chown(call: &Call, path: PathPtr, uid: u32, gid: u32) -> SysResult<Reply> {
-    fchownat(call, AT_FDCWD, path, uid, gid, 0)
-}
-
-pub fn lchown(call: &Call, path: PathPtr, uid: u32, gid: u32) -> SysResult<Reply> {
-    fchownat(call, AT_FDCWD, path, uid, gid, libc::AT_SYMLINK_NOFOLLOW)
 }
 
 pub fn fchownat(call: &Call, dirfd: i32, path: PathPtr, uid: u32, gid: u32, flags: i32) -> SysResult<Reply> {
@@ -53,10 +37,6 @@ pub fn utime(call: &Call, path: PathPtr, times: Ptr<[i64; 2]>) -> SysResult<Repl
         .read_unless_null(call.memory)?
         .map(|times| times.map(|seconds| Timespec { seconds, nanoseconds: 0 }));
     set_times(call, AT_FDCWD, path, times, 0)
-}
-
-pub fn utimes(call: &Call, path: PathPtr, times: Ptr<[Timeval; 2]>) -> SysResult<Reply> {
-    futimesat(call, AT_FDCWD, path, times)
 }
 
 pub fn futimesat(call: &Call, dirfd: i32, path: PathPtr, times: Ptr<[Timeval; 2]>) -> SysResult<Reply> {

@@ -1,4 +1,6 @@
 //! The emulated calls: a function for each, named and typed as in the kernel.
+//!
+//! Older forms, such as `open` for `openat`, are aliases in the table.
 
 mod attributes;
 mod call;

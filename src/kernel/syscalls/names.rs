@@ -1,7 +1,5 @@
 //! Calls that add, remove or move a name.
 
-use libc::AT_FDCWD;
-
 use super::call::at_flags;
 use super::{Call, Reply};
 use crate::kernel::abi::{AtFlags, Errno, Fail, OpenFlags, PathPtr, RenameFlags, SysResult};
@@ -12,16 +10,8 @@ fn create(call: &Call, dirfd: i32, path: PathPtr, new: NewInode, mode: u32) -> S
     call.parent(dirfd, &path)?.create(&call.caller, new, mode).map(|_| Reply::DONE)
 }
 
-pub fn mkdir(call: &Call, path: PathPtr, mode: u32) -> SysResult<Reply> {
-    mkdirat(call, AT_FDCWD, path, mode)
-}
-
 pub fn mkdirat(call: &Call, dirfd: i32, path: PathPtr, mode: u32) -> SysResult<Reply> {
     create(call, dirfd, path, NewInode::Directory, mode)
-}
-
-pub fn mknod(call: &Call, path: PathPtr, mode: u32, device: u32) -> SysResult<Reply> {
-    mknodat(call, AT_FDCWD, path, mode, device)
 }
 
 pub fn mknodat(call: &Call, dirfd: i32, path: PathPtr, mode: u32, _device: u32) -> SysResult<Reply> {
@@ -36,19 +26,11 @@ pub fn mknodat(call: &Call, dirfd: i32, path: PathPtr, mode: u32, _device: u32) 
     create(call, dirfd, path, new, mode)
 }
 
-pub fn symlink(call: &Call, target: PathPtr, path: PathPtr) -> SysResult<Reply> {
-    symlinkat(call, target, AT_FDCWD, path)
-}
-
 pub fn symlinkat(call: &Call, target: PathPtr, dirfd: i32, path: PathPtr) -> SysResult<Reply> {
     match target.read(call.memory)? {
         target if target.is_empty() => Err(Errno::ENOENT.into()),
         target => create(call, dirfd, path, NewInode::Symlink(&target), 0),
     }
-}
-
-pub fn link(call: &Call, old: PathPtr, new: PathPtr) -> SysResult<Reply> {
-    linkat(call, AT_FDCWD, old, AT_FDCWD, new, 0)
 }
 
 pub fn linkat(
@@ -66,28 +48,12 @@ pub fn linkat(
     call.parent(new_dirfd, &new)?.link(&call.caller, &source).map(Reply::done)
 }
 
-pub fn unlink(call: &Call, path: PathPtr) -> SysResult<Reply> {
-    unlinkat(call, AT_FDCWD, path, 0)
-}
-
-pub fn rmdir(call: &Call, path: PathPtr) -> SysResult<Reply> {
-    unlinkat(call, AT_FDCWD, path, libc::AT_REMOVEDIR)
-}
-
 pub fn unlinkat(call: &Call, dirfd: i32, path: PathPtr, flags: i32) -> SysResult<Reply> {
     let is_directory = at_flags(flags, AtFlags::REMOVEDIR)?.contains(AtFlags::REMOVEDIR);
     let path = path.read(call.memory)?;
     let last = call.parent(dirfd, &path)?;
     let removed = if is_directory { last.remove_directory(&call.caller) } else { last.unlink(&call.caller) };
     removed.map(Reply::done)
-}
-
-pub fn rename(call: &Call, old: PathPtr, new: PathPtr) -> SysResult<Reply> {
-    renameat2(call, AT_FDCWD, old, AT_FDCWD, new, 0)
-}
-
-pub fn renameat(call: &Call, old_dirfd: i32, old: PathPtr, new_dirfd: i32, new: PathPtr) -> SysResult<Reply> {
-    renameat2(call, old_dirfd, old, new_dirfd, new, 0)
 }
 
 pub fn renameat2(

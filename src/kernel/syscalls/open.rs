@@ -12,14 +12,6 @@ const PATH_FLAGS: OpenFlags =
     OpenFlags::PATH.union(OpenFlags::DIRECTORY).union(OpenFlags::NOFOLLOW).union(OpenFlags::CLOEXEC);
 const MEMFD_NAME_LIMIT: usize = 250;
 
-pub fn open(call: &Call, path: PathPtr, flags: i32, mode: u32) -> SysResult<Reply> {
-    openat(call, libc::AT_FDCWD, path, flags, mode)
-}
-
-pub fn creat(call: &Call, path: PathPtr, mode: u32) -> SysResult<Reply> {
-    open(call, path, libc::O_CREAT | libc::O_WRONLY | libc::O_TRUNC, mode)
-}
-
 pub fn openat(call: &Call, dirfd: i32, path: PathPtr, flags: i32, mode: u32) -> SysResult<Reply> {
     let flags = OpenFlags::from_bits_truncate(flags);
     let flags = if flags.contains(OpenFlags::PATH) { flags & PATH_FLAGS } else { flags };

@@ -25,23 +25,8 @@ const CLONE_FLAGS: i32 = libc::CSIGNAL
 /// Linux ignores it, and musl still sets it.
 const CLONE_DETACHED: i32 = 0x0040_0000;
 
-pub fn fork(call: &Call) -> SysResult<Reply> {
-    clone(call, 0, 0, 0, 0, 0)
-}
-
-pub fn vfork(call: &Call) -> SysResult<Reply> {
-    fork(call)
-}
-
 /// The kernel makes the thread, and the tracer hears of it before it runs.
-pub fn clone(
-    call: &Call,
-    flags: i32,
-    _stack: u64,
-    _parent_tid: u64,
-    _child_tid: u64,
-    _tls: u64,
-) -> SysResult<Reply> {
+pub fn clone(call: &Call, flags: i32, _stack: u64, _: u64, _: u64, _: u64) -> SysResult<Reply> {
     if flags & !CLONE_FLAGS != 0 {
         return Err(Fail::denied(Errno::EPERM, "no namespaces, and no process that is not traced"));
     }

@@ -4,6 +4,7 @@ use super::{Call, Reply};
 use crate::host::processors::{self, MASK_LIMIT};
 use crate::host::proxy::{self, Plain, Timed};
 use crate::kernel::abi::{Addr, Errno, PAGE_SIZE, Pid, Ptr, SysResult, Timespec};
+use crate::kernel::task::Task;
 use crate::kernel::vfs::Guests;
 
 /// `ioprio_get` and `ioprio_set` number their three kinds of target from here, and the others from zero.
@@ -104,17 +105,13 @@ fn for_threads(
         _ => return Err(Errno::EINVAL.into()),
     };
     let tasks = &call.kernel.tasks;
-    let results = tasks.processes().into_iter().flat_map(|pid| tasks.threads(pid)).filter_map(|tid| {
-        tasks.with(tid, |task| {
-            let key = if which as u32 == libc::PRIO_PGRP {
-                group_of(tid)
-            } else {
-                Ok(task.credentials().user.real.into())
-            };
-            (key == Ok(wanted)).then(|| act(tid))
-        })?
-    });
-    Ok(Reply::Value(
-        results.reduce(|first, second| Ok(combine(first?, second?))).unwrap_or(Err(Errno::ESRCH))?,
-    ))
+    let key = |task: &Task| match which as u32 {
+        libc::PRIO_PGRP => group_of(task.tid),
+        _ => Ok(task.credentials().user.real.into()),
+    };
+    let threads = tasks.processes().into_iter().flat_map(|pid| tasks.threads(pid));
+    let results =
+        threads.filter_map(|tid| tasks.with(tid, |task| (key(task) == Ok(wanted)).then(|| act(tid)))?);
+    let combined = results.reduce(|first, second| Ok(combine(first?, second?)));
+    Ok(Reply::Value(combined.unwrap_or(Err(Errno::ESRCH))?))
 }

@@ -65,15 +65,8 @@ pub fn rt_tgsigqueueinfo(
 
 fn sent_by(call: &Call, signal: i32, code: i32) -> SigInfo {
     let (pid, uid) = (call.task.pid(), call.caller.credentials.user.real);
-    SigInfo {
-        signal,
-        errno: PROXIED,
-        code: libc::SI_QUEUE,
-        pid,
-        uid,
-        value: code as u64,
-        ..SigInfo::default()
-    }
+    let (errno, value) = (PROXIED, code as u64);
+    SigInfo { signal, errno, code: libc::SI_QUEUE, pid, uid, value, ..SigInfo::default() }
 }
 
 /// Makes a signal that is about to be delivered to `task` read as it would on Linux, if it does not.

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use libc::{AT_FDCWD, AT_SYMLINK_NOFOLLOW};
+use libc::AT_FDCWD;
 
 use super::call::{LOOKUP_FLAGS, at_flags};
 use super::{Call, Reply};
@@ -10,14 +10,6 @@ use crate::kernel::abi::{Addr, AtFlags, Errno, PathPtr, Permission, Ptr, Stat, S
 use crate::kernel::vfs::{Caller, FileType, Handle};
 
 const STAT_FLAGS: AtFlags = LOOKUP_FLAGS.union(AtFlags::NO_AUTOMOUNT).union(AtFlags::STATX_SYNC);
-
-pub fn stat(call: &Call, path: PathPtr, out: Ptr<Stat>) -> SysResult<Reply> {
-    newfstatat(call, AT_FDCWD, path, out, 0)
-}
-
-pub fn lstat(call: &Call, path: PathPtr, out: Ptr<Stat>) -> SysResult<Reply> {
-    newfstatat(call, AT_FDCWD, path, out, AT_SYMLINK_NOFOLLOW)
-}
 
 pub fn fstat(call: &Call, fd: i32, out: Ptr<Stat>) -> SysResult<Reply> {
     out.write(call.memory, &any_descriptor(call, fd)?.stat(&call.caller)?).map(Reply::done)
@@ -64,14 +56,6 @@ pub(super) fn any_descriptor(call: &Call, fd: i32) -> SysResult<Handle> {
     if fd < 0 { Err(Errno::EBADF.into()) } else { call.descriptor(fd) }
 }
 
-pub fn access(call: &Call, path: PathPtr, mode: u32) -> SysResult<Reply> {
-    faccessat2(call, AT_FDCWD, path, mode, 0)
-}
-
-pub fn faccessat(call: &Call, dirfd: i32, path: PathPtr, mode: u32) -> SysResult<Reply> {
-    faccessat2(call, dirfd, path, mode, 0)
-}
-
 pub fn faccessat2(call: &Call, dirfd: i32, path: PathPtr, mode: u32, flags: i32) -> SysResult<Reply> {
     let wanted = Permission::from_bits(mode).ok_or(Errno::EINVAL)?;
     let flags = at_flags(flags, LOOKUP_FLAGS | AtFlags::EACCESS)?;
@@ -86,10 +70,6 @@ pub fn faccessat2(call: &Call, dirfd: i32, path: PathPtr, mode: u32, flags: i32)
     let found = call.find_as(caller, dirfd, &path.read(call.memory)?, flags)?;
     // Asking is not trying, so a refusal here is no denial.
     found.dentry.check_access(&caller.credentials, wanted).map(Reply::done).map_err(|fail| fail.errno.into())
-}
-
-pub fn readlink(call: &Call, path: PathPtr, out: Addr, size: i32) -> SysResult<Reply> {
-    readlinkat(call, AT_FDCWD, path, out, size)
 }
 
 pub fn readlinkat(call: &Call, dirfd: i32, path: PathPtr, out: Addr, size: i32) -> SysResult<Reply> {

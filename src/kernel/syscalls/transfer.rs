@@ -12,14 +12,7 @@ pub fn sendfile(_: &Call, _out: i32, _in: i32, offset: Addr, _count: usize) -> S
     if offset.is_null() { Err(Errno::EINVAL.into()) } else { Ok(Reply::LetBlock) }
 }
 
-pub fn splice(
-    _: &Call,
-    _in: i32,
-    in_offset: Addr,
-    _out: i32,
-    out_offset: Addr,
-    _count: usize,
-    _flags: u32,
-) -> SysResult<Reply> {
-    if in_offset.is_null() && out_offset.is_null() { Err(Errno::EINVAL.into()) } else { Ok(Reply::LetBlock) }
+/// `from` and `to` point at the offsets.
+pub fn splice(_: &Call, _: i32, from: Addr, _: i32, to: Addr, _count: usize, _: u32) -> SysResult<Reply> {
+    if from.is_null() && to.is_null() { Err(Errno::EINVAL.into()) } else { Ok(Reply::LetBlock) }
 }

@@ -20,10 +20,6 @@ const KNOWN_BITS: u32 = IN_ALL_EVENTS
     | IN_ISDIR
     | IN_ONESHOT;
 
-pub fn inotify_init(call: &Call) -> SysResult<Reply> {
-    inotify_init1(call, 0)
-}
-
 pub fn inotify_init1(call: &Call, flags: i32) -> SysResult<Reply> {
     if flags & !(IN_CLOEXEC | IN_NONBLOCK) != 0 {
         return Err(Errno::EINVAL.into());

@@ -196,14 +196,8 @@ impl Task {
 
     /// This thread as the VFS sees it. It collects the paths that it resolves if `keeps_trail`.
     pub fn as_caller<'a>(&self, vfs: &'a Vfs, tasks: &'a Tasks, keeps_trail: bool) -> Caller<'a> {
-        Caller {
-            vfs,
-            tid: self.tid,
-            pid: self.pid(),
-            credentials: self.credentials(),
-            umask: self.fs.lock().umask,
-            guests: tasks,
-            trail: keeps_trail.then(RefCell::default),
-        }
+        let (tid, pid, umask) = (self.tid, self.pid(), self.fs.lock().umask);
+        let trail = keeps_trail.then(RefCell::default);
+        Caller { vfs, tid, pid, credentials: self.credentials(), umask, guests: tasks, trail }
     }
 }

@@ -5,14 +5,14 @@
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
-use super::Task;
+use super::{FsContext, ProcessState, Task};
 use crate::host::interrupt_timer::InterruptTimer;
 use crate::host::proc_dir::ProcDir;
 use crate::host::proxy::{self, Plain};
-use crate::kernel::abi::{Errno, Fail, Pid, SysResult};
+use crate::kernel::abi::{Errno, Pid, SysResult};
+use crate::kernel::counter::{Charge, Counter};
 use crate::kernel::placement::Placement;
 use crate::kernel::sync::{Mutex, RwLock};
 use crate::kernel::vfs::{Guests, Inspected};
@@ -28,51 +28,32 @@ pub struct Tasks {
     /// Processes that have ended, and that a guest parent may not have waited for yet.
     zombies: Mutex<HashMap<Pid, Arc<Task>>>,
     pub placement: Placement,
-    taken: Arc<AtomicU32>,
-    limit: u32,
-    refusals: AtomicU64,
+    pub slots: Arc<Counter>,
     proc: Arc<ProcDir>,
 }
 
 /// One place under the limit on threads.
-pub struct Slot(Arc<AtomicU32>);
-
-impl Drop for Slot {
-    fn drop(&mut self) {
-        self.0.fetch_sub(1, Relaxed);
-    }
-}
+pub type Slot = Charge;
 
 impl Tasks {
     pub fn new(limit: u32, proc: &Arc<ProcDir>, placement_timer: Option<InterruptTimer>) -> Self {
-        let (live, zombies, taken, refusals) = Default::default();
-        let (placement, proc) = (Placement::new(placement_timer), Arc::clone(proc));
-        Self { live, zombies, placement, taken, limit, refusals, proc }
+        let slots = Counter::new(limit.into(), Errno::EAGAIN, "pids limit");
+        let (live, zombies) = Default::default();
+        Self { live, zombies, placement: Placement::new(placement_timer), slots, proc: Arc::clone(proc) }
     }
 
     pub fn take_slot(&self) -> SysResult<Slot> {
-        let take =
-            || self.taken.fetch_update(Relaxed, Relaxed, |taken| (taken < self.limit).then_some(taken + 1));
-        let taken = take().or_else(|_| {
+        let slot = self.slots.try_charge(1, 0).or_else(|| {
             // That an id is unused is cheap to ask, and shows that its zombie has been waited for.
             self.forget_zombies(0.., |pid| proxy::plain(Plain::GetPgid, [pid, 0, 0]) == Err(Errno::ESRCH));
-            take()
+            self.slots.try_charge(1, 0)
         });
-        let taken = taken.or_else(|_| {
+        slot.ok_or(()).or_else(|()| {
             // An id may also have gone to a host process. Each refusal checks the next few for that.
-            let first = self.refusals() as usize * ZOMBIE_LOOKUPS;
+            let first = self.slots.refusals() as usize * ZOMBIE_LOOKUPS;
             self.forget_zombies(first..first + ZOMBIE_LOOKUPS, |pid| !self.is_zombie(pid));
-            take()
-        });
-        taken.map(|_| Slot(Arc::clone(&self.taken))).map_err(|_| {
-            self.refusals.fetch_add(1, Relaxed);
-            Fail::denied(Errno::EAGAIN, "pids limit")
+            self.slots.charge(1)
         })
-    }
-
-    /// How often a thread has been refused a place.
-    pub fn refusals(&self) -> u64 {
-        self.refusals.load(Relaxed)
     }
 
     /// The threads, in groups that share all their memory.
@@ -204,16 +185,8 @@ impl Guests for Tasks {
 }
 
 fn inspected(task: &Task, is_zombie: bool) -> Inspected {
-    let fs = task.fs.lock().clone();
-    let process = task.process.state.lock().clone();
-    Inspected {
-        tid: task.tid,
-        pid: task.pid(),
-        is_zombie,
-        credentials: task.credentials(),
-        cwd: fs.cwd,
-        umask: fs.umask,
-        program: process.program,
-        script_words: process.script_words,
-    }
+    let FsContext { cwd, umask } = task.fs.lock().clone();
+    let ProcessState { program, script_words, .. } = task.process.state.lock().clone();
+    let (tid, pid, credentials) = (task.tid, task.pid(), task.credentials());
+    Inspected { tid, pid, is_zombie, credentials, cwd, umask, program, script_words }
 }

@@ -68,7 +68,7 @@ fn slots_are_limited_and_come_back() {
     assert!(is_full(&tasks));
     drop(first);
     assert!(!is_full(&tasks));
-    assert_eq!(tasks.refusals(), 1);
+    assert_eq!(tasks.slots.refusals(), 1);
 }
 
 #[test]

@@ -23,10 +23,8 @@ impl Tracer<'_> {
         if self.jobs.get(&task.process.job).is_none_or(|job| job.is_ending) {
             kill(task.tid);
         }
-        self.tracees.insert(
-            task.tid,
-            Tracee { state: State::Running, task: Some(Arc::clone(task)), timed_wait: None },
-        );
+        let tracee = Tracee { state: State::Running, task: Some(Arc::clone(task)), timed_wait: None };
+        self.tracees.insert(task.tid, tracee);
         true
     }
 

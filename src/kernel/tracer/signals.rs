@@ -22,11 +22,8 @@ impl Tracer<'_> {
             return report_full_disk(stopped);
         }
         let registers = stopped.registers().ok();
-        self.engine.account.signalled(
-            task,
-            signal,
-            registers.and_then(|it| Some((it.call_number()?, it.result()))),
-        );
+        let returning = registers.and_then(|it| Some((it.call_number()?, it.result())));
+        self.engine.account.signalled(task, signal, returning);
         if let Some(mut registers) = registers
             && let Some(result) = self.corrected_result(task, &registers)
         {

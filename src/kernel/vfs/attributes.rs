@@ -2,8 +2,7 @@
 
 use nix::sys::statfs::fstatfs;
 
-use super::budget::NAME_COST;
-use super::{Caller, FileType, Handle};
+use super::{Caller, FileType, Handle, NAME_COST};
 use crate::kernel::abi::path::NAME_MAX;
 use crate::kernel::abi::{Errno, OpenFlags, Permission, Stat, StatFs, SysResult, Timespec};
 

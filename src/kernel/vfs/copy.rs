@@ -11,11 +11,11 @@ use std::sync::Arc;
 
 use nix::unistd::{Whence, lseek};
 
-use super::ledger::Reservation;
-use super::{Caller, Guests, Inode, Stored};
+use super::{Caller, Guests, Inode, Store, Stored};
 use crate::host::files;
 use crate::kernel::abi::{Errno, Fail, OpenFlags, Pid, SysResult};
-use crate::kernel::liveness::DescriptorShare;
+use crate::kernel::counter::Charge;
+use crate::kernel::liveness::PROBES;
 use crate::kernel::sync::{Mutex, rank};
 
 /// A millisecond or two of work.
@@ -29,14 +29,15 @@ struct Progress {
     stored: Arc<Stored>,
     /// `None` once the copy is whole, after which the guest may be writing to it.
     offset: Option<u64>,
-    reservation: Reservation,
+    /// Room for what is left to copy.
+    reservation: Charge,
 }
 
 struct Unfinished {
     /// The process that last asked for it.
     pid: Pid,
     progress: Arc<Mutex<Progress, { rank::COPY_UP }>>,
-    _held: (Arc<Inode>, [DescriptorShare; 2]),
+    _held: (Arc<Inode>, Charge),
 }
 
 /// By the inode's address, which its entry keeps from being reused.
@@ -61,11 +62,11 @@ impl Copies {
             None => Arc::new(Mutex::new(Progress::begin(caller, open()?.into())?)),
         };
         let mut progress = shared.try_lock().ok_or(Fail::restart())?;
-        if progress.copy_slice().inspect_err(|_| self.remove(inode))? {
+        if progress.copy_slice(&caller.vfs.store).inspect_err(|_| self.remove(inode))? {
             return Ok(Arc::clone(&progress.stored));
         }
         if begun.is_none() {
-            let _held = (Arc::clone(inode), [DescriptorShare::for_probe()?, DescriptorShare::for_probe()?]);
+            let _held = (Arc::clone(inode), PROBES.charge(2)?);
             let unfinished = Unfinished { pid: caller.pid, progress: Arc::clone(&shared), _held };
             let _rival = self.0.lock().insert(key, unfinished);
         }
@@ -96,18 +97,19 @@ impl Progress {
     fn begin(caller: &Caller, source: File) -> SysResult<Self> {
         let (store, stat) = (&caller.vfs.store, files::stat(&source)?);
         drop(store.copies.take_abandoned(caller.guests));
-        let reservation = Reservation::new(store, (stat.blocks * 512).min(stat.size) as u64)?;
+        let reservation = store.reserve((stat.blocks * 512).min(stat.size) as u64)?;
         let (stored, copy) = store.create_file(OpenFlags::WRONLY)?;
         Ok(Self { source, copy: copy.into(), stored, offset: Some(0), reservation })
     }
 
     /// Returns whether the copy is whole.
-    fn copy_slice(&mut self) -> SysResult<bool> {
+    fn copy_slice(&mut self, store: &Store) -> SysResult<bool> {
         let Some(offset) = &mut self.offset else { return Ok(true) };
         let (copied, is_done) = copy_sparse(&self.source, &self.copy, offset, SLICE)?;
         self.offset.take_if(|_| is_done);
         self.stored.record_size()?;
-        self.reservation.spend(copied).map(|()| is_done)
+        // A compressed file can need more than was reserved.
+        if self.reservation.shrink(copied) < copied { store.reserve(0).map(|_| is_done) } else { Ok(is_done) }
     }
 }
 

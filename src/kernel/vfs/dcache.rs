@@ -1,7 +1,7 @@
 //! The dentry cache: finds one name in one directory, and links dentries into the tree and out of it.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
 
 use super::children::Cached;
 use super::dentry::{Location, State};
@@ -103,7 +103,7 @@ impl Dentry {
             if ops.caching() == Caching::Never || self.state() == State::Detached {
                 return Ok(found);
             }
-            caller.vfs.dcache.count(caller.vfs, self.weight_of_child());
+            count_cached(caller.vfs, self.weight_of_child());
             let address = |dentry: &Option<Arc<Self>>| dentry.as_ref().map(Arc::as_ptr);
             let mut children = children.lock();
             let now_known = children.cached.get(name).map(|cached| address(&cached.dentry));
@@ -214,19 +214,11 @@ impl Dentry {
     }
 }
 
-/// Keeps the cache within its limit.
-#[derive(Default)]
-pub struct Shrinker {
-    /// Roughly how many names have been cached since it last ran.
-    added: AtomicUsize,
-}
-
-impl Shrinker {
-    /// Precondition: no dentry's children are locked.
-    pub fn count(&self, vfs: &Vfs, names: usize) {
-        if self.added.fetch_add(names, Relaxed) > CACHE_LIMIT && self.added.swap(0, Relaxed) > CACHE_LIMIT {
-            shrink(vfs);
-        }
+/// Keeps the cache within its limit. Precondition: no dentry's children are locked.
+pub(super) fn count_cached(vfs: &Vfs, names: usize) {
+    let added = &vfs.newly_cached;
+    if added.fetch_add(names, Relaxed) > CACHE_LIMIT && added.swap(0, Relaxed) > CACHE_LIMIT {
+        shrink(vfs);
     }
 }
 

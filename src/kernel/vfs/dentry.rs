@@ -8,10 +8,11 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use super::children::Children;
 use super::inode::Attributes;
-use super::{Charge, Credentials, FileType, Inode, Superblock};
+use super::{Credentials, FileType, Inode, Superblock};
 use crate::host::clock;
 use crate::kernel::abi::path::PATH_MAX;
 use crate::kernel::abi::{Errno, Permission, SysResult, path};
+use crate::kernel::counter::Charge;
 use crate::kernel::sync::{Mutex, rank};
 
 /// How a dentry is held by its parent.
@@ -52,18 +53,10 @@ impl Dentry {
         name: &[u8],
         charge: Option<Charge>,
     ) -> Arc<Self> {
-        Arc::new(Self {
-            location: Mutex::new(Location {
-                parent: parent.cloned(),
-                name: name.into(),
-                state: State::Detached,
-            }),
-            children: (inode.kind == FileType::Directory).then(Box::default),
-            inode,
-            has_mounts: false.into(),
-            was_opened: false.into(),
-            _charge: charge,
-        })
+        let location = Location { parent: parent.cloned(), name: name.into(), state: State::Detached };
+        let children = (inode.kind == FileType::Directory).then(Box::default);
+        let (location, has_mounts, was_opened) = (Mutex::new(location), false.into(), false.into());
+        Arc::new(Self { inode, location, children, has_mounts, was_opened, _charge: charge })
     }
 
     /// For an inode that has no name. `/proc` shows it as deleted from `parent`.

@@ -17,7 +17,7 @@ use nix::unistd::{Whence, lseek};
 use super::{Caller, Dentry, Handle, Store, Stored};
 use crate::host::proc_dir::DescriptorInfo;
 use crate::kernel::abi::{Errno, OpenFlags, SysResult};
-use crate::kernel::liveness::{self, open_file_limit};
+use crate::kernel::liveness::{self, PROBES};
 use crate::kernel::sync::{Mutex, rank};
 
 /// Offsets from here on name streams. It is above every position.
@@ -83,7 +83,7 @@ impl Streams {
         let stand_in = table.stand_ins.get_mut(&ino).ok_or(Errno::EBADF)?;
         table.streams -= stand_in.forget_closed(file.as_fd());
         if table.streams >= MAX_STREAMS {
-            return Err(open_file_limit());
+            return Err(PROBES.refuse());
         }
         let number = table.next_number;
         liveness::mark_directory(file.as_fd(), number)?;

@@ -4,10 +4,11 @@ use std::os::fd::OwnedFd;
 use std::sync::{Arc, OnceLock};
 
 use super::fifo::Fifo;
-use super::{Caching, Caller, Change, Charge, Credentials, Dentry, DirEntry, Handle, Last, Opened};
+use super::{Caching, Caller, Change, Credentials, Dentry, DirEntry, Handle, Last, Opened};
 use super::{Rename, Stored, Superblock};
 use crate::host::clock;
 use crate::kernel::abi::{Errno, OpenFlags, Permission, Stat, SysResult};
+use crate::kernel::counter::Charge;
 use crate::kernel::sync::{Mutex, rank};
 
 /// What a filesystem does for one inode. The defaults suit an inode that exists only in the dentry cache.
@@ -205,8 +206,8 @@ pub enum Target {
     Magic(Handle),
 }
 
-/// An extended attribute's name and value.
-pub type Xattr = (Box<[u8]>, Box<[u8]>);
+/// An extended attribute's name and value, and what it costs.
+pub type Xattr = (Box<[u8]>, Box<[u8]>, Charge);
 
 #[derive(Default)]
 pub struct Attributes {
@@ -219,7 +220,7 @@ pub struct Attributes {
     /// It was made with `O_TMPFILE` and may get its first name.
     pub is_linkable: bool,
     pub xattrs: Vec<Xattr>,
-    /// For the extended attributes and a symlink's target.
+    /// For a symlink's target.
     pub charge: Option<Charge>,
 }
 

@@ -77,7 +77,7 @@ impl Dentry {
         entries.sort_unstable_by_key(|entry| entry.key.position);
         let listing: Arc<[DirEntry]> = entries.into();
         if caching != Caching::Never {
-            vfs.dcache.count(vfs, listing.len());
+            super::dcache::count_cached(vfs, listing.len());
             let mut children = self.children()?.lock();
             children.cached.retain(|_, cached| cached.dentry.is_some());
             children.has_misses = false;

@@ -6,7 +6,6 @@
 
 mod anonymous;
 mod attributes;
-mod budget;
 mod children;
 mod copy;
 mod credentials;
@@ -33,10 +32,10 @@ mod xattr;
 
 use std::cell::RefCell;
 use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
 
 pub use anonymous::create_memfd;
 pub use attributes::{Change, with_size_and_times};
-pub use budget::Charge;
 pub use children::{DirEntry, parse_number};
 pub use copy::copy_sparse;
 pub use credentials::{Credentials, Ids};
@@ -52,7 +51,7 @@ pub use inode::{
 pub use ledger::{Measured, Quota};
 pub use mount::MountTable;
 pub use open::{Opened, STATUS_FLAGS};
-pub use recover::HostPaths;
+pub use recover::{HostPaths, InMount};
 pub use rename::Rename;
 pub use store::{Store, Stored};
 pub use superblock::{FsType, HostLayers, Superblock};
@@ -60,8 +59,14 @@ pub use walk::{Last, Walk};
 
 use crate::host::proc_dir::ProcDir;
 use crate::host::processors::unheld;
-use crate::kernel::abi::{Pid, ResolveFlags};
+use crate::kernel::abi::{Errno, Pid, ResolveFlags};
+use crate::kernel::counter::Counter;
 use crate::protocol::{Globs, User};
+
+/// What one name is taken to cost: more than the supervisor and the kernel spend on it together.
+const NAME_COST: u64 = 2048;
+/// Even a tiny disk has room for this much bookkeeping.
+const SMALLEST_BUDGET: u64 = 4096 * NAME_COST;
 
 pub struct Vfs {
     pub mounts: MountTable,
@@ -70,13 +75,15 @@ pub struct Vfs {
     pub open_files: Arc<open_files::OpenFiles>,
     pub inotify: inotify::Inotify,
     pub hidden: Globs,
-    pub budget: Arc<budget::Budget>,
+    /// What the supervisor keeps for the guest's files, which counts against the disk limit.
+    pub budget: Arc<Counter>,
     /// The sandbox's user, who appears to own pipes and sockets.
     pub user: User,
     /// Holds the inodes that no directory ever held, such as memfds.
     anonymous: Arc<Superblock>,
     streams: directory_streams::Streams,
-    dcache: dcache::Shrinker,
+    /// Roughly how many names have been cached since the dentry cache was last shrunk.
+    newly_cached: AtomicUsize,
 }
 
 /// The thread on whose behalf the VFS acts.
@@ -100,9 +107,21 @@ impl Vfs {
         hidden: Globs,
         user: User,
     ) -> Self {
-        let (open_files, inotify, streams, dcache) = Default::default();
-        let budget = budget::Budget::new(store.ledger.quota.limit);
-        Self { mounts, store, proc, open_files, inotify, hidden, budget, user, anonymous, streams, dcache }
+        let (open_files, inotify, streams, newly_cached) = Default::default();
+        let budget = Counter::new(store.ledger.quota.limit.max(SMALLEST_BUDGET), Errno::ENOSPC, "disk limit");
+        Self {
+            mounts,
+            store,
+            proc,
+            open_files,
+            inotify,
+            hidden,
+            budget,
+            user,
+            anonymous,
+            streams,
+            newly_cached,
+        }
     }
 
     pub fn root(&self) -> &Arc<Dentry> {
@@ -117,7 +136,7 @@ impl Vfs {
 
     /// How often the disk has been found full, or something has been refused for want of room.
     pub fn times_full(&self) -> u64 {
-        self.store.ledger.times_full() + self.budget.refusals()
+        self.store.ledger.reserved.refusals() + self.budget.refusals()
     }
 
     /// Frees some of what the guest has let go, and measures the rest. Its work is bounded.

@@ -64,10 +64,8 @@ impl MountTable {
         directory.pin();
         directory.has_mounts.store(true, Relaxed);
         let root = root_dentry(root, Some(directory), name);
-        self.by_parent
-            .entry(Arc::as_ptr(directory).addr())
-            .or_default()
-            .insert(name.into(), Arc::clone(&root));
+        let roots = self.by_parent.entry(Arc::as_ptr(directory).addr()).or_default();
+        roots.insert(name.into(), Arc::clone(&root));
         self.mounts.push((at.into(), Arc::clone(&root)));
         Ok(root)
     }
@@ -100,10 +98,8 @@ impl MountTable {
     }
 
     fn roots_in(&self, directory: &Dentry) -> Option<&Roots> {
-        directory
-            .has_mounts
-            .load(Relaxed)
-            .then(|| self.by_parent.get(&std::ptr::from_ref(directory).addr()))?
+        let address = std::ptr::from_ref(directory).addr();
+        directory.has_mounts.load(Relaxed).then(|| self.by_parent.get(&address))?
     }
 }
 

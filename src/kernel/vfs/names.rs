@@ -3,10 +3,12 @@
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
 
-use super::budget::NAME_COST;
 use super::dentry::State;
-use super::{Caller, Charge, Create, Created, Dentry, FileType, Handle, Inode, Last, NewInode, STATUS_FLAGS};
+use super::{
+    Caller, Create, Created, Dentry, FileType, Handle, Inode, Last, NAME_COST, NewInode, STATUS_FLAGS,
+};
 use crate::kernel::abi::{Errno, OpenFlags, Permission, SysResult};
+use crate::kernel::counter::Charge;
 
 const MAX_LINKS: u64 = 65000;
 pub(super) const ADD_OR_REMOVE: Permission = Permission::WRITE.union(Permission::EXECUTE);
@@ -135,19 +137,14 @@ impl Last<'_> {
             _ if may_set_gid => mode & 0o7777 & !caller.umask,
             _ => mode & 0o5777 & !caller.umask,
         };
-        self.directory.inode.ops.create(&Create {
-            caller,
-            at: self,
-            new,
-            mode,
-            owner: (credentials.user.file, gid),
-        })
+        let owner = (credentials.user.file, gid);
+        self.directory.inode.ops.create(&Create { caller, at: self, new, mode, owner })
     }
 
     fn add_dentry(&self, caller: &Caller, inode: &Arc<Inode>) -> SysResult<Arc<Dentry>> {
         let dentry = Dentry::new(Arc::clone(inode), None, b"", charge_for_name(caller, inode)?);
         if inode.ops.writes_through() {
-            caller.vfs.dcache.count(caller.vfs, self.directory.weight_of_child());
+            super::dcache::count_cached(caller.vfs, self.directory.weight_of_child());
         }
         // A lookup on another thread may have found the host's new file first.
         dentry.attach(&self.directory, self.name)?.inspect(Dentry::invalidate);
@@ -208,7 +205,7 @@ pub(super) fn prepare_change(dentry: &Arc<Dentry>) -> SysResult<()> {
 
 /// A dentry that is only a cache of the host's costs nothing, since it can be dropped.
 fn charge_for_name(caller: &Caller, inode: &Inode) -> SysResult<Option<Charge>> {
-    (!inode.ops.writes_through()).then(|| Charge::of(&caller.vfs.budget, NAME_COST)).transpose()
+    (!inode.ops.writes_through()).then(|| caller.vfs.budget.charge(NAME_COST)).transpose()
 }
 
 /// For a dentry that the guest has taken out of its directory.

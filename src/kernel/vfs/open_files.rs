@@ -9,10 +9,11 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Weak};
 
-use super::{Charge, Dentry, FileId, Store, Stored};
+use super::{Dentry, FileId, Store, Stored, Vfs};
 use crate::host::files;
 use crate::kernel::abi::{OpenFlags, SysResult};
-use crate::kernel::liveness::{self, DescriptorShare, open_file_limit};
+use crate::kernel::counter::Charge;
+use crate::kernel::liveness::{self, PROBES};
 use crate::kernel::sync::{Mutex, rank};
 
 const MAX_PATH_STAND_INS: usize = 1 << 17;
@@ -29,7 +30,7 @@ enum Backing {
     /// An empty file that stands for an `O_PATH` descriptor, which the kernel cannot hand in.
     PathStandIn(Arc<Stored>),
     /// The text of a file of `/proc`.
-    Generated { probe: OwnedFd, _held: (Charge, DescriptorShare) },
+    Generated { probe: OwnedFd, _held: [Charge; 2] },
 }
 
 #[derive(Clone, Copy)]
@@ -122,7 +123,7 @@ impl OpenFiles {
 
     pub(super) fn open_path_stand_in(&self, store: &Arc<Store>, dentry: &Arc<Dentry>) -> SysResult<OwnedFd> {
         if self.release(Queue::PathStandIns) >= MAX_PATH_STAND_INS {
-            return Err(open_file_limit());
+            return Err(PROBES.refuse());
         }
         // This access mode gives a descriptor that can neither read nor write.
         let (stored, file) = store.create_file(OpenFlags::ACCESS_MODE)?;
@@ -132,14 +133,9 @@ impl OpenFiles {
     }
 
     /// Gives a read-only descriptor of `content`, which counts against the budget until it is closed.
-    pub fn open_generated(
-        &self,
-        vfs: &super::Vfs,
-        dentry: &Arc<Dentry>,
-        content: &[u8],
-    ) -> SysResult<OwnedFd> {
+    pub fn open_generated(&self, vfs: &Vfs, dentry: &Arc<Dentry>, content: &[u8]) -> SysResult<OwnedFd> {
         self.release(Queue::Generated);
-        let held = (Charge::of(&vfs.budget, content.len() as u64)?, DescriptorShare::for_probe()?);
+        let held = [vfs.budget.charge(content.len() as u64)?, PROBES.charge(1)?];
         // A lease would overlook the description that `memfd_create` gives.
         let sealed = files::sealed_file("generated", content)?;
         let reopen = || vfs.proc.reopen(sealed.as_fd(), OpenFlags::RDONLY);

@@ -78,11 +78,7 @@ fn unlinked(vfs: &Vfs, place: &InMount, descriptor: &Descriptor) -> Option<Arc<D
     // Without a walk to confirm the name, only a file that has none may be changed on the host.
     let root =
         root_of(vfs, place).filter(|root| !root.inode.ops.writes_through() || descriptor.stat.nlink == 0)?;
-    let inode = place
-        .superblock
-        .host
-        .clone()?
-        .inode(place.superblock, (place.layer, place.path), &descriptor.stat)
-        .ok()?;
+    let host = place.superblock.host.clone()?;
+    let inode = host.inode(place.superblock, (place.layer, place.path), &descriptor.stat).ok()?;
     Some(Dentry::unlinked(inode, root, place.path, None))
 }

@@ -92,10 +92,8 @@ impl Rename<'_> {
         {
             return Err(Errno::ENOTEMPTY.into());
         }
-        [&self.from.directory, &self.to.directory, source]
-            .into_iter()
-            .chain(&self.target)
-            .try_for_each(prepare_change)?;
+        let changed = [&self.from.directory, &self.to.directory, source];
+        changed.into_iter().chain(&self.target).try_for_each(prepare_change)?;
         vfs.inotify.catch_up();
         source.inode.ops.rename(caller, self)?;
         // Only the inode remembers where it came from, and so which of its entries are hidden.

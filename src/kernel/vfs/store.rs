@@ -64,11 +64,8 @@ impl Store {
     }
 
     fn new_entry(self: &Arc<Self>) -> Stored {
-        Stored {
-            store: Arc::clone(self),
-            number: self.next_number.fetch_add(1, Relaxed),
-            id: FileId::default(),
-        }
+        let number = self.next_number.fetch_add(1, Relaxed);
+        Stored { store: Arc::clone(self), number, id: FileId::default() }
     }
 
     fn create_with(
@@ -109,9 +106,8 @@ impl Stored {
 
     /// Whether a regular file is open or mapped anywhere. `None` if the store has no leases.
     pub(super) fn is_open(&self) -> Option<bool> {
-        self.store
-            .open(self.number, OpenFlags::RDONLY)
-            .map_or(Some(true), |probe| liveness::is_open(probe.as_fd()))
+        let probe = self.store.open(self.number, OpenFlags::RDONLY);
+        probe.map_or(Some(true), |probe| liveness::is_open(probe.as_fd()))
     }
 
     /// Tells the ledger the size of a file that only the supervisor writes to.
@@ -125,13 +121,8 @@ impl Stored {
 
     pub fn set_times(&self, times: &[Timespec; 2]) -> Result<(), Errno> {
         let [atime, mtime] = times.map(|time| TimeSpec::new(time.seconds, time.nanoseconds));
-        utimensat(
-            &self.store.directory,
-            self.name().as_str(),
-            &atime,
-            &mtime,
-            UtimensatFlags::NoFollowSymlink,
-        )
+        let (directory, name) = (&self.store.directory, self.name());
+        utimensat(directory, name.as_str(), &atime, &mtime, UtimensatFlags::NoFollowSymlink)
     }
 
     fn name(&self) -> String {

@@ -67,14 +67,12 @@ impl Superblock {
     }
 
     pub fn check_writable(&self) -> SysResult<()> {
+        let at = || String::from_utf8_lossy(&self.at);
         match self.fs_type {
             FsType { is_read_only: false, .. } => Ok(()),
             // Runtimes try to tune themselves there, and expect this answer.
             FsType { magic: libc::PROC_SUPER_MAGIC, .. } => Err(Errno::EACCES.into()),
-            _ => Err(Fail::denied(
-                Errno::EROFS,
-                format!("read-only mount {}", String::from_utf8_lossy(&self.at)),
-            )),
+            _ => Err(Fail::denied(Errno::EROFS, format!("read-only mount {}", at()))),
         }
     }
 }

@@ -55,11 +55,8 @@ impl<'a> Walk<'a> {
     fn resolve_from(&mut self, start: Arc<Dentry>, path: &[u8], follow: bool) -> SysResult<Handle> {
         let last = self.parent_from(start, path)?;
         let found = self.enter(&last.directory, last.name, follow || last.ends_in_slash)?;
-        if last.ends_in_slash && !found.dentry.is_directory() {
-            Err(Errno::ENOTDIR.into())
-        } else {
-            Ok(found)
-        }
+        let lacks_directory = last.ends_in_slash && !found.dentry.is_directory();
+        if lacks_directory { Err(Errno::ENOTDIR.into()) } else { Ok(found) }
     }
 
     pub(super) fn parent_from<'p>(&mut self, start: Arc<Dentry>, path: &'p [u8]) -> SysResult<Last<'p>> {

@@ -1,6 +1,6 @@
 //! Extended attributes. Only the `user.` ones exist, and only in the sandbox: the host's are not shown.
 
-use super::{Caller, Change, Charge, FileType, Handle};
+use super::{Caller, Change, FileType, Handle};
 use crate::kernel::abi::{Errno, Permission, SysResult};
 
 /// Keeps the list of names within what `listxattr` can return.
@@ -12,18 +12,13 @@ impl Handle {
         check_namespace(name, Errno::ENODATA)?;
         self.dentry.check_permission(&caller.credentials, Permission::READ)?;
         let attributes = self.inode().attributes.lock();
-        Ok(attributes.xattrs.iter().find(|(known, _)| **known == *name).ok_or(Errno::ENODATA)?.1.to_vec())
+        Ok(attributes.xattrs.iter().find(|(known, ..)| **known == *name).ok_or(Errno::ENODATA)?.1.to_vec())
     }
 
     /// Every name, each with its terminator.
     pub fn list_xattrs(&self) -> Vec<u8> {
-        self.inode()
-            .attributes
-            .lock()
-            .xattrs
-            .iter()
-            .flat_map(|(name, _)| name.iter().copied().chain([0]))
-            .collect()
+        let attributes = self.inode().attributes.lock();
+        attributes.xattrs.iter().flat_map(|(name, ..)| name.iter().copied().chain([0])).collect()
     }
 
     /// Removes the attribute if there is no `value`. `flags` are those of `setxattr`.
@@ -36,10 +31,10 @@ impl Handle {
         }
         dentry.check_permission(&caller.credentials, Permission::WRITE)?;
         dentry.inode.ops.change(caller, self, Change::Xattr)?;
-        let cost = |value: &[u8]| ENTRY_COST + (name.len() + value.len()) as u64;
+        let charge = |value: &[u8]| caller.vfs.budget.charge(ENTRY_COST + (name.len() + value.len()) as u64);
         {
             let attributes = &mut *dentry.inode.attributes.lock();
-            let index = attributes.xattrs.iter().position(|(known, _)| **known == *name);
+            let index = attributes.xattrs.iter().position(|(known, ..)| **known == *name);
             match index {
                 Some(_) if flags & libc::XATTR_CREATE != 0 => return Err(Errno::EEXIST.into()),
                 None if flags & libc::XATTR_REPLACE != 0 || value.is_none() => {
@@ -48,10 +43,9 @@ impl Handle {
                 None if attributes.xattrs.len() >= MAX_ATTRIBUTES => return Err(Errno::ENOSPC.into()),
                 _ => {}
             }
-            let charge = attributes.charge.get_or_insert_with(|| Charge::new(&caller.vfs.budget));
-            charge.grow(value.map_or(0, cost))?;
-            charge.shrink(index.map_or(0, |index| cost(&attributes.xattrs.remove(index).1)));
-            attributes.xattrs.extend(value.map(|value| (name.into(), value.into())));
+            let new = value.map(|value| charge(value).map(|charge| (name.into(), value.into(), charge)));
+            attributes.xattrs.extend(new.transpose()?);
+            index.map(|index| attributes.xattrs.remove(index));
         }
         dentry.modify(|_| ());
         caller.vfs.inotify.attributes_changed(dentry);

@@ -150,11 +150,8 @@ impl HostTree {
         flags: OpenFlags,
         mode: u32,
     ) -> SysResult<OwnedFd> {
-        let creation = if flags.contains(OpenFlags::TMPFILE) {
-            flags
-        } else {
-            flags | OpenFlags::CREAT | OpenFlags::EXCL
-        };
+        let is_unnamed = flags.contains(OpenFlags::TMPFILE);
+        let creation = if is_unnamed { flags } else { flags | OpenFlags::CREAT | OpenFlags::EXCL };
         let file = files::open_beneath(directory, name, creation, mode & HOST_MODE_BITS)?;
         self.give_to_invoker(file.as_fd(), b"")?;
         Ok(file)
@@ -252,9 +249,6 @@ impl HostTree {
 }
 
 fn refuse_kernel_filesystem(fd: BorrowedFd) -> SysResult<()> {
-    if KERNEL_FILESYSTEMS.contains(&fstatfs(fd)?.filesystem_type().0) {
-        Err(Fail::outside_view())
-    } else {
-        Ok(())
-    }
+    let magic = fstatfs(fd)?.filesystem_type().0;
+    if KERNEL_FILESYSTEMS.contains(&magic) { Err(Fail::outside_view()) } else { Ok(()) }
 }

@@ -6,7 +6,8 @@ use std::collections::HashMap;
 use std::os::fd::OwnedFd;
 
 use crate::kernel::abi::Stat;
-use crate::kernel::liveness::DescriptorShare;
+use crate::kernel::counter::Charge;
+use crate::kernel::liveness::PROBES;
 use crate::kernel::sync::{Mutex, rank};
 use crate::protocol::{Passed, Seen, Stamp};
 
@@ -23,7 +24,7 @@ pub struct Baseline(Mutex<Records, { rank::LEAF }>);
 #[derive(Default)]
 struct Records {
     stamps: HashMap<Box<[u8]>, Stamp>,
-    originals: HashMap<Box<[u8]>, (OwnedFd, DescriptorShare)>,
+    originals: HashMap<Box<[u8]>, (OwnedFd, Charge)>,
     bytes: usize,
 }
 
@@ -49,7 +50,7 @@ impl Baseline {
         if !is_wanted(&self.0.lock()) {
             return;
         }
-        let (Some((file, stat)), Ok(share)) = (open(), DescriptorShare::for_probe()) else { return };
+        let (Some((file, stat)), Ok(share)) = (open(), PROBES.charge(1)) else { return };
         let mut records = self.0.lock();
         if records.stamps.get(path).is_some_and(|stamp| (stamp.dev, stamp.ino) == (stat.dev, stat.ino)) {
             records.originals.insert(path.into(), (file, share));

@@ -7,7 +7,7 @@ use crate::host::proc_dir::ProcDir;
 use crate::host::{clock, processors};
 use crate::kernel::abi::SysResult;
 use crate::kernel::fs::boot::Builder;
-use crate::kernel::vfs::Vfs;
+use crate::kernel::vfs::{Superblock, Vfs};
 use crate::protocol::CGROUP_MOUNT;
 
 /// Facts about the hardware and the kernel that hold nothing of other processes.
@@ -62,12 +62,8 @@ fn concerns(text: &str, label: &str, ours: &[usize]) -> bool {
 
 fn processor_facts(host: &ProcDir) -> SysResult<Vec<u8>> {
     let (real, ours) = (host.read("cpuinfo")?, our_processors());
-    let real = String::from_utf8_lossy(&real);
-    Ok(real
-        .split_inclusive("\n\n")
-        .filter(|facts| concerns(facts, "processor\t: ", &ours))
-        .collect::<String>()
-        .into())
+    let is_shown = |facts: &&str| concerns(facts, "processor\t: ", &ours);
+    Ok(String::from_utf8_lossy(&real).split_inclusive("\n\n").filter(is_shown).collect::<String>().into())
 }
 
 /// Leaves out the counts of interrupts and processes, which tell what else the host does.
@@ -88,27 +84,14 @@ struct MountLine {
 
 fn mount_lines(vfs: &Vfs) -> impl Iterator<Item = MountLine> {
     // An image takes the place of the skeleton.
-    let shown = vfs
-        .mounts
-        .superblocks()
-        .iter()
-        .filter(|superblock| *superblock.at != *b"/" || Arc::ptr_eq(superblock, vfs.root().superblock()));
-    let lines =
-        shown.map(|superblock| MountLine {
-            id: libc::minor(superblock.dev),
-            at: String::from_utf8_lossy(&superblock.at)
-                .chars()
-                .map(|letter| {
-                    if " \t\n\\".contains(letter) {
-                        format!("\\{:03o}", letter as u32)
-                    } else {
-                        letter.into()
-                    }
-                })
-                .collect(),
-            filesystem: superblock.fs_type.name,
-            options: if superblock.fs_type.is_read_only { "ro,nosuid" } else { "rw,nosuid" },
-        });
+    let is_shown = |it: &&Arc<Superblock>| *it.at != *b"/" || Arc::ptr_eq(it, vfs.root().superblock());
+    let escape = |it| if " \t\n\\".contains(it) { format!("\\{:03o}", it as u32) } else { String::from(it) };
+    let lines = vfs.mounts.superblocks().iter().filter(is_shown).map(move |superblock| MountLine {
+        id: libc::minor(superblock.dev),
+        at: String::from_utf8_lossy(&superblock.at).chars().map(escape).collect(),
+        filesystem: superblock.fs_type.name,
+        options: if superblock.fs_type.is_read_only { "ro,nosuid" } else { "rw,nosuid" },
+    });
     lines.chain([MountLine { id: 99, at: CGROUP_MOUNT.into(), filesystem: "cgroup2", options: "ro,nosuid" }])
 }
 

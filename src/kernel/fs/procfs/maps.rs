@@ -1,7 +1,7 @@
 //! A process's `maps` and `smaps`, with guest paths in place of the host's.
 
 use crate::kernel::abi::path;
-use crate::kernel::vfs::{FileId, Handle, HostPaths, Vfs};
+use crate::kernel::vfs::{FileId, Handle, HostPaths, InMount, Vfs};
 
 /// The column at which Linux starts a mapping's name.
 const NAME_COLUMN: usize = 73;
@@ -10,10 +10,7 @@ pub fn translate(vfs: &Vfs, real: &[u8]) -> Vec<u8> {
     let mounts = HostPaths::of(vfs);
     let mut shown = Vec::with_capacity(real.len());
     for line in real.split(|&byte| byte == b'\n').filter(|line| !line.is_empty()) {
-        match translate_line(vfs, &mounts, line) {
-            Some(line) => shown.extend(line),
-            None => shown.extend(line),
-        }
+        shown.extend(translate_line(vfs, &mounts, line).as_deref().unwrap_or(line));
         shown.push(b'\n');
     }
     shown
@@ -32,12 +29,8 @@ fn translate_line(vfs: &Vfs, mounts: &HostPaths, line: &[u8]) -> Option<Vec<u8>>
     let known = vfs.open_files.get(id).and_then(|(dentry, _)| {
         Some((dentry.superblock().dev, dentry.inode.ino, Handle::from(dentry).describe(vfs).ok()?))
     });
-    let in_mount = || {
-        mounts
-            .locate(host_path)
-            .next()
-            .map(|it| (it.superblock.dev, id.ino, path::join(&it.superblock.at, it.path)))
-    };
+    let guest_path = |it: InMount| (it.superblock.dev, id.ino, path::join(&it.superblock.at, it.path));
+    let in_mount = || mounts.locate(host_path).next().map(guest_path);
     let (dev, ino, name) = known.or_else(in_mount).unwrap_or_default();
     let head = format!("{range} {rights} {offset} {:02x}:{:02x} {ino} ", libc::major(dev), libc::minor(dev));
     let mut line = if name.is_empty() { head } else { format!("{head:NAME_COLUMN$}") }.into_bytes();

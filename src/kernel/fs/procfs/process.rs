@@ -41,21 +41,15 @@ const LINKS: [(&str, Follow); 3] = [
 
 fn inspect<T>(caller: &Caller, tid: Pid, look: impl Fn(&Inspected) -> SysResult<T>) -> SysResult<T> {
     let mut result = Err(Errno::ENOENT.into());
-    if caller.guests.inspect(tid, &mut |thread| result = look(thread)) {
-        result
-    } else {
-        Err(Errno::ENOENT.into())
-    }
+    let was_guests = caller.guests.inspect(tid, &mut |thread| result = look(thread));
+    if was_guests { result } else { Err(Errno::ENOENT.into()) }
 }
 
 /// The host's version of a file. A process's is the sum of its threads, and another thread's is its own.
 fn real(vfs: &Vfs, thread: &Inspected, name: &str) -> SysResult<Vec<u8>> {
     let Inspected { pid, tid, .. } = thread;
-    Ok(vfs.proc.read(&if pid == tid {
-        format!("{pid}/{name}")
-    } else {
-        format!("{pid}/task/{tid}/{name}")
-    })?)
+    let path = if pid == tid { format!("{pid}/{name}") } else { format!("{pid}/task/{tid}/{name}") };
+    Ok(vfs.proc.read(&path)?)
 }
 
 fn command_line(vfs: &Vfs, thread: &Inspected) -> SysResult<Vec<u8>> {
@@ -68,27 +62,18 @@ fn command_line(vfs: &Vfs, thread: &Inspected) -> SysResult<Vec<u8>> {
 }
 
 /// These inodes are made for each lookup, so their numbers come from their place.
-fn inode(
-    &Lookup { caller, directory, name, .. }: &Lookup,
-    tid: Pid,
-    kind: FileType,
-    ops: impl InodeOps,
-) -> Found {
-    let owner = inspect(caller, tid, |thread| {
-        Ok((thread.credentials.user.effective, thread.credentials.group.effective))
-    })?;
+fn inode(at: &Lookup, tid: Pid, kind: FileType, ops: impl InodeOps) -> Found {
+    let credentials = inspect(at.caller, tid, |thread| Ok(Arc::clone(&thread.credentials)))?;
+    let owner = (credentials.user.effective, credentials.group.effective);
     let mode = match kind {
         FileType::Directory => 0o555,
         FileType::Symlink => 0o777,
         _ => 0o444,
     };
     let hash = |hash: u64, &byte: &u8| (hash ^ u64::from(byte)).wrapping_mul(0x0100_0000_01b3);
-    let ino = name.iter().fold(directory.inode.ino, hash) >> 1;
-    Ok(Some(Inode::new(
-        directory.superblock(),
-        Inode::initial_stat(ino, kind.mode_bits() | mode, owner),
-        ops,
-    )))
+    let ino = at.name.iter().fold(at.directory.inode.ino, hash) >> 1;
+    let stat = Inode::initial_stat(ino, kind.mode_bits() | mode, owner);
+    Ok(Some(Inode::new(at.directory.superblock(), stat, ops)))
 }
 
 fn numbered(numbers: Vec<i32>, kind: FileType) -> Vec<DirEntry> {
@@ -160,10 +145,8 @@ impl InodeOps for Thread {
         let files = FILES.iter().map(|(name, _)| DirEntry::unnumbered(name, FileType::Regular));
         let links = LINKS.iter().map(|(name, _)| DirEntry::unnumbered(name, FileType::Symlink));
         let directories = ["fd", "fdinfo"].into_iter().chain(self.has_threads.then_some("task"));
-        Ok(files
-            .chain(links)
-            .chain(directories.map(|name| DirEntry::unnumbered(name, FileType::Directory)))
-            .collect())
+        let directories = directories.map(|name| DirEntry::unnumbered(name, FileType::Directory));
+        Ok(files.chain(links).chain(directories).collect())
     }
 }
 
@@ -197,18 +180,15 @@ impl InodeOps for Descriptors {
         }
         let describe = move |caller: &Caller| {
             inspect(caller, tid, |thread| {
-                Ok(status::descriptor(
-                    &find(caller.vfs, thread)?,
-                    &real(caller.vfs, thread, &format!("fdinfo/{fd}"))?,
-                ))
+                let handle = find(caller.vfs, thread)?;
+                Ok(status::descriptor(&handle, &real(caller.vfs, thread, &format!("fdinfo/{fd}"))?))
             })
         };
         inode(at, tid, self.shown_as, generated::File(describe))
     }
 
     fn list(&self, caller: &Caller, _: &Arc<Dentry>) -> SysResult<Vec<DirEntry>> {
-        inspect(caller, self.tid, |thread| {
-            Ok(numbered(caller.vfs.proc.descriptors(thread.tid)?, self.shown_as))
-        })
+        let numbers = inspect(caller, self.tid, |thread| Ok(caller.vfs.proc.descriptors(thread.tid)?))?;
+        Ok(numbered(numbers, self.shown_as))
     }
 }

@@ -34,10 +34,8 @@ pub struct SizeProbe {
 
 impl SizeProbe {
     pub fn new() -> Result<Self, Errno> {
-        Ok(Self {
-            ends: Shape { family: Family::Unix, kind: Kind::Packets }.pair()?,
-            waiting: Arc::default(),
-        })
+        let ends = Shape { family: Family::Unix, kind: Kind::Packets }.pair()?;
+        Ok(Self { ends, waiting: Arc::default() })
     }
 
     fn measure(&self, bytes: &[u8]) -> Result<usize, Errno> {
@@ -61,11 +59,8 @@ impl Senders {
         }
         let memory = size_probe.measure(bytes)?;
         sockets::send(&far, bytes)?;
-        self.waiting.push_back(Waiting {
-            from: from.clone(),
-            memory,
-            _counted: Arc::clone(&size_probe.waiting),
-        });
+        let _counted = Arc::clone(&size_probe.waiting);
+        self.waiting.push_back(Waiting { from: from.clone(), memory, _counted });
         Ok(())
     }
 

@@ -220,9 +220,6 @@ impl Log {
 }
 
 fn event_of(kind: EventKind, task: &Task) -> Event {
-    Event {
-        job: task.process.job,
-        tid: (!task.is_leader()).then_some(task.tid),
-        ..Event::now(kind, task.pid())
-    }
+    let tid = (!task.is_leader()).then_some(task.tid);
+    Event { job: task.process.job, tid, ..Event::now(kind, task.pid()) }
 }

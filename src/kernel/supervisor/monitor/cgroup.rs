@@ -32,13 +32,9 @@ fn held(stat: &[u8], stored: u64) -> u64 {
 
 impl Cgroup {
     pub fn new(files: MemoryFiles) -> Self {
-        Self {
-            stat: files.stat.0.into(),
-            events: files.events.0.into(),
-            limits: files.limits.into_iter().map(|file| file.0.into()).collect(),
-            kills_seen: AtomicU64::new(0),
-            widened: Once::new(),
-        }
+        let (stat, events) = (files.stat.0.into(), files.events.0.into());
+        let limits = files.limits.into_iter().map(|file| file.0.into()).collect();
+        Self { stat, events, limits, kills_seen: 0.into(), widened: Once::new() }
     }
 
     /// What cannot be dropped to make room, less the `stored` bytes of files on a tmpfs.

@@ -19,7 +19,7 @@ pub struct Tally {
 
 /// By the limits on disk and on pids.
 fn refusals(kernel: &Kernel) -> [u64; 2] {
-    [kernel.vfs.times_full(), kernel.tasks.refusals()]
+    [kernel.vfs.times_full(), kernel.tasks.slots.refusals()]
 }
 
 impl Monitor {

@@ -18,10 +18,6 @@ pub fn listen(call: &Call, fd: i32, backlog: i32) -> SysResult<Reply> {
     call.sockets().listen(id, backlog, call.identity()).map(Reply::done)
 }
 
-pub fn accept(call: &Call, fd: i32, address: Addr, length: Ptr<i32>) -> SysResult<Reply> {
-    accept4(call, fd, address, length, 0)
-}
-
 pub fn accept4(call: &Call, fd: i32, address: Addr, length: Ptr<i32>, flags: i32) -> SysResult<Reply> {
     if flags & !(SOCK_CLOEXEC | SOCK_NONBLOCK) != 0 {
         return Err(Errno::EINVAL.into());

@@ -108,10 +108,8 @@ impl Call<'_> {
 
 impl SocketWait {
     fn sleep(self, waker: Arc<Waker>) -> Reply {
-        Reply::Restart(
-            Restart::AfterSleep(Sleep { waker, deadline: self.deadline }),
-            Continuation::Socket(self),
-        )
+        let sleep = Sleep { waker, deadline: self.deadline };
+        Reply::Restart(Restart::AfterSleep(sleep), Continuation::Socket(self))
     }
 
     fn inject_read(self, fd: i32, buffer: Option<(u64, u64)>, flags: i32) -> Reply {

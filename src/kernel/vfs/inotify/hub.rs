@@ -37,14 +37,8 @@ impl Hub {
         let epoll = Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?;
         epoll.add(&kernel, EpollEvent::new(EpollFlags::EPOLLIN, 0))?;
         let watches = Mutex::new(Watches::new(kernel, Arc::clone(&store)));
-        let hub = Arc::new(Self {
-            watches,
-            is_watching: false.into(),
-            epoll,
-            store,
-            open_files,
-            hidden: vfs.hidden.clone(),
-        });
+        let (is_watching, hidden) = (false.into(), vfs.hidden.clone());
+        let hub = Arc::new(Self { watches, is_watching, epoll, store, open_files, hidden });
         let served = Arc::clone(&hub);
         std::thread::Builder::new().name("inotify".into()).spawn(unheld(move || served.serve()))?;
         Ok(hub)

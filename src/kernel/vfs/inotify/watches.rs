@@ -195,10 +195,8 @@ impl Watches {
     }
 
     pub fn tell_dentry_and_parent(&mut self, dentry: &Dentry, mask: u32) {
-        if let Some(directory) = dentry
-            .parent()
-            .filter(|directory| directory.shares_superblock_with(dentry) && !dentry.is_unlinked())
-        {
+        let is_named_there = |it: &Arc<Dentry>| it.shares_superblock_with(dentry) && !dentry.is_unlinked();
+        if let Some(directory) = dentry.parent().filter(is_named_there) {
             self.tell_directory(&Last::new(directory, &dentry.name()), dentry, mask, 0);
         }
         self.tell_dentry(dentry, mask);

@@ -9,8 +9,7 @@ use std::collections::{HashMap, HashSet};
 use super::allocated;
 use crate::kernel::abi::Stat;
 use crate::kernel::sync::{Mutex, rank};
-use crate::kernel::vfs::budget::NAME_COST;
-use crate::kernel::vfs::{Caller, FileId, Handle};
+use crate::kernel::vfs::{Caller, FileId, Handle, NAME_COST};
 
 /// One measurement looks at no more of the guest's descriptors, and no more closed files, than these.
 const MAX_DESCRIPTORS: usize = 32_768;

@@ -8,7 +8,7 @@ mod stored_files;
 
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use nix::sys::statfs::fstatfs;
 
@@ -17,8 +17,9 @@ use self::stored_files::StoredFiles;
 use super::{Caller, Store};
 use crate::host::files;
 use crate::host::proc_dir::ProcDir;
-use crate::kernel::abi::{Errno, Fail, OpenFlags, Stat, SysResult};
-use crate::kernel::liveness::{self, DescriptorShare};
+use crate::kernel::abi::{Errno, OpenFlags, Stat, SysResult};
+use crate::kernel::counter::{Charge, Counter};
+use crate::kernel::liveness::{self, PROBES};
 use crate::kernel::sync::{Mutex, rank};
 
 /// What there is to count.
@@ -37,10 +38,9 @@ pub struct Ledger {
     stored: Mutex<StoredFiles, { rank::LEAF }>,
     host: Mutex<HostFiles, { rank::LEAF }>,
     /// A probe for each memfd that may still be open.
-    memfds: Mutex<Vec<(OwnedFd, DescriptorShare)>, { rank::OPEN_FILES }>,
-    /// What copies into the store have yet to write.
-    reserved: AtomicU64,
-    times_full: AtomicU64,
+    memfds: Mutex<Vec<(OwnedFd, Charge)>, { rank::OPEN_FILES }>,
+    /// What copies into the store have yet to write. Its refusals are all the times that the disk was full.
+    pub(super) reserved: Arc<Counter>,
     has_writers: AtomicBool,
     has_new_writer: AtomicBool,
 }
@@ -72,8 +72,9 @@ impl Ledger {
     pub(super) fn new(quota: Quota, store: BorrowedFd) -> Self {
         let stored =
             Mutex::new(StoredFiles::new(if quota.store_is_sized { 0 } else { filesystem_usage(store).0 }));
-        let (host, memfds, reserved, times_full, has_writers, has_new_writer) = Default::default();
-        Self { quota, stored, host, memfds, reserved, times_full, has_writers, has_new_writer }
+        let reserved = Counter::new(quota.limit, Errno::ENOSPC, "disk limit");
+        let (host, memfds, has_writers, has_new_writer) = Default::default();
+        Self { quota, stored, host, memfds, reserved, has_writers, has_new_writer }
     }
 
     /// Whether the guest has ever been able to write to a file.
@@ -92,11 +93,7 @@ impl Ledger {
     }
 
     pub fn note_full(&self) {
-        self.times_full.fetch_add(1, Relaxed);
-    }
-
-    pub(super) fn times_full(&self) -> u64 {
-        self.times_full.load(Relaxed)
+        self.reserved.refuse();
     }
 
     /// Call before handing in a host file that the guest can write to.
@@ -137,9 +134,9 @@ impl Ledger {
         if !self.quota.counts_memfds {
             return Ok(file);
         }
-        let share = DescriptorShare::for_probe().or_else(|_| {
+        let share = PROBES.charge(1).or_else(|_| {
             self.measure_memfds();
-            DescriptorShare::for_probe()
+            PROBES.charge(1)
         })?;
         let handed = proc.reopen(file.as_fd(), OpenFlags::RDWR)?;
         self.memfds.lock().push((proc.reopen(file.as_fd(), OpenFlags::RDONLY)?, share));
@@ -184,45 +181,13 @@ impl Ledger {
     }
 }
 
-/// Room for a copy into the store, which other copies cannot take.
-pub struct Reservation {
-    store: Arc<Store>,
-    bytes: u64,
-}
-
-impl Reservation {
-    pub fn new(store: &Arc<Store>, bytes: u64) -> SysResult<Self> {
-        let mut reservation = Self { store: Arc::clone(store), bytes: 0 };
-        reservation.grow(bytes).map(|()| reservation)
-    }
-
-    /// Call once `bytes` have been written and recorded. A compressed file can need more than was reserved.
-    pub fn spend(&mut self, bytes: u64) -> SysResult<()> {
-        let covered = bytes.min(self.bytes);
-        self.store.ledger.reserved.fetch_sub(covered, Relaxed);
-        self.bytes -= covered;
-        if covered < bytes { self.grow(0) } else { Ok(()) }
-    }
-
-    fn grow(&mut self, bytes: u64) -> SysResult<()> {
-        let ledger = &self.store.ledger;
-        let stored = match ledger.quota.store_is_sized {
-            true => filesystem_usage(self.store.as_fd()).0,
-            false => ledger.stored.lock().total,
-        };
-        let free = ledger.quota.limit.checked_sub(stored.saturating_add(ledger.host.lock().total));
-        let fits = |reserved: u64| reserved.checked_add(bytes).filter(|&all| Some(all) <= free);
-        if ledger.reserved.fetch_update(Relaxed, Relaxed, fits).is_err() {
-            ledger.note_full();
-            return Err(Fail::denied(Errno::ENOSPC, "disk limit"));
-        }
-        self.bytes += bytes;
-        Ok(())
-    }
-}
-
-impl Drop for Reservation {
-    fn drop(&mut self) {
-        self.store.ledger.reserved.fetch_sub(self.bytes, Relaxed);
+impl Store {
+    /// Room for a copy into the store, which other copies cannot take.
+    pub(super) fn reserve(&self, bytes: u64) -> SysResult<Charge> {
+        let Ledger { quota, stored, host, reserved, .. } = &self.ledger;
+        let stored =
+            if quota.store_is_sized { filesystem_usage(self.as_fd()).0 } else { stored.lock().total };
+        let used = stored.saturating_add(host.lock().total);
+        reserved.try_charge(bytes, used).ok_or_else(|| reserved.refuse())
     }
 }
