@@ -55,6 +55,23 @@ fn thousands_of_open_files_are_held_to_the_limit() {
 }
 
 #[test]
+fn a_neighbours_files_never_fill_the_disk() {
+    let code = "import os, select\nfds = [os.open(str(n), os.O_WRONLY | os.O_CREAT) for n in range(900)]\n\
+                if os.fork() and os.fork(): print('ready', flush=True)\n\
+                else: fds = [os.open(f'{os.getpid()}-{n}', os.O_WRONLY | os.O_CREAT) for n in range(100)]\n\
+                while not select.select([0], [], [], 0.001)[0]: os.pwrite(fds[0], b'x', 0)";
+    let (scratch, (host, walls)) = (Scratch::new(), SITES[1]);
+    let mut guest =
+        scratch.run(["--walls", walls, "--disk", "20M"], ["python3", "-Ic", code]).on(host).spawn();
+    guest.wait_for("ready");
+    let fill = "for n in 1 2 3; do head -c 40M /dev/zero > $n; sleep 0.2; done";
+    scratch.sh(["--walls", walls], fill).on(host).output().success();
+    guest.send("end\n");
+    let output = guest.wait();
+    assert_eq!((output.success(), output.stderr.as_str()), ("ready\n", ""));
+}
+
+#[test]
 fn closing_an_unlinked_file_makes_room_for_the_next() {
     let code = "for n in range(10):\n fd = os.open('.', os.O_TMPFILE | os.O_RDWR); print(os.write(fd, bytes(6 << 20)) >> 20); os.close(fd)";
     for site in SITES {

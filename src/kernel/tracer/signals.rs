@@ -18,8 +18,8 @@ pub struct TimedWait {
 
 impl Tracer<'_> {
     pub(super) fn on_signal(&mut self, task: &Task, stopped: Stopped, signal: i32) {
-        if signal == libc::SIGXFSZ && self.engine.monitor.limits_file_sizes() {
-            return report_full_disk(stopped);
+        if let (libc::SIGXFSZ, Some(result)) = (signal, self.engine.monitor.throttled_result()) {
+            return end_throttled_write(stopped, result);
         }
         let registers = stopped.registers().ok();
         let returning = registers.and_then(|it| Some((it.call_number()?, it.result())));
@@ -83,13 +83,13 @@ impl Tracer<'_> {
     }
 }
 
-/// The monitor stops writes with a limit on file sizes. The guest should see what a full disk gives.
-fn report_full_disk(stopped: Stopped) {
+/// The monitor stops writes with a limit on file sizes. The guest should see neither its signal nor its error.
+fn end_throttled_write(stopped: Stopped, result: i64) {
     if let Ok(mut registers) = stopped.registers()
         && registers.call_number().is_some()
         && registers.result() == -(Errno::EFBIG as i64)
     {
-        registers.set_result(-(Errno::ENOSPC as i64));
+        registers.set_result(result);
         let _ = stopped.set_registers(&registers);
     }
     stopped.resume();

@@ -1,8 +1,9 @@
 //! Makes writes fail while the guest's files are over the limit, where the kernel does not.
 //!
 //! Writes are not trapped. So every guest process gets a file size limit of 0, and the tracer turns the signal
-//! and the error that follow into `ENOSPC`.
+//! and the error that follow into `ENOSPC`. While it is only possible that the disk is full, it restarts the write.
 
+use std::ops::RangeInclusive;
 use std::time::{Duration, Instant};
 
 use crate::host::proxy;
@@ -30,9 +31,10 @@ pub enum FsizeThrottle {
 
 impl FsizeThrottle {
     /// Returns false if the files still grow, as they can through a mapping or a raised limit.
-    pub fn adjust(&mut self, tasks: &Tasks, used: u64, limit: u64) -> bool {
+    pub fn adjust(&mut self, tasks: &Tasks, used: RangeInclusive<u64>, limit: u64) -> bool {
+        let (at_least, used) = used.into_inner();
         *self = match *self {
-            Self::On { lowest } if used > lowest.saturating_add(SLACK) => return false,
+            Self::On { lowest } if at_least > lowest.saturating_add(SLACK) => return false,
             Self::On { lowest } if used > limit => Self::On { lowest: lowest.min(used) },
             _ if used > limit => Self::On { lowest: used },
             Self::On { .. } => Self::Releasing { since: Instant::now() },

@@ -26,7 +26,8 @@ use self::usage::Tally;
 use super::confine::Confined;
 use super::engine::{Engine, Request};
 use crate::host::{clock, processors};
-use crate::kernel::abi::PAGE_SIZE;
+use crate::kernel::abi::{Errno, PAGE_SIZE};
+use crate::kernel::arch::ERESTARTNOINTR;
 use crate::kernel::sync::{Condvar, Mutex, rank};
 use crate::kernel::vfs::{Measured, Quota};
 use crate::protocol::{JobId, Limits, MemoryFiles, Stop};
@@ -40,6 +41,8 @@ pub struct Monitor {
     store_is_in_memory: bool,
     throttle: Mutex<FsizeThrottle, { rank::THROTTLE }>,
     has_throttled: AtomicBool,
+    /// The throttle is on, or was until just now, for growth that may be another program's.
+    is_unconfirmed: AtomicBool,
     jobs: Mutex<HashMap<JobId, Tally>>,
     job_begun: Condvar,
     /// The CPU time of the jobs that have ended.
@@ -58,6 +61,7 @@ impl Monitor {
             store_is_in_memory: fstatfs(&confined.store)?.filesystem_type() == TMPFS_MAGIC,
             throttle: Mutex::default(),
             has_throttled: AtomicBool::new(false),
+            is_unconfirmed: AtomicBool::new(false),
             jobs: Mutex::default(),
             job_begun: Condvar::new(),
             spent: Mutex::default(),
@@ -69,14 +73,15 @@ impl Monitor {
         self.cgroup.as_ref().is_some_and(Cgroup::has_killed)
     }
 
-    /// Whether a SIGXFSZ may be the monitor's doing, and stands for a full disk.
-    pub fn limits_file_sizes(&self) -> bool {
-        self.has_throttled.load(Relaxed)
+    /// If a SIGXFSZ may be the monitor's doing, what the write should return instead.
+    pub fn throttled_result(&self) -> Option<i64> {
+        let if_full = || self.has_throttled.load(Relaxed).then_some(-(Errno::ENOSPC as i64));
+        self.is_unconfirmed.load(Relaxed).then_some(ERESTARTNOINTR).or_else(if_full)
     }
 
     /// How much of the guest's shared memory may really be files.
     fn stored_in_memory(&self, files: &Measured) -> u64 {
-        if self.store_is_in_memory { files.store } else { 0 }
+        if self.store_is_in_memory { files.store + files.unconfirmed } else { 0 }
     }
 }
 
@@ -92,7 +97,7 @@ pub fn before_reply(engine: &Engine) {
         cgroup.widen(engine.kernel.limits.memory.saturating_add(files).saturating_add(overshoot));
     }
     // The guest may just have made room.
-    if monitor.limits_file_sizes() && ledger.take_new_writer() && monitor.throttle.lock().is_on() {
+    if monitor.throttled_result().is_some() && ledger.take_new_writer() && monitor.throttle.lock().is_on() {
         check_disk(engine);
     }
 }
@@ -113,7 +118,7 @@ pub fn watch(engine: &Arc<Engine>) -> io::Result<()> {
         let used;
         (used, slack.cpu_time) = check_cpu(engine);
         // A guest that has not run has taken nothing more, so one more look is enough.
-        if used != last_used || slack.idle.is_zero() || monitor.limits_file_sizes() {
+        if used != last_used || slack.idle.is_zero() || monitor.throttled_result().is_some() {
             // Anonymous memory comes first: it can be judged without the files, which can be slow to measure.
             let in_cgroup = monitor.cgroup.as_ref().map(|cgroup| cgroup.resident(u64::MAX));
             enforce_memory(engine, in_cgroup.unwrap_or_else(|| sampler.read_anonymous(kernel)));
@@ -148,16 +153,20 @@ fn check_disk(engine: &Engine) -> (Measured, u64) {
     let (monitor, kernel) = (&engine.monitor, &engine.kernel);
     let mut throttle = monitor.throttle.lock();
     let files = kernel.vfs.measure(&kernel.tasks);
-    let used = files.store.saturating_add(files.host);
-    if used > monitor.quota.limit {
+    let (used, limit) = (files.store.saturating_add(files.host), monitor.quota.limit);
+    let at_most = used.saturating_add(files.unconfirmed);
+    if used > limit {
         monitor.has_throttled.store(true, Relaxed);
         kernel.vfs.store.ledger.note_full();
     }
-    if !throttle.adjust(&kernel.tasks, used, monitor.quota.limit) {
+    if at_most > limit || matches!(*throttle, FsizeThrottle::Off) {
+        monitor.is_unconfirmed.store(used <= limit && at_most > limit, Relaxed);
+    }
+    if !throttle.adjust(&kernel.tasks, used..=at_most, limit) {
         engine.request(Request::Kill(None, Some(Stop::Disk)));
     }
-    // A large estimate shortens the next pause, so that it is soon replaced by a measurement.
-    (files, monitor.quota.limit.saturating_sub(used.saturating_add(files.estimated.saturating_mul(3))))
+    // Much unconfirmed growth shortens the next pause, so that it is soon measured.
+    (files, limit.saturating_sub(at_most.saturating_add(files.unconfirmed.saturating_mul(3))))
 }
 
 /// Returns how much can be allocated before it matters.

@@ -52,8 +52,8 @@ pub struct Measured {
     /// What has been added to read-write mounts.
     pub host: u64,
     pub memfds: u64,
-    /// The part of `store` that is an estimate, because more files are being written than were looked at.
-    pub estimated: u64,
+    /// What the store may hold besides, while more files are being written than were looked at.
+    pub unconfirmed: u64,
 }
 
 fn allocated(stat: &Stat) -> u64 {
@@ -144,16 +144,12 @@ impl Ledger {
     }
 
     pub(super) fn measure(&self, caller: &Caller) -> Measured {
-        let (store, estimated) = match self.quota.store_is_sized {
+        let (store, unconfirmed) = match self.quota.store_is_sized {
             true => (self.measure_sized(caller.vfs.store.as_fd()), 0),
             false => stored_files::measure(&self.stored, &caller.vfs.store),
         };
-        Measured {
-            store,
-            estimated,
-            host: host_files::measure(&self.host, caller),
-            memfds: self.measure_memfds(),
-        }
+        let (host, memfds) = (host_files::measure(&self.host, caller), self.measure_memfds());
+        Measured { store, host, memfds, unconfirmed }
     }
 
     fn measure_sized(&self, store: BorrowedFd) -> u64 {

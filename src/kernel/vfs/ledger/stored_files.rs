@@ -64,7 +64,7 @@ impl StoredFiles {
     }
 }
 
-/// Returns the size of all files, and how much of that is an estimate.
+/// Returns the size of all files as last measured, and how much they may have grown since.
 pub fn measure(stored: &Mutex<StoredFiles, { rank::LEAF }>, store: &Store) -> (u64, u64) {
     let (used, queued) = (filesystem_usage(store.as_fd()).0, stored.lock().queue.len());
     for _ in 0..queued.min(BATCH) {
@@ -82,7 +82,7 @@ pub fn measure(stored: &Mutex<StoredFiles, { rank::LEAF }>, store: &Store) -> (u
     }
     let stored = &mut *stored.lock();
     let estimate = stored.estimator.update(Sample { total: stored.total, used }, queued);
-    (estimate, estimate - stored.total)
+    (stored.total, estimate - stored.total)
 }
 
 /// The size of the guest's files, and what their whole filesystem held at the time.
@@ -93,7 +93,7 @@ struct Sample {
 }
 
 /// With thousands of files open for writing, a pass over them takes many measurements. Until it ends, all
-/// growth of the filesystem is taken to be the guest's. Each pass then takes back what was somebody else's.
+/// growth of the filesystem may be the guest's. Each pass then takes back what was somebody else's.
 struct Estimator {
     base: Sample,
     pass_start: Sample,
