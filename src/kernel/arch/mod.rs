@@ -1,4 +1,6 @@
-//! All that depends on the processor. A port also needs a syscall table and the loader's entry code.
+//! Registers, structures and numbers that depend on the processor.
+//!
+//! A port also needs a syscall table, the loader's entry code, and a look at the layouts in `decode`.
 
 mod x86_64;
 

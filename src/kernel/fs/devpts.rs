@@ -76,9 +76,8 @@ pub struct Directory(pub Arc<Ptys>);
 
 impl InodeOps for Directory {
     fn lookup(&self, &Lookup { name, .. }: &Lookup) -> Found {
-        Ok(parse_number(name)
-            .and_then(|number| self.0.get(number as u32))
-            .map(|slave| Arc::clone(&slave.inode)))
+        let slave = parse_number(name).and_then(|number| self.0.get(number as u32));
+        Ok(slave.map(|slave| Arc::clone(&slave.inode)))
     }
 
     fn list(&self, _: &Caller, _: &Arc<Dentry>) -> SysResult<Vec<DirEntry>> {

@@ -216,9 +216,8 @@ impl Sockets {
 
     fn free_name(&mut self, kind: Kind) -> Result<Address, Errno> {
         let name = |turn: u32| format!("{:05x}", turn % AUTOMATIC_NAMES).into_bytes();
-        self.first_free(AUTOMATIC_NAMES, |turn| Key::Abstract(kind, name(turn)))
-            .map(name)
-            .map(Address::Abstract)
+        let turn = self.first_free(AUTOMATIC_NAMES, |turn| Key::Abstract(kind, name(turn)))?;
+        Ok(Address::Abstract(name(turn)))
     }
 
     fn first_free(&mut self, tries: u32, key: impl Fn(u32) -> Key) -> Result<u32, Errno> {

@@ -80,9 +80,7 @@ impl Sockets {
         match (&socket.state, &socket.far) {
             (State::Listening { .. }, _) if !socket.is_open() => self.retire(id),
             // Nothing that a guest writes to a listener has a meaning.
-            (State::Listening { .. }, Some(far)) => {
-                self.watcher.change(far, id, EpollFlags::empty());
-            }
+            (State::Listening { .. }, Some(far)) => self.watcher.change(far, id, EpollFlags::empty()),
             (State::Asking(_), _) => self.serve_questions(id),
             (State::Datagrams(_), _) => self.poll_mailbox(id),
             _ => {}

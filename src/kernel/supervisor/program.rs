@@ -103,9 +103,8 @@ impl Resolver<'_> {
                 return Err(Errno::ELOOP.into());
             }
             words.splice(..0, [line.interpreter].into_iter().chain(line.argument).map(<[u8]>::to_vec));
-            program = self
-                .open_path(&words[0])
-                .map_err(|fail| Refused { fail, interpreter: Some(words[0].clone()) })?;
+            let blame = |fail| Refused { fail, interpreter: Some(words[0].clone()) };
+            program = self.open_path(&words[0]).map_err(blame)?;
         }
         let layout = program.layout()?;
         let mut plan = self.plan(&layout, &words, path)?;

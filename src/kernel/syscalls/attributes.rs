@@ -33,10 +33,8 @@ pub fn truncate(call: &Call, path: PathPtr, length: i64) -> SysResult<Reply> {
 }
 
 pub fn utime(call: &Call, path: PathPtr, times: Ptr<[i64; 2]>) -> SysResult<Reply> {
-    let times = times
-        .read_unless_null(call.memory)?
-        .map(|times| times.map(|seconds| Timespec { seconds, nanoseconds: 0 }));
-    set_times(call, AT_FDCWD, path, times, 0)
+    let whole = |seconds| Timespec { seconds, nanoseconds: 0 };
+    set_times(call, AT_FDCWD, path, times.read_unless_null(call.memory)?.map(|times| times.map(whole)), 0)
 }
 
 pub fn futimesat(call: &Call, dirfd: i32, path: PathPtr, times: Ptr<[Timeval; 2]>) -> SysResult<Reply> {

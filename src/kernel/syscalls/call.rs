@@ -110,10 +110,8 @@ impl<'a> Call<'a> {
     }
 
     pub fn take_notes(&self) -> Notes {
-        Notes {
-            paths: self.caller.trail.as_ref().map(RefCell::take).unwrap_or_default(),
-            ..self.notes.take()
-        }
+        let paths = self.caller.trail.as_ref().map(RefCell::take).unwrap_or_default();
+        Notes { paths, ..self.notes.take() }
     }
 
     /// What a descriptor stands for. It may be an `O_PATH` one, or `AT_FDCWD`.

@@ -25,11 +25,10 @@ pub enum Caching {
 
 impl Caching {
     fn is_fresh(self, cached: &Cached) -> bool {
+        let is_directory = || cached.dentry.as_ref().is_some_and(|it| it.is_directory());
         let lifetime = match self {
             Self::All(lifetime) => lifetime,
-            Self::Directories(lifetime) if cached.dentry.as_ref().is_some_and(|it| it.is_directory()) => {
-                lifetime
-            }
+            Self::Directories(lifetime) if is_directory() => lifetime,
             _ => return false,
         };
         cached.checked_at > 0 && clock::coarse_millis() < cached.checked_at + lifetime
@@ -216,7 +215,7 @@ impl Dentry {
 
 /// Keeps the cache within its limit. Precondition: no dentry's children are locked.
 pub(super) fn count_cached(vfs: &Vfs, names: usize) {
-    let added = &vfs.newly_cached;
+    let added = &vfs.cached;
     if added.fetch_add(names, Relaxed) > CACHE_LIMIT && added.swap(0, Relaxed) > CACHE_LIMIT {
         shrink(vfs);
     }
@@ -235,9 +234,8 @@ pub(super) fn shrink(vfs: &Vfs) {
     while let Some(directory) = directories.pop() {
         let Ok(mut children) = directory.children().map(|children| children.lock()) else { continue };
         children.listing = None;
-        children
-            .cached
-            .retain(|_, cached| cached.dentry.as_ref().is_some_and(|it| Arc::strong_count(it) > 1));
+        let is_in_use = |dentry: &Arc<Dentry>| Arc::strong_count(dentry) > 1;
+        children.cached.retain(|_, cached| cached.dentry.as_ref().is_some_and(is_in_use));
         children.cached.shrink_to_fit();
     }
 }

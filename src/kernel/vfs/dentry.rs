@@ -140,12 +140,8 @@ impl Dentry {
         Some(reversed)
     }
 
-    pub fn check_permission(
-        self: &Arc<Self>,
-        credentials: &Credentials,
-        wanted: Permission,
-    ) -> SysResult<()> {
-        if self.inode.ops.permits(self, credentials, wanted) { Ok(()) } else { Err(Errno::EACCES.into()) }
+    pub fn check_permission(self: &Arc<Self>, caller: &Credentials, wanted: Permission) -> SysResult<()> {
+        if self.inode.ops.permits(self, caller, wanted) { Ok(()) } else { Err(Errno::EACCES.into()) }
     }
 
     /// The check that `access` makes, and `open` too.

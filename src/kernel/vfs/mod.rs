@@ -83,7 +83,7 @@ pub struct Vfs {
     anonymous: Arc<Superblock>,
     streams: directory_streams::Streams,
     /// Roughly how many names have been cached since the dentry cache was last shrunk.
-    newly_cached: AtomicUsize,
+    cached: AtomicUsize,
 }
 
 /// The thread on whose behalf the VFS acts.
@@ -107,21 +107,9 @@ impl Vfs {
         hidden: Globs,
         user: User,
     ) -> Self {
-        let (open_files, inotify, streams, newly_cached) = Default::default();
+        let (open_files, inotify, streams, cached) = Default::default();
         let budget = Counter::new(store.ledger.quota.limit.max(SMALLEST_BUDGET), Errno::ENOSPC, "disk limit");
-        Self {
-            mounts,
-            store,
-            proc,
-            open_files,
-            inotify,
-            hidden,
-            budget,
-            user,
-            anonymous,
-            streams,
-            newly_cached,
-        }
+        Self { mounts, store, proc, open_files, inotify, hidden, budget, user, anonymous, streams, cached }
     }
 
     pub fn root(&self) -> &Arc<Dentry> {

@@ -208,9 +208,8 @@ impl HostTree {
 
     /// Where the root is on the host, so that such paths can be kept from the guest.
     pub fn host_path(&self) -> Option<Vec<u8>> {
-        nix::fcntl::readlinkat(&*self.proc, ProcDir::own_path(self.root.as_fd()).as_str())
-            .ok()
-            .map(OsStringExt::into_vec)
+        let link = ProcDir::own_path(self.root.as_fd());
+        nix::fcntl::readlinkat(&*self.proc, link.as_str()).ok().map(OsStringExt::into_vec)
     }
 
     pub fn root(&self) -> BorrowedFd<'_> {

@@ -30,10 +30,9 @@ pub fn create(directory: &HostFile, request: &Create) -> SysResult<Created> {
         NewInode::Symlink(target) => tree.create_symlink(parent.as_fd(), last.name, target)?,
         NewInode::Directory => tree.create_directory(parent.as_fd(), last.name, mode)?,
     }
-    let inode = directory
-        .lookup(&Lookup { caller, directory: &last.directory, name: last.name, known: None })?
-        .ok_or(Errno::ENOENT)?;
-    Ok(Created { inode, file: None })
+    let found =
+        directory.lookup(&Lookup { caller, directory: &last.directory, name: last.name, known: None });
+    Ok(Created { inode: found?.ok_or(Errno::ENOENT)?, file: None })
 }
 
 pub fn link(file: &HostFile, caller: &Caller, source: &Handle, last: &Last) -> SysResult<()> {

@@ -72,8 +72,6 @@ pub fn descriptor(handle: &Handle, real: &[u8]) -> Vec<u8> {
     };
     let identity =
         format!("mnt_id:\t{}\nino:\t{}\n", libc::minor(handle.dentry.superblock().dev), handle.inode().ino);
-    lines(&["pos:", "flags:"])
-        .chain(identity.into_bytes())
-        .chain(lines(&["Pid:", "eventfd-count:", "sigmask:"]))
-        .collect()
+    let before = lines(&["pos:", "flags:"]);
+    before.chain(identity.into_bytes()).chain(lines(&["Pid:", "eventfd-count:", "sigmask:"])).collect()
 }

@@ -44,9 +44,8 @@ impl Sockets {
     }
 
     pub(in crate::kernel::net) fn release_senders(&mut self, senders: Vec<SocketId>) {
-        senders
-            .into_iter()
-            .for_each(|sender| _ = self.change_mailbox(sender, |mailbox| mailbox.is_held_up = false));
+        let release = |mailbox: &mut Mailbox| mailbox.is_held_up = false;
+        senders.into_iter().for_each(|sender| _ = self.change_mailbox(sender, release));
     }
 
     /// Passes on what the guest has written to a datagram socket.

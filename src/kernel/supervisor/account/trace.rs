@@ -22,10 +22,8 @@ impl Log {
     pub(super) fn open_call(&self, task: &Task, number: u64, args: &[u64; 6]) {
         self.settle(task, None);
         let entered = self.decode(task, |decoder| decoder.enter(number, *args));
-        let event = Event {
-            syscall: table::row(number).map(|row| row.name.into()),
-            ..event_of(EventKind::Call, task)
-        };
+        let syscall = table::row(number).map(|row| row.name.into());
+        let event = Event { syscall, ..event_of(EventKind::Call, task) };
         self.open_calls.lock().insert(task.tid, OpenCall { number, entered, event });
     }
 

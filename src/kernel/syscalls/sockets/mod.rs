@@ -159,10 +159,10 @@ pub fn bind(call: &Call, fd: i32, address: Addr, length: u32) -> SysResult<Reply
         if call.sockets().is_bound(id)? {
             return Err(Errno::EINVAL.into());
         }
-        let made = call.parent(libc::AT_FDCWD, path)?.create(&call.caller, NewInode::Socket, 0o777);
-        place.file = Some(
-            made.map_err(|fail| if fail.errno == Errno::EEXIST { Errno::EADDRINUSE.into() } else { fail })?.0,
-        );
+        match call.parent(libc::AT_FDCWD, path)?.create(&call.caller, NewInode::Socket, 0o777) {
+            Err(fail) if fail.errno == Errno::EEXIST => return Err(Errno::EADDRINUSE.into()),
+            made => place.file = Some(made?.0),
+        }
     }
     call.sockets().bind(id, place).map(Reply::done)
 }

@@ -56,9 +56,8 @@ pub fn interface_request(
             return list_interfaces(call, argument);
         }
         let request = Ptr::<interfaces::Request>::new(argument);
-        request
-            .write(call.memory, &interfaces::describe(command, &request.read(call.memory)?)?)
-            .map(Reply::done)
+        let answer = interfaces::describe(command, &request.read(call.memory)?)?;
+        request.write(call.memory, &answer).map(Reply::done)
     })
 }
 
