@@ -54,9 +54,9 @@ print((time.perf_counter() - start) / len(sample))
 
 def run(command: Sequence[str]) -> tuple[float, str]:
     """Returns the seconds taken and the output, from a directory in memory as a sandbox's /tmp is."""
-    with tempfile.TemporaryDirectory(dir="/dev/shm") as directory:
+    with tempfile.TemporaryDirectory(dir="/dev/shm") as scratch:
         start = time.perf_counter()
-        done = subprocess.run(command, cwd=directory, stdin=subprocess.DEVNULL, capture_output=True, text=True)
+        done = subprocess.run(command, cwd=scratch, stdin=subprocess.DEVNULL, capture_output=True, text=True)
         seconds = time.perf_counter() - start
     if done.returncode != 0:
         sys.exit(f"{command[0]} exited with {done.returncode}:\n{done.stderr}")

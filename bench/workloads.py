@@ -1,4 +1,4 @@
-"""The shell scripts that `compare.py` times. Each starts in an empty directory and prints a checkable result."""
+"""The shell scripts that `compare.py` times. Each starts in an empty directory and prints a result."""
 
 START = "echo up"
 
