@@ -20,7 +20,7 @@ pub mod rank {
     ranks! {
         /// The file size throttle, held during a measurement of the disk.
         THROTTLE,
-        /// One superblock's names.
+        /// One superblock's names, and the freeing of closed files.
         NAMES,
         /// One copy-up in progress.
         COPY_UP,

@@ -22,7 +22,9 @@ fn both_traces(flags: &[&str]) -> Option<(Vec<String>, Vec<String>)> {
     }
     let scratch = Scratch::new();
     scratch.install(&compile("deterministic", flags), "program");
-    scratch.native("/usr/bin/strace").args(["-o", "native", "./program"]).output().exits(7);
+    // An inherited descriptor would shift the numbers of the program's own.
+    let strace = "exec /usr/bin/strace -o native ./program 3>&- 4>&- 5>&-";
+    scratch.native("sh").args(["-c", strace]).output().exits(7);
     scratch.fumehood(["trace", "-o", "sandboxed", "--ro", "program", "--", "./program"]).output().exits(7);
     Some((calls(&scratch.read("native")), calls(&scratch.read("sandboxed"))))
 }

@@ -58,6 +58,10 @@ fn open_resolving(
     let opened = match call.continuation.take() {
         Continuation::Fifo(pending) => Opened::Waiting(pending),
         _ => {
+            if flags.writes() && call.vfs.open_files.has_unlinked() {
+                // A worker's copy of a descriptor must not keep the room of a file that the guest has closed.
+                drop(call.kernel.handing_over.write());
+            }
             let path = path.read(call.memory)?;
             call.walk(dirfd, &path, resolve)?.open(&path, flags, mode)?
         }

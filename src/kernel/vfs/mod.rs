@@ -107,7 +107,7 @@ impl Vfs {
         hidden: Globs,
         user: User,
     ) -> Self {
-        let (open_files, inotify, streams, cached) = Default::default();
+        let (open_files, (inotify, streams, cached)) = (open_files::OpenFiles::new(), Default::default());
         let budget = Counter::new(store.ledger.quota.limit.max(SMALLEST_BUDGET), Errno::ENOSPC, "disk limit");
         Self { mounts, store, proc, open_files, inotify, hidden, budget, user, anonymous, streams, cached }
     }
@@ -130,8 +130,10 @@ impl Vfs {
     /// Frees some of what the guest has let go, and measures the rest. Its work is bounded.
     pub fn measure(&self, guests: &dyn Guests) -> Measured {
         self.store.copies.drop_abandoned(guests);
-        self.open_files.release_in_background();
-        self.store.ledger.measure(&Caller { guests, ..self.as_supervisor() })
+        let unfreed = self.open_files.release_in_background();
+        let all = self.store.ledger.measure(&Caller { guests, ..self.as_supervisor() });
+        let unfreed = unfreed.min(all.store);
+        Measured { store: all.store - unfreed, unconfirmed: all.unconfirmed + unfreed, ..all }
     }
 }
 

@@ -9,10 +9,12 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Weak};
 
+use super::ledger::allocated;
 use super::{Dentry, FileId, Store, Stored, Vfs};
 use crate::host::files;
-use crate::kernel::abi::{OpenFlags, SysResult};
-use crate::kernel::counter::Charge;
+use crate::host::processors::unheld;
+use crate::kernel::abi::{Errno, OpenFlags, SysResult};
+use crate::kernel::counter::{Charge, Counter};
 use crate::kernel::liveness::{self, PROBES};
 use crate::kernel::sync::{Mutex, rank};
 
@@ -76,18 +78,30 @@ struct Table {
     /// The retained files of each kind, in the order in which they are tested.
     queues: [VecDeque<FileId>; 3],
     recent: VecDeque<Arc<Dentry>>,
+    /// What the monitor has found closed and left for another thread to free, each with its size.
+    closed: Vec<(Retained, Option<Charge>)>,
     /// The size at which the entries of dropped dentries are next removed.
     purge_at: usize,
 }
 
 /// Dentries are dropped only after the lock is released, since that can free a large file.
-#[derive(Default)]
-pub struct OpenFiles(Mutex<Table, { rank::OPEN_FILES }>);
+pub struct OpenFiles {
+    table: Mutex<Table, { rank::OPEN_FILES }>,
+    /// Held while closed files are being freed.
+    freeing: Mutex<(), { rank::NAMES }>,
+    /// The bytes of the files in `Table::closed`, until they have been freed.
+    unfreed: Arc<Counter>,
+}
 
 impl OpenFiles {
+    pub(super) fn new() -> Arc<Self> {
+        let (table, freeing) = Default::default();
+        Arc::new(Self { table, freeing, unfreed: Counter::new(u64::MAX, Errno::ENOSPC, "disk limit") })
+    }
+
     /// Also says whether the file is a stand-in for an `O_PATH` descriptor.
     pub fn get(&self, id: FileId) -> Option<(Arc<Dentry>, bool)> {
-        let table = self.0.lock();
+        let table = self.table.lock();
         let entry = table.files.get(&id)?;
         let is_stand_in =
             entry.retained.as_ref().is_some_and(|it| matches!(it.backing, Backing::PathStandIn(_)));
@@ -97,7 +111,7 @@ impl OpenFiles {
     /// Call after opening the file `id` as `dentry`, and before handing it in.
     pub fn insert(&self, id: FileId, dentry: &Arc<Dentry>) {
         dentry.note_opened();
-        let _replaced = self.0.lock().insert(id, dentry);
+        let _replaced = self.table.lock().insert(id, dentry);
         // An unlink that came before the open found nothing to retain.
         if dentry.is_unlinked() {
             self.retain_unlinked(dentry);
@@ -110,7 +124,7 @@ impl OpenFiles {
             return;
         }
         let Some(stored) = dentry.inode.ops.stored() else {
-            let mut table = self.0.lock();
+            let mut table = self.table.lock();
             table.recent.push_back(Arc::clone(dentry));
             let oldest = (table.recent.len() > RECENT).then(|| table.recent.pop_front());
             return drop((table, oldest));
@@ -144,27 +158,39 @@ impl OpenFiles {
         Ok(file)
     }
 
-    /// Call before the guest writes, since it may count on the room of a file that it has just closed.
-    pub(super) fn release_closed(&self) {
-        self.release(Queue::PathStandIns);
-        self.release(Queue::Unlinked);
+    pub fn has_unlinked(&self) -> bool {
+        !self.table.lock().queues[Queue::Unlinked as usize].is_empty()
     }
 
-    /// Like `release_closed`, for the monitor, which must not wait.
-    pub(super) fn release_in_background(&self) {
-        let Some(mut table) = self.0.try_lock() else { return };
-        let queues = [Queue::PathStandIns, Queue::Unlinked, Queue::Generated];
-        let closed: Vec<_> =
-            queues.into_iter().flat_map(|it| table.take_closed(it, TESTS_PER_MEASUREMENT)).collect();
-        drop(table);
-        let size =
-            |it: &Retained| it.dentry.inode.ops.stored()?.stat().ok().map(|stat| stat.blocks as u64 * 512);
-        super::drop_files(closed.iter().filter_map(size).sum(), closed);
+    /// Call before the guest writes, since it may count on the room of a file that it has just closed.
+    pub fn release_closed(&self) {
+        let _freeing = self.freeing.lock();
+        self.release(Queue::PathStandIns);
+        self.release(Queue::Unlinked);
+        let _closed = std::mem::take(&mut self.table.lock().closed);
+    }
+
+    /// Like `release_closed`, for the monitor, which must not wait. Returns how many bytes have yet to be freed.
+    pub(super) fn release_in_background(self: &Arc<Self>) -> u64 {
+        if let Some(mut table) = self.table.try_lock().filter(|table| table.closed.is_empty()) {
+            let size = |it: &Retained| it.dentry.inode.ops.stored()?.stat().ok().map(|stat| allocated(&stat));
+            let queues = [Queue::PathStandIns, Queue::Unlinked, Queue::Generated].into_iter();
+            let closed = queues.flat_map(|it| table.take_closed(it, TESTS_PER_MEASUREMENT));
+            let sized = closed.map(|it| (size(&it).and_then(|size| self.unfreed.try_charge(size, 0)), it));
+            table.closed = sized.map(|(size, it)| (it, size)).collect();
+            if !table.closed.is_empty() {
+                let files = Arc::clone(self);
+                _ = std::thread::Builder::new()
+                    .name("release".into())
+                    .spawn(unheld(move || files.release_closed()));
+            }
+        }
+        self.unfreed.limit - self.unfreed.free()
     }
 
     /// Returns how many files are left in the queue.
     fn release(&self, queue: Queue) -> usize {
-        let mut table = self.0.lock();
+        let mut table = self.table.lock();
         let closed = table.take_closed(queue, TESTS_PER_CALL);
         let left = table.queues[queue as usize].len();
         drop((table, closed));
@@ -172,7 +198,7 @@ impl OpenFiles {
     }
 
     fn retain(&self, id: FileId, dentry: &Arc<Dentry>, backing: Backing) {
-        let mut table = self.0.lock();
+        let mut table = self.table.lock();
         let Table { files, queues, .. } = &mut *table;
         let entry = files.entry(id).or_default();
         // The file may since have been opened by another of its names, which the tree still holds.

@@ -52,11 +52,11 @@ pub struct Measured {
     /// What has been added to read-write mounts.
     pub host: u64,
     pub memfds: u64,
-    /// What the store may hold besides, while more files are being written than were looked at.
+    /// What the store may hold besides: in files that were not looked at, and in those that are being freed.
     pub unconfirmed: u64,
 }
 
-fn allocated(stat: &Stat) -> u64 {
+pub(super) fn allocated(stat: &Stat) -> u64 {
     stat.blocks as u64 * 512
 }
 
