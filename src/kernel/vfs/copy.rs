@@ -78,18 +78,13 @@ impl Copies {
         let _unfinished = self.0.lock().remove(&Arc::as_ptr(inode).addr());
     }
 
-    /// Gives up the copies of processes that have ended.
-    pub(super) fn drop_abandoned(&self, guests: &dyn Guests) {
-        let abandoned = self.take_abandoned(guests);
-        super::drop_files(if abandoned.is_empty() { 0 } else { u64::MAX }, abandoned);
-    }
-
-    fn take_abandoned(&self, guests: &dyn Guests) -> Vec<Unfinished> {
-        if self.0.lock().is_empty() {
-            return Vec::new();
-        }
-        let living = guests.processes();
-        self.0.lock().extract_if(|_, it| it.pid != 0 && !living.contains(&it.pid)).map(|(_, it)| it).collect()
+    /// Gives up the copies of processes that have ended. Dropping the result frees them.
+    pub(super) fn take_abandoned(&self, guests: &dyn Guests) -> Option<impl Send + use<>> {
+        let is_copying = !self.0.lock().is_empty();
+        let living = is_copying.then(|| guests.processes())?;
+        let all: Vec<_> =
+            self.0.lock().extract_if(|_, it| it.pid != 0 && !living.contains(&it.pid)).collect();
+        (!all.is_empty()).then_some(all)
     }
 }
 

@@ -129,7 +129,7 @@ impl Vfs {
 
     /// Frees some of what the guest has let go, and measures the rest. Its work is bounded.
     pub fn measure(&self, guests: &dyn Guests) -> Measured {
-        self.store.copies.drop_abandoned(guests);
+        self.store.copies.take_abandoned(guests).into_iter().for_each(|all| in_background(|| drop(all)));
         let unfreed = self.open_files.release_in_background();
         let all = self.store.ledger.measure(&Caller { guests, ..self.as_supervisor() });
         let unfreed = unfreed.min(all.store);
@@ -144,9 +144,7 @@ impl<'a> Caller<'a> {
     }
 }
 
-/// Frees files of this many bytes. That takes long for large ones, and the monitor must not wait for it.
-fn drop_files(bytes: u64, files: impl Send + 'static) {
-    if bytes > 4 << 20 {
-        _ = std::thread::Builder::new().name("release".into()).spawn(unheld(|| drop(files)));
-    }
+/// For freeing files. That takes long for large ones, and the monitor must not wait for it.
+fn in_background(release: impl FnOnce() + Send + 'static) {
+    _ = std::thread::Builder::new().name("release".into()).spawn(unheld(release));
 }

@@ -12,7 +12,6 @@ use std::sync::{Arc, Weak};
 use super::ledger::allocated;
 use super::{Dentry, FileId, Store, Stored, Vfs};
 use crate::host::files;
-use crate::host::processors::unheld;
 use crate::kernel::abi::{Errno, OpenFlags, SysResult};
 use crate::kernel::counter::{Charge, Counter};
 use crate::kernel::liveness::{self, PROBES};
@@ -43,14 +42,6 @@ enum Queue {
 }
 
 impl Backing {
-    fn queue(&self) -> Queue {
-        match self {
-            Self::Unlinked(_) => Queue::Unlinked,
-            Self::PathStandIn(_) => Queue::PathStandIns,
-            Self::Generated { .. } => Queue::Generated,
-        }
-    }
-
     /// Where the store has no leases, a stand-in is kept for good, and bytes are left to the kernel to free.
     fn is_open(&self) -> bool {
         match self {
@@ -131,7 +122,7 @@ impl OpenFiles {
         };
         let backing = Backing::Unlinked(Arc::clone(stored));
         if backing.is_open() {
-            self.retain(stored.id, dentry, backing);
+            self.retain(stored.id, dentry, Queue::Unlinked, backing);
         }
     }
 
@@ -142,7 +133,7 @@ impl OpenFiles {
         // This access mode gives a descriptor that can neither read nor write.
         let (stored, file) = store.create_file(OpenFlags::ACCESS_MODE)?;
         liveness::mark_inert(file.as_fd());
-        self.retain(stored.id, dentry, Backing::PathStandIn(stored));
+        self.retain(stored.id, dentry, Queue::PathStandIns, Backing::PathStandIn(stored));
         Ok(file)
     }
 
@@ -154,7 +145,8 @@ impl OpenFiles {
         let sealed = files::sealed_file("generated", content)?;
         let reopen = || vfs.proc.reopen(sealed.as_fd(), OpenFlags::RDONLY);
         let (file, probe) = (reopen()?, reopen()?);
-        self.retain(FileId::of(&files::stat(&file)?), dentry, Backing::Generated { probe, _held: held });
+        let id = FileId::of(&files::stat(&file)?);
+        self.retain(id, dentry, Queue::Generated, Backing::Generated { probe, _held: held });
         Ok(file)
     }
 
@@ -163,7 +155,7 @@ impl OpenFiles {
     }
 
     /// Call before the guest writes, since it may count on the room of a file that it has just closed.
-    pub fn release_closed(&self) {
+    pub(super) fn release_closed(&self) {
         let _freeing = self.freeing.lock();
         self.release(Queue::PathStandIns);
         self.release(Queue::Unlinked);
@@ -176,13 +168,11 @@ impl OpenFiles {
             let size = |it: &Retained| it.dentry.inode.ops.stored()?.stat().ok().map(|stat| allocated(&stat));
             let queues = [Queue::PathStandIns, Queue::Unlinked, Queue::Generated].into_iter();
             let closed = queues.flat_map(|it| table.take_closed(it, TESTS_PER_MEASUREMENT));
-            let sized = closed.map(|it| (size(&it).and_then(|size| self.unfreed.try_charge(size, 0)), it));
-            table.closed = sized.map(|(size, it)| (it, size)).collect();
+            let charge = |it: &Retained| self.unfreed.try_charge(size(it)?, 0);
+            table.closed = closed.map(|it| (charge(&it), it)).map(|(charge, it)| (it, charge)).collect();
             if !table.closed.is_empty() {
                 let files = Arc::clone(self);
-                _ = std::thread::Builder::new()
-                    .name("release".into())
-                    .spawn(unheld(move || files.release_closed()));
+                super::in_background(move || files.release_closed());
             }
         }
         self.unfreed.limit - self.unfreed.free()
@@ -197,14 +187,14 @@ impl OpenFiles {
         left
     }
 
-    fn retain(&self, id: FileId, dentry: &Arc<Dentry>, backing: Backing) {
+    fn retain(&self, id: FileId, dentry: &Arc<Dentry>, queue: Queue, backing: Backing) {
         let mut table = self.table.lock();
         let Table { files, queues, .. } = &mut *table;
         let entry = files.entry(id).or_default();
         // The file may since have been opened by another of its names, which the tree still holds.
         let is_its = !matches!(backing, Backing::Unlinked(_)) || entry.dentry.as_ptr() == Arc::as_ptr(dentry);
         if is_its && entry.retained.is_none() {
-            queues[backing.queue() as usize].push_back(id);
+            queues[queue as usize].push_back(id);
             entry.dentry = Arc::downgrade(dentry);
             entry.retained = Some(Box::new(Retained { dentry: Arc::clone(dentry), backing }));
         }

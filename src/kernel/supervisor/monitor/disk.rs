@@ -1,7 +1,7 @@
 //! Makes writes fail while the guest's files are over the limit, where the kernel does not.
 //!
 //! Writes are not trapped. So every guest process gets a file size limit of 0, and the tracer turns the signal
-//! and the error that follow into `ENOSPC`. While it is only possible that the disk is full, it restarts the write.
+//! and the error that follow into `ENOSPC`. Unless the disk is known to be full, it restarts the write.
 
 use std::ops::RangeInclusive;
 use std::time::{Duration, Instant};

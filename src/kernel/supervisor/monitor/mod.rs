@@ -41,8 +41,8 @@ pub struct Monitor {
     store_is_in_memory: bool,
     throttle: Mutex<FsizeThrottle, { rank::THROTTLE }>,
     has_throttled: AtomicBool,
-    /// The throttle is on, or was until just now, for growth that may be another program's.
-    is_unconfirmed: AtomicBool,
+    /// The disk is not known to be full, but a process may have the throttle's limit.
+    restarts_writes: AtomicBool,
     jobs: Mutex<HashMap<JobId, Tally>>,
     job_begun: Condvar,
     /// The CPU time of the jobs that have ended.
@@ -61,7 +61,7 @@ impl Monitor {
             store_is_in_memory: fstatfs(&confined.store)?.filesystem_type() == TMPFS_MAGIC,
             throttle: Mutex::default(),
             has_throttled: AtomicBool::new(false),
-            is_unconfirmed: AtomicBool::new(false),
+            restarts_writes: AtomicBool::new(false),
             jobs: Mutex::default(),
             job_begun: Condvar::new(),
             spent: Mutex::default(),
@@ -76,7 +76,7 @@ impl Monitor {
     /// If a SIGXFSZ may be the monitor's doing, what the write should return instead.
     pub fn throttled_result(&self) -> Option<i64> {
         let if_full = || self.has_throttled.load(Relaxed).then_some(-(Errno::ENOSPC as i64));
-        self.is_unconfirmed.load(Relaxed).then_some(ERESTARTNOINTR).or_else(if_full)
+        self.restarts_writes.load(Relaxed).then_some(ERESTARTNOINTR).or_else(if_full)
     }
 
     /// How much of the guest's shared memory may really be files.
@@ -159,9 +159,8 @@ fn check_disk(engine: &Engine) -> (Measured, u64) {
         monitor.has_throttled.store(true, Relaxed);
         kernel.vfs.store.ledger.note_full();
     }
-    if at_most > limit || matches!(*throttle, FsizeThrottle::Off) {
-        monitor.is_unconfirmed.store(used <= limit && at_most > limit, Relaxed);
-    }
+    let is_throttled = at_most > limit || !matches!(*throttle, FsizeThrottle::Off);
+    monitor.restarts_writes.store(is_throttled && used <= limit, Relaxed);
     if !throttle.adjust(&kernel.tasks, used..=at_most, limit) {
         engine.request(Request::Kill(None, Some(Stop::Disk)));
     }

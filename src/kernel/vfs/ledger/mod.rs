@@ -167,7 +167,9 @@ impl Ledger {
             memfds.extract_if(.., |(probe, _)| liveness::is_open(probe.as_fd()) != Some(true)).collect();
         let total = memfds.iter().map(size).sum();
         drop(memfds);
-        super::drop_files(closed.iter().map(size).sum(), closed);
+        if closed.iter().map(size).sum::<u64>() > 4 << 20 {
+            super::in_background(|| drop(closed));
+        }
         total
     }
 
