@@ -10,7 +10,7 @@ use std::os::fd::OwnedFd;
 use std::sync::Arc;
 
 use parking_lot::RecursiveRwLock;
-pub use restart::{Continuation, InjectedSyscall, Restart, RestartBlock, Sleep, SocketWait};
+pub use restart::*;
 pub use table::{Slot, Tasks};
 
 use crate::kernel::abi::plan::{Plan, Segment};

@@ -1,6 +1,5 @@
 //! Emulated calls that cannot finish at once. The thread makes such a call again, and it carries on.
 
-use std::os::fd::RawFd;
 use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
@@ -22,16 +21,18 @@ pub struct Sleep {
     pub deadline: Option<Instant>,
 }
 
-/// A `recvfrom` on a socket that only the thread holds. It is a direct call with the thread's own rights.
-/// It never waits, and a signal can cancel it.
+/// A call that the thread is made to make, on what only it holds. It must be one that the filter lets through,
+/// so it gives the guest nothing, and it should not wait. A signal can cancel it before it starts.
 pub struct InjectedSyscall {
-    pub fd: RawFd,
-    /// Its address and size. With none, one byte is read and thrown away.
-    pub buffer: Option<(u64, u64)>,
-    pub flags: i32,
-    /// As the kernel gave it, if the call was made.
-    pub result: Arc<OnceLock<i64>>,
+    number: i64,
+    args: [u64; 6],
+    /// The argument that is to point at a byte which holds nothing.
+    spare_byte_arg: Option<usize>,
+    result: InjectedResult,
 }
+
+/// What an injected call returned, as the kernel gave it. It stays empty if the call was not made.
+pub type InjectedResult = Arc<OnceLock<i64>>;
 
 pub struct RestartBlock {
     /// The number and arguments. A different call abandons this one.
@@ -55,7 +56,7 @@ pub struct SocketWait {
     pub deadline: Option<Instant>,
     pub token_reads: u32,
     /// What the read of a datagram returned.
-    pub received: Arc<OnceLock<i64>>,
+    pub received: InjectedResult,
 }
 
 impl Sleep {
@@ -65,11 +66,28 @@ impl Sleep {
 }
 
 impl InjectedSyscall {
+    /// The handler keeps `result` in its continuation.
+    pub fn new(number: i64, args: [u64; 6], result: &InjectedResult) -> Self {
+        Self { number, args, spare_byte_arg: None, result: Arc::clone(result) }
+    }
+
+    /// Points an argument at a byte that the call may overwrite.
+    pub fn with_spare_byte(self, arg: usize) -> Self {
+        Self { spare_byte_arg: Some(arg), ..self }
+    }
+
     /// Turns the registers of a call that is about to be restarted into those of this one.
     pub fn registers(&self, mut own: Registers) -> Registers {
-        let (buffer, size) = self.buffer.unwrap_or((own.spare_stack_byte(), 1));
-        own.set_call_number(libc::SYS_recvfrom);
-        own.set_args([self.fd as u64, buffer, size, (self.flags | libc::MSG_DONTWAIT) as u64, 0, 0]);
+        let mut args = self.args;
+        if let Some(arg) = self.spare_byte_arg {
+            args[arg] = own.spare_stack_byte();
+        }
+        own.set_call_number(self.number);
+        own.set_args(args);
         own
+    }
+
+    pub fn finish(self, result: i64) {
+        _ = self.result.set(result);
     }
 }

@@ -116,7 +116,7 @@ impl State {
                 if kind == SyscallExit
                     && let Some(after) = registers()
                 {
-                    _ = call.result.set(after.result());
+                    call.finish(after.result());
                 }
                 (Self::Running, Some(saved.rewound()), usual)
             }

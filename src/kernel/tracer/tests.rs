@@ -8,7 +8,7 @@ use crate::host::ptrace::StopKind::{self, *};
 use crate::host::wait_queue::Waker;
 use crate::kernel::arch::{ERESTARTNOINTR, ERESTARTSYS, Registers};
 use crate::kernel::task::tests::{add_process, load, table};
-use crate::kernel::task::{InjectedSyscall, Restart, Sleep};
+use crate::kernel::task::{InjectedResult, InjectedSyscall, Restart, Sleep};
 
 const SIGNAL: StopKind = Signal(libc::SIGUSR1);
 const ENTRY: Entry = Entry { is_native: true, number: libc::SYS_read as u64, args: [0; 6] };
@@ -22,7 +22,7 @@ fn sleep(is_over: bool) -> Sleep {
 }
 
 fn read() -> InjectedSyscall {
-    InjectedSyscall { fd: 3, buffer: Some((4096, 9)), flags: 0, result: Arc::default() }
+    InjectedSyscall::new(libc::SYS_read, [3, 4096, 9, 0, 0, 0], &Arc::default())
 }
 
 /// The registers of a thread that leaves `accept4`.
@@ -154,11 +154,12 @@ fn a_thread_that_is_killed_or_has_another_result_is_not_redirected() {
 fn an_injected_syscall_has_a_result_only_if_it_ran() {
     let own = leaving(ERESTARTNOINTR);
     for (stops, result) in [(&[SyscallExit, Seccomp, SyscallExit][..], Some(&9)), (&[SIGNAL], None)] {
-        let call = read();
-        let (slot, mut state) = (Arc::clone(&call.result), State::BeforeInjection(call));
+        let slot = InjectedResult::default();
+        let call = InjectedSyscall::new(libc::SYS_mmap, [1, 2, 3, 4, 5, 6], &slot).with_spare_byte(1);
+        let mut state = State::BeforeInjection(call);
         let injected = state.on_stop(Paused, || Some(own)).0.unwrap();
-        assert_eq!(injected.call_number(), Some(libc::SYS_recvfrom as u64));
-        assert_eq!(injected.args(), [3, 4096, 9, libc::MSG_DONTWAIT as u64, 0, 0]);
+        assert_eq!(injected.call_number(), Some(libc::SYS_mmap as u64));
+        assert_eq!(injected.args(), [1, own.spare_stack_byte(), 3, 4, 5, 6]);
         let written: Vec<_> =
             stops.iter().filter_map(|&kind| state.on_stop(kind, || Some(leaving(9))).0).collect();
         assert_eq!((written, slot.get(), name(&state)), (vec![own.rewound()], result, "Running"));

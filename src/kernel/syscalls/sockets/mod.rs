@@ -112,8 +112,12 @@ impl SocketWait {
         Reply::Restart(Restart::AfterSleep(sleep), Continuation::Socket(self))
     }
 
+    /// `buffer` is an address and a size. With none, one byte is read and thrown away.
     fn inject_read(self, fd: i32, buffer: Option<(u64, u64)>, flags: i32) -> Reply {
-        let read = InjectedSyscall { fd, buffer, flags, result: Arc::clone(&self.received) };
+        let (address, size) = buffer.unwrap_or((0, 1));
+        let args = [fd as u64, address, size, (flags | libc::MSG_DONTWAIT) as u64, 0, 0];
+        let read = InjectedSyscall::new(libc::SYS_recvfrom, args, &self.received);
+        let read = if buffer.is_some() { read } else { read.with_spare_byte(1) };
         Reply::Restart(Restart::AfterSyscall(read), Continuation::Socket(self))
     }
 
