@@ -26,6 +26,8 @@ struct Row {
     errno: Option<String>,
     #[serde(default)]
     probe: bool,
+    #[serde(default)]
+    unimplemented: bool,
     why: String,
     #[serde(default)]
     direct_if: Vec<String>,
@@ -81,6 +83,7 @@ impl Row {
 
     fn to_rust(&self, name: &str, group: &str, table: &Table, constants: &Constants) -> String {
         assert_eq!(self.route == "deny", self.errno.is_some(), "{name}: an errno goes with route = deny");
+        assert!(self.probe || !self.unimplemented, "{name}: only a probe is unimplemented");
         let why = match self.why.strip_prefix('@') {
             Some(key) => table.reasons.get(key).unwrap_or_else(|| panic!("{name}: no reason @{key}")),
             None => &self.why,
@@ -93,12 +96,14 @@ impl Row {
         let tests: String = self.direct_if.iter().map(|test| self.test_to_rust(test, constants)).collect();
         format!(
             "Row {{ name: {name:?}, number: {}, group: {group:?}, args: &[{args}], returns: Returns::{}, \
-             route: Route::{}, direct_if: &[{tests}], errno: Errno::{}, probe: {}, why: {why:?} }},\n",
+             route: Route::{}, direct_if: &[{tests}], errno: Errno::{}, probe: {}, \
+             unimplemented: {}, why: {why:?} }},\n",
             self.nr,
             camel_case(self.returns.as_deref().unwrap_or("int")),
             camel_case(&self.route),
             self.errno.as_deref().unwrap_or("ENOSYS"),
             self.probe,
+            self.unimplemented,
         )
     }
 
@@ -139,7 +144,7 @@ fn kind_to_rust(kind: &str) -> String {
 }
 
 fn names_to_rust(set: &str, names: &[(String, u32)]) -> String {
-    format!("static {}: Names = Names {{ set: {set:?}, values: &{names:?} }};\n", set.to_uppercase())
+    format!("pub static {}: Names = Names {{ set: {set:?}, values: &{names:?} }};\n", set.to_uppercase())
 }
 
 fn constants(sets: BTreeMap<String, String>) -> Constants {

@@ -63,6 +63,7 @@ fn to_json(row: &Row) -> Value {
         "otherwise": (!row.direct_if.is_empty()).then(|| row.route.name()),
         "errno": (row.route == Route::Deny).then(|| format!("{:?}", row.errno())),
         "probe": row.probe,
+        "unimplemented": row.unimplemented,
         "why": row.why,
     })
 }

@@ -40,6 +40,7 @@ impl Printer {
                     Verdict::Deny => format!("{call} [denied: {}]", rule()),
                     Verdict::Fault => format!("{call} [injected: {}]", rule()),
                     _ if event.outside_view => format!("{call} [outside the view]"),
+                    _ if event.unimplemented.is_some() => format!("{call} [not implemented]"),
                     _ => call,
                 }
             }

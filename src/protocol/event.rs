@@ -50,6 +50,9 @@ pub struct Event {
     /// The path is not part of the view, as opposed to being simply missing.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub outside_view: bool,
+    /// What the call failed for want of, such as `fcntl F_NOTIFY`: Linux has it, and the sandbox does not.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub unimplemented: Option<Text>,
     /// A socket address: `127.0.0.1:80`, `[::1]:80` or `unix:/path`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub address: Option<Text>,
@@ -206,7 +209,7 @@ impl FileAccess {
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Level {
-    /// Denials, injected faults, limits, and lookups outside the view.
+    /// Denials, injected faults, limits, lookups outside the view, and what is not implemented.
     Denials,
     /// Every call on a path or an address that failed.
     Failures,
@@ -229,7 +232,9 @@ impl Event {
     pub fn level(&self) -> Level {
         let touches_file = self.path.is_some() && self.access != Some(FileAccess::Inspect);
         match self.kind {
-            _ if self.verdict != Verdict::Allow || self.outside_view => Level::Denials,
+            _ if self.verdict != Verdict::Allow || self.outside_view || self.unimplemented.is_some() => {
+                Level::Denials
+            }
             EventKind::Limit | EventKind::Dropped => Level::Denials,
             EventKind::Signal => Level::Trace,
             EventKind::Call
@@ -273,6 +278,7 @@ impl Event {
             &mut self.address,
             &mut self.host,
             &mut self.rule,
+            &mut self.unimplemented,
         ]
         .into_iter()
         .flatten()

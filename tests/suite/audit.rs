@@ -50,6 +50,39 @@ fn the_log_tells_of_processes_files_and_denials() {
 }
 
 #[test]
+fn what_only_the_sandbox_lacks_is_recorded_and_is_no_denial() {
+    let script = r#"
+import ctypes, os, socket
+call = ctypes.CDLL(None).syscall
+file, (pipe, _), tcp = os.open("f", os.O_CREAT), os.pipe(), socket.socket()
+out, size = ctypes.create_string_buffer(64), ctypes.byref(ctypes.c_int(4))
+ioctl, socket_, setsockopt, getsockopt, fcntl, prctl, tuxcall, io_setup = 16, 41, 54, 55, 72, 157, 184, 206
+lacking = [(io_setup, 1, out), (ioctl, file, 0x5460, out), (fcntl, file, 1036, out), (prctl, 59, 0),
+           (socket_, 38, 5 | os.O_CLOEXEC, 0), (setsockopt, tcp.fileno(), 6, 19, out, 4)]
+refused_by_linux = [(tuxcall,), (ioctl, file, 0x5401, out), (ioctl, pipe, 0x5460, out), (fcntl, file, 999), (prctl, 999),
+                    (socket_, 999, 1, 0), (getsockopt, tcp.fileno(), 6, 999, out, size), (setsockopt, tcp.fileno(), 1, 3, out, 4)]
+assert all(call(*arguments) == -1 for arguments in lacking + refused_by_linux)"#;
+    let scratch = Scratch::new();
+    let options = ["--audit", "log", "--audit-level", "denials", "--on-deny", "kill"];
+    let trace = scratch.fumehood(["trace", "-o", "trace"]).args(options);
+    trace.args(["--", "python3", "-IBc", script]).output().success();
+    let log = lines(&scratch);
+    let lacking: Vec<_> = log.iter().filter_map(|line| line["unimplemented"].as_str()).collect();
+    let expected = [
+        "io_setup",
+        "ioctl FIOQSIZE",
+        "fcntl F_SET_RW_HINT",
+        "prctl PR_SET_SYSCALL_USER_DISPATCH",
+        "socket AF_ALG SOCK_SEQPACKET 0",
+        "setsockopt SOL_TCP 19",
+    ];
+    assert_eq!(lacking, expected);
+    find(&log, json!({"unimplemented": "io_setup", "verdict": "allow", "errno": "ENOSYS"}));
+    find(&log, json!({"outcome": "exited", "denied": 0}));
+    assert_eq!(scratch.read("trace").matches(" [not implemented]\n").count(), expected.len());
+}
+
+#[test]
 fn each_level_adds_to_the_one_before() {
     let scratch = Scratch::new();
     let sizes = ["denials", "failures", "access", "calls", "trace"].map(|level| {

@@ -22,6 +22,8 @@ pub enum Cause {
     OutsideView,
     /// The sandbox refused under the rule named, such as `read-only mount /usr`.
     Denied(Arc<str>),
+    /// Linux has the call, command or option, and the sandbox does not. This is no denial.
+    Unimplemented,
     /// Injected by the fault rule named.
     Fault(Arc<str>),
     /// A name changed between its lookup and its use, before anything was done. The handler runs again.
@@ -33,6 +35,16 @@ pub enum Cause {
 impl Fail {
     pub fn denied(errno: Errno, rule: impl Into<Arc<str>>) -> Self {
         Self { errno, cause: Cause::Denied(rule.into()) }
+    }
+
+    /// The audit log names what is missing by the call's registers.
+    pub const fn unimplemented(errno: Errno) -> Self {
+        Self { errno, cause: Cause::Unimplemented }
+    }
+
+    /// For a refusal that Linux shares unless `linux_has_it`.
+    pub fn unimplemented_if(linux_has_it: bool, errno: Errno) -> Self {
+        if linux_has_it { Self::unimplemented(errno) } else { errno.into() }
     }
 
     pub fn outside_view() -> Self {

@@ -11,7 +11,7 @@ mod tests;
 
 use zerocopy::{FromBytes, IntoBytes};
 
-pub use self::numbers::{errno_name, signal_name};
+pub use self::numbers::{errno_name, feature_name, signal_name};
 use self::strings::{PATH_SHOWN, SHOWN, quoted};
 use crate::kernel::abi::{GuestMemory, Ptr};
 use crate::kernel::table::{self, Flow, Kind, Returns, Row};

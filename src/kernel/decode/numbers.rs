@@ -69,6 +69,16 @@ pub fn arguments_used(row: &Row, args: &[u64; 6]) -> usize {
     row.args.len() - usize::from(ignores_last)
 }
 
+/// The call's name with the arguments that choose what it does, such as `ioctl FIOQSIZE`.
+pub fn feature_name(row: &Row, args: &[u64; 6]) -> String {
+    let words = row.args.iter().enumerate().filter_map(|(index, arg)| match arg.kind {
+        Kind::Flags(names) if names.set == "socket" => Some(flags(names.values, args[index] as u32 & 0xf)),
+        Kind::Enum(_) => Some(register(row, args, index)),
+        _ => (arg.name == "protocol").then(|| register(row, args, index)),
+    });
+    words.fold(row.name.into(), |name, word| format!("{name} {word}"))
+}
+
 pub fn register(row: &Row, args: &[u64; 6], index: usize) -> String {
     let kind = row.args[index].kind;
     let value = args[index] & kind.significant_bits();

@@ -18,8 +18,10 @@ use crate::kernel::abi::{Errno, Fail, Pid, SysResult};
 use crate::protocol::{Event, EventKind, JobId};
 
 const TYPE_MASK: i32 = 0xf;
-/// One more than the highest type that Linux knows.
+/// One more than the highest type, family and netlink protocol that Linux knows.
 const TYPE_COUNT: i32 = 11;
+const FAMILY_COUNT: i32 = 46;
+const NETLINK_COUNT: i32 = 23;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[repr(i32)]
@@ -106,9 +108,19 @@ impl Shape {
             (AF_INET | AF_INET6, SOCK_RAW, _) | (AF_PACKET, ..) => {
                 return Err(Fail::denied(Errno::EPERM, "raw sockets are never allowed"));
             }
+            (AF_INET | AF_INET6, SOCK_STREAM | SOCK_SEQPACKET, libc::IPPROTO_SCTP)
+            | (AF_INET | AF_INET6, SOCK_STREAM, libc::IPPROTO_MPTCP)
+            | (AF_INET | AF_INET6, SOCK_DGRAM, libc::IPPROTO_UDPLITE)
+            | (AF_INET, SOCK_DGRAM, libc::IPPROTO_ICMP)
+            | (AF_INET6, SOCK_DGRAM, libc::IPPROTO_ICMPV6)
+            | (AF_NETLINK, SOCK_DGRAM | SOCK_RAW, 1..NETLINK_COUNT) => {
+                return Err(Fail::unimplemented(Errno::EPROTONOSUPPORT));
+            }
             (AF_UNIX | AF_INET | AF_INET6 | AF_NETLINK, _, 0) => return Err(Errno::ESOCKTNOSUPPORT.into()),
             (AF_UNIX | AF_INET | AF_INET6 | AF_NETLINK, ..) => return Err(Errno::EPROTONOSUPPORT.into()),
-            _ => return Err(Errno::EAFNOSUPPORT.into()),
+            _ => {
+                return Err(Fail::unimplemented_if((1..FAMILY_COUNT).contains(&family), Errno::EAFNOSUPPORT));
+            }
         };
         Ok(Self { family, kind })
     }

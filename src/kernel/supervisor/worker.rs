@@ -117,7 +117,7 @@ impl Worker<'_> {
             (Some(fail), _) => Err(fail),
             (None, None) => Err(Errno::ENOSYS.into()),
             (None, Some(row)) if row.route == Route::Emulate => syscalls::handle(&call, number, &args),
-            (None, Some(row)) if row.probe => Err(row.errno().into()),
+            (None, Some(row)) if row.probe => Err(Fail::unimplemented_if(row.unimplemented, row.errno())),
             (None, Some(row)) => Err(Fail::denied(row.errno(), format!("{} is never allowed", row.name))),
         };
         monitor::before_reply(engine);

@@ -1,8 +1,9 @@
 //! The commands of `ioctl`, `fcntl`, `prctl` and `madvise` that the table does not make direct.
 
 use super::locks::{lock_directory, take_lock};
-use super::{Call, Reply};
+use super::{Call, Reply, unimplemented};
 use crate::kernel::abi::{Errno, Fail, PAGE_SIZE, Ptr, SysResult};
+use crate::kernel::table::{FCNTL, MADVISE, PRCTL};
 
 const F_SETOWN_EX: i32 = 15;
 
@@ -10,15 +11,15 @@ pub fn ioctl(call: &Call, fd: i32, request: u32, argument: u64) -> SysResult<Rep
     if let Some(reply) = super::sockets::interface_request(call, fd, request.into(), argument) {
         return reply;
     }
-    call.open_file(fd)?;
+    let file = call.open_file(fd)?;
     Err(match libc::Ioctl::from(request) {
         libc::TIOCSTI | libc::TIOCLINUX | libc::TIOCSETD | libc::TIOCCONS => {
             Fail::denied(Errno::EPERM, "terminal injection")
         }
         // Callers then fall back: to opening the slave by name, and to copying.
-        libc::TIOCGPTPEER => Errno::ENOSYS.into(),
+        libc::TIOCGPTPEER => Fail::unimplemented(Errno::ENOSYS),
         libc::FICLONE | libc::FICLONERANGE => Errno::EOPNOTSUPP.into(),
-        _ => Errno::ENOTTY.into(),
+        _ => unimplemented::ioctl(&file, request),
     })
 }
 
@@ -39,7 +40,7 @@ pub fn fcntl(call: &Call, fd: i32, command: i32, argument: u64) -> SysResult<Rep
             Err(Fail::denied(Errno::ESRCH, "a descriptor can only signal the caller"))
         }
         libc::F_GETLEASE => Ok(Reply::Value(libc::F_UNLCK.into())),
-        _ => Err(Errno::EINVAL.into()),
+        _ => Err(unimplemented::command(&FCNTL, command)),
     }
 }
 
@@ -50,13 +51,17 @@ pub fn prctl(call: &Call, option: i32, argument: u64, _: u64, _: u64, _: u64) ->
             call.task.process.state.lock().is_dumpable = argument == 1;
             Ok(Reply::DONE)
         }
-        _ => Err(Errno::EINVAL.into()),
+        (libc::PR_SET_DUMPABLE, _) => Err(Errno::EINVAL.into()),
+        _ => Err(unimplemented::command(&PRCTL, option)),
     }
 }
 
 /// `MADV_PAGEOUT` is only advice, and is not taken: no quick count shows shared pages that are in swap.
 pub fn madvise(_: &Call, address: u64, length: u64, advice: i32) -> SysResult<Reply> {
     let end = length.checked_next_multiple_of(PAGE_SIZE).and_then(|length| address.checked_add(length));
-    let is_valid = advice == libc::MADV_PAGEOUT && address.is_multiple_of(PAGE_SIZE) && end.is_some();
-    if is_valid { Ok(Reply::DONE) } else { Err(Errno::EINVAL.into()) }
+    match advice {
+        _ if !address.is_multiple_of(PAGE_SIZE) || end.is_none() => Err(Errno::EINVAL.into()),
+        libc::MADV_PAGEOUT => Ok(Reply::DONE),
+        _ => Err(unimplemented::command(&MADVISE, advice)),
+    }
 }

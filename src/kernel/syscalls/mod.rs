@@ -18,6 +18,7 @@ mod sockets;
 mod stat;
 mod system;
 mod transfer;
+mod unimplemented;
 mod watch;
 mod xattr;
 

@@ -8,7 +8,7 @@ pub use args::{Arg, Flow, Kind, Names, Returns, Shape};
 
 use crate::kernel::abi::Errno;
 
-// `ROWS`, in the order of their numbers, and `GROUPS`.
+// `ROWS`, in the order of their numbers, `GROUPS`, and the `Names` of each set of constants.
 include!(concat!(env!("OUT_DIR"), "/rows.rs"));
 
 /// One syscall.
@@ -26,6 +26,8 @@ pub struct Row {
     errno: Errno,
     /// Programs try the call in the ordinary way of things, so its refusal is not a denial.
     pub probe: bool,
+    /// A probe that Linux would have served, so its refusal is worth recording.
+    pub unimplemented: bool,
     /// Why a direct call is safe, or the caveat of any other.
     pub why: &'static str,
 }

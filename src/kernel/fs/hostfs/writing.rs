@@ -89,7 +89,7 @@ pub fn change(file: &HostFile, caller: &Caller, handle: &Handle, change: Change)
         Change::Owner(uid, gid) if (uid, gid) == (old.uid, old.gid) => Ok(()),
         Change::Owner(..) => Err(Fail::denied(Errno::EPERM, "owners on the host cannot be changed")),
         Change::Times(times) => Ok(files::set_times(file.locate(caller, handle)?.as_fd(), &times)?),
-        Change::Xattr => Err(Errno::EOPNOTSUPP.into()),
+        Change::Xattr => Err(Fail::unimplemented(Errno::EOPNOTSUPP)),
     }
 }
 

@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use super::{Finished, event_of};
 use crate::host::memory::Memory;
 use crate::kernel::abi::{Addr, Cause, Errno, OpenFlags, path};
-use crate::kernel::decode::errno_name;
+use crate::kernel::decode::{errno_name, feature_name};
 use crate::kernel::table::{Kind, Route, Row};
 use crate::protocol::{Event, EventKind, FileAccess, Level, Secrets, Text, Verdict};
 
@@ -30,6 +30,9 @@ pub fn event(call: &Finished, level: Level, secrets: &Secrets) -> Event {
         Some(Cause::Denied(rule)) => (event.verdict, event.rule) = (Verdict::Deny, Some((**rule).into())),
         Some(Cause::Fault(rule)) => (event.verdict, event.rule) = (Verdict::Fault, Some((**rule).into())),
         Some(Cause::OutsideView) => event.outside_view = true,
+        Some(Cause::Unimplemented) => {
+            event.unimplemented = call.row.map(|row| feature_name(row, call.args).as_str().into())
+        }
         Some(Cause::Ordinary | Cause::Retry | Cause::Restart) | None => {
             event.rule = call.notes.rule.as_deref().map(Text::from)
         }

@@ -6,7 +6,7 @@ use libc::{SO_RCVTIMEO, SO_SNDTIMEO, SOL_SOCKET};
 
 use crate::kernel::abi::{Addr, Errno, Ptr, SysResult, Timeval};
 use crate::kernel::net::{self, interfaces};
-use crate::kernel::syscalls::{Call, Reply};
+use crate::kernel::syscalls::{Call, Reply, unimplemented};
 
 /// Only `SO_ERROR` is let through, which is harmless whatever the descriptor has become.
 pub fn getsockopt(
@@ -17,8 +17,11 @@ pub fn getsockopt(
     out: Addr,
     length: Ptr<i32>,
 ) -> SysResult<Reply> {
-    let (id, _) = call.socket(fd)?;
-    let Some(value) = call.sockets().option(id, level, name)? else {
+    let (id, shape) = call.socket(fd)?;
+    let value = call.sockets().option(id, level, name);
+    let Some(value) =
+        value.map_err(|fail| unimplemented::socket_option(fail, shape, (level, name), false))?
+    else {
         return Ok(Reply::LetThrough);
     };
     let written = call.write_within(&value, out, length)?;
@@ -27,7 +30,7 @@ pub fn getsockopt(
 
 /// Only the timeouts are let through, which is harmless whatever their value or the descriptor has become.
 pub fn setsockopt(call: &Call, fd: i32, level: i32, name: i32, value: Addr, length: i32) -> SysResult<Reply> {
-    let (id, _) = call.socket(fd)?;
+    let (id, shape) = call.socket(fd)?;
     let length = usize::try_from(length).map_err(|_| Errno::EINVAL)?;
     if let (SOL_SOCKET, SO_RCVTIMEO | SO_SNDTIMEO) = (level, name) {
         if length >= size_of::<Timeval>()
@@ -40,7 +43,8 @@ pub fn setsockopt(call: &Call, fd: i32, level: i32, name: i32, value: Addr, leng
         return Ok(Reply::LetThrough);
     }
     let value = value.read_bytes(call.memory, length.min(net::LONGEST_OPTION))?;
-    call.sockets().set_option(id, level, name, &value).map(Reply::done)
+    let set = call.sockets().set_option(id, level, name, &value);
+    set.map(Reply::done).map_err(|fail| unimplemented::socket_option(fail, shape, (level, name), true))
 }
 
 /// The `ioctl` requests that ask about interfaces. `None` for any other.
