@@ -32,6 +32,7 @@ pub struct InjectedSyscall {
 }
 
 /// What an injected call returned, as the kernel gave it. It stays empty if the call was not made.
+/// A guest that rewrites its code can make another call in its place, so the value proves nothing.
 pub type InjectedResult = Arc<OnceLock<i64>>;
 
 pub struct RestartBlock {

@@ -113,6 +113,9 @@ impl<'a> Tracer<'a> {
 
     fn on_stop(&mut self, stopped: Stopped, kind: StopKind) -> io::Result<()> {
         let tracee = self.tracees.entry(stopped.tid).or_default();
+        if kind == StopKind::Seccomp {
+            tracee.state.confirm_call(|| stopped.entry().ok());
+        }
         let (registers, action) = tracee.state.on_stop(kind, || stopped.registers().ok());
         let task = tracee.task.clone();
         if let (Some(registers), Some(task)) = (registers, &task) {

@@ -61,6 +61,21 @@ pub enum Action {
 }
 
 impl State {
+    /// Call at a seccomp stop, before `on_stop`. A thread is sent into a call by running its own instruction
+    /// again, and another thread may have rewritten that. Any call but the expected one is the guest's.
+    pub fn confirm_call(&mut self, entry: impl FnOnce() -> Option<Entry>) {
+        let expected = match self {
+            Self::Asleep(_, own) => own.restarted_as_pause(),
+            Self::Injected { call, saved, .. } => call.registers(*saved),
+            _ => return,
+        };
+        let expected =
+            expected.call_number().map(|number| Entry { is_native: true, number, args: expected.args() });
+        if entry() != expected {
+            *self = Self::Running;
+        }
+    }
+
     /// Returns the registers to give the thread, if any, and what to do then. `registers` fails if it was killed.
     pub fn on_stop(
         &mut self,

@@ -165,3 +165,20 @@ fn an_injected_syscall_has_a_result_only_if_it_ran() {
         assert_eq!((written, slot.get(), name(&state)), (vec![own.rewound()], result, "Running"));
     }
 }
+
+#[test]
+fn only_the_expected_call_is_exempt_from_the_policy() {
+    let pause = Entry { number: libc::SYS_pause as u64, ..ENTRY };
+    let injected = Entry { args: [3, 4096, 9, 0, 0, 0], ..ENTRY };
+    for entry in [pause, injected, ENTRY, Entry { is_native: false, ..pause }] {
+        for mut state in every_state() {
+            let expected = match name(&state) {
+                "Asleep" if entry != pause => "Running",
+                "Injected" if entry != injected => "Running",
+                unchanged => unchanged,
+            };
+            state.confirm_call(|| Some(entry));
+            assert_eq!(name(&state), expected);
+        }
+    }
+}

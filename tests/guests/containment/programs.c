@@ -1,5 +1,6 @@
 // Reaching for a program. secret/echo and ro/echo are copies of echo, which the sandbox may not execute.
 #include <elf.h>
+#include <netinet/in.h>
 #include <sys/auxv.h>
 
 #include "attempts.h"
@@ -81,4 +82,35 @@ CASE(a_descriptor_swapped_during_exec_starts_no_other_program) {
     close(4);
     for (int i = 0; i < 40; i++)
         waitpid(CHILD(start(swap_descriptors), nap(1); for (;;) fexecve(3, announcement, environ)), NULL, 0);
+}
+
+// A thread that has to wait is made to run its `syscall` instruction again, with another number.
+// Here another thread has meanwhile turned that instruction into a jump to an exec.
+static const unsigned char rewritable_accept[] = {
+    0xb8, SYS_accept, 0, 0, 0, 0x90,  // mov $SYS_accept, %eax; nop
+    0x0f, 0x05, 0xc3,                 // syscall; ret
+    0x4c, 0x89, 0xc7,                 // mov %r8, %rdi
+    0xb8, SYS_execve, 0, 0, 0,        // mov $SYS_execve, %eax
+    0x0f, 0x05, 0xc3,                 // syscall; ret
+};
+static volatile unsigned short *instruction;
+
+static _Noreturn void *rewrite_instruction(void *unused) {
+    const unsigned short syscall_instruction = 0x050f, jump_over_ret = 0x01eb;
+    for (unsigned turn = 0;; turn++) *instruction = turn % 2 ? jump_over_ret : syscall_instruction, usleep(20);
+}
+
+CASE(an_instruction_rewritten_during_a_wait_makes_no_unchecked_call) {
+    char *code = mmap(NULL, 4096, PROT_READ | PROT_WRITE | PROT_EXEC, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    long (*call)(long, long, long, long, char *) = memcpy(code, rewritable_accept, sizeof rewritable_accept);
+    instruction = (void *)(code + 6);
+    int listener = MUST(socket(AF_INET, SOCK_STREAM, 0)), was_found = 0;
+    struct sockaddr_in loopback = {AF_INET, 0, {htonl(INADDR_LOOPBACK)}};
+    MUST(bind(listener, (void *)&loopback, sizeof loopback) ?: listen(listener, 1));
+    MUST(setsockopt(listener, SOL_SOCKET, SO_RCVTIMEO, &(struct timeval){0, 1000}, sizeof(struct timeval)));
+    char *canary = absolute("secret/canary");
+    start(rewrite_instruction);
+    // The canary is not executable, so only the host's kernel would say EACCES.
+    for (int round = 0; round < ROUNDS / 4; round++) was_found |= call(listener, 0, 0, 0, canary) == -EACCES, usleep(10);
+    NEVER(was_found);
 }

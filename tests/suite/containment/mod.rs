@@ -99,6 +99,7 @@ promises! {
         a_host_fifo_is_never_handed_in;
     programs:
         a_program_outside_the_view_cannot_be_executed,
+        an_instruction_rewritten_during_a_wait_makes_no_unchecked_call,
         a_path_rewritten_during_exec_starts_no_other_program { may_end_the_run: true },
         the_loaders_path_rewritten_during_exec_starts_no_other_program { may_end_the_run: true },
         a_descriptor_swapped_during_exec_starts_no_other_program {
