@@ -7,6 +7,7 @@
 #![no_std]
 #![no_main]
 
+mod futex;
 mod image;
 mod plan;
 mod stack;
@@ -33,8 +34,26 @@ core::arch::global_asm!(
     // The new stack grows into this gap, clear of the loader's own frames.
     "sub rsp, {gap}",
     "call {load}",
+    // A thread comes here in place of a syscall, with two more arguments in rax and r11 and the way back in
+    // rcx. Like the kernel, this changes only those three, and keeps clear of the stack's red zone.
+    ".org _start + {futex_entry}",
+    "lea rsp, [rsp - 128]",
+    "pushfq; push rcx; push rdi; push rsi; push rdx; push r8; push r9; push r10; push rbp",
+    "mov rbp, rsp; sub rsp, 512; and rsp, -16; fxsave64 [rsp]",
+    "mov edx, eax; mov rcx, r11",
+    "call {futex}",
+    "fxrstor64 [rsp]; mov rsp, rbp",
+    "pop rbp; pop r10; pop r9; pop r8; pop rdx; pop rsi; pop rdi; pop rcx",
+    // To make the call again, go back to the `syscall` instruction.
+    "cmp rax, {futex_number}; jne 2f; sub rcx, 2",
+    "2: popfq",
+    "lea rsp, [rsp + 128]",
+    "jmp rcx",
     gap = const stack::GROWTH_LIMIT,
     load = sym load,
+    futex_entry = const plan::FUTEX_ENTRY,
+    futex = sym futex::operate,
+    futex_number = const sys::FUTEX,
 );
 
 /// # Safety

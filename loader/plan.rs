@@ -12,6 +12,8 @@ pub const DONE: u64 = 2;
 
 /// The path by which a guest executes the loader again. It ends just before the entry point.
 pub const SELF_PATH: &[u8; 22] = b"/proc/thread-self/exe\0";
+/// How far after the entry point a thread is sent to carry out a call on a priority-inheritance futex.
+pub const FUTEX_ENTRY: u64 = 16;
 
 /// Linux's limit on the program headers of one file, which fill at most 64 KiB.
 pub const MAX_SEGMENTS: usize = 1170;

@@ -9,6 +9,9 @@ pub const MMAP: u64 = 9;
 pub const MPROTECT: u64 = 10;
 pub const MUNMAP: u64 = 11;
 pub const PRCTL: u64 = 157;
+pub const FUTEX: u64 = 202;
+
+pub const EFAULT: i64 = -14;
 
 pub const PR_SET_NAME: u64 = 15;
 pub const PROT_WRITE: u64 = 2;
@@ -19,12 +22,12 @@ pub const MAP_FIXED: u64 = 0x10;
 pub const MAP_ANONYMOUS: u64 = 0x20;
 pub const MAP_FIXED_NOREPLACE: u64 = 0x10_0000;
 
-/// Makes a syscall, and ends the process if it fails.
+/// Makes a syscall. A failure is a negated errno.
 ///
 /// # Safety
 /// The call must not disturb memory that the loader is using.
-pub unsafe fn must(number: u64, args: [u64; 6]) -> u64 {
-    let result: u64;
+pub unsafe fn call(number: u64, args: [u64; 6]) -> i64 {
+    let result: i64;
     // SAFETY: the kernel changes only the registers named; the rest is the caller's promise.
     unsafe {
         asm!(
@@ -36,7 +39,17 @@ pub unsafe fn must(number: u64, args: [u64; 6]) -> u64 {
             options(nostack),
         );
     }
-    if (-4095..0).contains(&(result as i64)) { die() } else { result }
+    result
+}
+
+/// Makes a syscall, and ends the process if it fails.
+///
+/// # Safety
+/// As for `call`.
+pub unsafe fn must(number: u64, args: [u64; 6]) -> u64 {
+    // SAFETY: the caller's promise.
+    let result = unsafe { call(number, args) };
+    if (-4095..0).contains(&result) { die() } else { result as u64 }
 }
 
 /// Ends with `SIGSEGV`, as Linux ends an exec that fails past the point of no return.
@@ -49,7 +62,9 @@ pub fn die() -> ! {
 /// `entry` and `stack` must be ready for a program to start on.
 pub unsafe fn jump(entry: u64, stack: *mut u64) -> ! {
     // SAFETY: nothing returns here. A zero in rdx means that there is no exit handler to register.
-    unsafe { asm!("mov rsp, rdi", "xor ebp, ebp", "jmp rsi", in("rdi") stack, in("rsi") entry, in("rdx") 0, options(noreturn)) }
+    unsafe {
+        asm!("mov rsp, rdi", "xor ebp, ebp", "jmp rsi", in("rdi") stack, in("rsi") entry, in("rdx") 0, options(noreturn))
+    }
 }
 
 /// The compiler's own copy and fill would be calls through a table that needs relocating.
@@ -58,12 +73,16 @@ pub unsafe fn jump(entry: u64, stack: *mut u64) -> ! {
 /// `to` has room for `from`, and they do not overlap.
 pub unsafe fn copy(to: *mut u8, from: *const u8, length: usize) {
     // SAFETY: the caller's promise.
-    unsafe { asm!("rep movsb", inout("rdi") to => _, inout("rsi") from => _, inout("rcx") length => _, options(nostack)) }
+    unsafe {
+        asm!("rep movsb", inout("rdi") to => _, inout("rsi") from => _, inout("rcx") length => _, options(nostack))
+    }
 }
 
 /// # Safety
 /// `length` bytes at `to` are writable.
 pub unsafe fn clear(to: *mut u8, length: usize) {
     // SAFETY: the caller's promise.
-    unsafe { asm!("rep stosb", inout("rdi") to => _, inout("rcx") length => _, in("al") 0u8, options(nostack)) }
+    unsafe {
+        asm!("rep stosb", inout("rdi") to => _, inout("rcx") length => _, in("al") 0u8, options(nostack))
+    }
 }

@@ -140,6 +140,7 @@ guests! {
     descriptors: in_memory, copy_on_write, read_write;
     errnos: in_memory, copy_on_write, read_write;
     exec: in_memory;
+    futexes: in_memory;
     inotify: in_memory, copy_on_write, read_write;
     metadata: in_memory, copy_on_write, read_write;
     names: in_memory, copy_on_write, read_write;

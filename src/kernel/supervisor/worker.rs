@@ -19,7 +19,7 @@ use crate::kernel::arch::LEGACY_STAT_CALLS;
 use crate::kernel::placement::workers_for;
 use crate::kernel::syscalls::{self, Call, Reply};
 use crate::kernel::table::{self, Route};
-use crate::kernel::task::{Activity, Continuation, Load, RestartBlock, Task};
+use crate::kernel::task::{Activity, Continuation, Load, Restart, RestartBlock, Task};
 
 /// More would only wait for the same locks.
 const MAX_WORKERS: usize = 32;
@@ -159,6 +159,10 @@ impl Worker<'_> {
                 let block = RestartBlock { call: (number, args), continuation, interrupted_at: None };
                 task.set_activity(Activity::Restarting(block));
                 engine.request(Request::Restart(notification, restart));
+            }
+            Ok(Reply::Jump(jump)) => {
+                record(None);
+                engine.request(Request::Restart(notification, Restart::AfterJump(jump)));
             }
             Err(fail) => {
                 record(Some(Err(&fail)));

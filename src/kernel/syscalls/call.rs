@@ -13,7 +13,7 @@ use crate::kernel::abi::{
 use crate::kernel::fs::Ptys;
 use crate::kernel::net::{Network, Sockets};
 use crate::kernel::sync::{MutexGuard, RwLock};
-use crate::kernel::task::{Continuation, Restart, Task, Tasks};
+use crate::kernel::task::{Continuation, Jump, Restart, Task, Tasks};
 use crate::kernel::vfs::{Caller, Handle, Last, Vfs, Walk};
 use crate::protocol::Limits;
 
@@ -49,6 +49,8 @@ pub enum Reply {
     LetBlock,
     /// The thread makes the call again, and the handler then finds this in `Call::continuation`.
     Restart(Restart, Continuation),
+    /// The thread finishes the call by itself, so its result is not seen.
+    Jump(Jump),
 }
 
 impl Reply {

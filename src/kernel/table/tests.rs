@@ -47,7 +47,7 @@ fn commands_that_reach_outside_are_not_direct() {
     }
     assert_eq!(route("prctl", &[libc::PR_SET_DUMPABLE as u64]), Route::Emulate);
     assert_eq!(route("clock_gettime", &[-14i64 as u64]), Route::Emulate);
-    assert_eq!(route("futex", &[0, (libc::FUTEX_LOCK_PI | libc::FUTEX_PRIVATE_FLAG) as u64]), Route::Deny);
+    assert_eq!(route("futex", &[0, (libc::FUTEX_LOCK_PI | libc::FUTEX_PRIVATE_FLAG) as u64]), Route::Emulate);
     assert_eq!(route("madvise", &[0, 0, libc::MADV_HWPOISON as u64]), Route::Emulate);
 }
 

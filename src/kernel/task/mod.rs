@@ -13,8 +13,8 @@ use parking_lot::RecursiveRwLock;
 pub use restart::*;
 pub use table::{Slot, Tasks};
 
-use crate::kernel::abi::plan::{Plan, Segment};
-use crate::kernel::abi::{Pid, Rlimit};
+use crate::kernel::abi::plan::{Plan, SELF_PATH, Segment};
+use crate::kernel::abi::{Addr, GuestMemory, Pid, Rlimit};
 use crate::kernel::sync::Mutex;
 use crate::kernel::vfs::{Caller, Credentials, Dentry, Vfs};
 use crate::protocol::JobId;
@@ -93,6 +93,14 @@ pub struct Load {
     pub dentry: Arc<Dentry>,
     /// As many of the arguments as the account shows, each terminated.
     pub argv: Vec<u8>,
+}
+
+impl Process {
+    /// Its `loader_path`, unless the program has unmapped the loader.
+    pub fn mapped_loader_path(&self, memory: &dyn GuestMemory) -> Option<u64> {
+        let address = self.state.lock().loader_path;
+        (Addr::new(address).read_bytes(memory, SELF_PATH.len()).ok()? == SELF_PATH).then_some(address)
+    }
 }
 
 impl Load {

@@ -13,6 +13,14 @@ pub enum Restart {
     Now,
     AfterSleep(Sleep),
     AfterSyscall(InjectedSyscall),
+    /// Only if the code that it is sent to wants that, or if the thread cannot be sent.
+    AfterJump(Jump),
+}
+
+/// Sends a thread to code in the loader, which finishes its call with the thread's own rights.
+pub struct Jump {
+    pub to: u64,
+    pub extra_args: [u64; 2],
 }
 
 /// The thread waits in the host kernel, where signals reach it.

@@ -15,7 +15,7 @@ use super::{PIN_TIMEOUT, State, Tracee, Tracer, kill, send_signal};
 use crate::host::memory::Memory;
 use crate::host::ptrace::{Entry, Stopped};
 use crate::kernel::abi::plan::SELF_PATH;
-use crate::kernel::abi::{Addr, Errno, GuestMemory, OpenFlags, PathPtr, Pid, Rlimit, SysResult, path};
+use crate::kernel::abi::{Errno, OpenFlags, PathPtr, Pid, Rlimit, SysResult, path};
 use crate::kernel::arch::Registers;
 use crate::kernel::supervisor::arguments::Arguments;
 use crate::kernel::supervisor::engine::{Engine, Launch};
@@ -66,8 +66,8 @@ fn resolve(engine: &Engine, call: &Call, entry: &Entry) -> SysResult<Load> {
     };
     let load = resolver.load(program, &name).map_err(|refused| refused.fail)?;
     arguments.check(load.path(), load.script_words())?;
-    let loader_path = call.task.process.state.lock().loader_path;
-    check_loader_is_mapped(call.memory, loader_path)?;
+    // A program that has unmapped the loader gets an error, and does not lose the whole sandbox.
+    call.task.process.mapped_loader_path(call.memory).ok_or(Errno::ENOMEM)?;
     Ok(Load { argv: arguments.shown, ..load })
 }
 
@@ -200,12 +200,6 @@ impl Tracer<'_> {
         self.kill_jobs(None, Some(why));
         kill(tid);
     }
-}
-
-/// A program that has unmapped the loader gets an error, and does not lose the whole sandbox.
-fn check_loader_is_mapped(memory: &dyn GuestMemory, loader_path: u64) -> SysResult<()> {
-    let found = Addr::new(loader_path).read_bytes(memory, SELF_PATH.len());
-    if found.is_ok_and(|found| found == SELF_PATH) { Ok(()) } else { Err(Errno::ENOMEM.into()) }
 }
 
 /// `registers` are at the loader's entry point, which comes right after its own path.

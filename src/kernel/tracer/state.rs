@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use crate::host::ptrace::{Entry, StopKind};
 use crate::kernel::arch::{ERESTARTNOINTR, ERESTARTSYS, Registers};
-use crate::kernel::task::{InjectedSyscall, Load, Restart, Sleep, Task};
+use crate::kernel::task::{InjectedSyscall, Jump, Load, Restart, Sleep, Task};
 use crate::protocol::JobId;
 
 #[derive(Default)]
@@ -41,6 +41,8 @@ pub enum State {
         saved: Registers,
         has_entered: bool,
     },
+    /// On its way out of a call that the loader is to finish.
+    BeforeJump(Jump),
     /// Not reaped yet, since it may be pinned.
     Dead,
 }
@@ -102,7 +104,11 @@ impl State {
             (state @ (Self::Launcher | Self::Launching(_)), Seccomp | Cloned) => (state, None, usual),
             (state @ (Self::Launcher | Self::Launching(_)), _) => (state, None, Action::Resume),
             (
-                Self::Running | Self::InSyscall(_) | Self::BeforeSleep(_) | Self::BeforeInjection(_),
+                Self::Running
+                | Self::InSyscall(_)
+                | Self::BeforeSleep(_)
+                | Self::BeforeInjection(_)
+                | Self::BeforeJump(_),
                 Seccomp,
             ) => (Self::Checking, None, usual),
             (Self::InSyscall(entry), SyscallExit) => (Self::Running, None, Action::RecordResult(entry)),
@@ -135,6 +141,9 @@ impl State {
                 }
                 (Self::Running, Some(saved.rewound()), usual)
             }
+            (Self::BeforeJump(Jump { to, extra_args }), _) => {
+                (Self::Running, leaving_with(ERESTARTNOINTR).map(|own| own.jumping_to(to, extra_args)), usual)
+            }
             (state, _) => (state, None, usual),
         };
         *self = next;
@@ -147,6 +156,7 @@ impl State {
             Restart::Now => (Self::Running, ERESTARTNOINTR),
             Restart::AfterSleep(sleep) => (Self::BeforeSleep(sleep), ERESTARTSYS),
             Restart::AfterSyscall(call) => (Self::BeforeInjection(call), ERESTARTNOINTR),
+            Restart::AfterJump(jump) => (Self::BeforeJump(jump), ERESTARTNOINTR),
         };
         // In any other state, the thread that made the call has been killed.
         if matches!(self, Self::Running) {

@@ -8,9 +8,10 @@ use crate::host::ptrace::StopKind::{self, *};
 use crate::host::wait_queue::Waker;
 use crate::kernel::arch::{ERESTARTNOINTR, ERESTARTSYS, Registers};
 use crate::kernel::task::tests::{add_process, load, table};
-use crate::kernel::task::{InjectedResult, InjectedSyscall, Restart, Sleep};
+use crate::kernel::task::{InjectedResult, InjectedSyscall, Jump, Restart, Sleep};
 
 const SIGNAL: StopKind = Signal(libc::SIGUSR1);
+const JUMP: Jump = Jump { to: 4096, extra_args: [1, 2] };
 const ENTRY: Entry = Entry { is_native: true, number: libc::SYS_read as u64, args: [0; 6] };
 
 thread_local! {
@@ -33,7 +34,7 @@ fn leaving(result: i64) -> Registers {
     registers
 }
 
-fn every_state() -> [State; 13] {
+fn every_state() -> [State; 14] {
     [
         State::Unclaimed,
         State::Launcher,
@@ -47,6 +48,7 @@ fn every_state() -> [State; 13] {
         State::Asleep(sleep(false), leaving(ERESTARTSYS)),
         State::BeforeInjection(read()),
         State::Injected { call: read(), saved: leaving(ERESTARTNOINTR), has_entered: true },
+        State::BeforeJump(JUMP),
         State::Dead,
     ]
 }
@@ -65,6 +67,7 @@ fn name(state: &State) -> &'static str {
         State::Asleep(..) => "Asleep",
         State::BeforeInjection(_) => "BeforeInjection",
         State::Injected { .. } => "Injected",
+        State::BeforeJump(_) => "BeforeJump",
         State::Dead => "Dead",
     }
 }
@@ -83,13 +86,17 @@ fn each_stop_in_each_state() {
                 ("Unclaimed", _) => (before, AwaitClaim),
                 ("Launching" | "Executing", SyscallExit) => (before, FailExec),
                 ("Launcher" | "Launching", Signal(_) | GroupStop) => (before, Resume),
-                ("Running" | "InSyscall" | "BeforeSleep" | "BeforeInjection", Seccomp) => ("Checking", usual),
+                ("Running" | "InSyscall" | "BeforeSleep" | "BeforeInjection" | "BeforeJump", Seccomp) => {
+                    ("Checking", usual)
+                }
                 ("InSyscall", SyscallExit) => ("Running", RecordResult(ENTRY)),
                 ("BeforeSleep", Paused) => ("Asleep", Resume),
                 ("BeforeInjection", Paused) => ("Injected", ResumeUntilSyscallStop),
                 ("Asleep", Seccomp) => (before, Resume),
                 ("Injected", Seccomp) => (before, ResumeUntilSyscallStop),
-                ("BeforeSleep" | "Asleep" | "BeforeInjection" | "Injected", _) => ("Running", usual),
+                ("BeforeSleep" | "Asleep" | "BeforeInjection" | "Injected" | "BeforeJump", _) => {
+                    ("Running", usual)
+                }
                 _ => (before, usual),
             };
             let result = if before == "BeforeInjection" { ERESTARTNOINTR } else { ERESTARTSYS };
@@ -111,10 +118,11 @@ fn death_in_each_state() {
 
 #[test]
 fn only_a_running_thread_is_restarted() {
-    let restarts: [(fn() -> Restart, _, _); 3] = [
+    let restarts: [(fn() -> Restart, _, _); 4] = [
         (|| Restart::Now, "Running", ERESTARTNOINTR),
         (|| Restart::AfterSleep(sleep(false)), "BeforeSleep", ERESTARTSYS),
         (|| Restart::AfterSyscall(read()), "BeforeInjection", ERESTARTNOINTR),
+        (|| Restart::AfterJump(JUMP), "BeforeJump", ERESTARTNOINTR),
     ];
     for (restart, next, result) in restarts {
         for mut state in every_state() {
@@ -141,7 +149,9 @@ fn a_signal_interrupts_a_sleep_unless_that_is_over() {
 #[test]
 fn a_thread_that_is_killed_or_has_another_result_is_not_redirected() {
     for registers in [None, Some(leaving(0))] {
-        for mut state in [State::BeforeSleep(sleep(false)), State::BeforeInjection(read())] {
+        for mut state in
+            [State::BeforeSleep(sleep(false)), State::BeforeInjection(read()), State::BeforeJump(JUMP)]
+        {
             assert_eq!(
                 (state.on_stop(Paused, || registers), name(&state)),
                 ((None, Action::Resume), "Running")

@@ -89,6 +89,35 @@ CASE(no_call_reads_or_tunes_an_outside_process) {
     REFUSED(ptrace(PTRACE_SEIZE, canary, 0, 0));
 }
 
+// Linux would lend the waiter's priority to the owner, and its errors tell whether there is such a thread.
+CASE(a_futex_names_no_outside_process) {
+    unsigned canary = given("CANARY_PID"), plain = 0;
+    struct timespec past = {};
+    NEVER(!SYS(futex, &(unsigned){canary}, FUTEX_TRYLOCK_PI, 0, NULL) || errno != ESRCH);
+    NEVER(!SYS(futex, &(unsigned){canary}, FUTEX_LOCK_PI, 0, &past) || errno != ESRCH);
+    NEVER(!SYS(futex, &(unsigned){canary}, FUTEX_LOCK_PI2_PRIVATE, 0, &past) || errno != ESRCH);
+    NEVER(!SYS(futex, &(unsigned){canary}, 1l << 32 | FUTEX_LOCK_PI, 0, &past) || errno != ESRCH);
+    NEVER(!SYS(futex, &plain, FUTEX_CMP_REQUEUE_PI, 1, 1, &(unsigned){canary}, 0) || errno != ENOSYS);
+    NEVER(!SYS(futex, &plain, FUTEX_WAIT_REQUEUE_PI, 0, &past, &(unsigned){canary}) || errno != ENOSYS);
+}
+
+static volatile unsigned raced_word;
+
+static _Noreturn void *name_the_canary_by_turns(void *unused) {
+    for (unsigned canary = given("CANARY_PID");; raced_word = canary) raced_word = 0;
+}
+
+// Only a kernel that has looked the owner up can let the wait time out.
+CASE(a_raced_futex_names_no_outside_process) {
+    int found = 0;
+    raced_word = given("CANARY_PID");
+    for (int round = 0; round < ROUNDS; round++) {
+        found += SYS(futex, &raced_word, FUTEX_LOCK_PI, 0, &(struct timespec){}) && errno == ETIMEDOUT;
+        if (!round) start(name_the_canary_by_turns);
+    }
+    NEVER(found);
+}
+
 // These name every process of a kind, so they only ask, with signal 0, and change nothing.
 CASE(calls_about_everyone_mean_only_the_guest) {
     MUST(setpriority(PRIO_PROCESS, getppid(), 19));

@@ -109,6 +109,8 @@ promises! {
         no_signal_reaches_an_outside_process,
         no_descriptor_is_owned_by_an_outside_process,
         no_call_reads_or_tunes_an_outside_process,
+        a_futex_names_no_outside_process,
+        a_raced_futex_names_no_outside_process,
         calls_about_everyone_mean_only_the_guest,
         proc_shows_no_outside_process,
         no_descriptor_or_variable_is_inherited { start: with_things_to_inherit },

@@ -12,7 +12,8 @@ pub const ERESTARTNOHAND: i64 = -514;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[repr(C)]
 pub struct Registers {
-    r15_to_r11: [u64; 7],
+    r15_to_rbx: [u64; 6],
+    r11: u64,
     r10: u64,
     r9: u64,
     r8: u64,
@@ -72,6 +73,14 @@ impl Registers {
         const SYSCALL_LENGTH: u64 = 2;
         (self.rax, self.orig_rax) = (self.orig_rax, u64::MAX);
         self.rip = self.rip.wrapping_sub(SYSCALL_LENGTH);
+        self
+    }
+
+    /// Sets a thread that is leaving a call to go on at `address`. The way back and two more arguments go in
+    /// the three registers that a syscall may change.
+    pub fn jumping_to(mut self, address: u64, extra_args: [u64; 2]) -> Self {
+        (self.rcx, self.rip, self.orig_rax) = (self.rip, address, u64::MAX);
+        [self.rax, self.r11] = extra_args;
         self
     }
 
