@@ -1,10 +1,11 @@
-//! What lives beside a sandbox in the front: the audit sink, saved changes, outbound connections.
+//! What lives beside a sandbox in the front: the audit sink, the settings in `/etc`, outbound connections.
 
 use std::sync::Arc;
 
 use super::Status;
 use super::audit::Auditor;
 use super::relay::Relay;
+use super::settings::SettingsServer;
 use crate::policy::Policy;
 use crate::protocol::{Channel, Job, Setup, ToFront};
 use crate::{Error, Result};
@@ -46,7 +47,7 @@ pub type Companions = Vec<Box<dyn Companion>>;
 
 /// The companions that `policy` calls for.
 pub fn for_policy(policy: &Policy) -> Result<Companions> {
-    let mut companions = Companions::new();
+    let mut companions: Companions = vec![Box::new(SettingsServer::default())];
     let trail = Arc::default();
     if let Some(relay) = Relay::for_policy(&policy.network, &trail)? {
         companions.push(Box::new(relay));

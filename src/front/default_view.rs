@@ -1,4 +1,4 @@
-//! Which parts of the host every sandbox sees.
+//! Which parts of the host every sandbox sees as they are. `settings` adds to `/etc` what packages shipped.
 
 use std::fs::{self, DirEntry, File};
 use std::os::unix::ffi::OsStrExt;
@@ -48,6 +48,16 @@ pub fn open() -> Result<Vec<Entry>> {
         entries.extend(PUBLIC.iter().filter_map(|pattern| public_entry(pattern, name.as_bytes(), &found)));
     }
     entries.into_iter().collect()
+}
+
+/// Whether a path, relative to the root, lies in one of the entries that [`open`] gives.
+pub fn includes(path: &Path) -> bool {
+    let in_public = |rest: &Path, pattern: &str| match pattern.strip_suffix('*') {
+        Some(stem) => rest.as_os_str().as_bytes().starts_with(stem.as_bytes()),
+        None => rest.starts_with(pattern),
+    };
+    SYSTEM.iter().any(|directory| path.starts_with(&directory[1..]))
+        || path.strip_prefix("etc").is_ok_and(|rest| PUBLIC.iter().any(|pattern| in_public(rest, pattern)))
 }
 
 fn public_entry(pattern: &str, name: &[u8], found: &DirEntry) -> Option<Result<Entry>> {

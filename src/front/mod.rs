@@ -12,6 +12,7 @@ mod relay;
 pub mod remote;
 mod saver;
 mod session;
+mod settings;
 pub mod site;
 mod status;
 mod streams;

@@ -50,6 +50,7 @@ impl World {
             user: config.user,
             hidden: Globs::new(&[]).unwrap(),
             view,
+            front: None,
             invoker,
             store,
             quota,

@@ -25,4 +25,5 @@ pub mod rights;
 pub mod sigsys;
 pub mod sockets;
 pub mod streams;
+pub mod threads;
 pub mod wait_queue;

@@ -46,6 +46,11 @@ impl Channel {
         batches.try_for_each(|batch| rights::send_all(self.as_fd(), &[0], batch))
     }
 
+    /// Ends the conversation at both ends, for a thread that waits in `recv` too.
+    pub fn close(&self) {
+        _ = self.socket.shutdown(std::net::Shutdown::Both);
+    }
+
     /// Blocks for the next message; `None` once the other end has closed.
     pub fn recv<T: DeserializeOwned>(&self) -> io::Result<Option<T>> {
         let _turn = self.receiving.lock();

@@ -157,6 +157,8 @@ pub enum ToFront {
         end: JobEnd,
     },
     File(FileAnswer),
+    /// A channel for `SettingsRequest`s. Sent once, when the guest first needs it.
+    Settings(Passed),
     Pong,
     Finished,
 }

@@ -15,6 +15,7 @@ mod network;
 mod passed;
 mod recorder;
 mod secrets;
+mod settings;
 mod text;
 mod tree;
 
@@ -32,5 +33,6 @@ pub use network::*;
 pub use passed::Passed;
 pub use recorder::Recorder;
 pub use secrets::Secrets;
+pub use settings::*;
 pub use text::{Text, escape, is_unprintable, printable};
 pub use tree::*;

@@ -5,10 +5,10 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use nix::sys::signal::{SigSet, SigmaskHow, Signal};
 use parking_lot::{Condvar, Mutex};
 
 use super::{Event, EventKind};
+use crate::host::threads;
 
 /// How long an event waits for others to join its batch.
 const LINGER: Duration = Duration::from_millis(10);
@@ -58,18 +58,12 @@ impl Recorder {
             closed: AtomicBool::new(false),
         });
         let recorder = Self(Arc::clone(&shared));
-        // The thread must never be the one to take a signal that another means to wait for.
-        // SIGSYS stays unblocked, since the supervisor's own filter reports a refused call with it.
-        let mut blocked = SigSet::all();
-        blocked.remove(Signal::SIGSYS);
-        let mask = blocked.thread_swap_mask(SigmaskHow::SIG_BLOCK)?;
-        let spawned = std::thread::Builder::new().name("recorder".into()).spawn(move || {
+        threads::spawn_without_signals("recorder", move || {
             while shared.wait_for_batch() {
                 shared.flush();
             }
-        });
-        mask.thread_set_mask()?;
-        spawned.map(|_| recorder)
+        })?;
+        Ok(recorder)
     }
 
     /// Queues an event. Blocks only while the queue is full, and then once for each stall of the receiver.

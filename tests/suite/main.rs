@@ -20,6 +20,7 @@ mod policy_lab;
 mod programs;
 mod report;
 mod run;
+mod settings;
 mod streams;
 pub mod support;
 mod tools;

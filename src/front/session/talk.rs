@@ -47,7 +47,7 @@ impl Session {
         }
         match message {
             ToFront::Failed { message } => return Err(Error::new(message)),
-            ToFront::Events(_) => {}
+            ToFront::Events(_) | ToFront::Settings(_) => {}
             ToFront::Pong | ToFront::Finished => return Ok(true),
             ToFront::File(answer) => drop(self.file_replies.pop_front().map(|reply| reply.send(Ok(answer)))),
             ToFront::NotStarted { job, why } => {

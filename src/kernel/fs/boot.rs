@@ -8,6 +8,7 @@ use super::devices::{self, HostDevice};
 use super::hostfs::{Exposure, HostTree, Owners};
 use super::overlay::Stack;
 use super::procfs::{self, SocketTables};
+use super::settings::Settings;
 use super::tmpfs::{self, Skeleton, TMPFS};
 use super::{Ptys, devpts, generated};
 use crate::host::proc_dir::ProcDir;
@@ -15,7 +16,7 @@ use crate::kernel::abi::{Errno, SysResult, path};
 use crate::kernel::vfs::{
     Caller, Dentry, FileType, FsType, HostLayers, Inode, MountTable, Quota, Store, Superblock, Vfs,
 };
-use crate::protocol::{Access, Devices, Globs, Layer, User, View};
+use crate::protocol::{Access, Channel, Devices, Globs, Layer, User, View};
 
 const ROOT: (u32, u32) = (0, 0);
 const DIRECTORY: u32 = libc::S_IFDIR | 0o755;
@@ -25,6 +26,8 @@ pub struct Boot {
     pub user: User,
     pub hidden: Globs,
     pub view: View,
+    /// Serves what packages shipped in `/etc`.
+    pub front: Option<Arc<Channel>>,
     /// The host user whose files appear as the guest's own.
     pub invoker: User,
     pub store: OwnedFd,
@@ -46,13 +49,14 @@ pub(super) struct Builder {
     /// Holds all the writable directories, so that a file can be moved from one to another.
     scratch: Arc<Superblock>,
     devpts: Arc<Superblock>,
+    settings: Arc<Settings>,
     invoker: User,
 }
 
 impl Boot {
     /// An error is a line for the user.
     pub fn mount_all(self) -> Result<Filesystems, String> {
-        let Self { user, hidden, mut view, invoker, store, quota, proc, sockets } = self;
+        let Self { user, hidden, mut view, front, invoker, store, quota, proc, sockets } = self;
         let store =
             Store::new(store, quota).map_err(|errno| format!("cannot use the store: {}", errno.desc()))?;
         let skeleton = Superblock::new(0, b"/", FsType { is_read_only: true, ..TMPFS }, None);
@@ -61,7 +65,7 @@ impl Boot {
         let ptys = Arc::new(Ptys::default());
         let devpts = mounts.new_superblock(devpts::MOUNT_POINT, devpts::DEVPTS, None);
         let vfs = Vfs::new(mounts, Arc::clone(&scratch), store, proc, hidden, user);
-        let mut tree = Builder { vfs, skeleton, scratch, devpts, invoker };
+        let mut tree = Builder { vfs, skeleton, scratch, devpts, settings: Arc::default(), invoker };
 
         let image =
             view.layers.iter().position(|layer| layer.at == "/").map(|index| view.layers.remove(index));
@@ -70,6 +74,7 @@ impl Boot {
         let added = tree.add_defaults(view, &ptys, &sockets);
         added.map_err(|fail| format!("cannot lay out the guest's directories: {}", fail.errno.desc()))?;
         layers.into_iter().try_for_each(|layer| tree.add_layer(layer))?;
+        front.into_iter().for_each(|front| tree.settings.enable(front));
         Ok(Filesystems { vfs: tree.vfs, ptys })
     }
 }
@@ -214,7 +219,12 @@ impl Builder {
                 return Ok(found);
             }
             let (skeleton, User { uid, gid }) = (Arc::clone(&self.skeleton), self.vfs.user);
+            // Inside an image or a mount of the user's, the host's settings have no place.
+            let is_default = directory.ancestors().all(|it| Arc::ptr_eq(it.superblock(), &skeleton));
+            let parent = is_default.then(|| directory.path()).flatten();
+            let settings = parent.and_then(|parent| self.settings.directory(&path::join(&parent, name)));
             self.add_in(&directory, name, |superblock| match superblock.fs_type.is_read_only {
+                _ if let Some(settings) = settings => superblock.new_inode(DIRECTORY, ROOT, settings),
                 _ if Arc::ptr_eq(superblock, &skeleton) => superblock.new_inode(DIRECTORY, ROOT, Skeleton),
                 true => superblock.new_inode(DIRECTORY, ROOT, tmpfs::Directory),
                 false => superblock.new_inode(DIRECTORY, (uid, gid), tmpfs::Directory),

@@ -9,6 +9,7 @@ mod hostfs;
 mod import;
 mod overlay;
 mod procfs;
+mod settings;
 #[cfg(test)]
 mod tests;
 mod tmpfs;

@@ -70,6 +70,7 @@ impl Host {
             user: User::default(),
             hidden: Globs::new(&[]).unwrap(),
             view,
+            front: None,
             invoker: User { uid: nix::unistd::geteuid().into(), gid: nix::unistd::getegid().into() },
             store: self.open("store"),
             quota: Quota { limit: DISK, store_is_sized: false, counts_memfds: true },

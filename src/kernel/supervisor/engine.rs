@@ -91,6 +91,7 @@ impl Engine {
             user: config.user,
             hidden: Globs::new(&config.hide).map_err(io::Error::other)?,
             view,
+            front: Some(Arc::clone(front)),
             invoker: User { uid, gid },
             store: confined.store.try_clone()?,
             quota: monitor.quota,
