@@ -107,7 +107,7 @@ impl Row {
         )
     }
 
-    /// Translates `ARG [& MASK] [not] in VALUE...`.
+    /// Translates `ARG [& MASK] [not] in VALUE...` or `ARG not null`.
     fn test_to_rust(&self, test: &str, constants: &Constants) -> String {
         let words: Vec<_> = test.split_whitespace().collect();
         let (arg, mask, rest) = match words.as_slice() {
@@ -115,7 +115,9 @@ impl Row {
             [arg, rest @ ..] => (arg, u32::MAX, rest),
             [] => panic!("syscall {}: an empty test", self.nr),
         };
+        let holds_if_wide = rest == ["not", "null"];
         let (negated, values) = match rest {
+            _ if holds_if_wide => (true, &["0"][..]),
             ["in", values @ ..] => (false, values),
             ["not", "in", values @ ..] => (true, values),
             _ => panic!("{test}: expected `in` or `not in`"),
@@ -128,7 +130,10 @@ impl Row {
         };
         let mut values: Vec<u32> = values.iter().map(value).collect();
         values.sort_unstable();
-        format!("Test {{ arg: {index}, mask: {mask:#x}, negated: {negated}, values: &{values:?} }}, ")
+        format!(
+            "Test {{ arg: {index}, mask: {mask:#x}, negated: {negated}, holds_if_wide: {holds_if_wide}, \
+             values: &{values:?} }}, "
+        )
     }
 }
 

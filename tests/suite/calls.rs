@@ -151,4 +151,5 @@ guests! {
     sockets: in_memory;
     special: in_memory, copy_on_write;
     terminals: in_memory;
+    transfers: in_memory, copy_on_write;
 }

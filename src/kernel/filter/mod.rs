@@ -131,7 +131,7 @@ fn check(code: &mut Assembler, row: &Row, test: &Test, passed: Target) -> Target
     let low_half = ARGS + 8 * test.arg as u32;
     start = code.load(low_half, start);
     if row.args[test.arg].kind.significant_bits() > u32::MAX.into() {
-        let is_narrow = code.branch(BPF_JEQ, 0, start, failed);
+        let is_narrow = code.branch(BPF_JEQ, 0, start, if test.holds_if_wide { passed } else { failed });
         start = code.load(low_half + 4, is_narrow);
     }
     start

@@ -9,13 +9,14 @@ use super::account::Account;
 use super::confine::Confined;
 use super::monitor::Monitor;
 use super::named_files::named_files;
+use super::transfer::Transfer;
 use super::work_queue::WorkQueue;
 use crate::host::interrupt_timer::InterruptTimer;
 use crate::host::notify::{Listener, Notification};
 use crate::host::proc_dir::ProcDir;
 use crate::host::ptrace::{Entry, Stopped};
 use crate::host::{launch, processors};
-use crate::kernel::abi::{Cause, Errno, Fail, Pid};
+use crate::kernel::abi::{Cause, Fail, Pid};
 use crate::kernel::fs::{Boot, Filesystems};
 use crate::kernel::net::Network;
 use crate::kernel::rules::Rules;
@@ -75,7 +76,9 @@ pub enum Request {
 pub enum Verdict {
     Run(Entry),
     Exec(Entry, Arc<Load>),
-    Fail(Errno),
+    /// The thread makes an attempt at this.
+    Transfer(Box<Transfer>),
+    Return(i64),
     KillJob(Stop),
 }
 

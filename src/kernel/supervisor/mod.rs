@@ -10,5 +10,7 @@ pub mod launcher;
 pub mod monitor;
 mod named_files;
 pub mod program;
+pub mod transfer;
+pub mod watchdog;
 pub mod work_queue;
 pub mod worker;

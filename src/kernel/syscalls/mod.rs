@@ -18,7 +18,6 @@ mod signals;
 mod sockets;
 mod stat;
 mod system;
-mod transfer;
 mod unimplemented;
 mod watch;
 mod xattr;
@@ -46,8 +45,7 @@ pub fn handle(call: &Call, number: u64, args: &[u64; 6]) -> SysResult<Reply> {
 fn dispatch(call: &Call, nr: u64, args: &[u64; 6]) -> Option<SysResult<Reply>> {
     use self::{
         attributes::*, clocks::*, control::*, directories::*, futex::*, identity::*, locks::*, names::*,
-        open::*, processes::*, scheduling::*, signals::*, sockets::*, stat::*, system::*, transfer::*,
-        watch::*, xattr::*,
+        open::*, processes::*, scheduling::*, signals::*, sockets::*, stat::*, system::*, watch::*, xattr::*,
     };
     include!(concat!(env!("OUT_DIR"), "/dispatch.rs"))
 }

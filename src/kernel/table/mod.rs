@@ -45,12 +45,14 @@ pub enum Route {
     Deny,
 }
 
-/// Whether an argument's masked low half is among some values. A 64-bit argument's high half must be zero.
+/// Whether an argument's masked low half is among some values. A 64-bit argument's high half must be zero,
+/// unless the test `holds_if_wide`.
 #[derive(Debug)]
 pub struct Test {
     pub arg: usize,
     pub mask: u32,
     pub negated: bool,
+    pub holds_if_wide: bool,
     /// In ascending order.
     pub values: &'static [u32],
 }
@@ -69,13 +71,18 @@ impl Row {
     pub fn route_for(&self, args: &[u64; 6]) -> Route {
         let holds = |test: &Test| {
             let value = args[test.arg] & self.args[test.arg].kind.significant_bits();
-            u32::try_from(value).is_ok_and(|low| test.values.contains(&(low & test.mask)) != test.negated)
+            let holds_for = |low: u32| test.values.contains(&(low & test.mask)) != test.negated;
+            u32::try_from(value).map_or(test.holds_if_wide, holds_for)
         };
         if !self.direct_if.is_empty() && self.direct_if.iter().all(holds) {
             Route::Direct
         } else {
             self.route
         }
+    }
+
+    pub fn is_exec(&self) -> bool {
+        matches!(self.number as i64, libc::SYS_execve | libc::SYS_execveat)
     }
 
     /// Whether some arguments make the call direct.

@@ -34,6 +34,8 @@ fn an_int_is_judged_by_its_low_half_and_a_pointer_by_both() {
     assert_eq!(route("setrlimit", &[1 << 32 | u64::from(libc::RLIMIT_CORE)]), Route::Emulate);
     assert_eq!(route("sendto", &[3, 0, 0, 0, 0]), Route::Direct);
     assert_eq!(route("sendto", &[3, 0, 0, 0, 1 << 32]), Route::Emulate);
+    let sendfile = [0, 8, 1 << 32].map(|offset| route("sendfile", &[3, 4, offset]));
+    assert_eq!(sendfile, [Route::Trace, Route::Direct, Route::Direct]);
 }
 
 #[test]

@@ -1,4 +1,4 @@
-//! The calls that the filter sends to the tracer: execs, foreign ABIs, and direct calls that the
+//! The calls that the filter sends to the tracer: execs, transfers, foreign ABIs, and direct calls that the
 //! policy or the account wants to see.
 
 use std::io;
@@ -10,6 +10,7 @@ use crate::host::ptrace::{Entry, Event, StopKind, Stopped};
 use crate::kernel::abi::{Errno, Fail};
 use crate::kernel::supervisor::account::Finished;
 use crate::kernel::supervisor::engine::{Engine, Request, Verdict};
+use crate::kernel::supervisor::transfer::Transfer;
 use crate::kernel::supervisor::work_queue::queue_work;
 use crate::kernel::syscalls::Notes;
 use crate::kernel::table::{self, Route, Row};
@@ -26,12 +27,15 @@ impl Tracer<'_> {
             self.kill_jobs(Some(task.process.job), Some(why));
             return Ok(());
         };
+        if let Some(ongoing) = self.take_transfer(&task).filter(|it| it.transfer.entry == entry) {
+            return self.on_repeat(task, stopped, ongoing.transfer);
+        }
         if matches!(*task.activity.lock(), Activity::Loading(_) | Activity::Mapping) {
             // The loader's calls are not the guest's.
             self.set_state(task.tid, State::Running);
             stopped.resume();
-        } else if row.route == Route::Trace || self.engine.has_path_faults {
-            return self.check_later(task, stopped, row, entry);
+        } else if row.is_exec() || self.engine.has_path_faults {
+            return self.check_later(task, stopped, move |engine, task| check(engine, task, row, entry));
         } else {
             self.on_checked(&task, stopped, check(self.engine, &task, row, entry));
         }
@@ -39,12 +43,11 @@ impl Tracer<'_> {
     }
 
     /// Leaves the thread stopped while the work queue walks its paths and reads its memory.
-    fn check_later(
+    pub(super) fn check_later(
         &mut self,
         task: Arc<Task>,
         stopped: Stopped,
-        row: &'static Row,
-        entry: Entry,
+        check: impl FnOnce(&Engine, &Task) -> Verdict + Send + 'static,
     ) -> io::Result<()> {
         // Another thread's exec may just have taken over the id.
         if let Some(Event::Stopped(successor, kind)) = stopped.acknowledge()
@@ -57,8 +60,7 @@ impl Tracer<'_> {
         placement.try_hold(task.tid);
         queue_work(self.engine, move |engine| {
             let tasks = &engine.kernel.tasks;
-            let check =
-                |found: &Arc<Task>| Arc::ptr_eq(found, &task).then(|| check(engine, &task, row, entry));
+            let check = |found: &Arc<Task>| Arc::ptr_eq(found, &task).then(|| check(engine, &task));
             let Some(Some(verdict)) = tasks.with(task.tid, check) else { return };
             if matches!(verdict, Verdict::Exec(..)) && !task.is_leader() {
                 // The kernel frees this thread's id and reports no death for it.
@@ -76,6 +78,7 @@ impl Tracer<'_> {
         let state = match verdict {
             Verdict::KillJob(why) => return self.kill_jobs(Some(task.process.job), Some(why)),
             _ if !is_waiting => return,
+            Verdict::Transfer(transfer) => self.begin_attempt(task, stopped, transfer),
             Verdict::Run(entry) if self.engine.account.wants_every_call() => {
                 stopped.resume_until_exit();
                 State::InSyscall(entry)
@@ -84,8 +87,8 @@ impl Tracer<'_> {
                 stopped.resume();
                 State::Running
             }
-            Verdict::Fail(errno) => {
-                stopped.skip(-(errno as i64));
+            Verdict::Return(result) => {
+                stopped.skip(result);
                 State::Running
             }
             Verdict::Exec(entry, load) => return self.begin_exec(task, stopped, &entry, load),
@@ -93,7 +96,10 @@ impl Tracer<'_> {
         self.set_state(task.tid, state);
     }
 
-    pub(super) fn on_call_exit(&self, task: &Task, stopped: Stopped, entry: &Entry) {
+    pub(super) fn on_call_exit(&mut self, task: &Task, stopped: Stopped, entry: &Entry) {
+        if let Some(ongoing) = self.take_transfer(task) {
+            return self.end_attempt(task, stopped, ongoing);
+        }
         if let Ok(registers) = stopped.registers() {
             record(self.engine, task, entry, Some(Ok(registers.result())), Notes::default());
         }
@@ -106,15 +112,19 @@ fn check(engine: &Engine, task: &Task, row: &Row, entry: Entry) -> Verdict {
     engine.account.entered(task, entry.number, &entry.args);
     let (outcome, notes) = match (engine.refusal(task, row, &entry.args), row.route_for(&entry.args)) {
         (Some(fail), _) => (Err(fail), Notes::default()),
-        (None, Route::Direct) => return Verdict::Run(entry),
-        (None, Route::Trace) => exec::prepare(engine, task, &entry),
+        (None, Route::Trace) if row.is_exec() => exec::prepare(engine, task, &entry),
+        (None, Route::Direct | Route::Trace) => {
+            return Transfer::begin(entry).map_or(Verdict::Run(entry), Verdict::Transfer);
+        }
         // Only a filter from outside the sandbox could have sent it here.
         (None, _) => (Err(Errno::ENOSYS.into()), Notes::default()),
     };
     record(engine, task, &entry, Some(outcome.as_ref().map(|_| 0)), notes);
     match outcome {
         Ok(load) => Verdict::Exec(entry, Arc::new(load)),
-        Err(fail) => engine.fatal_denial(row, &fail).map_or(Verdict::Fail(fail.errno), Verdict::KillJob),
+        Err(fail) => {
+            engine.fatal_denial(row, &fail).map_or(Verdict::Return(-(fail.errno as i64)), Verdict::KillJob)
+        }
     }
 }
 

@@ -23,7 +23,7 @@ impl Tracer<'_> {
         if self.jobs.get(&task.process.job).is_none_or(|job| job.is_ending) {
             kill(task.tid);
         }
-        let tracee = Tracee { state: State::Running, task: Some(Arc::clone(task)), timed_wait: None };
+        let tracee = Tracee { state: State::Running, task: Some(Arc::clone(task)), ..Tracee::default() };
         self.tracees.insert(task.tid, tracee);
         true
     }

@@ -14,6 +14,7 @@ mod signals;
 mod state;
 #[cfg(test)]
 mod tests;
+mod transfers;
 
 use std::collections::HashMap;
 use std::io;
@@ -31,6 +32,7 @@ use crate::kernel::abi::{Errno, Pid};
 use crate::kernel::arch::ERESTARTSYS;
 use crate::kernel::supervisor::engine::{Engine, Request};
 use crate::kernel::supervisor::launcher::Launcher;
+use crate::kernel::supervisor::watchdog::Watchdog;
 use crate::kernel::task::{Activity, Task};
 use crate::protocol::{JobId, ToFront};
 
@@ -45,6 +47,7 @@ pub struct Tracer<'a> {
     timer: Option<InterruptTimer>,
     /// The device and inode of the loader.
     loader: (u64, u64),
+    watchdog: Arc<Watchdog>,
     is_finishing: bool,
 }
 
@@ -54,14 +57,24 @@ struct Tracee {
     /// `None` for a launcher and for an unclaimed thread.
     task: Option<Arc<Task>>,
     timed_wait: Option<signals::TimedWait>,
+    transfer: Option<transfers::Transferring>,
 }
 
 impl<'a> Tracer<'a> {
     pub fn new(engine: &'a Arc<Engine>, launcher: &Launcher) -> io::Result<Self> {
         let loader = files::stat(&launcher.loader).map(|stat| (stat.dev, stat.ino))?;
-        let (tracees, jobs, retry_at, next_deadline, timer) = Default::default();
-        let mut tracer =
-            Self { engine, tracees, jobs, retry_at, next_deadline, timer, loader, is_finishing: false };
+        let (tracees, jobs, retry_at, next_deadline, timer, watchdog) = Default::default();
+        let mut tracer = Self {
+            engine,
+            tracees,
+            jobs,
+            retry_at,
+            next_deadline,
+            timer,
+            loader,
+            watchdog,
+            is_finishing: false,
+        };
         tracer.add_launcher(launcher.pid);
         engine.kernel.tasks.placement.add_tracer(nix::unistd::gettid().as_raw());
         Ok(tracer)
@@ -112,6 +125,9 @@ impl<'a> Tracer<'a> {
     }
 
     fn on_stop(&mut self, stopped: Stopped, kind: StopKind) -> io::Result<()> {
+        let is_watchdogs = || stopped.signal_info().is_ok_and(|info| Watchdog::has_sent(&info));
+        let kind =
+            if kind == StopKind::Signal(libc::SIGSTOP) && is_watchdogs() { StopKind::Paused } else { kind };
         let tracee = self.tracees.entry(stopped.tid).or_default();
         if kind == StopKind::Seccomp {
             tracee.state.confirm_call(|| stopped.entry().ok());

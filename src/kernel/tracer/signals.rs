@@ -21,6 +21,7 @@ impl Tracer<'_> {
         if let (libc::SIGXFSZ, Some(result)) = (signal, self.engine.monitor.throttled_result()) {
             return end_throttled_write(stopped, result);
         }
+        self.interrupt_transfer(task, &stopped);
         let registers = stopped.registers().ok();
         let returning = registers.and_then(|it| Some((it.call_number()?, it.result())));
         self.engine.account.signalled(task, signal, returning);
@@ -42,8 +43,8 @@ impl Tracer<'_> {
     /// What the interrupted call should return instead, if only the sandbox caused the interruption.
     fn corrected_result(&mut self, task: &Task, registers: &Registers) -> Option<i64> {
         let number = registers.call_number()?;
-        let is_trapped =
-            || table::row(number).is_none_or(|row| row.route_for(&registers.args()) != Route::Direct);
+        let route = || table::row(number).map(|row| row.route_for(&registers.args()));
+        let is_trapped = || !matches!(route(), Some(Route::Direct | Route::Trace));
         if registers.result() == ERESTARTSYS && is_trapped() {
             // Unless it was blocked, the call was still waiting for a worker and has not begun.
             let was_blocked = match &*task.activity.lock() {

@@ -122,22 +122,30 @@ fn every_denied_row_is_refused_by_the_supervisor() {
     }
 }
 
-/// Were the guest to wait with the lock of its output pipe, the front would wait too and never reach the timeout.
+/// Were the guest to go on waiting with the lock of its output pipe, the front would wait too and never reach the
+/// timeout. Nor could the guest write its dots.
 #[test]
 fn a_guest_cannot_keep_a_pipe_locked() {
     let script = "
-import errno, os, socket
-idle, _peer = socket.socketpair()
-terminal, _slave = os.openpty()
-for source in idle.fileno(), terminal:
-    for offset in None, 0:
-        for move in lambda: os.splice(source, 1, 1, offset), lambda: os.sendfile(1, source, offset, 1):
-            try:
-                move()
-            except OSError as error:
-                assert error.errno in (errno.EINVAL, errno.ESPIPE)
-                print(end='.')
+import os, signal, socket, threading
+signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
+(idle, _peer), (terminal, _slave), (swapped, _writer) = socket.socketpair(), os.openpty(), os.pipe()
+def repeat(act, *args):
+    def run():
+        while True:
+            act(*args)
+    threading.Thread(target=run).start()
+def swap(file):
+    os.dup2(file, swapped), os.dup2(idle.fileno(), swapped)
+    os.kill(os.getpid(), signal.SIGCONT)
+for source in idle.fileno(), terminal, swapped:
+    repeat(os.splice, source, 1, 1)
+    repeat(os.sendfile, 1, source, None, 1)
+    os.write(1, b'.')
+repeat(swap, os.memfd_create('empty'))
+os.write(1, b'!')
 ";
     let scratch = Scratch::new();
-    assert_eq!(scratch.run(["--walls", "none"], ["python3", "-c", script]).output().success(), "........");
+    let output = scratch.run(["--walls", "none", "--timeout", "5s"], ["python3", "-c", script]).output();
+    assert_eq!((output.code, &*output.stdout), (Some(124), "...!"), "{output:?}");
 }

@@ -13,7 +13,7 @@ use crate::kernel::abi::{Cause, Fail, Pid};
 use crate::kernel::decode::exec_line;
 use crate::kernel::sync::{Mutex, RwLock};
 use crate::kernel::syscalls::Notes;
-use crate::kernel::table::{self, Route, Row};
+use crate::kernel::table::{self, Row};
 use crate::kernel::task::{Activity, Load, Task};
 use crate::protocol::{
     Channel, Event, EventKind, FileAccess, Job, Level, Recorder, Secrets, ToFront, Verdict,
@@ -127,7 +127,7 @@ impl Account {
                 result => event.decoded = log.close_call(task, result).and_then(|closed| closed.decoded),
             }
         }
-        if row.is_some_and(|row| row.route == Route::Trace) && event.succeeded() {
+        if row.is_some_and(Row::is_exec) && event.succeeded() {
             log.execs.lock().insert(task.pid(), event);
         } else {
             log.record(event);
