@@ -30,6 +30,9 @@ class CommandFailed(Error):
     def __init__(self, result: Result[Any]) -> None:
         super().__init__(result)
         self.result = result
+        # A traceback shows notes. The message may be passed on to the guest's author, so it has no hints.
+        for hint in result.hints:
+            self.add_note(f"hint: {hint}")
 
     def __str__(self) -> str:
         result = self.result

@@ -90,6 +90,7 @@ def _result(args: tuple[str, ...], text: bool, reply: dict[str, Any]) -> Result[
         denials=tuple(Denial(*(event.get(f.name) for f in fields(Denial))) for event in reply["denials"]),
         limits_hit=tuple(reply["limits_hit"]),
         walls=tuple(reply["walls"]),
+        hints=tuple(reply.get("hints", ())),
     )
 
 

@@ -51,6 +51,8 @@ class Result(Generic[AnyStr]):
     """The first thousand of them."""
     limits_hit: tuple[str, ...]
     walls: tuple[str, ...]
+    hints: tuple[str, ...] = ()
+    """After a failure, the options that might have helped. They tell which files the host has."""
 
     def check_returncode(self) -> None:
         """Raises `CommandFailed` unless the command exited with 0."""

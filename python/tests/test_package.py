@@ -37,6 +37,16 @@ class OneCommand(unittest.TestCase):
         result = fumehood.run(["yes"], max_output=4)
         self.assertEqual((result.outcome, result.stdout), ("output", "y\ny\n"))
 
+    def test_a_failure_names_the_option_that_would_help(self):
+        path = ROOT / "README.md"
+        with self.assertRaises(fumehood.CommandFailed) as failed:
+            fumehood.run(["cat", path], check=True)
+        hint = f"{path} is not in the sandbox; --ro {path} would show it"
+        self.assertEqual(failed.exception.result.hints, (hint,))
+        self.assertEqual(failed.exception.__notes__, [f"hint: {hint}"])
+        self.assertNotIn("--ro", str(failed.exception))
+        self.assertEqual(fumehood.run(["cat", path], ro=path).hints, ())
+
     def test_errors_name_their_cause(self):
         for error, message, args, options in [
             (fumehood.NotFound, "nonesuch: command not found", ["nonesuch"], {}),

@@ -3,7 +3,6 @@
 mod batch;
 mod changes;
 mod doctor;
-mod hints;
 mod job_format;
 mod manual;
 #[cfg(feature = "mcp")]

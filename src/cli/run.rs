@@ -1,10 +1,10 @@
 //! `fumehood run`.
 
 use std::ffi::OsString;
+use std::io::{IsTerminal, stderr};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use super::hints::Adviser;
 use super::options::Options;
 use super::result_file::ResultFile;
 use super::{say, worktree};
@@ -33,13 +33,17 @@ pub fn run_adjusted(args: Args, adjust: impl FnOnce(&mut Policy) -> Result<()>) 
     let result = args.result.as_deref().map(ResultFile::create).transpose()?;
     let ending = args.options.policy().and_then(|mut policy| {
         adjust(&mut policy)?;
-        let adviser = Adviser::listen(&mut policy);
+        // A script pays nothing for hints unless it asks for the result, and sees nothing unexpected.
+        let is_watched = stderr().is_terminal();
+        let policy = policy.hints(is_watched || result.is_some());
         let status = console::run(&policy, args.command)?;
         status.notices.iter().for_each(say);
         explain(&status, &policy);
         if !status.success() {
             worktree::advice(&policy).for_each(say);
-            adviser.advise(&policy);
+        }
+        if is_watched {
+            status.hints().iter().for_each(|line| say(format_args!("hint: {line}")));
         }
         Ok(status)
     });

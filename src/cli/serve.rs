@@ -96,7 +96,7 @@ impl Server {
         let noted = denials.clone();
         let policy =
             options.server_policy(&[io::stdin().as_fd(), io::stdout().as_fd(), io::stderr().as_fd()])?;
-        let policy = policy.on_event(Level::Denials, move |event| {
+        let policy = policy.hints(true).on_event(Level::Denials, move |event| {
             if event.verdict == Verdict::Deny {
                 let mut noted = noted.lock();
                 let events = noted.entry(event.job).or_default();

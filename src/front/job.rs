@@ -147,6 +147,7 @@ impl Job {
         exact_limits.push("max-output".into());
         let status = Status {
             notices: Vec::new(),
+            failures: Default::default(),
             wall_time: ended - self.started,
             cpu_time: Duration::from_millis(cpu_ms),
             peak_memory: peak_memory_bytes,

@@ -5,6 +5,7 @@ mod companion;
 pub mod console;
 mod default_view;
 mod environment;
+pub mod hints;
 mod job;
 mod not_started;
 pub mod record;

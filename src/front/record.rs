@@ -26,6 +26,8 @@ pub struct Record {
     message: Option<String>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     notices: Vec<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    hints: Vec<String>,
 }
 
 impl Record {
@@ -54,6 +56,7 @@ impl Record {
             exact_limits: status.exact_limits.clone(),
             status: outcome.status(),
             notices: status.notices.clone(),
+            hints: status.hints(),
             message: outcome.is_imposed().then(|| outcome.to_string()),
         }
     }

@@ -5,6 +5,8 @@ use std::time::Duration;
 
 use nix::sys::signal::Signal;
 
+use super::hints::{Failures, Reader};
+
 /// Why a command ended.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -50,6 +52,7 @@ pub struct Status {
     /// A line for whatever was left out of the policy's output directory or saved changes, if the command had a
     /// sandbox of its own.
     pub notices: Vec<String>,
+    pub(crate) failures: Failures,
 }
 
 /// A finished command with what it wrote.
@@ -68,6 +71,23 @@ impl Status {
     /// Whether the command exited with 0.
     pub fn success(&self) -> bool {
         self.outcome == Outcome::Exited(0)
+    }
+
+    /// If the command failed under [`Policy::hints`](crate::Policy::hints), a line for each of the last few things
+    /// that were refused, outside the view or not implemented, with the flag that would help.
+    ///
+    /// This looks for the missing files on the host, and the lines tell which it has. So keep them from
+    /// whoever wrote the guest's code. They are safe to print on a terminal.
+    ///
+    /// ```
+    /// use fumehood::{Command, Policy};
+    ///
+    /// let output = Command::with_policy("cat", Policy::new().hints(true)).arg("README.md").output()?;
+    /// assert_eq!(output.status.hints(), ["/work/README.md is not in the sandbox; --ro README.md would show it"]);
+    /// # Ok::<(), fumehood::Error>(())
+    /// ```
+    pub fn hints(&self) -> Vec<String> {
+        self.failures.hints(Reader::Operator)
     }
 }
 

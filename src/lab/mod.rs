@@ -1,7 +1,6 @@
 //! Tools that make sense of runs and policies.
 
 pub mod generator;
-pub mod hints;
 pub mod learn;
 pub mod minimize;
 pub mod pool;

@@ -17,6 +17,7 @@ pub struct Account {
     pub level: Option<Level>,
     pub max_bytes: Option<u64>,
     pub listeners: Vec<Listener>,
+    pub hints: bool,
 }
 
 #[derive(Clone)]
@@ -69,6 +70,12 @@ impl Policy {
     /// Caps the events in the audit log, by default at 256 MiB. Those that do not fit are counted.
     pub fn audit_max(mut self, bytes: u64) -> Self {
         self.account.max_bytes = Some(bytes);
+        self
+    }
+
+    /// Keeps what [`Status::hints`](crate::Status::hints) needs. That costs as much as a listener for failures.
+    pub fn hints(mut self, wanted: bool) -> Self {
+        self.account.hints = wanted;
         self
     }
 

@@ -16,6 +16,7 @@ const BYTES_PER_CLASS: usize = 2 << 20;
 pub struct Page {
     ending: String,
     caveats: Vec<String>,
+    hints: Vec<String>,
     report: Report,
     events: Vec<Event>,
 }
@@ -25,8 +26,10 @@ impl Page {
     pub fn read(log: LogReader) -> io::Result<Self> {
         let (mut events, mut used) = (Vec::new(), [0; 3]);
         let report = Report::read_with(log, |mut event, linked| {
-            let notable =
-                event.verdict != Verdict::Allow || event.kind != EventKind::Call || !event.argv.is_empty();
+            let notable = event.verdict != Verdict::Allow
+                || event.unimplemented.is_some()
+                || event.kind != EventKind::Call
+                || !event.argv.is_empty();
             let used = &mut used[if linked { 0 } else { 2 - usize::from(notable) }];
             if *used < BYTES_PER_CLASS {
                 event.args = Vec::new();
@@ -34,7 +37,7 @@ impl Page {
                 events.push(event);
             }
         })?;
-        Ok(Self { ending: report.ending(), caveats: report.caveats(), report, events })
+        Ok(Self { ending: report.ending(), caveats: report.caveats(), hints: report.hints(), report, events })
     }
 
     pub fn write(&self, mut out: impl Write) -> io::Result<()> {

@@ -44,6 +44,7 @@ pub struct Report {
     network: Network,
     /// Refusals and lookups outside the view that are not findings.
     routine: Tally<Count>,
+    unimplemented: Tally<Count>,
     syscalls: BTreeMap<String, u64>,
     timeline: Timeline,
 }
@@ -95,6 +96,10 @@ impl Report {
         if finding.is_none()
             && (event.outside_view || event.verdict == Verdict::Deny)
             && let Some(count) = self.routine.row(&findings::subject(event))
+        {
+            count.add(event);
+        }
+        if let Some(count) = event.unimplemented.as_ref().and_then(|feature| self.unimplemented.row(feature))
         {
             count.add(event);
         }

@@ -1,6 +1,6 @@
 "use strict";
 const byId = (id) => document.getElementById(id);
-const { report, events, ending, caveats } = JSON.parse(byId("data").textContent);
+const { report, events, ending, caveats, hints } = JSON.parse(byId("data").textContent);
 
 /** Spells out control characters, invisible ones and those that reorder text. */
 const printable = (text) =>
@@ -57,7 +57,7 @@ function showHeader() {
   const started = report.started_unix_ms ? ` · ${new Date(report.started_unix_ms).toLocaleString()}` : "";
   byId("command").append(printable(commandLine(report.command)));
   byId("ending").append(`${ending} · ${counted(report.events, "event")} · ${number(report.denied)} denied${started}`);
-  byId("caveats").append(...caveats.map((caveat) => make("p.alarm", caveat)));
+  byId("caveats").append(...caveats.map((caveat) => make("p.alarm", caveat)), ...hints.map((hint) => make("p", "Hint: ", code(hint))));
 }
 
 function showFindings() {
@@ -134,6 +134,7 @@ const CLASSES = {
   Denied: (event) => event.verdict === "deny",
   Failed: (event) => event.errno,
   "Outside the view": (event) => event.outside_view,
+  "Not implemented": (event) => event.unimplemented,
   Writes: (event) => event.access && !["inspect", "read", "execute"].includes(event.access),
   Network: (event) => event.host || event.address,
   Processes: (event) => event.argv || event.kind === "spawn" || event.kind === "exit",
@@ -150,7 +151,8 @@ function details(event) {
 }
 
 const verdict = (event) =>
-  [event.verdict !== "allow" && event.verdict, event.errno, event.outside_view && "outside the view", event.rule].filter(Boolean).join(" · ") || "ok";
+  [event.verdict !== "allow" && event.verdict, event.errno, event.outside_view && "outside the view", event.rule,
+    event.unimplemented && `${event.unimplemented} is not implemented`].filter(Boolean).join(" · ") || "ok";
 
 function showEvents() {
   const words = byId("search").value.toLowerCase().split(/\s+/).filter(Boolean);

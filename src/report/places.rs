@@ -125,6 +125,12 @@ pub fn is_credential(path: &str) -> bool {
     is_within_any(path, SYSTEM_CREDENTIALS) || (in_home_or_project && mentions_any(path, CREDENTIALS))
 }
 
+/// Whether the path is a whole home directory, or the one that holds them.
+pub fn is_home(path: &str) -> bool {
+    let path = path.trim_end_matches('/');
+    ["/root", "/home"].contains(&path) || path.strip_prefix("/home/").is_some_and(|user| !user.contains('/'))
+}
+
 pub fn is_host_place(path: &str) -> bool {
     is_within_any(path, HOST_PLACES)
         || ["/dev/sd", "/dev/vd", "/dev/nvme"].iter().any(|disk| path.starts_with(disk))

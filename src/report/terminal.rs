@@ -27,6 +27,13 @@ impl Display for Report {
         writeln!(f, "{}; {}, {} denied", self.ending(), counted(self.events, "event"), self.denied)?;
         self.caveats().iter().try_for_each(|caveat| writeln!(f, "{ALARM}{caveat}{ALARM:#}"))?;
         self.write_findings(f)?;
+        section(f, "Hints", self.hints().into_iter(), 0)?;
+        section(
+            f,
+            "Not implemented",
+            self.unimplemented.rows.keys().map(shorten),
+            self.unimplemented.omitted,
+        )?;
 
         let processes = self.processes.in_tree_order();
         section(
@@ -70,6 +77,12 @@ impl Report {
             _ => format!(" after {:.1} s", ms as f64 / 1000.0),
         });
         printable(how + &after.unwrap_or_default())
+    }
+
+    /// Those that the run itself gave, which knew what its host had.
+    pub(super) fn hints(&self) -> Vec<String> {
+        let hints = self.result.as_ref().and_then(|result| result["hints"].as_array());
+        hints.into_iter().flatten().filter_map(|hint| hint.as_str().map(printable)).collect()
     }
 
     /// Reasons why the report may not be the whole story.

@@ -1,10 +1,10 @@
-//! `--audit`, `--secret`, findings and hints, on real runs.
+//! `--audit`, `--secret` and findings, on real runs.
 
 use nix::sys::signal::Signal;
 use serde_json::{Value, json};
 
 use crate::report::{column, report};
-use crate::support::{FUMEHOOD, Host, Scratch, eventually};
+use crate::support::{Host, Scratch, eventually};
 
 const AUDIT: [&str; 2] = ["--audit", "log"];
 
@@ -198,22 +198,4 @@ fn the_poking_example_yields_each_kind_of_attempt() {
         let kinds = ["credentials", "escape", "network", "signal", "kernel", "write", "program"];
         assert_eq!(column(&report(&scratch, "log")["findings"], "kind"), kinds);
     }
-}
-
-#[test]
-fn a_failed_run_gets_a_hint_on_a_terminal_only() {
-    let scratch = Scratch::new();
-    scratch.write("script.py", "print('hello')");
-    let on_terminal = |arguments: &str| {
-        let script = "import pty, sys; pty.spawn(sys.argv[1:])";
-        scratch.native("python3").args(["-c", script, FUMEHOOD]).args(arguments.split(' ')).output().stdout
-    };
-    let screen = on_terminal("run python3 script.py");
-    let hints: Vec<_> = screen.lines().filter(|line| line.contains("hint")).collect();
-    assert_eq!(
-        hints,
-        ["fumehood: hint: /work/script.py is not in the sandbox; --ro script.py would show it"]
-    );
-    assert_eq!(on_terminal("run --ro script.py python3 script.py"), "hello\r\n");
-    assert!(!scratch.fumehood(["run", "python3", "script.py"]).output().exits(2).stderr.contains("hint"));
 }

@@ -7,6 +7,7 @@ mod containment;
 mod disk;
 mod embedding;
 mod harness;
+mod hints;
 mod images;
 mod inotify;
 mod layout;

@@ -36,6 +36,21 @@ fn the_mcp_server_runs_commands_within_the_operators_limits() {
 }
 
 #[test]
+fn a_hint_names_the_flag_and_does_not_tell_what_the_host_has() {
+    let scratch = Scratch::new();
+    scratch.write("canary", "");
+    let mut server = start(&scratch, &[]);
+    run_command(&mut server, json!({"command": "cat canary /var/cache /var/nowhere"}));
+    server.wait_for("isError");
+    let answers = answers(server);
+    let text = answers[0]["result"]["content"][0]["text"].as_str().unwrap();
+    let hint =
+        |path| format!("[hint: {path} is not in the sandbox; --ro {path} would show it, if the host has it]");
+    let hints: Vec<_> = text.lines().filter(|line| line.starts_with("[hint")).collect();
+    assert_eq!(hints, ["/var/cache", "/var/nowhere"].map(hint));
+}
+
+#[test]
 fn long_output_is_shown_by_its_ends_and_endless_output_is_stopped() {
     let scratch = Scratch::new();
     let mut server = start(&scratch, &[]);

@@ -26,7 +26,7 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
-    let policy = args.options.server_policy(&[io::stdin().as_fd(), io::stdout().as_fd()])?;
+    let policy = args.options.server_policy(&[io::stdin().as_fd(), io::stdout().as_fd()])?.hints(true);
     let termination = Termination::defer()?;
     let sandbox = Arc::new(Sandbox::new(&policy)?);
     let interrupted = sandbox.clone();

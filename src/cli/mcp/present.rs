@@ -9,6 +9,7 @@ use base64::engine::general_purpose::STANDARD;
 use rmcp::model::ContentBlock;
 
 use crate::audit::printable;
+use crate::front::hints::Reader;
 use crate::{DirEntry, Error, FileKind, Result, Status};
 
 /// For each output stream, and for each read of a text file.
@@ -29,6 +30,9 @@ pub fn output(status: &Status, excerpts: &[Excerpt; 2]) -> String {
     let mut text = format!("[{}, after {} ms]", status.outcome, status.wall_time.as_millis());
     if status.denied > 0 {
         let _ = write!(text, "\n[the sandbox refused {} call(s)]", status.denied);
+    }
+    for hint in status.failures.hints(Reader::Author) {
+        let _ = write!(text, "\n[hint: {hint}]");
     }
     for (name, excerpt) in ["stdout", "stderr"].into_iter().zip(excerpts) {
         if !excerpt.kept.is_empty() {

@@ -220,6 +220,7 @@ fn instructions(policy: &Policy) -> String {
         };
         let _ = write!(text, " {} is {access}.", mount.guest.display());
     }
+    text += " Only the user can add an option that a hint names.";
     if policy.out.is_some() {
         text += " Files in /out are handed to the user at the end.";
     }

@@ -14,6 +14,7 @@ use std::time::Duration;
 pub use self::ending::{ONLY_JOB, run_once};
 use super::companion::{self, Companions};
 use super::environment::{self, Environment};
+use super::hints::Collector;
 use super::job::{Job, Need};
 use super::remote::Reply;
 use super::saver::{Lister, Saver};
@@ -64,6 +65,7 @@ pub struct Session {
     /// The policy's limit, which all jobs share.
     output_allowance: Option<Allowance>,
     companions: Companions,
+    hints: Option<Collector>,
     /// Gone once it has saved.
     saver: Option<Saver>,
     /// Why the sandbox is no more.
@@ -82,7 +84,8 @@ impl Session {
     /// Starts a supervisor, and does not wait for it.
     pub fn open(policy: &Policy) -> Result<Self> {
         policy.validate()?;
-        let policy = policy.clone();
+        let mut policy = policy.clone();
+        let hints = Collector::listen(&mut policy);
         let mut resources = HostResources::prepare(&policy)?;
         let (supervisor, socket) = resources.spawn_supervisor()?;
         socket.set_read_timeout(Some(MESSAGE_PATIENCE))?;
@@ -111,6 +114,7 @@ impl Session {
             file_replies: VecDeque::new(),
             denied: 0,
             companions,
+            hints,
             saver: None,
             failure: None,
             last_ending: None,
@@ -163,6 +167,7 @@ impl Session {
         self.companions.iter_mut().try_for_each(|companion| companion.job_starting(&message))?;
         self.send(&ToSupervisor::Start(message))?;
         self.jobs.insert(id, job);
+        self.hints.iter().for_each(|hints| hints.begin_job(id));
         Ok(())
     }
 
@@ -232,16 +237,19 @@ impl Session {
                 Need::Nothing => {}
                 Need::Kill => self.kill(id),
                 Need::Rescue => self.fail(Error::new("the supervisor stopped answering, and was killed")),
-                Need::Collection => done.extend(self.jobs.remove(&id).map(|job| (id, self.collect(job)))),
+                Need::Collection => done.extend(self.jobs.remove(&id).map(|job| (id, self.collect(id, job)))),
             }
         }
         Ok(Turn { woken: ready.has(wake), done })
     }
 
-    fn collect(&mut self, job: Job) -> Result<Output> {
+    fn collect(&mut self, id: JobId, job: Job) -> Result<Output> {
         let mut output = job.into_output(&self.resources);
         if let Ok(Output { status, .. }) = &mut output {
             self.companions.iter_mut().for_each(|companion| companion.job_ended(status, self.no_job_follows));
+        }
+        if let Some(hints) = &self.hints {
+            hints.end_job(id, output.as_mut().ok().map(|output| &mut output.status));
         }
         self.last_ending = Some(output.as_ref().map(|output| output.status.clone()).map_err(Error::clone));
         output
