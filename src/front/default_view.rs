@@ -46,6 +46,10 @@ pub fn open() -> Result<Vec<Entry>> {
     for found in fs::read_dir("/etc").into_iter().flatten().flatten() {
         let name = found.file_name();
         entries.extend(PUBLIC.iter().filter_map(|pattern| public_entry(pattern, name.as_bytes(), &found)));
+        // TeX cannot start without the formats and indexes that its packages generate.
+        if name == "texmf" {
+            entries.extend(layer("/var/lib/texmf".into()));
+        }
     }
     entries.into_iter().collect()
 }
