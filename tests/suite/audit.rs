@@ -59,7 +59,11 @@ out, size = ctypes.create_string_buffer(64), ctypes.byref(ctypes.c_int(4))
 ioctl, socket_, setsockopt, getsockopt, fcntl, prctl, tuxcall, io_setup = 16, 41, 54, 55, 72, 157, 184, 206
 lacking = [(io_setup, 1, out), (ioctl, file, 0x5460, out), (fcntl, file, 1036, out), (prctl, 59, 0),
            (socket_, 38, 5 | os.O_CLOEXEC, 0), (setsockopt, tcp.fileno(), 6, 19, out, 4)]
-refused_by_linux = [(tuxcall,), (ioctl, file, 0x5401, out), (ioctl, pipe, 0x5460, out), (fcntl, file, 999), (prctl, 999),
+arch_prctl, setxattr, renameat2, memfd_create = 158, 188, 316, 319
+lacking += [(ioctl, os.open("/dev/urandom", 0), 0x80045200, out), (arch_prctl, 0x1012, 1), (memfd_create, b"m", 4),
+            (renameat2, -100, b"f", -100, b"g", 4), (setxattr, b"f", b"system.posix_acl_access", out, 0, 0)]
+refused_by_linux = [(tuxcall,), (arch_prctl, 0x3001, out), (memfd_create, b"m", 32), (renameat2, -100, b"f", -100, b"g", 6),
+                    (ioctl, file, 0x5401, out), (ioctl, pipe, 0x5460, out), (fcntl, file, 999), (prctl, 999),
                     (socket_, 999, 1, 0), (getsockopt, tcp.fileno(), 6, 999, out, size), (setsockopt, tcp.fileno(), 1, 3, out, 4)]
 assert all(call(*arguments) == -1 for arguments in lacking + refused_by_linux)"#;
     let scratch = Scratch::new();
@@ -75,6 +79,11 @@ assert all(call(*arguments) == -1 for arguments in lacking + refused_by_linux)"#
         "prctl PR_SET_SYSCALL_USER_DISPATCH",
         "socket AF_ALG SOCK_SEQPACKET 0",
         "setsockopt SOL_TCP 19",
+        "ioctl RNDGETENTCNT",
+        "arch_prctl ARCH_SET_CPUID",
+        "memfd_create MFD_HUGETLB",
+        "renameat2 RENAME_WHITEOUT",
+        "setxattr",
     ];
     assert_eq!(lacking, expected);
     find(&log, json!({"unimplemented": "io_setup", "verdict": "allow", "errno": "ENOSYS"}));

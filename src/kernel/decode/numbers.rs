@@ -73,6 +73,7 @@ pub fn arguments_used(row: &Row, args: &[u64; 6]) -> usize {
 pub fn feature_name(row: &Row, args: &[u64; 6]) -> String {
     let words = row.args.iter().enumerate().filter_map(|(index, arg)| match arg.kind {
         Kind::Flags(names) if names.set == "socket" => Some(flags(names.values, args[index] as u32 & 0xf)),
+        Kind::Flags(names) if ["memfd", "rename"].contains(&names.set) => Some(register(row, args, index)),
         Kind::Enum(_) => Some(register(row, args, index)),
         _ => (arg.name == "protocol").then(|| register(row, args, index)),
     });

@@ -1,9 +1,9 @@
-//! The commands of `ioctl`, `fcntl`, `prctl` and `madvise` that the table does not make direct.
+//! The commands of `ioctl`, `fcntl`, `prctl`, `arch_prctl` and `madvise` that the table does not make direct.
 
 use super::locks::{lock_directory, take_lock};
 use super::{Call, Reply, unimplemented};
 use crate::kernel::abi::{Errno, Fail, PAGE_SIZE, Ptr, SysResult};
-use crate::kernel::table::{FCNTL, MADVISE, PRCTL};
+use crate::kernel::table::{ARCH_PRCTL, FCNTL, MADVISE, PRCTL};
 
 const F_SETOWN_EX: i32 = 15;
 
@@ -54,6 +54,10 @@ pub fn prctl(call: &Call, option: i32, argument: u64, _: u64, _: u64, _: u64) ->
         (libc::PR_SET_DUMPABLE, _) => Err(Errno::EINVAL.into()),
         _ => Err(unimplemented::command(&PRCTL, option)),
     }
+}
+
+pub fn arch_prctl(_: &Call, option: i32, _: u64) -> SysResult<Reply> {
+    Err(unimplemented::command(&ARCH_PRCTL, option))
 }
 
 /// `MADV_PAGEOUT` is only advice, and is not taken: no quick count shows shared pages that are in swap.

@@ -64,7 +64,9 @@ pub fn renameat2(
     new: PathPtr,
     flags: u32,
 ) -> SysResult<Reply> {
-    let flags = RenameFlags::from_bits(flags).filter(|flags| !flags.is_all()).ok_or(Errno::EINVAL)?;
+    let refused =
+        Fail::unimplemented_if(flags & !libc::RENAME_NOREPLACE == libc::RENAME_WHITEOUT, Errno::EINVAL);
+    let flags = RenameFlags::from_bits(flags).filter(|flags| !flags.is_all()).ok_or(refused)?;
     let old = old.read(call.memory)?;
     let from = call.parent(old_dirfd, &old)?;
     let new = new.read(call.memory)?;

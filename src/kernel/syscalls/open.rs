@@ -3,7 +3,9 @@
 use std::os::fd::{AsFd, OwnedFd};
 
 use super::{Call, Reply};
-use crate::kernel::abi::{Addr, Errno, OpenFlags, OpenHow, PAGE_SIZE, PathPtr, Ptr, ResolveFlags, SysResult};
+use crate::kernel::abi::{
+    Addr, Errno, Fail, OpenFlags, OpenHow, PAGE_SIZE, PathPtr, Ptr, ResolveFlags, SysResult,
+};
 use crate::kernel::task::{Continuation, Restart, Sleep};
 use crate::kernel::vfs::{self, Opened};
 
@@ -94,7 +96,7 @@ fn hand_over_only_copy(call: &Call, fd: OwnedFd, cloexec: bool) -> SysResult<Rep
 pub fn memfd_create(call: &Call, name: Addr, flags: u32) -> SysResult<Reply> {
     // Huge pages come from a pool of the host's that no limit here covers.
     if flags & !(libc::MFD_CLOEXEC | libc::MFD_ALLOW_SEALING | libc::MFD_EXEC | libc::MFD_NOEXEC_SEAL) != 0 {
-        return Err(Errno::EINVAL.into());
+        return Err(Fail::unimplemented_if(flags & libc::MFD_HUGETLB != 0, Errno::EINVAL));
     }
     let name = name.read_string(call.memory, MEMFD_NAME_LIMIT, Errno::EINVAL)?;
     let fd = vfs::create_memfd(&call.caller, &name, flags)?;

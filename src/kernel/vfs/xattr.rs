@@ -1,7 +1,7 @@
 //! Extended attributes. Only the `user.` ones exist, and only in the sandbox: the host's are not shown.
 
 use super::{Caller, Change, FileType, Handle};
-use crate::kernel::abi::{Errno, Permission, SysResult};
+use crate::kernel::abi::{Errno, Fail, Permission, SysResult};
 
 /// Keeps the list of names within what `listxattr` can return.
 const MAX_ATTRIBUTES: usize = 255;
@@ -25,6 +25,9 @@ impl Handle {
     pub fn set_xattr(&self, caller: &Caller, name: &[u8], value: Option<&[u8]>, flags: i32) -> SysResult<()> {
         let dentry = &self.dentry;
         dentry.superblock().check_writable()?;
+        if name.starts_with(b"system.posix_acl_") {
+            return Err(Fail::unimplemented(Errno::EOPNOTSUPP));
+        }
         check_namespace(name, Errno::EPERM)?;
         if !matches!(dentry.kind(), FileType::Regular | FileType::Directory) {
             return Err(Errno::EPERM.into());
