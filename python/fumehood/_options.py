@@ -42,7 +42,7 @@ class Options(TypedDict, total=False):
     memory: Size | None
     disk: Size | None
     pids: int | None
-    net: Literal["none", "loopback"] | None
+    net: Literal["none", "loopback", "unbuffered"] | None
     allow_net: Words | None
     publish: Words | None
     net_rate: Size | None

@@ -26,6 +26,7 @@ impl Policy {
     pub(crate) fn to_network(&self) -> NetworkPolicy {
         NetworkPolicy {
             has_ip: self.network.mode != Net::None,
+            buffers_loopback: self.network.mode == Net::Loopback,
             allow: self.network.allow.clone(),
             has_published_ports: !self.network.publish.is_empty(),
         }

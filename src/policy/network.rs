@@ -36,6 +36,8 @@ pub enum Net {
     /// A loopback interface that is private to the sandbox
     #[default]
     Loopback,
+    /// The same, with TCP that answers sooner but holds less unread and cannot be reset
+    Unbuffered,
 }
 
 /// `[ADDR:]PORT:GUESTPORT`, by which the host reaches a guest's listener.

@@ -105,7 +105,7 @@ const LIMITS: &[Setting] = &[
 
 #[rustfmt::skip]
 const NETWORK: &[Setting] = &[
-    value("net", "none|loopback", "A private loopback interface, or no IP sockets at all [default: loopback]",
+    value("net", "none|loopback|unbuffered", "No IP sockets, a private loopback interface, or one with quicker and less exact TCP [default: loopback]",
         |p, text| choice(text).map(|mode| p.network.mode = mode),
         |p| texts([name_of(&p.network.mode)]))
         .check(|p| p.network.validate()),

@@ -19,6 +19,8 @@ pub fn made_up_address(index: usize) -> Ipv4Addr {
 pub struct NetworkPolicy {
     /// Without it, every IP socket is refused.
     pub has_ip: bool,
+    /// Whether the supervisor carries the TCP connections between guest sockets.
+    pub buffers_loopback: bool,
     pub allow: Vec<Destination>,
     pub has_published_ports: bool,
 }

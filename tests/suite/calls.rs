@@ -29,6 +29,8 @@ enum Place {
     Memory,
     /// The option that mounts a directory in which the fixtures are already made.
     Mount(&'static str),
+    /// In memory, with a rule for the network. TCP sockets then have the small buffers of most hosts.
+    MemoryWithRule,
 }
 
 fn stage(guest: &str) -> Scratch {
@@ -56,6 +58,9 @@ fn sandboxed(scratch: &Scratch, place: Place, user: &str, host: Host) -> Cmd {
     }
     match place {
         Place::Memory => command.args(["--", "/opt/bin/guest", "both"]).on(host),
+        Place::MemoryWithRule => {
+            command.args(["--allow-net=example.invalid:1", "--", "/opt/bin/guest", "both"]).on(host)
+        }
         Place::Mount(option) => {
             natively(scratch, "prepare").on(host).output().success();
             command.args([option, "cases:/work", "--", "/opt/bin/guest", "run"]).on(host)
@@ -132,6 +137,7 @@ macro_rules! guests {
         })+
     };
     (@ in_memory) => { super::Place::Memory };
+    (@ with_a_rule) => { super::Place::MemoryWithRule };
     (@ copy_on_write) => { super::Place::Mount("--cow") };
     (@ read_write) => { super::Place::Mount("--rw") };
 }
@@ -150,6 +156,7 @@ guests! {
     root: in_memory, copy_on_write;
     sockets: in_memory;
     special: in_memory, copy_on_write;
+    streams: in_memory, with_a_rule;
     terminals: in_memory;
     transfers: in_memory, copy_on_write;
 }

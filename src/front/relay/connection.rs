@@ -14,6 +14,7 @@ use crate::audit::{Event, EventKind, Verdict};
 use crate::host::files::errno_of;
 use crate::host::sockets;
 use crate::kernel::net::rules;
+use crate::kernel::net::sentinel::Sentinel;
 use crate::policy::Publish;
 use crate::protocol::{Dial, DialFailure, FromRelay, PADDING, Passed, Target};
 
@@ -68,7 +69,7 @@ impl Connection {
     pub fn come_in(self, stream: TcpStream, peer: SocketAddr, publish: Publish) {
         let event = Event { rule: Some(format!("--publish {publish}").into()), ..arrival(peer) };
         self.0.trail.record([event.clone()]);
-        match UnixStream::pair() {
+        match pair_with_sentinel() {
             Ok((ours, theirs)) => {
                 let socket = Passed(theirs.into());
                 self.0.tell(&FromRelay::Incoming { guest_port: publish.guest_port, peer, socket });
@@ -104,6 +105,13 @@ impl Connection {
             ..Event::now(EventKind::Connection, pid)
         }]);
     }
+}
+
+/// The second end is the guest's.
+fn pair_with_sentinel() -> std::io::Result<(UnixStream, UnixStream)> {
+    let (far, near) = UnixStream::pair()?;
+    Sentinel::place(&near)?;
+    Ok((far, near))
 }
 
 fn arrival(peer: SocketAddr) -> Event {

@@ -9,6 +9,7 @@ mod connection;
 mod dial;
 mod meter;
 mod pump;
+mod resettable;
 
 use std::collections::BTreeSet;
 use std::io::{self, ErrorKind, PipeReader, PipeWriter};

@@ -1,8 +1,8 @@
 //! The guest's network: sockets that are private to the sandbox, and a resolver that asks nobody.
 //!
 //! Every socket is one end of a Unix pair from the start, and the supervisor keeps only the far end, so the
-//! guest's `close` stays visible. Connecting hands that end on: to whoever accepts it, or to the front's
-//! relay. From then on the bytes bypass the supervisor. Addresses exist only here.
+//! guest's `close` stays visible. Connecting hands that end on: to whoever accepts it, to the loopback's
+//! thread, or to the front's relay. Addresses exist only here.
 //!
 //! One lock covers it all. Nothing waits under it, and guest memory is never touched under it.
 
@@ -12,11 +12,13 @@ mod datagrams;
 pub mod dns;
 pub mod interfaces;
 mod listing;
+mod loopback;
 pub mod netlink;
 mod options;
 mod outside;
 mod resolver;
 pub mod rules;
+pub mod sentinel;
 mod socket;
 mod streams;
 mod table;
@@ -49,6 +51,7 @@ pub struct Sockets {
     hosts: Hosts,
     outside: Outside,
     watcher: Watcher,
+    loopback: Option<loopback::Loopback>,
     report: EventSink,
     /// Who last asked for which name, and for which type of record.
     last_lookup: Option<(Pid, Vec<u8>, u16)>,
@@ -68,6 +71,7 @@ impl Network {
                 hosts: Hosts::new(policy),
                 outside: Outside::new(relay),
                 watcher: Watcher::new(network),
+                loopback: None,
                 report: Box::new(drop),
                 last_lookup: None,
                 spare_buffer: Vec::new(),

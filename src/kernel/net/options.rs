@@ -3,6 +3,7 @@
 //! Most only tune TCP or IP. They are kept and read back, and have nothing to act on.
 
 use std::os::fd::AsFd;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use libc::{IPPROTO_IP, IPPROTO_IPV6, IPPROTO_TCP, SOL_NETLINK, SOL_SOCKET};
@@ -15,6 +16,9 @@ use crate::kernel::abi::{Errno, SysResult};
 
 /// No option that is kept is longer.
 pub const LONGEST_OPTION: usize = 16;
+/// The range of `SO_SNDBUF` on most hosts. Linux reports twice the value.
+const MIN_SEND_BUFFER: u32 = 2304;
+const MAX_SEND_BUFFER: u32 = 212_992;
 const TCP_INFO_SIZE: usize = 232;
 const CONGESTION_CONTROL: &[u8; 16] = b"cubic\0\0\0\0\0\0\0\0\0\0\0";
 /// The numbers of TCP's states.
@@ -35,6 +39,7 @@ use Value::{Flag, Number};
 const KEPT: &[(i32, i32, Value)] = &[
     (SOL_SOCKET, libc::SO_REUSEADDR, Flag(false)),
     (SOL_SOCKET, libc::SO_REUSEPORT, Flag(false)),
+    (SOL_SOCKET, libc::SO_SNDBUF, Number(16384)),
     (SOL_SOCKET, libc::SO_PRIORITY, Number(0)),
     (IPPROTO_IP, libc::IP_TOS, Number(0)),
     (IPPROTO_IP, libc::IP_TTL, Number(64)),
@@ -74,6 +79,8 @@ pub struct Options {
     /// The kernel applies these to reads and writes. They bound `accept` and `connect` as well.
     receive_timeout: Option<Duration>,
     send_timeout: Option<Duration>,
+    /// The kernel keeps `SO_LINGER` too, but does not act on it for a Unix socket.
+    pub aborts_on_close: bool,
 }
 
 fn default_of(level: i32, name: i32) -> Result<Value, Errno> {
@@ -98,7 +105,11 @@ impl Options {
         self.get(IPPROTO_IPV6, libc::IPV6_V6ONLY) == Ok(1)
     }
 
-    pub fn pass_on_timeouts(&self, end: &impl AsFd) {
+    /// Gives a new socket those that the kernel keeps.
+    pub fn pass_on(&self, end: &impl AsFd) {
+        if self.aborts_on_close {
+            _ = setsockopt(end, sockopt::Linger, &libc::linger { l_onoff: 1, l_linger: 0 });
+        }
         let time = |time: Duration| TimeVal::new(time.as_secs() as i64, time.subsec_micros().into());
         _ = self.receive_timeout.map(|timeout| setsockopt(end, sockopt::ReceiveTimeout, &time(timeout)));
         _ = self.send_timeout.map(|timeout| setsockopt(end, sockopt::SendTimeout, &time(timeout)));
@@ -181,8 +192,21 @@ impl Sockets {
             return Err(Errno::EINVAL.into());
         }
         socket.options.values.retain(|set| (set.0, set.1) != (level, name));
-        let kept = if matches!(default, Flag(_)) { i32::from(number != 0) } else { number };
+        let kept = match default {
+            Flag(_) => i32::from(number != 0),
+            _ if (level, name) == (SOL_SOCKET, libc::SO_SNDBUF) => {
+                2 * number.cast_unsigned().clamp(MIN_SEND_BUFFER, MAX_SEND_BUFFER).cast_signed()
+            }
+            Number(_) => number,
+        };
         socket.options.values.push((level, name, kept));
+        Ok(())
+    }
+
+    pub fn set_aborts_on_close(&mut self, id: SocketId, aborts: bool) -> SysResult<()> {
+        let socket = self.table.get_mut(id)?;
+        socket.options.aborts_on_close = aborts;
+        socket.end.upgrade().inspect(|end| end.aborts_on_close.store(aborts, Relaxed));
         Ok(())
     }
 

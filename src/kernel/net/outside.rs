@@ -7,6 +7,7 @@ use std::os::unix::net::UnixStream;
 use nix::poll::PollFlags;
 use nix::sys::socket::{setsockopt, sockopt};
 
+use super::sentinel::Sentinel;
 use super::socket::{Socket, State};
 use super::{Address, Attempt, Kind, Progress, SocketId, Sockets, interfaces, rules};
 use crate::host::sockets;
@@ -35,7 +36,7 @@ pub fn pad(near: &OwnedFd) -> Result<(), Errno> {
     // The kernel doubles it.
     setsockopt(near, sockopt::SndBuf, &(2 * PADDING))?;
     let sent = sockets::send(near, &vec![0; PADDING])?;
-    if sent == PADDING { Ok(()) } else { Err(Errno::ENOBUFS) }
+    if sent == PADDING { Sentinel::place(near) } else { Err(Errno::ENOBUFS) }
 }
 
 impl Sockets {
@@ -87,6 +88,7 @@ impl Sockets {
         let source = self.source_for(id, address)?;
         self.unbind(id);
         let socket = self.table.get_mut(id)?;
+        socket.probe = None;
         let far = Passed(socket.far.take().ok_or(Errno::EINVAL)?.fd);
         let request = Dial { id: id.0, target, pid: attempt.by.pid, job: attempt.by.job, socket: far };
         if self.outside.relay.as_ref().is_none_or(|relay| relay.send(&request).is_err()) {
@@ -171,7 +173,7 @@ impl Sockets {
                 ip => ip,
             };
             let (end, peer) = (self.table.hold(end.0), Address::Ip((shown, peer.port()).into()));
-            return self.enqueue(listener, end, Some(Address::Ip(local)), peer, None);
+            return self.enqueue(listener, end, Some(Address::Ip(local)), peer, None).map(drop);
         }
         Ok(())
     }

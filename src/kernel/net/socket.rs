@@ -3,12 +3,15 @@
 use std::collections::VecDeque;
 use std::net::SocketAddr;
 use std::os::fd::OwnedFd;
+use std::sync::Weak;
+use std::sync::atomic::Ordering::Relaxed;
 
 use nix::poll::PollFlags;
 use nix::sys::socket::{AddressFamily, SockFlag, SockType, socketpair};
 
 use super::binding::Name;
 use super::datagrams::Mailbox;
+use super::loopback::{self, End};
 use super::options::Options;
 use super::table::Held;
 use super::{Address, Family, SocketId, Sockets};
@@ -52,8 +55,12 @@ pub struct Socket {
     pub state: State,
     /// The other end of the guest's pair, until it is handed on.
     pub far: Option<Held>,
-    /// Whether `far` begins with [`PADDING`](crate::protocol::PADDING).
+    /// Whether `far` begins with [`PADDING`](crate::protocol::PADDING). For TCP, a sentinel comes next.
     pub is_padded: bool,
+    /// Kept with `far` by a TCP socket whose connection the loopback's thread may carry.
+    pub probe: Option<Held>,
+    /// What that thread has of it, for as long as it carries the connection.
+    pub end: Weak<End>,
     pub local: Option<Address>,
     pub peer: Option<Address>,
     /// The outside address that it asked for, unless that was refused.
@@ -155,6 +162,8 @@ impl Socket {
             state,
             far: None,
             is_padded: false,
+            probe: None,
+            end: Weak::new(),
             local: None,
             peer: None,
             dialed: None,
@@ -171,6 +180,7 @@ impl Socket {
     /// Whether the supervisor has the far end, and the guest still the near one.
     pub fn is_open(&self) -> bool {
         self.far.as_ref().is_some_and(|far| !sockets::is_ready(far, PollFlags::POLLHUP))
+            || self.end.upgrade().is_some_and(|end| !end.is_closed())
     }
 
     pub fn is_listening(&self) -> bool {
@@ -192,6 +202,11 @@ impl Sockets {
         socket.is_padded = shape.is_tcp() && !self.policy.allow.is_empty();
         if socket.is_padded {
             super::outside::pad(&near)?;
+        } else if shape.is_tcp() {
+            loopback::prepare_near(&near)?;
+        }
+        if shape.is_tcp() && self.policy.buffers_loopback && self.table.has_spare_descriptors() {
+            socket.probe = Some(self.table.hold(loopback::probe(&near)?));
         }
         if shape.family == Family::Netlink {
             super::netlink::bind_as_kernel(&far)?;
@@ -248,6 +263,9 @@ impl Sockets {
         if socket.peer.is_none() && socket.shape.family.is_ip() {
             return Err(Errno::ENOTCONN.into());
         }
+        if let Some(end) = socket.end.upgrade().filter(|_| how != libc::SHUT_RD) {
+            end.is_shut_down.store(true, Relaxed);
+        }
         Ok(true)
     }
 
@@ -255,12 +273,16 @@ impl Sockets {
     pub(super) fn retire(&mut self, id: SocketId) {
         self.unbind(id);
         let Ok(socket) = self.table.get_mut(id) else { return };
-        socket.far = None;
+        (socket.far, socket.probe) = (None, None);
         socket.waiters.wake_all();
         match std::mem::replace(&mut socket.state, State::Spent) {
             State::Datagrams(mailbox) => {
                 mailbox.readers.wake_all();
                 self.release_senders(mailbox.held_up);
+            }
+            State::Listening { queue, .. } => {
+                let ends = queue.iter().filter_map(|(id, _)| self.table.get(*id).ok()?.end.upgrade());
+                ends.for_each(|end| end.aborts_on_close.store(true, Relaxed));
             }
             State::Asking(_) => socket.state = State::Connected,
             _ => {}

@@ -7,8 +7,9 @@
 use std::collections::VecDeque;
 use std::net::SocketAddr;
 use std::os::fd::OwnedFd;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
+use super::loopback::{self, End, Loopback};
 use super::socket::{Socket, State};
 use super::table::Held;
 use super::{Address, Family, Identity, Kind, Place, SocketId, Sockets, resolver};
@@ -39,7 +40,8 @@ pub enum Progress {
 
 pub enum Accepted {
     Connection {
-        end: OwnedFd,
+        id: SocketId,
+        end: Held,
         peer: Vec<u8>,
     },
     /// The caller has to read the listener's token, and then try again.
@@ -58,6 +60,15 @@ impl Attempt {
 impl Socket {
     /// Takes the far end, with nothing in it but what the guest wrote.
     fn take_far_end(&mut self) -> Result<Held, Errno> {
+        let far = self.take_far_end_with_sentinel()?;
+        self.probe = None;
+        if self.shape.is_tcp() {
+            sockets::receive(&far, &mut [0])?;
+        }
+        Ok(far)
+    }
+
+    fn take_far_end_with_sentinel(&mut self) -> Result<Held, Errno> {
         let far = self.far.take().ok_or(Errno::EINVAL)?;
         if std::mem::take(&mut self.is_padded) {
             sockets::receive(&far, &mut vec![0; PADDING])?;
@@ -82,7 +93,9 @@ impl Sockets {
             State::Fresh if socket.local.is_some() || socket.shape.family.is_ip() => {
                 self.ensure_port(id)?;
                 self.watch(id)?;
-                self.table.get_mut(id)?.state = State::Listening { queue: VecDeque::new(), backlog: wanted };
+                let socket = self.table.get_mut(id)?;
+                socket.far = Some(socket.take_far_end()?);
+                socket.state = State::Listening { queue: VecDeque::new(), backlog: wanted };
             }
             _ => return Err(Errno::EINVAL.into()),
         }
@@ -112,8 +125,18 @@ impl Sockets {
         }
         // There is room in the backlog again.
         listener.waiters.wake_all();
-        self.table.get(accepted)?.options.pass_on_timeouts(&end);
-        Ok(Accepted::Connection { end: end.fd, peer: self.peer_address(accepted)? })
+        self.table.get(accepted)?.options.pass_on(&end);
+        Ok(Accepted::Connection { id: accepted, end, peer: self.peer_address(accepted)? })
+    }
+
+    /// Puts back a connection that the caller of `accept` could not be given.
+    pub fn put_back(&mut self, listener: SocketId, accepted: SocketId, end: Held) {
+        let Ok(listener) = self.table.get_mut(listener) else { return };
+        if let State::Listening { queue, .. } = &mut listener.state {
+            queue.push_front((accepted, end));
+            listener.make_readable();
+            listener.waiters.wake_all();
+        }
     }
 
     pub fn connect(&mut self, id: SocketId, to: Place, attempt: &mut Attempt) -> SysResult<Progress> {
@@ -151,7 +174,7 @@ impl Sockets {
         }
         let options = options.clone();
         let (id, end) = self.create(*shape, *owner)?;
-        options.pass_on_timeouts(&end);
+        options.pass_on(&end);
         self.table.get_mut(id)?.options = options;
         Ok(Some((id, end)))
     }
@@ -234,14 +257,42 @@ impl Sockets {
         let (server, server_owner) = (address.map(Address::Ip).or(listener.local.clone()), listener.owner);
         let source = address.map(|address| self.source_for(id, address)).transpose()?;
         self.make_room(Some(attempt.by.pid))?;
-        self.unbind(id);
+        let (end, relayed) = match self.table.get(id)?.probe {
+            Some(_) => self.relay(id, listener_id)?,
+            None => {
+                // Nothing will show when it is closed.
+                self.unbind(id);
+                (self.table.get_mut(id)?.take_far_end()?, Weak::new())
+            }
+        };
         let client = self.table.get_mut(id)?;
-        let end = client.take_far_end()?;
         client.local = source.map(Address::Ip).or(client.local.take());
         (client.state, client.peer, client.peer_owner) =
             (State::Connected, server.clone(), Some(server_owner));
         let client_address = client.local.clone().unwrap_or(Family::Unix.unbound());
-        self.enqueue(listener_id, end, server, client_address, Some(attempt.by)).map(|()| Progress::Done)
+        let accepted = self.enqueue(listener_id, end, server, client_address, Some(attempt.by))?;
+        self.table.get_mut(accepted)?.end = relayed;
+        Ok(Progress::Done)
+    }
+
+    /// Gives the client's far end to the loopback's thread, with that of a new pair. Returns the server's ends.
+    fn relay(&mut self, client: SocketId, listener: SocketId) -> SysResult<(Held, Weak<End>)> {
+        let loopback = match &mut self.loopback {
+            Some(loopback) => loopback,
+            none => none.insert(Loopback::start().map_err(|_| Errno::ENOBUFS)?),
+        };
+        let Socket { shape, options, .. } = self.table.get(listener)?;
+        let (near, far) = shape.pair()?;
+        loopback::prepare_near(&near)?;
+        let (far, probe) = (self.table.hold(far), self.table.hold(loopback::probe(&near)?));
+        let server = End::new(far, probe, options.aborts_on_close)?;
+        let client = self.table.get_mut(client)?;
+        let (far, probe) = (client.take_far_end_with_sentinel()?, client.probe.take().ok_or(Errno::EINVAL)?);
+        let end = End::new(far, probe, client.options.aborts_on_close)?;
+        client.end = Arc::downgrade(&end);
+        let accepted = (self.table.hold(near), Arc::downgrade(&server));
+        loopback.connect(server, end)?;
+        Ok(accepted)
     }
 
     /// Makes `end` a socket that the listener's `accept` will give.
@@ -252,7 +303,7 @@ impl Sockets {
         local: Option<Address>,
         peer: Address,
         peer_owner: Option<Identity>,
-    ) -> SysResult<()> {
+    ) -> SysResult<SocketId> {
         let Socket { shape, owner, options, .. } = self.table.get(listener_id)?;
         let fresh = Socket::new(*shape, State::Connected, *owner);
         let socket = Socket { local, peer: Some(peer), peer_owner, options: options.clone(), ..fresh };
@@ -264,6 +315,6 @@ impl Sockets {
         }
         listener.make_readable();
         listener.waiters.wake_all();
-        Ok(())
+        Ok(id)
     }
 }

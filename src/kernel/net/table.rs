@@ -98,6 +98,11 @@ impl Table {
         Ok(id)
     }
 
+    /// Whether descriptors may be spent on what a socket can do without.
+    pub fn has_spare_descriptors(&self) -> bool {
+        Arc::strong_count(&self.held) < self.max_held / 2
+    }
+
     fn is_full(&self) -> bool {
         self.sockets.len() >= MAX_SOCKETS || Arc::strong_count(&self.held) > self.max_held
     }

@@ -13,7 +13,7 @@ use crate::kernel::abi::{Errno, SysResult};
 
 /// No socket has this inode number.
 const RELAY: u64 = u64::MAX;
-const STACK_SIZE: usize = 256 << 10;
+pub const STACK_SIZE: usize = 256 << 10;
 
 pub struct Watcher {
     network: Weak<Network>,

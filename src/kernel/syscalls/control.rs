@@ -8,6 +8,9 @@ use crate::kernel::table::{ARCH_PRCTL, FCNTL, MADVISE, PRCTL};
 const F_SETOWN_EX: i32 = 15;
 
 pub fn ioctl(call: &Call, fd: i32, request: u32, argument: u64) -> SysResult<Reply> {
+    if libc::Ioctl::from(request) == libc::TIOCOUTQ {
+        return super::sockets::unsent_bytes(call, fd, Ptr::new(argument));
+    }
     if let Some(reply) = super::sockets::interface_request(call, fd, request.into(), argument) {
         return reply;
     }

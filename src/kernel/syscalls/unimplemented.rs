@@ -23,7 +23,6 @@ pub fn command(names: &Names, value: i32) -> Fail {
 pub fn ioctl(file: &Handle, request: u32) -> Fail {
     let (kind, name) = (file.dentry.kind(), table::IOCTL.name(request).unwrap_or_default());
     let linux_takes_it = match (kind, (request >> 8) as u8) {
-        (_, b'T') if name == "FIOASYNC" => true,
         _ if name == "FIGETBSZ" => true,
         // The requests of the random devices, of epoll and of pidfds.
         (_, b'R' | 0x8a | 0xff) => true,

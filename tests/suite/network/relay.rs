@@ -2,10 +2,10 @@
 //!
 //! Names beneath `localhost` stand in for real ones: the front resolves them without asking anybody.
 
-use std::io::Write;
+use std::io::{Read, Write};
 use std::net::{Shutdown, TcpStream, UdpSocket};
 
-use nix::sys::socket::{Backlog, listen};
+use nix::sys::socket::{Backlog, listen, setsockopt, sockopt};
 use serde_json::json;
 
 use super::peer::{Peer, flood, read_all, shout, with_patience};
@@ -30,6 +30,30 @@ fn an_allowed_address_is_reached_and_accounted_for() {
             events,
             json!([[null, address, "allow", rule, null, null], ["connection", address, "allow", rule, 5, 5]])
         );
+    }
+}
+
+#[test]
+fn a_reset_from_outside_reaches_the_guest_after_the_bytes_before_it() {
+    // The last has sent too much for its socket to be reset.
+    for (sent, aborts, ending) in
+        [(0, true, "ECONNRESET"), (5000, true, "ECONNRESET"), (5000, false, "b''"), (99_000, true, "b''")]
+    {
+        let (scratch, peer) = (Scratch::new(), Peer::new());
+        let script = format!(
+            "s = socket.create_connection(('127.0.0.1', {}))
+s.sendall(bytes({sent}))
+for _ in range(2): attempt(s.recv, 9)",
+            peer.port
+        );
+        let mut guest = python(&scratch, &[&peer.rule("127.0.0.1")], &script).spawn();
+        let mut stream = peer.accept();
+        stream.read_exact(&mut vec![0; sent]).unwrap();
+        stream.write_all(b"part").unwrap();
+        guest.wait_for("b'part'\n");
+        setsockopt(&stream, sockopt::Linger, &libc::linger { l_onoff: aborts.into(), l_linger: 0 }).unwrap();
+        drop(stream);
+        assert!(guest.wait().success().ends_with(&format!("{ending}\n")), "{sent} {aborts}");
     }
 }
 

@@ -26,12 +26,18 @@ pub fn accept4(call: &Call, fd: i32, address: Addr, length: Ptr<i32>, flags: i32
     let (wait, waker) = (call.wait(id, SO_RCVTIMEO)?, call.new_waker());
     let accepted = call.sockets().accept(id, &waker, wait.token_reads < MAX_TOKEN_READS)?;
     match accepted {
-        Accepted::Connection { end, peer } => {
+        Accepted::Connection { id: accepted, end, peer } => {
             set_mode(&end, flags)?;
             if !address.is_null() {
                 call.write_address(&peer, address, length)?;
             }
-            Ok(Reply::Descriptor { fd: end, cloexec: flags & SOCK_CLOEXEC != 0 })
+            // A server that has run out of descriptors finds the connection again once it has closed one.
+            let installed = (call.install_fd)(end.as_fd(), None, flags & SOCK_CLOEXEC != 0);
+            if installed.is_err() {
+                files::set_status_flags(&end, OpenFlags::empty())?;
+                call.sockets().put_back(id, accepted, end);
+            }
+            Ok(Reply::Value(installed?.into()))
         }
         Accepted::TokenFirst => {
             Ok(SocketWait { token_reads: wait.token_reads + 1, ..wait }.inject_read(fd, None, 0))

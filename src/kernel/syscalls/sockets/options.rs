@@ -2,13 +2,18 @@
 
 use std::time::Duration;
 
-use libc::{SO_RCVTIMEO, SO_SNDTIMEO, SOL_SOCKET};
+use libc::{SO_LINGER, SO_RCVTIMEO, SO_SNDBUF, SO_SNDTIMEO, SOL_SOCKET};
 
 use crate::kernel::abi::{Addr, Errno, Ptr, SysResult, Timeval};
-use crate::kernel::net::{self, interfaces};
+use crate::kernel::net::{self, Shape, interfaces};
 use crate::kernel::syscalls::{Call, Reply, unimplemented};
 
-/// Only `SO_ERROR` is let through, which is harmless whatever the descriptor has become.
+/// TCP's `SO_SNDBUF` is only kept: a smaller buffer could be filled by its sentinel alone.
+fn is_real_buffer(shape: Shape, level: i32, name: i32) -> bool {
+    (level, name) == (SOL_SOCKET, SO_SNDBUF) && !shape.is_tcp()
+}
+
+/// Only `SO_ERROR` and `SO_SNDBUF` are let through, which is harmless whatever the descriptor has become.
 pub fn getsockopt(
     call: &Call,
     fd: i32,
@@ -18,6 +23,9 @@ pub fn getsockopt(
     length: Ptr<i32>,
 ) -> SysResult<Reply> {
     let (id, shape) = call.socket(fd)?;
+    if is_real_buffer(shape, level, name) {
+        return Ok(Reply::LetThrough);
+    }
     let value = call.sockets().option(id, level, name);
     let Some(value) =
         value.map_err(|fail| unimplemented::socket_option(fail, shape, (level, name), false))?
@@ -28,7 +36,8 @@ pub fn getsockopt(
     length.write(call.memory, &(written as i32)).map(Reply::done)
 }
 
-/// Only the timeouts are let through, which is harmless whatever their value or the descriptor has become.
+/// Only the timeouts, `SO_LINGER` and `SO_SNDBUF` are let through, which is harmless whatever their value or
+/// the descriptor has become.
 pub fn setsockopt(call: &Call, fd: i32, level: i32, name: i32, value: Addr, length: i32) -> SysResult<Reply> {
     let (id, shape) = call.socket(fd)?;
     let length = usize::try_from(length).map_err(|_| Errno::EINVAL)?;
@@ -42,9 +51,28 @@ pub fn setsockopt(call: &Call, fd: i32, level: i32, name: i32, value: Addr, leng
         }
         return Ok(Reply::LetThrough);
     }
+    if (level, name) == (SOL_SOCKET, SO_LINGER) {
+        if length >= size_of::<libc::linger>() {
+            let [is_on, seconds] = Ptr::<[i32; 2]>::new(value.0).read(call.memory)?;
+            call.sockets().set_aborts_on_close(id, is_on != 0 && seconds == 0)?;
+        }
+        return Ok(Reply::LetThrough);
+    }
+    if is_real_buffer(shape, level, name) {
+        return Ok(Reply::LetThrough);
+    }
     let value = value.read_bytes(call.memory, length.min(net::LONGEST_OPTION))?;
     let set = call.sockets().set_option(id, level, name, &value);
     set.map(Reply::done).map_err(|fail| unimplemented::socket_option(fail, shape, (level, name), true))
+}
+
+/// `TIOCOUTQ`. What a TCP socket has written counts as sent, and its sentinel must not show. For other
+/// descriptors the call is let through, which is harmless whatever they have become.
+pub fn unsent_bytes(call: &Call, fd: i32, out: Ptr<i32>) -> SysResult<Reply> {
+    match call.socket(fd) {
+        Ok((_, shape)) if shape.is_tcp() => out.write(call.memory, &0).map(Reply::done),
+        _ => Ok(Reply::LetThrough),
+    }
 }
 
 /// The `ioctl` requests that ask about interfaces. `None` for any other.
