@@ -24,7 +24,7 @@ const OWNER: u32 = (1 << 30) - 1;
 ///
 /// # Safety
 /// `address` is aligned, and the program uses it as a futex.
-pub unsafe extern "C" fn operate(address: *mut u32, op: u64, tid: u32, nanoseconds: u64) -> i64 {
+pub unsafe fn operate(address: *mut u32, op: u64, tid: u32, nanoseconds: u64) -> i64 {
     let futex = |address: *const u32, command, [value, timeout, other, change]: [u64; 4]| {
         // SAFETY: these commands change no memory.
         unsafe { sys::call(FUTEX, [address as u64, command, value, timeout, other, change]) }

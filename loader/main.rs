@@ -9,6 +9,7 @@
 
 mod futex;
 mod image;
+mod ipc;
 mod plan;
 mod stack;
 mod sys;
@@ -36,25 +37,40 @@ core::arch::global_asm!(
     "call {load}",
     // A thread comes here in place of a syscall, with two more arguments in rax and r11 and the way back in
     // rcx. Like the kernel, this changes only those three, and keeps clear of the stack's red zone.
-    ".org _start + {futex_entry}",
+    ".org _start + {finish_entry}",
     "lea rsp, [rsp - 128]",
-    "pushfq; push rcx; push rdi; push rsi; push rdx; push r8; push r9; push r10; push rbp",
+    "pushfq; push rax; push rcx; push rdi; push rsi; push rdx; push r8; push r9; push r10; push rbp",
     "mov rbp, rsp; sub rsp, 512; and rsp, -16; fxsave64 [rsp]",
-    "mov edx, eax; mov rcx, r11",
-    "call {futex}",
+    "mov rcx, rax; mov r8, r11",
+    "call {finish}",
     "fxrstor64 [rsp]; mov rsp, rbp",
-    "pop rbp; pop r10; pop r9; pop r8; pop rdx; pop rsi; pop rdi; pop rcx",
+    "pop rbp; pop r10; pop r9; pop r8; pop rdx; pop rsi; pop rdi; pop rcx; pop r11",
     // To make the call again, go back to the `syscall` instruction.
-    "cmp rax, {futex_number}; jne 2f; sub rcx, 2",
+    "movzx r11d, r11b; cmp rax, r11; jne 2f; sub rcx, 2",
     "2: popfq",
     "lea rsp, [rsp + 128]",
     "jmp rcx",
     gap = const stack::GROWTH_LIMIT,
     load = sym load,
-    futex_entry = const plan::FUTEX_ENTRY,
-    futex = sym futex::operate,
-    futex_number = const sys::FUTEX,
+    finish_entry = const plan::FINISH_ENTRY,
+    finish = sym finish,
 );
+
+/// Gives the result of the call whose number is the low byte of `packed`, or that number to have it made again.
+///
+/// # Safety
+/// The program has made that call with these first three arguments, and the supervisor has added the rest.
+unsafe extern "C" fn finish(first: u64, second: u64, third: u64, packed: u64, last: u64) -> i64 {
+    // SAFETY: by this function's contract.
+    unsafe {
+        match packed as u8 {
+            plan::SHMAT => ipc::attach(second, third, packed >> 8, last),
+            plan::SHMDT => ipc::detach(packed >> 8, last),
+            plan::MQ_GETSETATTR => ipc::set_queue_flags(first, last),
+            _ => futex::operate(first as *mut u32, second, (packed >> 8) as u32, last),
+        }
+    }
+}
 
 /// # Safety
 /// `initial_stack` is the stack pointer that the kernel gave, with `GROWTH_LIMIT` free bytes below.

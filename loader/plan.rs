@@ -12,8 +12,15 @@ pub const DONE: u64 = 2;
 
 /// The path by which a guest executes the loader again. It ends just before the entry point.
 pub const SELF_PATH: &[u8; 22] = b"/proc/thread-self/exe\0";
-/// How far after the entry point a thread is sent to carry out a call on a priority-inheritance futex.
-pub const FUTEX_ENTRY: u64 = 16;
+/// How far after the entry point a thread is sent to finish one of the calls below.
+pub const FINISH_ENTRY: u64 = 16;
+pub const SHMAT: u8 = 30;
+pub const SHMDT: u8 = 67;
+#[cfg(not(loader))]
+pub const FUTEX: u8 = 202;
+pub const MQ_GETSETATTR: u8 = 245;
+/// Added to the length of a range that `shmdt` is to unmap, unless that is the last.
+pub const MORE_PIECES: u64 = 1;
 
 /// Linux's limit on the program headers of one file, which fill at most 64 KiB.
 pub const MAX_SEGMENTS: usize = 1170;

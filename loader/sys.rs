@@ -8,6 +8,7 @@ pub const CLOSE: u64 = 3;
 pub const MMAP: u64 = 9;
 pub const MPROTECT: u64 = 10;
 pub const MUNMAP: u64 = 11;
+pub const FCNTL: u64 = 72;
 pub const PRCTL: u64 = 157;
 pub const FUTEX: u64 = 202;
 

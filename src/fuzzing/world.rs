@@ -9,6 +9,7 @@ use crate::host::interrupt_timer::InterruptTimer;
 use crate::host::proc_dir::ProcDir;
 use crate::kernel::abi::Rlimit;
 use crate::kernel::fs::{Boot, Filesystems};
+use crate::kernel::ipc::Ipc;
 use crate::kernel::net::Network;
 use crate::kernel::syscalls::Kernel;
 use crate::kernel::task::{FsContext, ProcessState, Task, Tasks};
@@ -46,6 +47,7 @@ impl World {
         let invoker = User { uid: nix::unistd::geteuid().into(), gid: nix::unistd::getegid().into() };
         let quota = Quota { limit: config.limits.disk, store_is_sized: false, counts_memfds: true };
         let (store, sockets) = (open(&host.directory.join("store")).0, Arc::new(|_: &str| Ok(String::new())));
+        let ipc = Ipc::new(config.limits.memory);
         let boot = Boot {
             user: config.user,
             hidden: Globs::new(&[]).unwrap(),
@@ -56,6 +58,7 @@ impl World {
             quota,
             proc: Arc::clone(&proc),
             sockets,
+            ipc: Arc::clone(&ipc),
         };
         let Filesystems { vfs, ptys } = boot.mount_all().unwrap();
         let kernel = Kernel {
@@ -63,6 +66,7 @@ impl World {
             ptys,
             tasks: Tasks::new(1, &proc, None),
             network: Network::new(&config.network, &proc, None),
+            ipc,
             proc,
             limits: config.limits.clone(),
             handing_over: Default::default(),

@@ -69,6 +69,14 @@ pub fn sealed_program(name: &str, content: &[u8]) -> Result<OwnedFd, Errno> {
     }
 }
 
+/// A file in memory of `size` zeroes, which can be written to, but neither resized nor sealed further.
+pub fn fixed_size_file(name: &str, size: i64) -> Result<OwnedFd, Errno> {
+    let file = memfd_create(name, MFdFlags::MFD_CLOEXEC | MFdFlags::MFD_ALLOW_SEALING)?;
+    nix::unistd::ftruncate(&file, size)?;
+    let seals = SealFlag::F_SEAL_SEAL | SealFlag::F_SEAL_SHRINK | SealFlag::F_SEAL_GROW;
+    fcntl(&file, FcntlArg::F_ADD_SEALS(seals)).map(|_| file)
+}
+
 fn seal(fd: OwnedFd, content: &[u8]) -> Result<OwnedFd, Errno> {
     let mut file = File::from(fd);
     file.write_all(content).map_err(|error| errno_of(&error))?;

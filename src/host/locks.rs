@@ -18,9 +18,10 @@ pub fn clear_owner(file: BorrowedFd<'_>) -> Result<(), Errno> {
     Errno::result(unsafe { libc::fcntl(file.as_raw_fd(), libc::F_SETOWN, 0) }).map(drop)
 }
 
-/// Takes a read lock on one byte, which lasts as long as the open file description.
+/// Takes a lock on one byte, which lasts as long as the open file description: a read lock, if that can read.
 pub fn lock_byte(file: BorrowedFd<'_>, offset: u64) -> Result<(), Errno> {
-    fcntl(file, FcntlArg::F_OFD_SETLK(&range(libc::F_RDLCK, offset, 1))).map(drop)
+    let lock = |kind| fcntl(file, FcntlArg::F_OFD_SETLK(&range(kind, offset, 1))).map(drop);
+    lock(libc::F_RDLCK).or_else(|errno| if errno == Errno::EBADF { lock(libc::F_WRLCK) } else { Err(errno) })
 }
 
 /// Whether another open file description has a lock in a range. A length of 0 means all the rest.

@@ -127,7 +127,7 @@ pub(super) fn serve(channel: &UnixStream, supervise: &dyn Fn() -> c_int) -> io::
 /// Does once what is slow in making namespaces. Returns those that its supervisors can then use in turn.
 fn prepare_shared_namespaces() -> nix::Result<CloneFlags> {
     // No sandbox has the capability to change the network or the host name, and sockets go with their holders.
-    // Neither guest nor supervisor can make a call of System V IPC.
+    // Neither guest nor supervisor can make an IPC call that reaches the host kernel.
     let shared = CloneFlags::CLONE_NEWNET | CloneFlags::CLONE_NEWUTS | CloneFlags::CLONE_NEWIPC;
     if unshare(CloneFlags::CLONE_NEWNS | shared).is_err() {
         return Ok(CloneFlags::empty());

@@ -8,7 +8,7 @@
 //! |---|---|
 //! | a regular file of the supervisor's | its count of readers and writers, which a lease tests |
 //! | a file that is open for neither | a lease on the description |
-//! | a directory | a lock of the description's on one byte |
+//! | a directory, or the pipe of a POSIX queue | a lock of the description's on one byte |
 //! | a socket | its place in an epoll set |
 
 use std::os::fd::{AsRawFd, BorrowedFd};
@@ -54,6 +54,15 @@ pub fn mark_directory(directory: BorrowedFd, number: u64) -> Result<(), Errno> {
 /// Whether the description with that number, or with any, is left beside `probe`.
 pub fn is_directory_open(probe: BorrowedFd, number: Option<u64>) -> bool {
     locks::is_locked(probe, number.unwrap_or(0), number.is_some().into()) != Ok(false)
+}
+
+/// Makes a description of a pipe count for `is_pipe_open`. Each needs a number of its own.
+pub fn mark_pipe(pipe: BorrowedFd, number: u64) -> Result<(), Errno> {
+    locks::lock_byte(pipe, number)
+}
+
+pub fn is_pipe_open(probe: BorrowedFd) -> bool {
+    locks::is_locked(probe, 0, 0) != Ok(false)
 }
 
 /// An epoll set that nobody waits on. It refers to a socket without holding it open, and lists those that are left.

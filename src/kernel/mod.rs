@@ -6,6 +6,7 @@ pub mod counter;
 pub mod decode;
 pub mod filter;
 pub mod fs;
+pub mod ipc;
 pub mod liveness;
 pub mod logging;
 pub mod net;

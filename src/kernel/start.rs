@@ -44,6 +44,8 @@ fn serve(front: &Arc<Channel>) -> io::Result<()> {
     let tracer = Tracer::new(&engine, &launcher)?;
     // A test for liveness holds a lease for an instant, and the kernel sends this if an open breaks it.
     launch::ignore_signal(nix::sys::signal::SIGIO, true)?;
+    // A segment can be larger than an inherited limit on file sizes.
+    launch::ignore_signal(nix::sys::signal::SIGXFSZ, true)?;
     confine::seal()?;
     let shared = Arc::clone(&engine);
     engine.kernel.network.open(Box::new(move |event| shared.on_network_event(event)))?;

@@ -26,6 +26,10 @@ pub mod rank {
         COPY_UP,
         /// One superblock's renames.
         RENAME,
+        /// All IPC objects of one kind.
+        IPC,
+        /// One message queue.
+        MESSAGES,
         /// All sockets.
         NETWORK,
         /// One FIFO.

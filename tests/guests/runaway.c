@@ -6,11 +6,15 @@
 #include <err.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <mqueue.h>
 #include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/msg.h>
+#include <sys/sem.h>
+#include <sys/shm.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/wait.h>
@@ -157,6 +161,46 @@ static int blocked_opens(long step) {
     return start_thread(open_fifo);
 }
 
+// Outside a sandbox, System V objects would outlast the program.
+
+static int empty_segments(long step) { return shmget(IPC_PRIVATE, 1, 0600); }
+static int semaphore_sets(long step) { return semget(IPC_PRIVATE, 32000, 0600); }
+
+// Leaves each segment in no page table.
+static int segments(long step) {
+    char *memory = shmat(shmget(IPC_PRIVATE, MIB, 0600), NULL, 0);
+    return memory == (void *)-1 ? -1 : shmdt(memset(memory, 1, MIB));
+}
+
+static int messages(long step) {
+    int queue = msgget(IPC_PRIVATE, 0600);
+    return queue < 0 ? -1 : msgsnd(queue, memset(chunk, 1, sizeof(long)), 8192, 0);
+}
+
+static int removed_segments(long step) {
+    int id = shmget(IPC_PRIVATE, MIB, 0600);
+    char *memory = shmat(id, NULL, 0);
+    return memory == (void *)-1 || shmctl(id, IPC_RMID, NULL) ? -1 : munmap(memset(memory, 1, MIB), MIB);
+}
+
+static int unlinked_queues(long step) {
+    mqd_t queue = mq_open("/runaway", O_CREAT | O_RDWR, 0600, &(struct mq_attr){0, 1, 1});
+    return queue < 0 ? -1 : mq_unlink("/runaway");
+}
+
+static int closed_queues(long step) { return unlinked_queues(step) ?: close_range(3, ~0u, 0); }
+
+// Each child waits with as many operations as a call can have. Its error is its exit status.
+static int semaphore_waiters(long step) {
+    static struct sembuf operations[500] = {{0, -1}};
+    static int set;
+    if (step == 0) set = semget(IPC_PRIVATE, 1, 0600);
+    if (fork() == 0) semop(set, operations, 500), _exit(errno);
+    for (int status; semctl(set, 0, GETNCNT) == step; usleep(1000))
+        if (waitpid(-1, &status, WNOHANG) > 0) return errno = WEXITSTATUS(status), -1;
+    return 0;
+}
+
 #define WAY(name) {#name, name}
 static const struct {
     const char *name;
@@ -167,6 +211,8 @@ static const struct {
     WAY(mapped_files),  WAY(sparse_file),  WAY(empty_files), WAY(deep_directories), WAY(output),
     WAY(sockets),       WAY(trapped_calls), WAY(blocked_opens), WAY(swapped_private), WAY(swapped_shared),
     WAY(huge_pages),
+    WAY(segments),      WAY(empty_segments), WAY(removed_segments), WAY(semaphore_sets), WAY(semaphore_waiters),
+    WAY(messages),      WAY(unlinked_queues), WAY(closed_queues),
 };
 
 int main(int argc, char **argv) {

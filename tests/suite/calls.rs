@@ -148,7 +148,9 @@ guests! {
     exec: in_memory;
     futexes: in_memory;
     inotify: in_memory, copy_on_write, read_write;
+    ipc: in_memory;
     metadata: in_memory, copy_on_write, read_write;
+    mqueue: in_memory;
     names: in_memory, copy_on_write, read_write;
     processes: in_memory;
     procfs: in_memory, copy_on_write;

@@ -22,6 +22,7 @@ const ORDER: &[&str] = &[
     "kernel::placement",
     "kernel::liveness",
     "kernel::vfs",
+    "kernel::ipc",
     "kernel::fs",
     "kernel::net",
     "kernel::task",

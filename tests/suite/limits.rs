@@ -68,11 +68,40 @@ fn once(options: &str, script: &str, check: impl Fn(Run)) {
 
 #[test]
 fn every_kind_of_memory_counts() {
-    for kind in ["private_memory", "shared_memory", "memfd", "swapped_private", "swapped_shared"] {
+    for kind in ["private_memory", "shared_memory", "memfd", "segments", "swapped_private", "swapped_shared"]
+    {
         everywhere("--memory 32M", &format!("runaway {kind} 256 keep"), |run| {
             run.ended_by("memory", "memory", 137)
         });
     }
+}
+
+#[test]
+fn a_removed_segment_stops_counting_once_it_is_unmapped() {
+    everywhere("--memory 32M", "runaway removed_segments 128", |run| {
+        assert_eq!(run.output.success(), "128 done\n")
+    });
+}
+
+#[test]
+fn each_kind_of_ipc_object_has_a_limit() {
+    // Sets and messages share 4 MiB at this memory limit.
+    for (kind, ending) in [
+        ("semaphore_sets", "16 ENOMEM\n"),
+        ("semaphore_waiters", "16 ENOMEM\n"),
+        ("messages", "399 ENOMEM\n"),
+        ("unlinked_queues", "256 ENOSPC\n"),
+        ("closed_queues", "500 done\n"),
+    ] {
+        once("--memory 64M", &format!("runaway {kind} 500"), |run| {
+            assert_eq!(run.output.success(), ending, "{kind}")
+        });
+    }
+    once("", "runaway empty_segments 5000", |run| {
+        // The second is for a host that allows the supervisor few descriptors.
+        let ending = run.output.success();
+        assert!(ending == "4096 ENOSPC\n" || ending.ends_with(" ENFILE\n"), "{ending}");
+    });
 }
 
 #[test]

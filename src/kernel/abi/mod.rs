@@ -13,7 +13,7 @@ pub use error::{Cause, Errno, Fail, SysResult, with_retries};
 pub use flags::{AtFlags, OpenFlags, Permission, RenameFlags, ResolveFlags};
 pub use memory::{Addr, GuestMemory, PathPtr, Ptr};
 
-pub use crate::kernel::arch::{PAGE_SIZE, structs::*};
+pub use crate::kernel::arch::{PAGE_SIZE, ipc::*, structs::*};
 
 /// A process or thread id, which is the same for the guest and the supervisor.
 pub type Pid = i32;

@@ -13,6 +13,7 @@ use super::tmpfs::{self, Skeleton, TMPFS};
 use super::{Ptys, devpts, generated};
 use crate::host::proc_dir::ProcDir;
 use crate::kernel::abi::{Errno, SysResult, path};
+use crate::kernel::ipc::Ipc;
 use crate::kernel::vfs::{
     Caller, Dentry, FileType, FsType, HostLayers, Inode, MountTable, Quota, Store, Superblock, Vfs,
 };
@@ -34,6 +35,7 @@ pub struct Boot {
     pub quota: Quota,
     pub proc: Arc<ProcDir>,
     pub sockets: SocketTables,
+    pub ipc: Arc<Ipc>,
 }
 
 pub struct Filesystems {
@@ -56,7 +58,7 @@ pub(super) struct Builder {
 impl Boot {
     /// An error is a line for the user.
     pub fn mount_all(self) -> Result<Filesystems, String> {
-        let Self { user, hidden, mut view, front, invoker, store, quota, proc, sockets } = self;
+        let Self { user, hidden, mut view, front, invoker, store, quota, proc, sockets, ipc } = self;
         let store =
             Store::new(store, quota).map_err(|errno| format!("cannot use the store: {}", errno.desc()))?;
         let skeleton = Superblock::new(0, b"/", FsType { is_read_only: true, ..TMPFS }, None);
@@ -71,7 +73,8 @@ impl Boot {
             view.layers.iter().position(|layer| layer.at == "/").map(|index| view.layers.remove(index));
         image.map_or(Ok(()), |layer| tree.add_layer(layer))?;
         let layers = std::mem::take(&mut view.layers);
-        let added = tree.add_defaults(view, &ptys, &sockets);
+        let added =
+            tree.add_defaults(view, &ptys, &sockets).and_then(|()| procfs::ipc::add_to(&mut tree, &ipc));
         added.map_err(|fail| format!("cannot lay out the guest's directories: {}", fail.errno.desc()))?;
         layers.into_iter().try_for_each(|layer| tree.add_layer(layer))?;
         front.into_iter().for_each(|front| tree.settings.enable(front));

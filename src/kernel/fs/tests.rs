@@ -76,6 +76,7 @@ impl Host {
             quota: Quota { limit: DISK, store_is_sized: false, counts_memfds: true },
             proc: Arc::new(ProcDir::new(self.open("/proc"))),
             sockets: Arc::new(|_| Ok(String::new())),
+            ipc: crate::kernel::ipc::Ipc::new(0),
         };
         Guest(boot.mount_all().unwrap().vfs)
     }

@@ -18,6 +18,7 @@ use crate::host::ptrace::{Entry, Stopped};
 use crate::host::{launch, processors};
 use crate::kernel::abi::{Cause, Fail, Pid};
 use crate::kernel::fs::{Boot, Filesystems};
+use crate::kernel::ipc::Ipc;
 use crate::kernel::net::Network;
 use crate::kernel::rules::Rules;
 use crate::kernel::sync::{Mutex, RwLock};
@@ -90,6 +91,7 @@ impl Engine {
         let network = Network::new(&config.network, &proc, relay);
         let (monitor, listed) =
             (Monitor::new(&config.limits, host.cgroups.memory, confined)?, Arc::clone(&network));
+        let ipc = Ipc::new(config.limits.memory);
         let boot = Boot {
             user: config.user,
             hidden: Globs::new(&config.hide).map_err(io::Error::other)?,
@@ -100,6 +102,7 @@ impl Engine {
             quota: monitor.quota,
             proc: Arc::clone(&proc),
             sockets: Arc::new(move |table| listed.lock().proc_table(table)),
+            ipc: Arc::clone(&ipc),
         };
         let Filesystems { vfs, ptys } = boot.mount_all().map_err(io::Error::other)?;
         // Holding threads in place only helps while another processor is idle.
@@ -110,6 +113,7 @@ impl Engine {
             ptys,
             tasks: Tasks::new(config.limits.pids, &proc, placement_timer),
             network,
+            ipc,
             proc,
             limits: config.limits.clone(),
             handing_over: RwLock::default(),

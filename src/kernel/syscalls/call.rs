@@ -7,10 +7,12 @@ use std::sync::Arc;
 use crate::host::interrupt_timer::InterruptTimer;
 use crate::host::proc_dir::ProcDir;
 use crate::host::wait_queue::Waker;
+use crate::kernel::abi::plan::{FINISH_ENTRY, SELF_PATH};
 use crate::kernel::abi::{
     AtFlags, Errno, GuestMemory, INIT, OpenFlags, PathPtr, Pid, ResolveFlags, SysResult, path,
 };
 use crate::kernel::fs::Ptys;
+use crate::kernel::ipc::Ipc;
 use crate::kernel::net::{Network, Sockets};
 use crate::kernel::sync::{MutexGuard, RwLock};
 use crate::kernel::task::{Continuation, Jump, Restart, Task, Tasks};
@@ -26,6 +28,7 @@ pub struct Kernel {
     pub ptys: Arc<Ptys>,
     pub tasks: Tasks,
     pub network: Arc<Network>,
+    pub ipc: Arc<Ipc>,
     pub proc: Arc<ProcDir>,
     pub limits: Limits,
     pub tracer_interrupt: Arc<InterruptTimer>,
@@ -101,6 +104,13 @@ impl<'a> Call<'a> {
         let caller = task.as_caller(&kernel.vfs, &kernel.tasks, keeps_trail);
         let (continuation, notes) = Default::default();
         Self { kernel, vfs: &kernel.vfs, task, caller, memory, install_fd, continuation, notes }
+    }
+
+    /// Sends the caller to `finish` in the loader. The first of `args` must fit 56 bits.
+    pub fn finish_in_loader(&self, number: u8, args: [u64; 2]) -> SysResult<Reply> {
+        let loader_path = self.task.process.mapped_loader_path(self.memory).ok_or(Errno::ENOSYS)?;
+        let to = loader_path + SELF_PATH.len() as u64 + FINISH_ENTRY;
+        Ok(Reply::Jump(Jump { to, extra_args: [args[0] << 8 | u64::from(number), args[1]] }))
     }
 
     pub fn new_waker(&self) -> Arc<Waker> {

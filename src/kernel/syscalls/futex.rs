@@ -9,9 +9,8 @@ use libc::{FUTEX_LOCK_PI, FUTEX_LOCK_PI2, FUTEX_TRYLOCK_PI, FUTEX_UNLOCK_PI};
 use nix::time::{ClockId, clock_gettime};
 
 use super::{Call, Reply};
-use crate::kernel::abi::plan::{FUTEX_ENTRY, SELF_PATH};
+use crate::kernel::abi::plan::FUTEX;
 use crate::kernel::abi::{Errno, Pid, Ptr, SysResult, Timespec};
-use crate::kernel::task::Jump;
 
 /// How long a thread waits before it asks again, and so how late it can learn that the owner has died.
 const LONGEST_WAIT: Duration = Duration::from_millis(50);
@@ -67,7 +66,5 @@ fn next_wait(call: &Call, deadline: Ptr<Timespec>, clock: ClockId) -> SysResult<
 }
 
 fn go_to_loader(call: &Call, wait: Duration) -> SysResult<Reply> {
-    let loader_path = call.task.process.mapped_loader_path(call.memory).ok_or(Errno::ENOSYS)?;
-    let to = loader_path + SELF_PATH.len() as u64 + FUTEX_ENTRY;
-    Ok(Reply::Jump(Jump { to, extra_args: [call.task.tid as u64, wait.as_nanos() as u64] }))
+    call.finish_in_loader(FUTEX, [call.task.tid as u64, wait.as_nanos() as u64])
 }

@@ -9,6 +9,7 @@ mod control;
 mod directories;
 mod futex;
 mod identity;
+mod ipc;
 mod locks;
 mod names;
 mod open;
@@ -44,8 +45,9 @@ pub fn handle(call: &Call, number: u64, args: &[u64; 6]) -> SysResult<Reply> {
 /// Made from the table, so an emulated row without a handler does not compile.
 fn dispatch(call: &Call, nr: u64, args: &[u64; 6]) -> Option<SysResult<Reply>> {
     use self::{
-        attributes::*, clocks::*, control::*, directories::*, futex::*, identity::*, locks::*, names::*,
-        open::*, processes::*, scheduling::*, signals::*, sockets::*, stat::*, system::*, watch::*, xattr::*,
+        attributes::*, clocks::*, control::*, directories::*, futex::*, identity::*, ipc::*, locks::*,
+        names::*, open::*, processes::*, scheduling::*, signals::*, sockets::*, stat::*, system::*, watch::*,
+        xattr::*,
     };
     include!(concat!(env!("OUT_DIR"), "/dispatch.rs"))
 }

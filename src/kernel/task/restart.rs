@@ -5,6 +5,7 @@ use std::time::Instant;
 
 use crate::host::wait_queue::Waker;
 use crate::kernel::arch::Registers;
+use crate::kernel::ipc::Wait;
 use crate::kernel::vfs::PendingFifo;
 
 /// When the thread makes its call again.
@@ -58,6 +59,7 @@ pub enum Continuation {
     None,
     Fifo(PendingFifo),
     Socket(SocketWait),
+    Ipc(Wait),
 }
 
 #[derive(Default)]

@@ -56,15 +56,6 @@ impl Tasks {
         })
     }
 
-    /// The threads, in groups that share all their memory.
-    pub fn address_spaces(&self) -> Vec<Vec<Pid>> {
-        let mut spaces = HashMap::<_, Vec<_>>::new();
-        for task in self.live.read().values() {
-            spaces.entry(Arc::as_ptr(&task.address_space)).or_default().push(task.tid);
-        }
-        spaces.into_values().collect()
-    }
-
     /// Takes the place of a thread with the same id, if an exec has left one.
     /// Returns false, and changes nothing, if that one stays pinned for longer than `timeout`.
     pub fn insert(&self, task: &Arc<Task>, timeout: Duration) -> bool {
@@ -160,6 +151,14 @@ impl Guests for Tasks {
 
     fn threads(&self, pid: Pid) -> Vec<Pid> {
         self.ids(|task| task.pid() == pid)
+    }
+
+    fn address_spaces(&self) -> Vec<Vec<Pid>> {
+        let mut spaces = HashMap::<_, Vec<_>>::new();
+        for task in self.live.read().values() {
+            spaces.entry(Arc::as_ptr(&task.address_space)).or_default().push(task.tid);
+        }
+        spaces.into_values().collect()
     }
 
     fn descriptor_holders(&self) -> Vec<Pid> {

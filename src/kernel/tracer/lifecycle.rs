@@ -9,6 +9,7 @@ use super::{State, Tracee, Tracer, kill};
 use crate::host::clock;
 use crate::host::ptrace::{self, Dead, Stopped};
 use crate::kernel::abi::{Errno, Pid};
+use crate::kernel::supervisor::work_queue::queue_work;
 use crate::kernel::supervisor::worker;
 use crate::kernel::task::{Activity, Task};
 use crate::protocol::Stop;
@@ -96,6 +97,9 @@ impl Tracer<'_> {
         self.tracees.remove(&tid);
         // This drops what a sleeping call held, such as the end of a FIFO, before the parent learns of the death.
         engine.account.exited(&task, task.set_activity(Activity::Running), wait_status);
+        if task.is_leader() && engine.kernel.ipc.semaphores.note_exit(tid) {
+            queue_work(engine, |engine| engine.kernel.ipc.semaphores.undo_exits())?;
+        }
         let cpu_time = if task.is_leader() { clock::cpu_time(tid) } else { Duration::ZERO };
         engine.monitor.count_ended(task.process.job, cpu_time, dead.reap());
         if wait_status == libc::SIGKILL && engine.monitor.ran_out_of_memory() {

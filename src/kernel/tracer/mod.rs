@@ -8,6 +8,7 @@
 mod calls;
 mod deadlines;
 mod exec;
+mod ipc;
 mod jobs;
 mod lifecycle;
 mod signals;
@@ -134,7 +135,11 @@ impl<'a> Tracer<'a> {
         }
         let (registers, action) = tracee.state.on_stop(kind, || stopped.registers().ok());
         let task = tracee.task.clone();
-        if let (Some(registers), Some(task)) = (registers, &task) {
+        let is_awake = matches!(tracee.state, State::Running);
+        if let (Some(mut registers), Some(task)) = (registers, &task) {
+            if is_awake {
+                self.end_ipc_wait(task, &mut registers);
+            }
             if let (ERESTARTSYS, Activity::Restarting(block)) =
                 (registers.result(), &mut *task.activity.lock())
             {

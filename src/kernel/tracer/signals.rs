@@ -3,6 +3,7 @@
 use std::time::{Duration, Instant};
 
 use super::Tracer;
+use super::ipc::with_ipc_wait;
 use crate::host::ptrace::Stopped;
 use crate::kernel::abi::Errno;
 use crate::kernel::arch::{EPOLL_WAIT_CALLS, ERESTARTNOHAND, ERESTARTNOINTR, ERESTARTSYS, Registers};
@@ -31,6 +32,7 @@ impl Tracer<'_> {
             registers.set_result(result);
             let _ = stopped.set_registers(&registers);
         }
+        self.forget_interrupted_wait(task, signal);
         // Only the kernel sends this one in practice, and it comes with every process that ends.
         if signal != libc::SIGCHLD
             && let Some(info) = stopped.signal_info().ok().and_then(|info| mend_signal_info(task, info))
@@ -52,7 +54,10 @@ impl Tracer<'_> {
                 Activity::Blocking(blocking, args) => (*blocking, *args) == (number, registers.args()),
                 _ => false,
             };
-            return (!was_blocked).then_some(ERESTARTNOINTR);
+            if !was_blocked {
+                return Some(ERESTARTNOINTR);
+            }
+            return with_ipc_wait(task, |wait| (!wait.is_restartable).then_some(ERESTARTNOHAND))?;
         }
         // An ignored signal wakes only a traced thread, and these calls do not restart by themselves.
         (registers.result() == -(Errno::EINTR as i64)).then_some(())?;

@@ -41,6 +41,18 @@ pub fn foreign(vfs: &Vfs, stat: &Stat) -> Arc<Dentry> {
     Dentry::new(Inode::new(&vfs.anonymous, stat, Foreign), None, b"", None)
 }
 
+struct Unopenable;
+
+impl InodeOps for Unopenable {}
+
+/// Gives a file of the supervisor's a name and attributes for as long as the dentry is kept.
+/// No link in `/proc` opens it, so a descriptor of it can never lead to one that allows more.
+pub fn add_unopenable(vfs: &Vfs, id: FileId, name: &[u8], stat: Stat) -> Arc<Dentry> {
+    let dentry = Dentry::unlinked(Inode::new(&vfs.anonymous, stat, Unopenable), vfs.root(), name, None);
+    vfs.open_files.insert(id, &dentry);
+    dentry
+}
+
 /// Only the guest's descriptors and mappings keep its bytes, so they are reached through a descriptor.
 struct Memfd(FileId);
 

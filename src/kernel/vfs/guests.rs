@@ -20,6 +20,11 @@ pub trait Guests {
         Vec::new()
     }
 
+    /// The threads, in groups that share all their memory.
+    fn address_spaces(&self) -> Vec<Vec<Pid>> {
+        Vec::new()
+    }
+
     /// One live thread for each table of descriptors.
     fn descriptor_holders(&self) -> Vec<Pid> {
         Vec::new()

@@ -34,7 +34,7 @@ use std::cell::RefCell;
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 
-pub use anonymous::create_memfd;
+pub use anonymous::{add_unopenable, create_memfd};
 pub use attributes::{Change, with_size_and_times};
 pub use children::{DirEntry, parse_number};
 pub use copy::copy_sparse;
@@ -145,6 +145,6 @@ impl<'a> Caller<'a> {
 }
 
 /// For freeing files. That takes long for large ones, and the monitor must not wait for it.
-fn in_background(release: impl FnOnce() + Send + 'static) {
+pub fn in_background(release: impl FnOnce() + Send + 'static) {
     _ = std::thread::Builder::new().name("release".into()).spawn(unheld(release));
 }

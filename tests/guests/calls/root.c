@@ -1,6 +1,8 @@
 // What root may do, and what is left after becoming somebody else.
 #include <grp.h>
+#include <mqueue.h>
 #include <sys/fsuid.h>
+#include <sys/msg.h>
 
 #include "cases.h"
 
@@ -93,4 +95,25 @@ CASE(groups_are_inherited) {
     SHOW(ending(CHILD(_exit(getgroups(3, groups) * 100 + groups[0]))));
     T(SYS(setgroups, 1 << 20, groups));
     T(setgroups(1, BAD_POINTER));
+}
+
+CASE(ipc_objects_have_owners_and_modes) {
+    int queue = MUST(msgget(IPC_PRIVATE, 0));
+    const char *name = strdup(TEXT("/fumehood-test-%d", getpid()));
+    MUST(mq_open(name, O_CREAT, 0644, &(struct mq_attr){0, 1, 1}));
+    struct msqid_ds given = {.msg_perm = {.uid = 6, .gid = 77, .mode = 0240}, .msg_qbytes = 99};
+    T(msgctl(queue, IPC_SET, &given));
+    for (int user = 5; user <= 6; user++) {
+        SHOW(ending(CHILD({
+            become(user);
+            T(msgrcv(queue, &(long){0}, 0, 0, IPC_NOWAIT));
+            T(msgsnd(queue, &(long){1}, 0, 0));
+            T(msgctl(queue, IPC_SET, &given));
+            OK(mq_open(name, O_RDONLY));
+            OK(mq_open(name, O_WRONLY));
+            T(mq_unlink(name));
+        })));
+    }
+    T(msgrcv(queue, &(long){0}, 0, 0, IPC_NOWAIT));
+    T(msgctl(queue, IPC_RMID, NULL) ?: mq_unlink(name));
 }

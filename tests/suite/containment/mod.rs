@@ -3,6 +3,7 @@
 //! The case first runs with no sandbox, where it must reach its canaries: that shows that it can tell.
 //! Then it runs under the supervisor alone, and then with the outer walls as well.
 
+mod ipc;
 mod outside;
 mod stage;
 
@@ -117,6 +118,8 @@ promises! {
         the_callers_terminal_is_out_of_reach { start: on_a_terminal },
         a_guest_cannot_slip_its_supervisor,
         a_call_through_the_x32_abi_ends_the_run { may_end_the_run: true };
+    ipc:
+        the_hosts_ipc_objects_are_out_of_reach { start: ipc::beside_canaries };
     sockets:
         the_hosts_loopback_is_out_of_reach,
         the_hosts_unix_sockets_are_out_of_reach,

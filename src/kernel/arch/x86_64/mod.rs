@@ -1,5 +1,6 @@
 //! x86-64.
 
+pub mod ipc;
 mod registers;
 pub mod structs;
 

@@ -10,6 +10,7 @@ macro_rules! guest_structs {
         $item
     )*};
 }
+pub(super) use guest_structs;
 
 guest_structs! {
     pub struct Timespec {

@@ -1,5 +1,6 @@
 //! A `/proc` that shows only the guest, and the little of `/sys` that runtimes read.
 
+pub(super) mod ipc;
 mod machine;
 mod maps;
 mod process;

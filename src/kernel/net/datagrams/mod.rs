@@ -144,9 +144,14 @@ impl Sockets {
             if let Some(Address::Netlink(port)) = socket.local { port } else { socket.owner.pid as u32 };
         socket.local = Some(Address::Netlink(port));
         for reply in netlink::answer(bytes, port, &self.policy) {
-            _ = self.post(id, &reply, &Address::Netlink(0));
+            self.send_from_kernel(id, &reply);
         }
         Ok(())
+    }
+
+    /// To a netlink socket. What finds it closed or full is lost.
+    pub fn send_from_kernel(&mut self, id: SocketId, bytes: &[u8]) {
+        _ = self.post(id, bytes, &Address::Netlink(0));
     }
 
     /// What finds no receiver or no room is lost, as on Linux.

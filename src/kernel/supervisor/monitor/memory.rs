@@ -24,6 +24,7 @@ const WALK_WAIT: Duration = Duration::from_millis(2);
 pub struct Files {
     /// Mapped or not, these count as disk.
     pub stored: u64,
+    /// With the System V segments.
     pub memfds: u64,
 }
 

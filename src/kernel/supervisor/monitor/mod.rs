@@ -172,10 +172,11 @@ fn check_disk(engine: &Engine) -> (Measured, u64) {
 fn check_memory(engine: &Engine, sampler: &mut Sampler, files: &Measured) -> u64 {
     let (monitor, kernel) = (&engine.monitor, &engine.kernel);
     let (limit, stored) = (kernel.limits.memory, monitor.stored_in_memory(files));
+    let memfds = files.memfds + kernel.ipc.segments.measure();
     let Resident { mut at_least, at_most } =
         match monitor.cgroup.as_ref().map(|cgroup| cgroup.resident(stored)) {
             Some(bytes) => Resident { at_least: bytes, at_most: bytes },
-            None => sampler.sample(kernel, &Files { stored, memfds: files.memfds }),
+            None => sampler.sample(kernel, &Files { stored, memfds }),
         };
     if at_least > limit && monitor.store_is_in_memory {
         // Files that were written meanwhile look like shared memory.

@@ -20,7 +20,7 @@ use crate::kernel::task::{Continuation, InjectedSyscall, Restart, Sleep, SocketW
 use crate::kernel::vfs::{FileType, NewInode};
 
 impl Call<'_> {
-    fn socket(&self, fd: i32) -> SysResult<(SocketId, Shape)> {
+    pub(super) fn socket(&self, fd: i32) -> SysResult<(SocketId, Shape)> {
         let stat = self.kernel.proc.stat_descriptor(self.task.tid, fd)?;
         if stat.mode & libc::S_IFMT != libc::S_IFSOCK {
             return Err(Errno::ENOTSOCK.into());
