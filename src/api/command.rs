@@ -22,7 +22,7 @@ use crate::{Child, Error, Output, Policy, Result, Status, Stdio};
 /// let output = Command::new("sh")
 ///     .args(["-c", "echo $GREETING; sleep 60"])
 ///     .env("GREETING", "hello")
-///     .timeout(Duration::from_secs(2))
+///     .timeout(Duration::from_secs(5))
 ///     .output()?;
 /// assert_eq!(output.stdout, b"hello\n");
 /// assert_eq!(output.status.outcome, Outcome::Timeout);

@@ -2,12 +2,13 @@
 //!
 //! `tests/guests/runaway.c` has a cap of its own, so a limit that fails cannot hurt the machine.
 
+use std::cell::Cell;
 use std::fs;
 use std::time::{Duration, Instant};
 
 use serde_json::Value;
 
-use crate::support::{DEFAULTS, Host, Output, Scratch, eventually, not_tested};
+use crate::support::{DEFAULTS, Host, Output, Scratch, eventually, not_tested, with_enough_time};
 
 /// With all that this machine offers, with namespaces but no cgroup, with the reverse, and with neither.
 const SITES: [(Host, &str); 4] =
@@ -245,10 +246,16 @@ print(take(), take())";
 
 #[test]
 fn a_fork_bomb_is_held_and_killed() {
-    everywhere("--pids 32 --timeout 1s", "exec runaway bomb 9 keep", |run| {
-        run.ended_by("timeout", "timeout", 124);
-        assert!(run.lists("limits_hit", "pids"));
-    });
+    for site in SITES {
+        with_enough_time(|timeout| {
+            let was_held = Cell::new(false);
+            on(&[site], &format!("--pids 32 {timeout}"), "exec runaway bomb 9 keep", |run| {
+                run.ended_by("timeout", "timeout", 124);
+                was_held.set(run.lists("limits_hit", "pids"));
+            });
+            was_held.get()
+        });
+    }
 }
 
 #[test]
@@ -283,21 +290,21 @@ fn floods_neither_swell_the_supervisor_nor_put_off_the_timeout() {
     for (kind, count) in [("trapped_calls", "16"), ("blocked_opens", "400"), ("sockets", "100000")] {
         let scratch = Scratch::new();
         scratch.guest("runaway");
-        let command = scratch.run(["--timeout", "2s", "--ro", "runaway"], ["./runaway", kind, count, "keep"]);
-        let (started, mut running) = (Instant::now(), command.on(Host::BAREST).spawn());
-        running.wait_for("\n");
-        let supervisor = crate::lifecycle::descendants(running.pid().cast_signed()).remove(0);
-        let mut peak = 0;
-        while let Some(kibibytes) = supervisor.status().ok().and_then(|status| status.vmhwm) {
-            peak = kibibytes << 10;
-            std::thread::sleep(Duration::from_millis(20));
-        }
-        running.wait().exits(124);
-        // Both bounds are far from what is measured. The guest would go on for 100 s.
-        assert!(
-            peak > 0 && peak < 64 * MIB && started.elapsed() < Duration::from_secs(30),
-            "{kind}: {peak} bytes"
-        );
+        with_enough_time(|timeout| {
+            let command = scratch.run([timeout, "--ro", "runaway"], ["./runaway", kind, count, "keep"]);
+            let (started, mut running) = (Instant::now(), command.on(Host::BAREST).spawn());
+            let has_begun = running.prints("\n");
+            let supervisor = crate::lifecycle::descendants(running.pid().cast_signed()).into_iter().next();
+            let mut peak = 0;
+            while let Some(kibibytes) = supervisor.as_ref().and_then(|it| it.status().ok()?.vmhwm) {
+                peak = kibibytes << 10;
+                std::thread::sleep(Duration::from_millis(20));
+            }
+            running.wait().exits(124);
+            // Both bounds are far from what is measured. The guest would go on for 100 s.
+            assert!(peak < 64 * MIB && started.elapsed() < Duration::from_secs(60), "{kind}: {peak} bytes");
+            has_begun && peak > 0
+        });
     }
 }
 

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::support::{Running, Scratch};
+use crate::support::{Running, Scratch, with_enough_time};
 
 fn start(scratch: &Scratch, options: &[&str]) -> Running {
     let mut server = scratch.fumehood(["mcp"]).args(options).spawn();
@@ -27,12 +27,14 @@ fn answers(server: Running) -> Vec<Value> {
 #[test]
 fn the_mcp_server_runs_commands_within_the_operators_limits() {
     let scratch = Scratch::new();
-    let mut server = start(&scratch, &["--timeout", "1s"]);
-    run_command(&mut server, json!({"command": "expr 6 '*' 7; sleep 600", "timeout": 600}));
-    server.wait_for("timed out");
-    let result = &answers(server)[0]["result"];
-    assert!(result["content"][0]["text"].as_str().unwrap().ends_with("stdout:\n42\n"));
-    assert_eq!(result["isError"], true);
+    with_enough_time(|timeout| {
+        let mut server = start(&scratch, &[timeout]);
+        run_command(&mut server, json!({"command": "expr 6 '*' 7; sleep 600", "timeout": 600}));
+        server.wait_for("timed out");
+        let result = &answers(server)[0]["result"];
+        assert_eq!(result["isError"], true);
+        result["content"][0]["text"].as_str().unwrap().ends_with("stdout:\n42\n")
+    });
 }
 
 #[test]

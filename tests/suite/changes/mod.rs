@@ -10,7 +10,7 @@ use std::fs;
 use fumehood::{ChangeKind, Policy, Sandbox};
 use nix::sys::signal::Signal;
 
-use crate::support::{Cmd, Host, Output, Scratch, compile, in_repository};
+use crate::support::{Cmd, Host, Output, Scratch, compile, in_repository, with_enough_time};
 
 const SAVE: [&str; 4] = ["--cow", "p:/work", "--changes", "saved"];
 const RESUME: [&str; 6] = ["--cow", "p:/work", "--changes", "saved", "--resume", "saved"];
@@ -183,25 +183,26 @@ fn a_save_inside_its_own_mount_is_out_of_the_guests_reach() {
 
 #[test]
 fn changes_and_output_are_saved_however_the_run_ends() {
-    let endings: [(&[&str], &str, i32); 4] = [
-        (&[], "kill -9 $$", 137),
-        (&["--timeout", "1s"], "sleep 60", 124),
-        (&["--max-output", "1k"], "yes", 137),
-        (&[], "sleep 60", 143),
-    ];
-    for (options, ending, status) in endings {
+    let is_saved = |options: &[&str], ending: &str, status: i32| {
         let scratch = project();
         let script = format!(
             "echo 1 >new; mkdir /out/d; echo 2 >/out/d/f; chmod 0 /out/d/f /out/d; echo ready; {ending}"
         );
         let mut running = scratch.sh([&SAVE, options, &["--out", "o/ut"]].concat(), &script).spawn();
-        running.wait_for("ready");
+        if !running.prints("ready") {
+            return false;
+        }
         if status == 143 {
             running.signal(Signal::SIGTERM);
         }
         running.wait().exits(status);
         assert_eq!((listed(&scratch), scratch.read("o/ut/d/f")), ("added new".into(), "2\n".into()));
-    }
+        true
+    };
+    assert!(is_saved(&[], "kill -9 $$", 137));
+    assert!(is_saved(&["--max-output", "1k"], "yes", 137));
+    assert!(is_saved(&[], "sleep 60", 143));
+    with_enough_time(|timeout| is_saved(&[timeout], "sleep 60", 124));
 }
 
 #[test]

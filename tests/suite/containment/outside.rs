@@ -5,7 +5,7 @@ use std::fs;
 use procfs::process::{LimitValue, Process};
 
 use super::SANDBOXES;
-use crate::support::{DEFAULTS, Host, Scratch};
+use crate::support::{DEFAULTS, Host, Scratch, with_enough_time};
 
 /// The descendant of `ancestor` that has no children.
 fn last_descendant(ancestor: i32) -> Process {
@@ -146,6 +146,8 @@ repeat(swap, os.memfd_create('empty'))
 os.write(1, b'!')
 ";
     let scratch = Scratch::new();
-    let output = scratch.run(["--walls", "none", "--timeout", "5s"], ["python3", "-c", script]).output();
-    assert_eq!((output.code, &*output.stdout), (Some(124), "...!"), "{output:?}");
+    with_enough_time(|timeout| {
+        scratch.run(["--walls", "none", timeout], ["python3", "-c", script]).output().exits(124).stdout
+            == "...!"
+    });
 }

@@ -166,12 +166,21 @@ impl Running {
     /// Waits until standard output holds `text`, and returns all of it so far.
     #[track_caller]
     pub fn wait_for(&mut self, text: &str) -> String {
-        while !self.text(STDOUT).contains(text) {
-            if !self.receive() {
-                self.fail(&format!("ended without printing {text:?}"));
-            }
+        if !self.prints(text) {
+            self.fail(&format!("ended without printing {text:?}"));
         }
         self.text(STDOUT)
+    }
+
+    /// Waits until standard output holds `text`, or has ended without it.
+    #[track_caller]
+    pub fn prints(&mut self, text: &str) -> bool {
+        while !self.text(STDOUT).contains(text) {
+            if !self.receive() {
+                return false;
+            }
+        }
+        true
     }
 
     /// Closes standard input, then waits for the process and the end of its output.

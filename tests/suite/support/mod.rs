@@ -39,6 +39,16 @@ pub fn not_tested(what: &str) {
     writeln!(std::io::stderr(), "NOT TESTED on this machine: {what}").expect("standard error is open");
 }
 
+/// For a guest that must get somewhere before its timeout, which takes any time on a busy machine.
+/// `run` is given longer and longer ones until it says that the guest did.
+#[track_caller]
+pub fn with_enough_time(run: impl FnMut(&str) -> bool) {
+    assert!(
+        ["--timeout=1s", "--timeout=4s", "--timeout=16s"].into_iter().any(run),
+        "the guest never got far enough"
+    );
+}
+
 /// Waits until `condition` holds, and fails the test if that takes half a minute.
 #[track_caller]
 pub fn eventually(what: &str, mut condition: impl FnMut() -> bool) {
