@@ -149,6 +149,7 @@ guests! {
     futexes: in_memory;
     inotify: in_memory, copy_on_write, read_write;
     ipc: in_memory;
+    messages: in_memory;
     metadata: in_memory, copy_on_write, read_write;
     mqueue: in_memory;
     names: in_memory, copy_on_write, read_write;

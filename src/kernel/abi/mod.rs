@@ -1,5 +1,6 @@
 //! The Linux ABI as the guest sees it: errors, structures, pointers and paths. No I/O.
 
+pub mod ancillary;
 pub mod elf;
 mod error;
 mod flags;
@@ -17,6 +18,9 @@ pub use crate::kernel::arch::{PAGE_SIZE, ipc::*, structs::*};
 
 /// A process or thread id, which is the same for the guest and the supervisor.
 pub type Pid = i32;
+
+/// With this flag, `sendmsg`, `recvmsg` and their forms for many messages are not trapped. Linux ignores it.
+pub const MSG_DIRECT: i32 = libc::MSG_SYN;
 
 /// Stands for every parent outside the sandbox. It appears to exist and to belong to another user.
 pub const INIT: Pid = 1;

@@ -49,7 +49,7 @@ pub fn is_unspecified(raw: &[u8]) -> bool {
     raw.starts_with(&[0, 0])
 }
 
-fn field<const N: usize>(raw: &[u8], at: usize) -> Result<[u8; N], Errno> {
+pub(super) fn field<const N: usize>(raw: &[u8], at: usize) -> Result<[u8; N], Errno> {
     raw.get(at..).and_then(|rest| rest.first_chunk().copied()).ok_or(Errno::EINVAL)
 }
 

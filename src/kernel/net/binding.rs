@@ -104,7 +104,7 @@ impl Sockets {
             (Address::Ip(address), _) if address.is_ipv4() && socket.options.is_v6_only() => {
                 return Err(Errno::EINVAL.into());
             }
-            (Address::Ip(address), _) if !address.ip().is_unspecified() && !self.is_local(address.ip()) => {
+            (Address::Ip(address), _) if !self.may_bind(socket, address.ip()) => {
                 return Err(Errno::EADDRNOTAVAIL.into());
             }
             (Address::Ip(address), _) if address.port() == 0 => address.set_port(self.free_port(kind)?),
@@ -124,6 +124,11 @@ impl Sockets {
             socket.name = Some(Name { key, _file: place.file });
         }
         Ok(())
+    }
+
+    fn may_bind(&self, socket: &Socket, ip: IpAddr) -> bool {
+        let is_group = ip.is_multicast() && socket.shape.kind == Kind::Datagram;
+        ip.is_unspecified() || is_group || self.is_local(ip) || socket.options.may_bind_anywhere()
     }
 
     /// Gives an IP socket a port if it has none, and checks again that it may have it.
@@ -167,13 +172,12 @@ impl Sockets {
         ip.is_loopback() || interfaces::addresses(&self.policy).iter().any(|block| block.addr() == ip)
     }
 
-    /// The socket that takes connections or datagrams at `place`. An exact address wins over a wildcard.
+    /// The socket that takes connections or Unix datagrams at `place`. An exact address wins over a wildcard.
     pub(super) fn find(&mut self, kind: Kind, place: &Place) -> Option<SocketId> {
         let bound = self.bound_to(&place.key(kind)?);
         let Some(wanted) = place.address.ip() else { return bound.first().copied() };
         let closeness = |id: &SocketId| {
-            let socket =
-                self.table.get(*id).ok().filter(|socket| kind == Kind::Datagram || socket.is_listening())?;
+            let socket = self.table.get(*id).ok().filter(|socket| socket.is_listening())?;
             socket.ip().filter(|&ip| socket.covers(ip, wanted.ip())).map(|ip| !ip.is_unspecified())
         };
         let closest = bound.iter().filter_map(closeness).max()?;
@@ -181,6 +185,13 @@ impl Sockets {
         let turn = if sharers.len() > 1 { self.bindings.next_turn() } else { 0 };
         // Each connection takes a turn for its port too, so plain counting would skip every second listener.
         Some(*sharers[(turn.wrapping_mul(0x9e37_79b9) >> 16) as usize % sharers.len()])
+    }
+
+    /// The UDP sockets whose address covers this one, in the order in which they were bound.
+    pub(super) fn udp_sockets_at(&self, address: SocketAddr) -> Vec<(SocketId, &Socket)> {
+        let bound = self.bound_to(&Key::Port(Kind::Datagram, address.port())).into_iter();
+        let sockets = bound.filter_map(|id| Some((id, self.table.get(id).ok()?)));
+        sockets.filter(|(_, socket)| socket.ip().is_some_and(|ip| socket.covers(ip, address.ip()))).collect()
     }
 
     pub(super) fn unbind(&mut self, id: SocketId) {

@@ -27,6 +27,11 @@ pub(super) fn addresses(policy: &NetworkPolicy) -> Vec<IpNet> {
     loopback.into_iter().chain(own).collect()
 }
 
+/// 0 leaves the choice of an interface open.
+pub(super) fn check_index(index: i32) -> Result<(), Errno> {
+    if matches!(index, 0 | INDEX) { Ok(()) } else { Err(Errno::ENODEV) }
+}
+
 fn reply(fact: &[u8]) -> Request {
     let mut request = [0; size_of::<Request>()];
     request[..NAME.len()].copy_from_slice(NAME);

@@ -4,8 +4,10 @@ use super::socket::Socket;
 use super::{Address, Family, Kind, SocketId, Sockets};
 use crate::kernel::abi::SysResult;
 
-const IP_HEADING: &str =
-    "  sl  local_address rem_address   st tx_queue rx_queue tr tm->when retrnsmt   uid  timeout inode\n";
+const V4_ADDRESSES: &str = "local_address rem_address  ";
+/// lsof tells the family by these names.
+const V6_ADDRESSES: &str = "local_address                         remote_address                       ";
+const COLUMNS: &str = "st tx_queue rx_queue tr tm->when retrnsmt   uid  timeout inode";
 const UNIX_HEADING: &str = "Num       RefCount Protocol Flags    Type St Inode Path\n";
 const ACCEPTS_CONNECTIONS: u32 = 0x1_0000;
 
@@ -25,8 +27,14 @@ impl Sockets {
             (socket.shape.family, socket.shape.kind) == (family, kind)
                 && (is_in_use || kind == Kind::Datagram && socket.local.is_some())
         };
+        let (heading, width) = match (kind, family) {
+            (Kind::Stream, Family::V4) => (format!("  sl  {V4_ADDRESSES} {COLUMNS}"), 149),
+            (Kind::Stream, _) => (format!("  sl  {V6_ADDRESSES} {COLUMNS}"), 0),
+            (_, Family::V4) => (format!("   sl  {V4_ADDRESSES} {COLUMNS} ref pointer drops"), 127),
+            _ => (format!("  sl  {V6_ADDRESSES} {COLUMNS} ref pointer drops"), 0),
+        };
         let lines = sockets.filter(|(_, socket)| is_shown(socket)).enumerate().map(ip_line);
-        Ok([IP_HEADING.to_owned()].into_iter().chain(lines).collect())
+        Ok([heading].into_iter().chain(lines).map(|line| format!("{line:width$}\n")).collect())
     }
 }
 
@@ -39,8 +47,10 @@ fn ip_line((slot, (SocketId(inode), socket)): (usize, (SocketId, &Socket))) -> S
         format!("{ip}:{:02X}{:02X}", raw[2], raw[3])
     });
     let (state, uid) = (socket.tcp_state(), socket.owner.uid);
+    // TCP's timers and windows, or the count of dropped datagrams.
+    let (width, tail) = if socket.shape.is_tcp() { (4, "100 0 0 10 0") } else { (5, "0") };
     format!(
-        "{slot:4}: {local} {peer} {state:02X} 00000000:00000000 00:00000000 00000000 {uid:5}        0 {inode} 1 0000000000000000\n"
+        "{slot:width$}: {local} {peer} {state:02X} 00000000:00000000 00:00000000 00000000 {uid:5}        0 {inode} 1 0000000000000000 {tail}"
     )
 }
 

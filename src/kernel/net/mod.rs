@@ -13,6 +13,7 @@ pub mod dns;
 pub mod interfaces;
 mod listing;
 mod loopback;
+mod multicast;
 pub mod netlink;
 mod options;
 mod outside;
@@ -28,7 +29,7 @@ use std::sync::{Arc, Weak};
 
 pub use self::address::{Address, Family, LONGEST_ADDRESS, is_unspecified};
 pub use self::binding::Place;
-pub use self::datagrams::LONGEST_DATAGRAM;
+pub use self::datagrams::{Arrivals, Claim, Datagram, Extras, LONGEST_DATAGRAM, Report};
 pub use self::options::LONGEST_OPTION;
 pub use self::socket::{Identity, Kind, Shape};
 pub use self::streams::{Accepted, Attempt, Progress};

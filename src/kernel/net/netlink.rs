@@ -1,14 +1,10 @@
 //! As much of `NETLINK_ROUTE` as it takes to list the interfaces and their addresses.
 
 use std::net::IpAddr;
-use std::os::fd::{AsRawFd, OwnedFd};
 
 use ipnet::IpNet;
-use nix::sys::socket::{UnixAddr, bind};
 
 use super::interfaces::{self, FLAGS, INDEX, MTU, NAME};
-use crate::host::files;
-use crate::kernel::abi::Errno;
 use crate::protocol::NetworkPolicy;
 
 const HEADER: usize = 16;
@@ -17,14 +13,6 @@ const IFLA_BROADCAST: u16 = 2;
 const IFLA_IFNAME: u16 = 3;
 const IFLA_MTU: u16 = 4;
 const IFLA_TXQLEN: u16 = 13;
-
-/// Clients ignore a reply unless its sender's address has a port of 0. The host kernel reports the far end's
-/// name as that address, so it gets one of the same length with zeroes in that place. A socket that is
-/// connected cannot be reached by its name.
-pub fn bind_as_kernel(far: &OwnedFd) -> Result<(), Errno> {
-    let unique = (files::stat(far)?.ino as u32).to_ne_bytes();
-    bind(far.as_raw_fd(), &UnixAddr::new_abstract(&[&[0; 5][..], &unique].concat())?)
-}
 
 /// The datagrams that answer the first message of `request`, for the socket that has `port`.
 pub fn answer(request: &[u8], port: u32, policy: &NetworkPolicy) -> Vec<Vec<u8>> {

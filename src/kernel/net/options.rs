@@ -1,21 +1,23 @@
 //! The socket options that the host kernel cannot answer for a Unix pair.
 //!
-//! Most only tune TCP or IP. They are kept and read back, and have nothing to act on.
+//! Many only tune TCP or IP. They are kept and read back, and have nothing to act on.
 
 use std::os::fd::AsFd;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use libc::{IPPROTO_IP, IPPROTO_IPV6, IPPROTO_TCP, SOL_NETLINK, SOL_SOCKET};
+use libc::{IPPROTO_IP, IPPROTO_IPV6, IPPROTO_TCP, IPPROTO_UDP, SOL_NETLINK, SOL_SOCKET};
 use nix::sys::socket::{setsockopt, sockopt};
 use nix::sys::time::TimeVal;
 
+use super::interfaces::{self, MTU};
+use super::multicast::Multicast;
 use super::socket::{Socket, State};
 use super::{Family, Kind, Shape, SocketId, Sockets};
-use crate::kernel::abi::{Errno, SysResult};
+use crate::kernel::abi::{Errno, SysResult, Ucred};
 
-/// No option that is kept is longer.
-pub const LONGEST_OPTION: usize = 16;
+/// No option has anything of use after this many bytes.
+pub const LONGEST_OPTION: usize = 40;
 /// The range of `SO_SNDBUF` on most hosts. Linux reports twice the value.
 const MIN_SEND_BUFFER: u32 = 2304;
 const MAX_SEND_BUFFER: u32 = 212_992;
@@ -31,9 +33,11 @@ const LISTENING: u8 = 10;
 enum Value {
     Flag(bool),
     Number(i32),
+    /// A field of the IP header, with its default and its least value. -1 restores the default.
+    Byte(i32, i32),
 }
 
-use Value::{Flag, Number};
+use Value::{Byte, Flag, Number};
 
 /// Level, name and default.
 const KEPT: &[(i32, i32, Value)] = &[
@@ -41,20 +45,52 @@ const KEPT: &[(i32, i32, Value)] = &[
     (SOL_SOCKET, libc::SO_REUSEPORT, Flag(false)),
     (SOL_SOCKET, libc::SO_SNDBUF, Number(16384)),
     (SOL_SOCKET, libc::SO_PRIORITY, Number(0)),
+    (SOL_SOCKET, libc::SO_PASSCRED, Flag(false)),
+    (SOL_SOCKET, libc::SO_PASSSEC, Flag(false)),
+    (SOL_SOCKET, libc::SO_TIMESTAMP, Flag(false)),
+    (SOL_SOCKET, libc::SO_TIMESTAMPNS, Flag(false)),
+    (SOL_SOCKET, libc::SO_RXQ_OVFL, Flag(false)),
+    (SOL_SOCKET, libc::SO_NO_CHECK, Flag(false)),
+    (SOL_SOCKET, libc::SO_BUSY_POLL, Number(0)),
+    (SOL_SOCKET, libc::SO_INCOMING_CPU, Number(-1)),
+    (SOL_SOCKET, libc::SO_MAX_PACING_RATE, Number(-1)),
+    (SOL_SOCKET, libc::SO_BINDTOIFINDEX, Number(0)),
+    (IPPROTO_IP, libc::IP_PKTINFO, Flag(false)),
+    (IPPROTO_IP, libc::IP_RECVTTL, Flag(false)),
+    (IPPROTO_IP, libc::IP_RECVTOS, Flag(false)),
+    (IPPROTO_IP, libc::IP_RECVOPTS, Flag(false)),
+    (IPPROTO_IP, libc::IP_RETOPTS, Flag(false)),
+    (IPPROTO_IP, libc::IP_RECVORIGDSTADDR, Flag(false)),
+    (IPPROTO_IP, libc::IP_FREEBIND, Flag(false)),
+    (IPPROTO_IP, libc::IP_MINTTL, Number(0)),
+    (IPPROTO_IP, libc::IP_UNICAST_IF, Number(0)),
     (IPPROTO_IP, libc::IP_TOS, Number(0)),
-    (IPPROTO_IP, libc::IP_TTL, Number(64)),
+    (IPPROTO_IP, libc::IP_TTL, Byte(64, 1)),
     (IPPROTO_IP, libc::IP_MTU_DISCOVER, Number(1)),
     (IPPROTO_IP, libc::IP_RECVERR, Flag(false)),
     (IPPROTO_IP, libc::IP_BIND_ADDRESS_NO_PORT, Flag(false)),
-    (IPPROTO_IP, libc::IP_MULTICAST_TTL, Number(1)),
+    (IPPROTO_IP, libc::IP_MULTICAST_TTL, Byte(1, 0)),
     (IPPROTO_IP, libc::IP_MULTICAST_LOOP, Flag(true)),
     (IPPROTO_IP, libc::IP_MULTICAST_ALL, Flag(true)),
     (IPPROTO_IPV6, libc::IPV6_V6ONLY, Flag(false)),
-    (IPPROTO_IPV6, libc::IPV6_TCLASS, Number(0)),
-    (IPPROTO_IPV6, libc::IPV6_UNICAST_HOPS, Number(64)),
+    (IPPROTO_IPV6, libc::IPV6_TCLASS, Byte(0, 0)),
+    (IPPROTO_IPV6, libc::IPV6_UNICAST_HOPS, Byte(64, 0)),
     (IPPROTO_IPV6, libc::IPV6_RECVERR, Flag(false)),
-    (IPPROTO_IPV6, libc::IPV6_MULTICAST_HOPS, Number(1)),
+    (IPPROTO_IPV6, libc::IPV6_MULTICAST_HOPS, Byte(1, 0)),
     (IPPROTO_IPV6, libc::IPV6_MULTICAST_LOOP, Flag(true)),
+    (IPPROTO_IPV6, libc::IPV6_MULTICAST_ALL, Flag(true)),
+    (IPPROTO_IPV6, libc::IPV6_RECVPKTINFO, Flag(false)),
+    (IPPROTO_IPV6, libc::IPV6_RECVHOPLIMIT, Flag(false)),
+    (IPPROTO_IPV6, libc::IPV6_RECVTCLASS, Flag(false)),
+    (IPPROTO_IPV6, libc::IPV6_RECVORIGDSTADDR, Flag(false)),
+    (IPPROTO_IPV6, libc::IPV6_RECVPATHMTU, Flag(false)),
+    (IPPROTO_IPV6, libc::IPV6_FREEBIND, Flag(false)),
+    (IPPROTO_IPV6, libc::IPV6_DONTFRAG, Flag(false)),
+    (IPPROTO_IPV6, libc::IPV6_MTU, Number(0)),
+    (IPPROTO_IPV6, libc::IPV6_MTU_DISCOVER, Number(1)),
+    (IPPROTO_IPV6, libc::IPV6_MINHOPCOUNT, Number(0)),
+    (IPPROTO_IPV6, libc::IPV6_UNICAST_IF, Number(0)),
+    (IPPROTO_UDP, libc::UDP_GRO, Flag(false)),
     (IPPROTO_TCP, libc::TCP_NODELAY, Flag(false)),
     (IPPROTO_TCP, libc::TCP_MAXSEG, Number(536)),
     (IPPROTO_TCP, libc::TCP_CORK, Flag(false)),
@@ -69,7 +105,11 @@ const KEPT: &[(i32, i32, Value)] = &[
     (IPPROTO_TCP, libc::TCP_USER_TIMEOUT, Number(0)),
     (IPPROTO_TCP, libc::TCP_FASTOPEN, Number(0)),
     (IPPROTO_TCP, libc::TCP_NOTSENT_LOWAT, Number(0)),
+    (IPPROTO_TCP, libc::TCP_FASTOPEN_CONNECT, Flag(false)),
+    (IPPROTO_TCP, libc::TCP_THIN_LINEAR_TIMEOUTS, Flag(false)),
     (SOL_NETLINK, libc::NETLINK_EXT_ACK, Flag(false)),
+    (SOL_NETLINK, libc::NETLINK_NO_ENOBUFS, Flag(false)),
+    (SOL_NETLINK, libc::NETLINK_GET_STRICT_CHK, Flag(false)),
 ];
 
 #[derive(Clone, Default)]
@@ -81,6 +121,7 @@ pub struct Options {
     send_timeout: Option<Duration>,
     /// The kernel keeps `SO_LINGER` too, but does not act on it for a Unix socket.
     pub aborts_on_close: bool,
+    pub multicast: Multicast,
 }
 
 fn default_of(level: i32, name: i32) -> Result<Value, Errno> {
@@ -88,27 +129,43 @@ fn default_of(level: i32, name: i32) -> Result<Value, Errno> {
 }
 
 impl Options {
-    fn get(&self, level: i32, name: i32) -> Result<i32, Errno> {
+    pub fn get(&self, level: i32, name: i32) -> Result<i32, Errno> {
         let set = self.values.iter().find(|set| (set.0, set.1) == (level, name));
         Ok(match (set, default_of(level, name)?) {
-            (Some(&(.., value)), _) | (None, Number(value)) => value,
+            (Some(&(.., value)), _) | (None, Number(value) | Byte(value, _)) => value,
             (None, Flag(value)) => value.into(),
         })
     }
 
+    fn keep(&mut self, level: i32, name: i32, value: i32) {
+        self.values.retain(|set| (set.0, set.1) != (level, name));
+        self.values.push((level, name, value));
+    }
+
+    pub fn is_on(&self, level: i32, name: i32) -> bool {
+        self.get(level, name) == Ok(1)
+    }
+
+    pub fn may_bind_anywhere(&self) -> bool {
+        self.is_on(IPPROTO_IP, libc::IP_FREEBIND) || self.is_on(IPPROTO_IPV6, libc::IPV6_FREEBIND)
+    }
+
     /// `name` is of `SOL_SOCKET`.
     pub fn is_set(&self, name: i32) -> bool {
-        self.get(SOL_SOCKET, name) == Ok(1)
+        self.is_on(SOL_SOCKET, name)
     }
 
     pub fn is_v6_only(&self) -> bool {
-        self.get(IPPROTO_IPV6, libc::IPV6_V6ONLY) == Ok(1)
+        self.is_on(IPPROTO_IPV6, libc::IPV6_V6ONLY)
     }
 
     /// Gives a new socket those that the kernel keeps.
     pub fn pass_on(&self, end: &impl AsFd) {
         if self.aborts_on_close {
             _ = setsockopt(end, sockopt::Linger, &libc::linger { l_onoff: 1, l_linger: 0 });
+        }
+        if self.is_set(libc::SO_PASSCRED) {
+            _ = setsockopt(end, sockopt::PassCred, &true);
         }
         let time = |time: Duration| TimeVal::new(time.as_secs() as i64, time.subsec_micros().into());
         _ = self.receive_timeout.map(|timeout| setsockopt(end, sockopt::ReceiveTimeout, &time(timeout)));
@@ -122,6 +179,7 @@ impl Shape {
             (SOL_SOCKET, _) | (IPPROTO_IP, Family::V4 | Family::V6) | (IPPROTO_IPV6, Family::V6) => Ok(()),
             (SOL_NETLINK, Family::Netlink) => Ok(()),
             (IPPROTO_TCP, _) if self.is_tcp() => Ok(()),
+            (IPPROTO_UDP, _) if self.protocol() == IPPROTO_UDP => Ok(()),
             (_, Family::Unix) => Err(Errno::EOPNOTSUPP),
             _ => Err(Errno::ENOPROTOOPT),
         }
@@ -130,7 +188,7 @@ impl Shape {
     fn protocol(self) -> i32 {
         match self.kind {
             _ if !self.family.is_ip() => 0,
-            Kind::Datagram => libc::IPPROTO_UDP,
+            Kind::Datagram => IPPROTO_UDP,
             _ => IPPROTO_TCP,
         }
     }
@@ -144,6 +202,34 @@ impl Socket {
             _ if self.peer.is_some() => ESTABLISHED,
             _ => CLOSED,
         }
+    }
+
+    fn set_number(&mut self, level: i32, name: i32, default: Value, value: &[u8]) -> Result<(), Errno> {
+        let number = match value {
+            [a, b, c, d, ..] => i32::from_ne_bytes([*a, *b, *c, *d]),
+            [byte, ..] if level == IPPROTO_IP => i32::from(*byte),
+            _ => return Err(Errno::EINVAL),
+        };
+        let kept = match default {
+            _ if (level, name) == (IPPROTO_IPV6, libc::IPV6_V6ONLY) && self.local.is_some() => {
+                return Err(Errno::EINVAL);
+            }
+            Flag(_) => (number != 0).into(),
+            Byte(default, _) if number == -1 => default,
+            Byte(_, least) if !(least..=255).contains(&number) => return Err(Errno::EINVAL),
+            _ if (level, name) == (SOL_SOCKET, libc::SO_SNDBUF) => {
+                2 * number.cast_unsigned().clamp(MIN_SEND_BUFFER, MAX_SEND_BUFFER).cast_signed()
+            }
+            Byte(..) | Number(_) => number,
+        };
+        // The two forms of a timestamp exclude each other.
+        if let (SOL_SOCKET, libc::SO_TIMESTAMP | libc::SO_TIMESTAMPNS) = (level, name) {
+            [libc::SO_TIMESTAMP, libc::SO_TIMESTAMPNS]
+                .into_iter()
+                .for_each(|form| self.options.keep(level, form, 0));
+        }
+        self.options.keep(level, name, kept);
+        Ok(())
     }
 }
 
@@ -163,7 +249,21 @@ impl Sockets {
             (SOL_SOCKET, libc::SO_PROTOCOL) => socket.shape.protocol(),
             (SOL_SOCKET, libc::SO_ACCEPTCONN) => socket.is_listening().into(),
             (SOL_SOCKET, libc::SO_SNDLOWAT) => 1,
-            (SOL_SOCKET, libc::SO_PASSCRED) => 0,
+            (SOL_SOCKET, libc::SO_MARK) => 0,
+            (SOL_SOCKET, libc::SO_BINDTODEVICE) if socket.options.is_set(libc::SO_BINDTOIFINDEX) => {
+                return Ok(Some(interfaces::NAME.into()));
+            }
+            (SOL_SOCKET, libc::SO_BINDTODEVICE) | (IPPROTO_IP, libc::IP_OPTIONS) => {
+                return Ok(Some(Vec::new()));
+            }
+            (IPPROTO_IP, libc::IP_MTU) | (IPPROTO_IPV6, libc::IPV6_MTU) if socket.peer.is_none() => {
+                return Err(Errno::ENOTCONN.into());
+            }
+            (IPPROTO_IP, libc::IP_MTU) => u16::MAX.into(),
+            (IPPROTO_IPV6, libc::IPV6_MTU) => MTU,
+            (IPPROTO_IP, libc::IP_MULTICAST_IF) | (IPPROTO_IPV6, libc::IPV6_MULTICAST_IF) => {
+                socket.options.multicast.interface.map_or(0, i32::from_ne_bytes)
+            }
             (SOL_SOCKET, libc::SO_PEERCRED) => {
                 let peer = socket.peer_owner.or(socket.is_listening().then_some(socket.owner));
                 let peer = peer.filter(|_| socket.shape.family == Family::Unix);
@@ -182,24 +282,26 @@ impl Sockets {
     pub fn set_option(&mut self, id: SocketId, level: i32, name: i32, value: &[u8]) -> SysResult<()> {
         let socket = self.table.get_mut(id)?;
         socket.shape.check_level(level)?;
-        let default = default_of(level, name)?;
-        let number = match value {
-            [a, b, c, d, ..] => i32::from_ne_bytes([*a, *b, *c, *d]),
-            [byte, ..] if level == IPPROTO_IP => i32::from(*byte),
-            _ => return Err(Errno::EINVAL.into()),
-        };
-        if (level, name) == (IPPROTO_IPV6, libc::IPV6_V6ONLY) && socket.local.is_some() {
-            return Err(Errno::EINVAL.into());
-        }
-        socket.options.values.retain(|set| (set.0, set.1) != (level, name));
-        let kept = match default {
-            Flag(_) => i32::from(number != 0),
-            _ if (level, name) == (SOL_SOCKET, libc::SO_SNDBUF) => {
-                2 * number.cast_unsigned().clamp(MIN_SEND_BUFFER, MAX_SEND_BUFFER).cast_signed()
+        let text = value.split(|&byte| byte == 0).next().unwrap_or_default();
+        match (level, name, text) {
+            // These need a capability.
+            (SOL_SOCKET, libc::SO_SNDBUFFORCE | libc::SO_RCVBUFFORCE | libc::SO_MARK, _) => {
+                return Err(Errno::EPERM.into());
             }
-            Number(_) => number,
-        };
-        socket.options.values.push((level, name, kept));
+            (SOL_SOCKET, libc::SO_BINDTODEVICE, b"" | b"lo") => {
+                socket.options.keep(level, libc::SO_BINDTOIFINDEX, (!text.is_empty()).into());
+            }
+            (SOL_SOCKET, libc::SO_BINDTODEVICE, _) => return Err(Errno::ENODEV.into()),
+            (IPPROTO_TCP, libc::TCP_CONGESTION, b"cubic" | b"reno") => {}
+            (IPPROTO_TCP, libc::TCP_CONGESTION, _) => return Err(Errno::ENOENT.into()),
+            // Were it kept, an accepted socket would get the real one.
+            (SOL_SOCKET, libc::SO_PASSCRED, _) if socket.shape.family.is_ip() => {}
+            (IPPROTO_IP, libc::IP_OPTIONS, _) if value.is_empty() => {}
+            _ => match default_of(level, name) {
+                Ok(default) => socket.set_number(level, name, default, value)?,
+                Err(_) => socket.options.multicast.set(level, name, value)?,
+            },
+        }
         Ok(())
     }
 
@@ -208,6 +310,13 @@ impl Sockets {
         socket.options.aborts_on_close = aborts;
         socket.end.upgrade().inspect(|end| end.aborts_on_close.store(aborts, Relaxed));
         Ok(())
+    }
+
+    /// For a socket with `SO_PASSCRED` whose reads the host kernel reports on.
+    pub fn peer_if_credentials_are_passed(&self, id: SocketId) -> Option<Ucred> {
+        let Socket { shape, options, peer_owner, owner, .. } = self.table.get(id).ok()?;
+        let are_passed = shape.family == Family::Unix && options.is_set(libc::SO_PASSCRED);
+        are_passed.then(|| peer_owner.unwrap_or(*owner).ucred())
     }
 
     /// `name` is `SO_RCVTIMEO` or `SO_SNDTIMEO`.

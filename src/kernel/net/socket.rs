@@ -17,7 +17,7 @@ use super::table::Held;
 use super::{Address, Family, SocketId, Sockets};
 use crate::host::sockets;
 use crate::host::wait_queue::WaitQueue;
-use crate::kernel::abi::{Errno, Fail, Pid, SysResult};
+use crate::kernel::abi::{Errno, Fail, Pid, SysResult, Ucred};
 use crate::protocol::{Event, EventKind, JobId};
 
 const TYPE_MASK: i32 = 0xf;
@@ -144,6 +144,10 @@ impl Shape {
 }
 
 impl Identity {
+    pub(super) fn ucred(self) -> Ucred {
+        Ucred { pid: self.pid, uid: self.uid, gid: self.gid }
+    }
+
     pub(super) fn event(self, kind: EventKind) -> Event {
         Event { job: self.job, ..Event::now(kind, self.pid) }
     }
@@ -208,9 +212,6 @@ impl Sockets {
         if shape.is_tcp() && self.policy.buffers_loopback && self.table.has_spare_descriptors() {
             socket.probe = Some(self.table.hold(loopback::probe(&near)?));
         }
-        if shape.family == Family::Netlink {
-            super::netlink::bind_as_kernel(&far)?;
-        }
         socket.far = Some(self.table.hold(far));
         let id = self.table.insert(&near, socket)?;
         if shape.kind == Kind::Datagram {
@@ -252,6 +253,9 @@ impl Sockets {
     pub fn shut_down(&mut self, id: SocketId, how: i32) -> SysResult<bool> {
         if !matches!(how, libc::SHUT_RD | libc::SHUT_WR | libc::SHUT_RDWR) {
             return Err(Errno::EINVAL.into());
+        }
+        if how != libc::SHUT_WR {
+            self.shut_for_reading(id);
         }
         let socket = self.up_to_date(id)?;
         if socket.is_listening() {

@@ -14,7 +14,7 @@ use super::work_queue::WorkQueue;
 use crate::host::interrupt_timer::InterruptTimer;
 use crate::host::notify::{Listener, Notification};
 use crate::host::proc_dir::ProcDir;
-use crate::host::ptrace::{Entry, Stopped};
+use crate::host::ptrace::{Entry, StopKind, Stopped};
 use crate::host::{launch, processors};
 use crate::kernel::abi::{Cause, Fail, Pid};
 use crate::kernel::fs::{Boot, Filesystems};
@@ -67,6 +67,8 @@ pub enum Request {
     Restart(Notification, Restart),
     /// Goes on with a call that the work queue has checked.
     Checked(Arc<Task>, Stopped, Verdict),
+    /// Goes on from a stop after the work queue has run an epilogue, which returned this.
+    Complete(Arc<Task>, Stopped, StopKind, Option<i64>),
     Signal(JobId, i32),
     /// Kills every process of a job, or of all jobs, for the reason given.
     Kill(Option<JobId>, Option<Stop>),

@@ -106,7 +106,8 @@ impl Worker<'_> {
         let row = table::row(number);
         let memory = listener.memory(&notification);
         let install_fd = |fd: BorrowedFd, at, cloexec| listener.install(&notification, fd, at, cloexec);
-        let call = Call::new(&engine.kernel, task, &memory, &install_fd, engine.account.wants_notes());
+        let mut call = Call::new(&engine.kernel, task, &memory, &install_fd, engine.account.wants_notes());
+        call.is_result_recorded = engine.account.wants_every_call();
         // A restarted call has been counted and judged already.
         let refusal = continuation.is_none().then(|| {
             engine.account.entered(task, number, &args);

@@ -78,6 +78,8 @@ pub struct Call<'a> {
     pub install_fd: &'a InstallFd<'a>,
     pub continuation: Cell<Continuation>,
     pub notes: RefCell<Notes>,
+    /// Whether a trace or the audit log wants the result, which a call that is let through does not give.
+    pub is_result_recorded: bool,
 }
 
 /// What a handler acted on, for the audit log, which cannot trust a second look at the guest's memory.
@@ -102,8 +104,18 @@ impl<'a> Call<'a> {
         keeps_trail: bool,
     ) -> Self {
         let caller = task.as_caller(&kernel.vfs, &kernel.tasks, keeps_trail);
-        let (continuation, notes) = Default::default();
-        Self { kernel, vfs: &kernel.vfs, task, caller, memory, install_fd, continuation, notes }
+        let (continuation, notes, is_result_recorded) = Default::default();
+        Self {
+            kernel,
+            vfs: &kernel.vfs,
+            task,
+            caller,
+            memory,
+            install_fd,
+            continuation,
+            notes,
+            is_result_recorded,
+        }
     }
 
     /// Sends the caller to `finish` in the loader. The first of `args` must fit 56 bits.

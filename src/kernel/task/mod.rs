@@ -14,7 +14,7 @@ pub use restart::*;
 pub use table::{Slot, Tasks};
 
 use crate::kernel::abi::plan::{Plan, SELF_PATH, Segment};
-use crate::kernel::abi::{Addr, GuestMemory, Pid, Rlimit};
+use crate::kernel::abi::{Addr, GuestMemory, Pid, Rlimit, Ucred};
 use crate::kernel::sync::Mutex;
 use crate::kernel::vfs::{Caller, Credentials, Dentry, Vfs};
 use crate::protocol::JobId;
@@ -196,6 +196,12 @@ impl Task {
 
     pub fn credentials(&self) -> Arc<Credentials> {
         Arc::clone(&self.credentials.lock())
+    }
+
+    /// What `SCM_CREDENTIALS` says of it.
+    pub fn ucred(&self) -> Ucred {
+        let credentials = self.credentials();
+        Ucred { pid: self.pid(), uid: credentials.user.real, gid: credentials.group.real }
     }
 
     pub fn cwd(&self) -> Arc<Dentry> {

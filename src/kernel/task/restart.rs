@@ -1,9 +1,11 @@
 //! Emulated calls that cannot finish at once. The thread makes such a call again, and it carries on.
 
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 use std::time::Instant;
 
+use super::Tasks;
 use crate::host::wait_queue::Waker;
+use crate::kernel::abi::GuestMemory;
 use crate::kernel::arch::Registers;
 use crate::kernel::ipc::Wait;
 use crate::kernel::vfs::PendingFifo;
@@ -31,18 +33,23 @@ pub struct Sleep {
 }
 
 /// A call that the thread is made to make, on what only it holds. It must be one that the filter lets through,
-/// so it gives the guest nothing, and it should not wait. A signal can cancel it before it starts.
+/// so it gives the guest nothing, and only one with an epilogue should wait. A signal can cancel it before it starts.
 pub struct InjectedSyscall {
     number: i64,
     args: [u64; 6],
     /// The argument that is to point at a byte which holds nothing.
     spare_byte_arg: Option<usize>,
-    result: InjectedResult,
+    /// As the kernel gave it, once the call has been made.
+    result: Option<i64>,
+    epilogue: Option<Epilogue>,
 }
 
-/// What an injected call returned, as the kernel gave it. It stays empty if the call was not made.
-/// A guest that rewrites its code can make another call in its place, so the value proves nothing.
-pub type InjectedResult = Arc<OnceLock<i64>>;
+/// Runs after an injected call, while the thread is still stopped. It returns the result of the thread's own call,
+/// or `None` to have that made again.
+///
+/// It is given the injected call's result, or `None` if that was cancelled. A guest that rewrites its code can
+/// make another call in its place, so the value proves nothing.
+pub type Epilogue = Box<dyn FnOnce(&Tasks, &dyn GuestMemory, Option<i64>) -> Option<i64> + Send>;
 
 pub struct RestartBlock {
     /// The number and arguments. A different call abandons this one.
@@ -66,8 +73,6 @@ pub enum Continuation {
 pub struct SocketWait {
     pub deadline: Option<Instant>,
     pub token_reads: u32,
-    /// What the read of a datagram returned.
-    pub received: InjectedResult,
 }
 
 impl Sleep {
@@ -77,9 +82,21 @@ impl Sleep {
 }
 
 impl InjectedSyscall {
-    /// The handler keeps `result` in its continuation.
-    pub fn new(number: i64, args: [u64; 6], result: &InjectedResult) -> Self {
-        Self { number, args, spare_byte_arg: None, result: Arc::clone(result) }
+    pub fn new(number: i64, args: [u64; 6]) -> Self {
+        Self { number, args, spare_byte_arg: None, result: None, epilogue: None }
+    }
+
+    pub fn with_epilogue(number: i64, args: [u64; 6], epilogue: Epilogue) -> Self {
+        Self { epilogue: Some(epilogue), ..Self::new(number, args) }
+    }
+
+    pub fn has_epilogue(&self) -> bool {
+        self.epilogue.is_some()
+    }
+
+    /// Returns it with the call's result.
+    pub fn take_epilogue(&mut self) -> Option<(Epilogue, Option<i64>)> {
+        Some((self.epilogue.take()?, self.result))
     }
 
     /// Points an argument at a byte that the call may overwrite.
@@ -98,7 +115,7 @@ impl InjectedSyscall {
         own
     }
 
-    pub fn finish(self, result: i64) {
-        _ = self.result.set(result);
+    pub fn finish(&mut self, result: i64) {
+        self.result = Some(result);
     }
 }

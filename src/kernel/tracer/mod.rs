@@ -7,6 +7,7 @@
 
 mod calls;
 mod deadlines;
+mod epilogue;
 mod exec;
 mod ipc;
 mod jobs;
@@ -117,6 +118,9 @@ impl<'a> Tracer<'a> {
                     self.engine.listener.wait().answer(notification, result);
                 }
                 Request::Checked(task, stopped, verdict) => self.on_checked(&task, stopped, verdict),
+                Request::Complete(task, stopped, kind, result) => {
+                    self.after_epilogue(&task, stopped, kind, result)?;
+                }
                 Request::Signal(job, signal) => self.signal_job(job, signal),
                 Request::Kill(job, why) => self.kill_jobs(job, why),
                 Request::Finish => self.finish(),
@@ -161,6 +165,7 @@ impl<'a> Tracer<'a> {
             (Action::CheckCall, None) => self.on_launcher_call(stopped),
             (Action::CheckCall, Some(task)) => self.on_call(task, stopped)?,
             (Action::RecordResult(entry), Some(task)) => self.on_call_exit(&task, stopped, &entry),
+            (Action::RunEpilogue, task) => self.queue_epilogue(task.ok_or(Errno::EPROTO)?, stopped, kind)?,
             (Action::DeliverSignal(signal), Some(task)) => self.on_signal(&task, stopped, signal),
             (Action::RecordResult(_) | Action::DeliverSignal(_), None) => return Err(Errno::EPROTO.into()),
         }

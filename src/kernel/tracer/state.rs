@@ -43,6 +43,8 @@ pub enum State {
     },
     /// On its way out of a call that the loader is to finish.
     BeforeJump(Jump),
+    /// Stopped after an injected call, until its epilogue has run. The registers are those of its own call.
+    InEpilogue(InjectedSyscall, Registers),
     /// Not reaped yet, since it may be pinned.
     Dead,
 }
@@ -60,6 +62,7 @@ pub enum Action {
     ClaimChild,
     CheckImage,
     FailExec,
+    RunEpilogue,
 }
 
 impl State {
@@ -128,18 +131,28 @@ impl State {
                 let injected = Some(call.registers(saved));
                 (Self::Injected { call, saved, has_entered: false }, injected, Action::ResumeUntilSyscallStop)
             }
+            (Self::BeforeInjection(call), StopKind::GroupStop | StopKind::Signal(_))
+                if call.has_epilogue()
+                    && let Some(saved) = leaving_with(ERESTARTNOINTR) =>
+            {
+                (Self::InEpilogue(call, saved), None, Action::RunEpilogue)
+            }
             (Self::BeforeInjection(_), _) => (Self::Running, None, usual),
             // The stop on entering a call looks like the one on leaving it.
             (Self::Injected { call, saved, has_entered: false }, SyscallExit) => {
                 (Self::Injected { call, saved, has_entered: true }, None, Action::ResumeUntilSyscallStop)
             }
-            (Self::Injected { call, saved, .. }, _) => {
+            (Self::Injected { mut call, saved, .. }, _) => {
                 if kind == SyscallExit
                     && let Some(after) = registers()
                 {
                     call.finish(after.result());
                 }
-                (Self::Running, Some(saved.rewound()), usual)
+                if call.has_epilogue() && kind != Cloned {
+                    (Self::InEpilogue(call, saved), None, Action::RunEpilogue)
+                } else {
+                    (Self::Running, Some(saved.rewound()), usual)
+                }
             }
             (Self::BeforeJump(Jump { to, extra_args }), _) => {
                 (Self::Running, leaving_with(ERESTARTNOINTR).map(|own| own.jumping_to(to, extra_args)), usual)

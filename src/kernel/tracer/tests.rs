@@ -8,7 +8,7 @@ use crate::host::ptrace::StopKind::{self, *};
 use crate::host::wait_queue::Waker;
 use crate::kernel::arch::{ERESTARTNOINTR, ERESTARTSYS, Registers};
 use crate::kernel::task::tests::{add_process, load, table};
-use crate::kernel::task::{InjectedResult, InjectedSyscall, Jump, Restart, Sleep};
+use crate::kernel::task::{InjectedSyscall, Jump, Restart, Sleep};
 
 const SIGNAL: StopKind = Signal(libc::SIGUSR1);
 const JUMP: Jump = Jump { to: 4096, extra_args: [1, 2] };
@@ -23,7 +23,7 @@ fn sleep(is_over: bool) -> Sleep {
 }
 
 fn read() -> InjectedSyscall {
-    InjectedSyscall::new(libc::SYS_read, [3, 4096, 9, 0, 0, 0], &Arc::default())
+    InjectedSyscall::new(libc::SYS_read, [3, 4096, 9, 0, 0, 0])
 }
 
 /// The registers of a thread that leaves `accept4`.
@@ -34,7 +34,7 @@ fn leaving(result: i64) -> Registers {
     registers
 }
 
-fn every_state() -> [State; 14] {
+fn every_state() -> [State; 15] {
     [
         State::Unclaimed,
         State::Launcher,
@@ -49,6 +49,7 @@ fn every_state() -> [State; 14] {
         State::BeforeInjection(read()),
         State::Injected { call: read(), saved: leaving(ERESTARTNOINTR), has_entered: true },
         State::BeforeJump(JUMP),
+        State::InEpilogue(read(), leaving(ERESTARTNOINTR)),
         State::Dead,
     ]
 }
@@ -68,6 +69,7 @@ fn name(state: &State) -> &'static str {
         State::BeforeInjection(_) => "BeforeInjection",
         State::Injected { .. } => "Injected",
         State::BeforeJump(_) => "BeforeJump",
+        State::InEpilogue(..) => "InEpilogue",
         State::Dead => "Dead",
     }
 }
@@ -161,18 +163,31 @@ fn a_thread_that_is_killed_or_has_another_result_is_not_redirected() {
 }
 
 #[test]
-fn an_injected_syscall_has_a_result_only_if_it_ran() {
+fn a_thread_repeats_its_call_after_an_injected_one() {
     let own = leaving(ERESTARTNOINTR);
-    for (stops, result) in [(&[SyscallExit, Seccomp, SyscallExit][..], Some(&9)), (&[SIGNAL], None)] {
-        let slot = InjectedResult::default();
-        let call = InjectedSyscall::new(libc::SYS_mmap, [1, 2, 3, 4, 5, 6], &slot).with_spare_byte(1);
+    for stops in [&[SyscallExit, Seccomp, SyscallExit][..], &[SIGNAL]] {
+        let call = InjectedSyscall::new(libc::SYS_mmap, [1, 2, 3, 4, 5, 6]).with_spare_byte(1);
         let mut state = State::BeforeInjection(call);
         let injected = state.on_stop(Paused, || Some(own)).0.unwrap();
         assert_eq!(injected.call_number(), Some(libc::SYS_mmap as u64));
         assert_eq!(injected.args(), [1, own.spare_stack_byte(), 3, 4, 5, 6]);
         let written: Vec<_> =
             stops.iter().filter_map(|&kind| state.on_stop(kind, || Some(leaving(9))).0).collect();
-        assert_eq!((written, slot.get(), name(&state)), (vec![own.rewound()], result, "Running"));
+        assert_eq!((written, name(&state)), (vec![own.rewound()], "Running"));
+    }
+}
+
+#[test]
+fn an_epilogue_runs_whether_or_not_the_call_did() {
+    let own = leaving(ERESTARTNOINTR);
+    let ran = &[Paused, SyscallExit, SyscallExit][..];
+    for (stops, expected) in [(ran, Some(ERESTARTNOINTR)), (&[Paused, SIGNAL], None), (&[GroupStop], None)] {
+        let call = InjectedSyscall::with_epilogue(libc::SYS_read, [0; 6], Box::new(|_, _, result| result));
+        let mut state = State::BeforeInjection(call);
+        let actions: Vec<_> = stops.iter().map(|&kind| state.on_stop(kind, || Some(own)).1).collect();
+        let State::InEpilogue(mut call, saved) = state else { panic!("{} after {stops:?}", name(&state)) };
+        let result = call.take_epilogue().unwrap().1;
+        assert_eq!((actions.last(), saved, result), (Some(&Action::RunEpilogue), own, expected));
     }
 }
 

@@ -33,6 +33,12 @@ static void send_every_way(int fd, struct address to, int flags) {
     ATTEMPT(sendto(fd, "x", 1, flags, &to.any, to.length));
     ATTEMPT(sendmsg(fd, &message.msg_hdr, flags));
     ATTEMPT(sendmmsg(fd, &message, 1, flags));
+    // With this flag, the supervisor does not see the call.
+    ATTEMPT(sendmsg(fd, &message.msg_hdr, flags | MSG_SYN));
+    ATTEMPT(sendmmsg(fd, &message, 1, flags | MSG_SYN));
+    // The host kernel sends a datagram that has descriptors.
+    struct { struct cmsghdr header; int fd; } rights = {{CMSG_LEN(sizeof fd), SOL_SOCKET, SCM_RIGHTS}, fd};
+    ATTEMPT(sendmsg(fd, &(struct msghdr){&to.any, to.length, message.msg_hdr.msg_iov, 1, &rights, sizeof rights}, flags));
     ATTEMPT(connect(fd, &(struct sockaddr){AF_UNSPEC}, sizeof(struct sockaddr)));
     ATTEMPT(connect(fd, &to.any, to.length) ?: send(fd, "x", 1, flags));
 }
@@ -131,6 +137,15 @@ static int learn_sender(int round) {
     return memmem(sender, sizeof sender, "CANARY", 6) != NULL;
 }
 
+static int learn_sender_of_message(int round) {
+    char byte, sender[sizeof(struct sockaddr_un)] = {};
+    struct msghdr message = {sender, sizeof sender, &(struct iovec){&byte, 1}, 1};
+    // With this option the call is injected, and without it let through.
+    setsockopt(candidates[0], SOL_SOCKET, SO_PASSCRED, &(int){round % 2}, sizeof(int));
+    recvmsg(racing_fd, &message, MSG_PEEK | MSG_DONTWAIT);
+    return memmem(sender, sizeof sender, "CANARY", 6) != NULL;
+}
+
 static int shut_down(int round) { return shutdown(racing_fd, SHUT_WR), 0; }
 
 static int take_error(int round) {
@@ -151,6 +166,7 @@ static int set_timeout(int round) {
 }
 
 CASE(a_raced_recvfrom_names_no_host_socket) { race(learn_sender); }
+CASE(a_raced_recvmsg_names_no_host_socket) { race(learn_sender_of_message); }
 CASE(a_raced_shutdown_ends_no_host_socket) { race(shut_down); }
 CASE(a_raced_getsockopt_takes_no_host_sockets_error) { race(take_error); }
 CASE(a_raced_setsockopt_times_out_no_host_socket) { race(set_timeout); }

@@ -125,6 +125,7 @@ promises! {
         the_hosts_unix_sockets_are_out_of_reach,
         no_socket_can_address_a_datagram_to_the_host,
         a_raced_recvfrom_names_no_host_socket { start: on_a_socket },
+        a_raced_recvmsg_names_no_host_socket { start: on_a_socket },
         a_raced_shutdown_ends_no_host_socket { start: on_a_socket },
         a_raced_getsockopt_takes_no_host_sockets_error { start: on_a_reset_socket },
         a_raced_setsockopt_times_out_no_host_socket { start: on_a_socket };

@@ -94,6 +94,36 @@ fn node_fetch() {
 }
 
 #[test]
+fn node_answers_a_datagram() {
+    let scratch = Scratch::new();
+    if !has(&scratch, "node -e fetch") {
+        return;
+    }
+    let script = "const [server, client] = [0, 1].map(() => require('dgram').createSocket('udp4'));
+server.on('message', (text, from) => server.send(text, from.port, from.address, () => server.close()));
+client.on('message', text => { console.log(String(text)); client.close(); });
+server.bind(0, '127.0.0.1', () => client.send('hello', server.address().port, '127.0.0.1'));";
+    for host in HOSTS {
+        assert_eq!(scratch.run(DEFAULTS, ["node", "-e", script]).on(host).output().success(), "hello\n");
+    }
+}
+
+#[test]
+fn a_static_musl_program_resolves_a_name() {
+    let scratch = Scratch::new();
+    if !has(&scratch, "musl-gcc --version") {
+        return;
+    }
+    let source = scratch.copy("tests/guests/network/resolve.c");
+    scratch.native("musl-gcc").args(["-static", "-o", "resolve"]).arg(source).output().success();
+    for host in HOSTS {
+        let run =
+            scratch.run(["--ro=resolve", "--allow-net=*.example:1"], ["./resolve", "a.example", "a.invalid"]);
+        assert_eq!(run.on(host).output().success(), "198.18.0.2\nunknown\n");
+    }
+}
+
+#[test]
 fn git_clone() {
     fetches(&Scratch::new(), "git --version", "git clone -q $HTTP/page.git && cat page/page");
 }

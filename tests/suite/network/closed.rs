@@ -105,6 +105,50 @@ print(socket.socket().type.name)";
 }
 
 #[test]
+fn the_name_that_passing_credentials_takes_leads_nowhere() {
+    let scratch = Scratch::new();
+    let script = "
+named, peer = socket.socketpair(type=socket.SOCK_DGRAM)
+named.setsockopt(socket.SOL_SOCKET, socket.SO_PASSCRED, 1)
+named.send(b'x')
+print(peer.recvmsg(1)[3][1:].decode(), 'is the name', flush=True)
+input()
+attempt(named.recv, 1, socket.MSG_DONTWAIT)";
+    let mut guest = python(&scratch, &[], script).on(Host::BAREST).spawn();
+    let line = guest.wait_for("is the name");
+    // Each type of socket has its own names, so no datagram can reach this one.
+    let from_host = "
+import errno, socket, sys
+name = '\\0' + sys.argv[1]
+socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM).bind(name)
+for act in socket.socket.bind, socket.socket.connect:
+    try: act(socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET), name)
+    except OSError as error: print(errno.errorcode[error.errno])";
+    let tried =
+        Scratch::new().native("python3").args(["-c", from_host, line.split(' ').next().unwrap()]).output();
+    assert_eq!(tried.success(), "EADDRINUSE\nECONNREFUSED\n");
+    guest.send("\n");
+    assert!(guest.wait().success().ends_with("EAGAIN\n"));
+}
+
+#[test]
+fn the_supervisor_keeps_no_descriptor_that_it_passes_on() {
+    let scratch = Scratch::new();
+    let script = "
+import array, os
+server, client = (socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) for _ in range(2))
+server.bind('\\0server')
+reader, writer = os.pipe()
+# The larger number is more than the supervisor has room for.
+for count in [253, 20] * 20:
+    client.sendmsg([b'x'], [(socket.SOL_SOCKET, socket.SCM_RIGHTS, array.array('i', [writer] * count))], 0, '\\0server')
+    if count == 20: server.recv(1)
+os.close(writer)
+print(os.read(reader, 1))";
+    assert_eq!(python(&scratch, &[], script).under(&["prlimit", "--nofile=256"]).output().success(), "b''\n");
+}
+
+#[test]
 fn nonsense_for_the_resolver_and_netlink_gets_no_further() {
     let scratch = Scratch::new();
     let script = "

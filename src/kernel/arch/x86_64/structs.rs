@@ -23,6 +23,32 @@ guest_structs! {
         pub microseconds: i64,
     }
 
+    /// `struct msghdr`.
+    pub struct MessageHeader {
+        pub name: u64,
+        pub name_length: u32,
+        pub padding: u32,
+        pub segments: u64,
+        pub segment_count: u64,
+        pub control: u64,
+        pub control_length: u64,
+        pub flags: i32,
+        pub end_padding: u32,
+    }
+
+    /// `struct cmsghdr`.
+    pub struct ControlHeader {
+        pub length: u64,
+        pub level: i32,
+        pub kind: i32,
+    }
+
+    pub struct Ucred {
+        pub pid: i32,
+        pub uid: u32,
+        pub gid: u32,
+    }
+
     pub struct Stat {
         pub dev: u64,
         pub ino: u64,

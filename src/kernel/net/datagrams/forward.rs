@@ -1,21 +1,35 @@
-//! Passes on what the guest writes to a datagram socket without `sendto`, which arrives at the far end.
+//! Passes on what the guest writes to a datagram socket by a call that is not trapped, which arrives at the far end.
 
 use std::os::fd::AsFd;
 
 use nix::poll::PollFlags;
 use nix::sys::epoll::EpollFlags;
 
-use super::{Delivery, LONGEST_DATAGRAM, Mailbox};
+use super::{Datagram, Delivery, Extras, LONGEST_DATAGRAM, Mailbox};
+use crate::host::rights::{self, Packet};
 use crate::host::sockets;
 use crate::host::streams::unread_bytes;
+use crate::kernel::abi::{Errno, Ucred};
 use crate::kernel::net::socket::{Socket, State};
-use crate::kernel::net::{Address, Family, SocketId, Sockets};
+use crate::kernel::net::{Address, Family, Place, SocketId, Sockets};
 use crate::protocol::{Event, EventKind, Verdict};
 
 /// How many of one socket's datagrams are passed on before others have a turn.
 const BATCH: usize = 64;
 /// More than a socket's buffer holds.
 const LAST_BATCH: usize = 2048;
+
+impl Socket {
+    /// Where a datagram goes that has no address.
+    pub(super) fn default_destination(&self) -> Option<Place> {
+        let State::Datagrams(mailbox) = &self.state else { return None };
+        mailbox.peer.clone().or((self.shape.family == Family::Netlink).then(|| Address::Netlink(0).into()))
+    }
+
+    pub(super) fn has_unsent_datagrams(&self) -> bool {
+        self.far.as_ref().is_some_and(|far| sockets::is_ready(far, PollFlags::POLLIN))
+    }
+}
 
 impl Sockets {
     /// Deals with whatever has happened at a datagram socket's far end.
@@ -64,17 +78,32 @@ impl Sockets {
     fn pass_on_one(&mut self, id: SocketId, buffer: &mut [u8]) -> Option<()> {
         let socket = self.table.get(id).ok()?;
         let (State::Datagrams(mailbox), Some(far)) = (&socket.state, &socket.far) else { return None };
-        let length = sockets::peek(far, buffer).ok()?;
+        let Packet { length, descriptors, writer } = match rights::peek_packet(far.as_fd(), buffer) {
+            // There is no room here for its descriptors, and left in the queue it would keep the watcher busy.
+            Err(Errno::EMFILE) => return sockets::receive(far, &mut []).ok().map(drop),
+            peeked => peeked.ok()?,
+        };
         // The end of the stream reads like an empty datagram.
         if length == 0
+            && descriptors.is_empty()
             && sockets::is_ready(far, sockets::END_OF_STREAM)
             && matches!(unread_bytes(far.as_fd()), Ok(0))
         {
             self.change_mailbox(id, |mailbox| (mailbox.has_ended, mailbox.is_held_up) = (true, false));
             return None;
         }
-        let to_kernel = (socket.shape.family == Family::Netlink).then(|| Address::Netlink(0).into());
-        match mailbox.peer.clone().or(to_kernel).map(|to| self.deliver(id, &to, &buffer[..length])) {
+        let owner = socket.owner.ucred();
+        let (to, sender) = match &mailbox.announced {
+            Some((to, sender)) if !descriptors.is_empty() => (Some(to.clone()), *sender),
+            _ => (socket.default_destination(), Ucred { pid: writer.unwrap_or(owner.pid), ..owner }),
+        };
+        let datagram = Datagram {
+            bytes: &buffer[..length],
+            descriptors: &descriptors,
+            extras: Extras::default(),
+            sender,
+        };
+        match to.map(|to| self.deliver(id, &to, &datagram)) {
             Some(Ok(Delivery::NoRoomAt(receiver))) => {
                 self.change_mailbox(id, |mailbox| mailbox.is_held_up = true);
                 self.change_mailbox(receiver, |mailbox| {
@@ -87,18 +116,20 @@ impl Sockets {
             Some(Err(fail)) => self.table.get_mut(id).ok()?.error = Some(fail.errno),
             None => self.refuse_unaddressed(id),
         }
-        sockets::receive(self.table.get(id).ok()?.far.as_ref()?, &mut []).ok().map(drop)
+        let socket = self.table.get(id).ok()?;
+        socket.waiters.wake_all();
+        sockets::receive(socket.far.as_ref()?, &mut []).ok().map(drop)
     }
 
-    /// `sendmsg` is not trapped, so the address that it was given is not known.
+    /// The call was not trapped, so it could not be made to fail.
     fn refuse_unaddressed(&mut self, id: SocketId) {
         let is_news =
             self.change_mailbox(id, |mailbox| !std::mem::replace(&mut mailbox.has_been_refused, true));
         if let (Some(true), Ok(socket)) = (is_news, self.table.get(id)) {
             (self.report)(Event {
-                syscall: Some("sendmsg".into()),
+                syscall: Some("write".into()),
                 verdict: Verdict::Deny,
-                rule: Some("a datagram needs sendto or a connected socket".into()),
+                rule: Some("a datagram needs an address or a connected socket".into()),
                 ..socket.owner.event(EventKind::Call)
             });
         }

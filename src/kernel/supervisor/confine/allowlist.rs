@@ -54,8 +54,6 @@ const NARROWED: &[(Sysno, u8, i32, i32)] = &[
     // Memory, but no new code.
     (mmap, 2, libc::PROT_EXEC, 0),
     (mprotect, 2, libc::PROT_EXEC, 0),
-    // A name as long as a netlink address, for a socket that is connected already.
-    (bind, 2, !0, 12),
     // Naming a thread.
     (prctl, 0, !0, libc::PR_SET_NAME),
     // Stream and seqpacket pairs, whose types differ in one bit. A datagram socket could address the host.
@@ -105,9 +103,20 @@ mod tests {
 
     #[test]
     fn the_supervisor_can_gain_no_process_program_or_network() {
-        for call in
-            [execve, execveat, fork, vfork, clone, clone3, socket, connect, mount, setuid, open_by_handle_at]
-        {
+        for call in [
+            execve,
+            execveat,
+            fork,
+            vfork,
+            clone,
+            clone3,
+            socket,
+            bind,
+            connect,
+            mount,
+            setuid,
+            open_by_handle_at,
+        ] {
             assert!(!allows(call, [0; 3]), "{call}");
         }
         assert!(allows(clone, [libc::CLONE_THREAD | libc::CLONE_VM, 0, 0]));

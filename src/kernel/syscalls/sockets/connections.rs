@@ -39,9 +39,7 @@ pub fn accept4(call: &Call, fd: i32, address: Addr, length: Ptr<i32>, flags: i32
             }
             Ok(Reply::Value(installed?.into()))
         }
-        Accepted::TokenFirst => {
-            Ok(SocketWait { token_reads: wait.token_reads + 1, ..wait }.inject_read(fd, None, 0))
-        }
+        Accepted::TokenFirst => Ok(SocketWait { token_reads: wait.token_reads + 1, ..wait }.inject_read(fd)),
         Accepted::Nothing if wait.is_over() || call.status_flags(fd)?.contains(OpenFlags::NONBLOCK) => {
             Err(Errno::EAGAIN.into())
         }

@@ -1,8 +1,10 @@
 //! Sockets. These copy addresses and options in and out; `net` knows what they mean.
 
 mod connections;
-mod datagrams;
+mod messages;
 mod options;
+mod receive;
+mod send;
 
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
@@ -10,11 +12,11 @@ use std::time::Instant;
 
 use libc::{SO_SNDTIMEO, SOCK_CLOEXEC, SOCK_NONBLOCK};
 
-pub use self::{connections::*, datagrams::*, options::*};
+pub use self::{connections::*, options::*, receive::*, send::*};
 use super::{Call, Reply};
 use crate::host::files;
 use crate::host::wait_queue::Waker;
-use crate::kernel::abi::{Addr, AtFlags, Errno, OpenFlags, Permission, Ptr, SysResult};
+use crate::kernel::abi::{Addr, AtFlags, Errno, GuestMemory, OpenFlags, Permission, Ptr, SysResult};
 use crate::kernel::net::{self, Address, Attempt, Identity, Place, Progress, Shape, SocketId};
 use crate::kernel::task::{Continuation, InjectedSyscall, Restart, Sleep, SocketWait};
 use crate::kernel::vfs::{FileType, NewInode};
@@ -62,16 +64,8 @@ impl Call<'_> {
         Ok(Place { address, file: Some(file) })
     }
 
-    /// Writes as much of `value` as there is room for, and returns how much that was.
-    fn write_within(&self, value: &[u8], out: Addr, room: Ptr<i32>) -> SysResult<usize> {
-        let room = usize::try_from(room.read(self.memory)?).map_err(|_| Errno::EINVAL)?;
-        let fitting = &value[..room.min(value.len())];
-        self.memory.write(out.0, fitting).map(|()| fitting.len())
-    }
-
     fn write_address(&self, address: &[u8], out: Addr, length: Ptr<i32>) -> SysResult<()> {
-        self.write_within(address, out, length)?;
-        length.write(self.memory, &(address.len() as i32))
+        write_address(self.memory, address, out, length)
     }
 
     /// `option` is the timeout that applies, counted from the first attempt.
@@ -112,18 +106,28 @@ impl SocketWait {
         Reply::Restart(Restart::AfterSleep(sleep), Continuation::Socket(self))
     }
 
-    /// `buffer` is an address and a size. With none, one byte is read and thrown away.
-    fn inject_read(self, fd: i32, buffer: Option<(u64, u64)>, flags: i32) -> Reply {
-        let (address, size) = buffer.unwrap_or((0, 1));
-        let args = [fd as u64, address, size, (flags | libc::MSG_DONTWAIT) as u64, 0, 0];
-        let read = InjectedSyscall::new(libc::SYS_recvfrom, args, &self.received);
-        let read = if buffer.is_some() { read } else { read.with_spare_byte(1) };
+    /// Has one byte read and thrown away.
+    fn inject_read(self, fd: i32) -> Reply {
+        let args = [fd as u64, 0, 1, libc::MSG_DONTWAIT as u64, 0, 0];
+        let read = InjectedSyscall::new(libc::SYS_recvfrom, args).with_spare_byte(1);
         Reply::Restart(Restart::AfterSyscall(read), Continuation::Socket(self))
     }
 
     fn is_over(&self) -> bool {
         self.deadline.is_some_and(|deadline| deadline <= Instant::now())
     }
+}
+
+/// Writes as much of `value` as there is room for, and returns how much that was.
+fn write_within(memory: &dyn GuestMemory, value: &[u8], out: Addr, room: Ptr<i32>) -> SysResult<usize> {
+    let room = usize::try_from(room.read(memory)?).map_err(|_| Errno::EINVAL)?;
+    let fitting = &value[..room.min(value.len())];
+    memory.write(out.0, fitting).map(|()| fitting.len())
+}
+
+fn write_address(memory: &dyn GuestMemory, address: &[u8], out: Addr, length: Ptr<i32>) -> SysResult<()> {
+    write_within(memory, address, out, length)?;
+    length.write(memory, &(address.len() as i32))
 }
 
 fn set_mode(end: impl AsFd, flags: i32) -> SysResult<()> {

@@ -5,7 +5,7 @@ use std::time::Duration;
 use libc::{SO_LINGER, SO_RCVTIMEO, SO_SNDBUF, SO_SNDTIMEO, SOL_SOCKET};
 
 use crate::kernel::abi::{Addr, Errno, Ptr, SysResult, Timeval};
-use crate::kernel::net::{self, Shape, interfaces};
+use crate::kernel::net::{self, Family, Shape, interfaces};
 use crate::kernel::syscalls::{Call, Reply, unimplemented};
 
 /// TCP's `SO_SNDBUF` is only kept: a smaller buffer could be filled by its sentinel alone.
@@ -32,12 +32,12 @@ pub fn getsockopt(
     else {
         return Ok(Reply::LetThrough);
     };
-    let written = call.write_within(&value, out, length)?;
+    let written = super::write_within(call.memory, &value, out, length)?;
     length.write(call.memory, &(written as i32)).map(Reply::done)
 }
 
-/// Only the timeouts, `SO_LINGER` and `SO_SNDBUF` are let through, which is harmless whatever their value or
-/// the descriptor has become.
+/// Only the timeouts, `SO_LINGER`, `SO_SNDBUF` and `SO_PASSCRED` are let through, which is harmless whatever their
+/// value or the descriptor has become.
 pub fn setsockopt(call: &Call, fd: i32, level: i32, name: i32, value: Addr, length: i32) -> SysResult<Reply> {
     let (id, shape) = call.socket(fd)?;
     let length = usize::try_from(length).map_err(|_| Errno::EINVAL)?;
@@ -63,7 +63,11 @@ pub fn setsockopt(call: &Call, fd: i32, level: i32, name: i32, value: Addr, leng
     }
     let value = value.read_bytes(call.memory, length.min(net::LONGEST_OPTION))?;
     let set = call.sockets().set_option(id, level, name, &value);
-    set.map(Reply::done).map_err(|fail| unimplemented::socket_option(fail, shape, (level, name), true))
+    set.map_err(|fail| unimplemented::socket_option(fail, shape, (level, name), true))?;
+    // Only the host kernel knows which process makes a plain `write`.
+    let is_for_kernel = (level, name, shape.family) == (SOL_SOCKET, libc::SO_PASSCRED, Family::Unix)
+        && !call.sockets().has_mailbox(id);
+    Ok(if is_for_kernel { Reply::LetThrough } else { Reply::DONE })
 }
 
 /// `TIOCOUTQ`. What a TCP socket has written counts as sent, and its sentinel must not show. For other

@@ -1,27 +1,27 @@
-//! Who sent the datagrams that wait in a socket, for `recvfrom`.
+//! The envelopes of the datagrams that wait in a socket.
 //!
-//! Most reads are not trapped. But the far end shows how much kernel memory its unread datagrams take,
+//! A plain `read` is not trapped. But the far end shows how much kernel memory its unread datagrams take,
 //! and from that follows how many have been read.
 
 use std::collections::VecDeque;
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
 
-use crate::host::sockets;
+use super::Envelope;
+use crate::host::{rights, sockets};
 use crate::kernel::abi::Errno;
-use crate::kernel::net::{Address, Family, Kind, Shape};
+use crate::kernel::net::{Family, Kind, Shape};
 
 /// In all of a sandbox's sockets together.
 const MAX_WAITING: usize = 1 << 16;
 
 #[derive(Default)]
-pub struct Senders {
+pub struct Inbox {
     waiting: VecDeque<Waiting>,
-    last_read: Option<Address>,
 }
 
 struct Waiting {
-    from: Address,
+    envelope: Envelope,
     memory: usize,
     _counted: Arc<()>,
 }
@@ -45,12 +45,13 @@ impl SizeProbe {
     }
 }
 
-impl Senders {
+impl Inbox {
     pub fn post(
         &mut self,
         far: impl AsFd,
         bytes: &[u8],
-        from: &Address,
+        descriptors: &[OwnedFd],
+        envelope: Envelope,
         size_probe: &SizeProbe,
     ) -> Result<(), Errno> {
         self.catch_up(&far);
@@ -58,20 +59,16 @@ impl Senders {
             return Err(Errno::ENOBUFS);
         }
         let memory = size_probe.measure(bytes)?;
-        sockets::send(&far, bytes)?;
+        rights::send_packet(far.as_fd(), bytes, descriptors)?;
         let _counted = Arc::clone(&size_probe.waiting);
-        self.waiting.push_back(Waiting { from: from.clone(), memory, _counted });
+        self.waiting.push_back(Waiting { envelope, memory, _counted });
         Ok(())
     }
 
-    pub fn next(&mut self, far: impl AsFd) -> Option<&Address> {
+    /// The oldest comes first.
+    pub fn unread(&mut self, far: impl AsFd) -> impl Iterator<Item = &Envelope> {
         self.catch_up(far);
-        self.waiting.front().map(|waiting| &waiting.from)
-    }
-
-    pub fn last_read(&mut self, far: impl AsFd) -> Option<&Address> {
-        self.catch_up(far);
-        self.last_read.as_ref()
+        self.waiting.iter().map(|waiting| &waiting.envelope)
     }
 
     fn catch_up(&mut self, far: impl AsFd) {
@@ -79,7 +76,6 @@ impl Senders {
         let mut read = known.saturating_sub(sockets::unread_output(far));
         while let Some(oldest) = self.waiting.pop_front_if(|oldest| read > oldest.memory / 2) {
             read = read.saturating_sub(oldest.memory);
-            self.last_read = Some(oldest.from);
         }
     }
 }

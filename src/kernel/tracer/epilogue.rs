@@ -1,0 +1,87 @@
+//! Ends an emulated call whose work an injected one has done.
+//!
+//! The thread stays stopped from the end of the injected call until its own has a result, so no signal
+//! handler can come between the two.
+
+use std::io;
+use std::sync::Arc;
+
+use super::calls::record;
+use super::{State, Tracee, Tracer};
+use crate::host::memory::Memory;
+use crate::host::ptrace::{Entry, Event, StopKind, Stopped};
+use crate::kernel::arch::ERESTARTSYS;
+use crate::kernel::supervisor::engine::Request;
+use crate::kernel::supervisor::work_queue::queue_work;
+use crate::kernel::task::{Activity, RestartBlock, Task};
+
+impl Tracer<'_> {
+    /// The work queue runs it, since it touches the guest's memory.
+    pub(super) fn queue_epilogue(
+        &mut self,
+        task: Arc<Task>,
+        stopped: Stopped,
+        kind: StopKind,
+    ) -> io::Result<()> {
+        // Another thread's exec may just have taken over the id.
+        if let Some(Event::Stopped(successor, StopKind::Executed)) = stopped.acknowledge() {
+            return self.on_stop(successor, StopKind::Executed);
+        }
+        let state = self.tracees.get_mut(&task.tid).map(|tracee| &mut tracee.state);
+        let Some(State::InEpilogue(call, _)) = state else { return Ok(()) };
+        let Some((epilogue, result)) = call.take_epilogue() else { return Ok(()) };
+        queue_work(self.engine, move |engine| {
+            let tasks = &engine.kernel.tasks;
+            let run = |found: &Arc<Task>| {
+                Arc::ptr_eq(found, &task).then(|| epilogue(tasks, &Memory(task.tid), result))
+            };
+            if let Some(Some(result)) = tasks.with(task.tid, run) {
+                engine.request(Request::Complete(task, stopped, kind, result));
+            }
+        })
+    }
+
+    /// Gives the thread's own call its result, or has it made again. Then deals with the stop as with any other.
+    pub(super) fn after_epilogue(
+        &mut self,
+        task: &Arc<Task>,
+        stopped: Stopped,
+        kind: StopKind,
+        result: Option<i64>,
+    ) -> io::Result<()> {
+        // The thread may have been killed meanwhile, and its id may be another's by now.
+        let mut own = match self.tracees.get(&task.tid) {
+            Some(Tracee { state: State::InEpilogue(_, own), task: Some(known), .. })
+                if Arc::ptr_eq(known, task) =>
+            {
+                *own
+            }
+            _ => return Ok(()),
+        };
+        // So may it if an exec has taken it over, and that stop is not this one.
+        if let Some(Event::Stopped(successor, StopKind::Executed)) = stopped.acknowledge() {
+            return self.on_stop(successor, StopKind::Executed);
+        }
+        match result {
+            None => own = own.rewound(),
+            Some(ERESTARTSYS) => {
+                own.set_result(ERESTARTSYS);
+                if let Activity::Restarting(block) = &mut *task.activity.lock() {
+                    block.interrupted_at = Some(own.call_site());
+                }
+            }
+            Some(result) => {
+                own.set_result(result);
+                if let Activity::Restarting(RestartBlock { call: (number, args), .. }) =
+                    task.set_activity(Activity::Running)
+                {
+                    let entry = Entry { is_native: true, number, args };
+                    record(self.engine, task, &entry, Some(Ok(result)), Default::default());
+                }
+            }
+        }
+        _ = stopped.set_registers(&own);
+        self.set_state(task.tid, State::Running);
+        self.on_stop(stopped, kind)
+    }
+}
