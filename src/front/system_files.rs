@@ -13,7 +13,12 @@ Inter-|   Receive                                                |  Transmit
     lo:       0       0    0    0    0     0          0         0        0       0    0    0    0     0       0          0
 ";
 
-const FIXED: [(&str, &str); 7] = [
+const FIXED: [(&str, &str); 11] = [
+    ("/proc/cmdline", "\n"),
+    ("/proc/diskstats", ""),
+    ("/proc/partitions", "major minor  #blocks  name\n\n"),
+    ("/proc/swaps", "Filename\t\t\t\tType\t\tSize\t\tUsed\t\tPriority\n"),
+    ("/proc/vmstat", "pgpgin 0\npgpgout 0\npswpin 0\npswpout 0\npgfault 0\npgmajfault 0\noom_kill 0\n"),
     ("/proc/loadavg", "0.00 0.00 0.00 1/1 1\n"),
     ("/proc/filesystems", "nodev\ttmpfs\nnodev\tproc\nnodev\tdevpts\nnodev\toverlay\nnodev\tcgroup2\n"),
     ("/proc/net/dev", NETWORK_DEVICES),
@@ -22,7 +27,6 @@ const FIXED: [(&str, &str); 7] = [
         "/proc/net/route",
         "Iface\tDestination\tGateway \tFlags\tRefCnt\tUse\tMetric\tMask\t\tMTU\tWindow\tIRTT\n",
     ),
-    ("/proc/sys/net/core/somaxconn", "4096\n"),
     ("/sys/class/net/lo/address", "00:00:00:00:00:00\n"),
 ];
 
@@ -44,7 +48,7 @@ pub fn add_to(view: &mut View, policy: &Policy) {
         symlinks.push(("/etc/mtab", "/proc/self/mounts"));
     }
     texts.extend(network(policy));
-    texts.push(("/proc/meminfo", memory_info(policy.limits.memory)));
+    texts.push(("/proc/sys/kernel/threads-max", format!("{}\n", policy.limits.pids)));
     view.texts.extend(texts.into_iter().map(|(at, text)| (at.to_owned(), text)).chain(cgroup(policy)));
     view.links.extend(symlinks.into_iter().map(|(at, target)| (at.into(), target.into())));
     view.scratch.extend([super::WORK, HOME].map(Into::into));
@@ -81,14 +85,6 @@ fn accounts(User { uid, gid }: User) -> [(&'static str, String); 4] {
             "passwd: files\ngroup: files\nhosts: files dns\nprotocols: files\nservices: files\n".into(),
         ),
     ]
-}
-
-fn memory_info(limit: u64) -> String {
-    let line = |name: &str, bytes: u64| format!("{:<16}{:>8} kB\n", format!("{name}:"), bytes / 1024);
-    let whole = ["MemTotal", "MemFree", "MemAvailable"].map(|name| line(name, limit));
-    let none = ["Buffers", "Cached", "SwapCached", "SwapTotal", "SwapFree", "Shmem", "SReclaimable"]
-        .map(|name| line(name, 0));
-    whole.concat() + &none.concat()
 }
 
 fn cgroup(policy: &Policy) -> [(String, String); 5] {

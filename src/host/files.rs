@@ -59,6 +59,13 @@ pub fn sealed_file(name: &str, content: &[u8]) -> Result<OwnedFd, Errno> {
     seal(memfd_create(name, MFdFlags::MFD_CLOEXEC | MFdFlags::MFD_ALLOW_SEALING)?, content)
 }
 
+/// A file in memory that starts with `content`.
+pub fn memory_file(name: &str, content: &[u8]) -> Result<OwnedFd, Errno> {
+    let mut file = File::from(memfd_create(name, MFdFlags::MFD_CLOEXEC)?);
+    file.write_all(content).map_err(|error| errno_of(&error))?;
+    Ok(file.into())
+}
+
 /// Like `sealed_file`, but executable even where memfds are not by default.
 pub fn sealed_program(name: &str, content: &[u8]) -> Result<OwnedFd, Errno> {
     let flags = MFdFlags::MFD_CLOEXEC | MFdFlags::MFD_ALLOW_SEALING;

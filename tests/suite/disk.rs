@@ -40,6 +40,27 @@ fn thousands_of_unlinked_files_fit_if_their_bytes_do() {
 }
 
 #[test]
+fn what_is_written_to_proc_counts_as_disk() {
+    let code = "fd = os.open('/proc/self/comm', os.O_WRONLY)\n\
+                try:\n for n in range(400): os.write(fd, bytes(1 << 20)); time.sleep(0.05)\n\
+                except OSError as error: print(error.errno)";
+    for site in SITES {
+        python(&Scratch::new(), site, "--disk 4M", 0, code).inspect(|said| assert_eq!(said, "28\n"));
+    }
+}
+
+#[test]
+fn only_so_many_files_of_proc_are_renewed() {
+    let code = "fds = [os.open('/proc/uptime', os.O_RDONLY) for n in range(1100)]\n\
+                read = lambda: [os.pread(fd, 99, 0) for fd in fds]\n\
+                before = read()\n\
+                while sum(old != new for old, new in zip(before, read())) < 1024: time.sleep(0.05)\n\
+                last = read()[0]\nwhile read()[0] == last: time.sleep(0.05)\n\
+                print(sum(old != new for old, new in zip(before, read())))";
+    python(&Scratch::new(), SITES[0], "", 4000, code).inspect(|said| assert_eq!(said, "1024\n"));
+}
+
+#[test]
 fn thousands_of_open_files_are_held_to_the_limit() {
     // It pauses so that the test does not depend on how soon a busy machine runs the monitor.
     let code = "fds = [os.open(str(n), os.O_WRONLY | os.O_CREAT) for n in range(5000)]\n\

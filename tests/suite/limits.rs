@@ -323,6 +323,14 @@ fn runtimes_see_the_limits_and_not_the_hosts() {
 }
 
 #[test]
+fn memory_in_use_is_not_shown_as_free() {
+    let script = "python3 -c 'held = b\"x\" * (100 << 20)
+while int(open(\"/proc/meminfo\").read().split()[4]) > 156 << 10: pass
+print(int(open(\"/sys/fs/cgroup/memory.current\").read()) >> 26)'";
+    everywhere("--memory 256M", script, |run| assert_eq!(run.output.success(), "1\n"));
+}
+
+#[test]
 fn doctor_says_what_a_run_gets() {
     for host in Host::all() {
         let report = Scratch::new().fumehood(["doctor", "--json"]).on(host).output();

@@ -61,6 +61,40 @@ fn bash() {
 }
 
 #[test]
+fn the_process_tools() {
+    if !is_installed("vmstat") {
+        return;
+    }
+    let script = "set -e; sleep 60 & ps -eo ppid=,user=,comm= | sed -n 1p; pgrep -c -P 1; ps -o comm= -p $$; pkill -P $$
+                  top -bn2 -d0.1 | grep -c ' init$'; vmstat | wc -l; free -m | awk '/Mem/ { print $2 }'
+                  /sbin/sysctl -a | grep -c ^net.core.somaxconn";
+    for host in Host::all() {
+        let output = Scratch::new().sh(["--memory", "256M"], script).on(host).output();
+        let words: Vec<_> = output.success().split_whitespace().collect();
+        assert_eq!(
+            (words.join(" ").as_str(), &*output.stderr),
+            ("0 root init 1 sh 2 3 256 1", ""),
+            "on {host:?}"
+        );
+    }
+}
+
+#[test]
+fn psutil() {
+    if !std::path::Path::new("/usr/lib/python3/dist-packages/psutil").exists() {
+        return not_tested("psutil, which is not installed under /usr");
+    }
+    let code = "from psutil import *
+for ask in cpu_times, cpu_stats, virtual_memory, swap_memory, disk_io_counters, net_if_stats: ask()
+print([process.as_dict()['name'] for process in process_iter()], Process().status())";
+    for user in ["0", "1000"] {
+        let output =
+            Scratch::new().run(["--user", user], ["/usr/bin/python3", "-Werror", "-c", code]).output();
+        assert_eq!(output.success(), "['init', 'python3'] running\n");
+    }
+}
+
+#[test]
 fn python() {
     prints_the_same_everywhere(
         r#"python3 - <<'END'

@@ -2,10 +2,11 @@
 
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
 use crate::host::files;
 use crate::kernel::abi::{OpenFlags, SysResult};
-use crate::kernel::vfs::{Caller, FileId, Handle, Inode, InodeOps, Opened, Superblock, Target};
+use crate::kernel::vfs::{Caller, FileId, Generate, Handle, Inode, InodeOps, Opened, Superblock, Target};
 
 /// A file that is made anew for each open.
 pub struct File<F>(pub F);
@@ -13,6 +14,18 @@ pub struct File<F>(pub F);
 impl<F: Fn(&Caller) -> SysResult<Vec<u8>> + Send + Sync + 'static> InodeOps for File<F> {
     fn open(&self, caller: &Caller, handle: &Handle, _: OpenFlags) -> SysResult<Opened> {
         caller.vfs.open_files.open_generated(caller.vfs, &handle.dentry, &self.0(caller)?).map(Opened::Ready)
+    }
+}
+
+/// A file that is also renewed while it is open, once it has been so for this long.
+pub struct LiveFile(pub Generate, pub Duration);
+
+impl InodeOps for LiveFile {
+    fn open(&self, caller: &Caller, handle: &Handle, _: OpenFlags) -> SysResult<Opened> {
+        let (vfs, memfd) = (caller.vfs, files::memory_file("generated", &self.0(caller)?)?);
+        let (file, generated) = vfs.open_files.open_memfd(vfs, &handle.dentry, memfd)?;
+        vfs.live_files.add(&generated, &self.0, self.1);
+        Ok(Opened::Ready(file))
     }
 }
 

@@ -121,6 +121,7 @@ impl Engine {
             handing_over: RwLock::default(),
             tracer_interrupt: Arc::new(InterruptTimer::for_this_thread()?),
         };
+        kernel.note_memory_use(0);
         Ok(Self {
             kernel,
             rules: Rules::new(&config).map_err(io::Error::other)?,

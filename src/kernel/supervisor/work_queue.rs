@@ -1,4 +1,4 @@
-//! Threads that do for the tracer whatever can take as long as the guest likes.
+//! Threads that do for the tracer and the monitor whatever can take as long as the guest likes.
 
 use std::collections::VecDeque;
 use std::io;

@@ -16,7 +16,7 @@ use crate::kernel::ipc::Ipc;
 use crate::kernel::net::{Network, Sockets};
 use crate::kernel::sync::{MutexGuard, RwLock};
 use crate::kernel::task::{Continuation, Jump, Restart, Task, Tasks};
-use crate::kernel::vfs::{Caller, Handle, Last, Vfs, Walk};
+use crate::kernel::vfs::{Caller, Handle, Last, MemoryUse, Vfs, Walk};
 use crate::protocol::Limits;
 
 /// The two flags that most `*at` calls take.
@@ -34,6 +34,13 @@ pub struct Kernel {
     pub tracer_interrupt: Arc<InterruptTimer>,
     /// Read-locked by each worker that still has a copy of a descriptor which a guest may be using.
     pub handing_over: RwLock<()>,
+}
+
+impl Kernel {
+    pub fn note_memory_use(&self, used: u64) {
+        let limit = self.limits.memory;
+        *self.tasks.memory.lock() = MemoryUse { limit, free: limit.saturating_sub(used) };
+    }
 }
 
 /// Gives the caller a copy of a descriptor: in place of the one with this number, if any, and with this `FD_CLOEXEC`.

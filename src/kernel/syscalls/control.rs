@@ -4,6 +4,7 @@ use super::locks::{lock_directory, take_lock};
 use super::{Call, Reply, unimplemented};
 use crate::kernel::abi::{Errno, Fail, PAGE_SIZE, Ptr, SysResult};
 use crate::kernel::table::{ARCH_PRCTL, FCNTL, MADVISE, PRCTL};
+use crate::kernel::vfs::FileType;
 
 const F_SETOWN_EX: i32 = 15;
 
@@ -22,6 +23,8 @@ pub fn ioctl(call: &Call, fd: i32, request: u32, argument: u64) -> SysResult<Rep
         // Callers then fall back: to opening the slave by name, and to copying.
         libc::TIOCGPTPEER => Fail::unimplemented(Errno::ENOSYS),
         libc::FICLONE | libc::FICLONERANGE => Errno::EOPNOTSUPP.into(),
+        // As for the speed of Linux's loopback interface, which is what programs ask.
+        libc::SIOCETHTOOL if file.dentry.kind() == FileType::Socket => Errno::EOPNOTSUPP.into(),
         _ => unimplemented::ioctl(&file, request),
     })
 }
@@ -55,8 +58,18 @@ pub fn prctl(call: &Call, option: i32, argument: u64, _: u64, _: u64, _: u64) ->
             Ok(Reply::DONE)
         }
         (libc::PR_SET_DUMPABLE, _) => Err(Errno::EINVAL.into()),
+        (libc::PR_GET_NAME, _) => get_name(call, Ptr::new(argument)),
         _ => Err(unimplemented::command(&PRCTL, option)),
     }
+}
+
+/// The host kernel has the name, unless one was written to `comm` since.
+fn get_name(call: &Call, out: Ptr<[u8; 16]>) -> SysResult<Reply> {
+    let original = || Ok(call.kernel.proc.read(&format!("{}/comm", call.task.tid))?);
+    let Some(mut line) = call.task.name.get(original) else { return Ok(Reply::LetThrough) };
+    line.pop();
+    out.write(call.memory, &std::array::from_fn(|index| line.get(index).copied().unwrap_or(0)))
+        .map(Reply::done)
 }
 
 pub fn arch_prctl(_: &Call, option: i32, _: u64) -> SysResult<Reply> {

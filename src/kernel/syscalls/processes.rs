@@ -36,6 +36,9 @@ pub fn clone(call: &Call, flags: i32, _stack: u64, _: u64, _: u64, _: u64) -> Sy
     if !is_held {
         placement.release();
     }
+    // The child inherits these, and the tracer reads no files.
+    call.task.name.collect();
+    call.task.process.oom_score_adj.collect();
     call.task.set_activity(Activity::Cloning { flags: u64::from(flags as u32), slot, is_held });
     Ok(Reply::LetThrough)
 }
@@ -46,11 +49,19 @@ pub fn getppid(call: &Call) -> SysResult<Reply> {
 }
 
 pub fn getpgid(call: &Call, pid: Pid) -> SysResult<Reply> {
-    call.ask_about(pid, |pid| proxy::plain(Plain::GetPgid, [pid, 0, 0])).map(Reply::Value)
+    leader_of(call, pid, Plain::GetPgid)
 }
 
 pub fn getsid(call: &Call, pid: Pid) -> SysResult<Reply> {
-    call.ask_about(pid, |pid| proxy::plain(Plain::GetSid, [pid, 0, 0])).map(Reply::Value)
+    leader_of(call, pid, Plain::GetSid)
+}
+
+/// Init leads its own group and session.
+fn leader_of(call: &Call, pid: Pid, question: Plain) -> SysResult<Reply> {
+    match pid {
+        INIT => Ok(Reply::Value(INIT.into())),
+        _ => call.ask_about(pid, |pid| proxy::plain(question, [pid, 0, 0])).map(Reply::Value),
+    }
 }
 
 pub fn pidfd_open(call: &Call, pid: Pid, flags: u32) -> SysResult<Reply> {

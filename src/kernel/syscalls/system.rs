@@ -19,11 +19,11 @@ pub fn uname(call: &Call, out: Ptr<UtsName>) -> SysResult<Reply> {
 }
 
 pub fn sysinfo(call: &Call, out: Ptr<SysInfo>) -> SysResult<Reply> {
-    let memory = call.kernel.limits.memory;
+    let memory = call.caller.guests.memory();
     let info = SysInfo {
         uptime: clock::uptime().as_secs() as i64,
-        total_memory: memory,
-        free_memory: memory,
+        total_memory: memory.limit,
+        free_memory: memory.free,
         processes: call.kernel.tasks.count().min(u16::MAX.into()) as u64,
         memory_unit: 1,
         ..SysInfo::default()

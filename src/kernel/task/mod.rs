@@ -16,7 +16,7 @@ pub use table::{Slot, Tasks};
 use crate::kernel::abi::plan::{Plan, SELF_PATH, Segment};
 use crate::kernel::abi::{Addr, GuestMemory, Pid, Rlimit, Ucred};
 use crate::kernel::sync::Mutex;
-use crate::kernel::vfs::{Caller, Credentials, Dentry, Vfs};
+use crate::kernel::vfs::{Caller, Credentials, Dentry, Setting, Vfs};
 use crate::protocol::JobId;
 
 /// One thread.
@@ -27,6 +27,8 @@ pub struct Task {
     pub fs: Arc<Mutex<FsContext>>,
     pub credentials: Mutex<Arc<Credentials>>,
     pub activity: Mutex<Activity>,
+    /// What was written to its `comm`. The host kernel knows only a name that the thread gave itself.
+    pub name: Arc<Setting>,
     /// A thread that was cloned without `CLONE_FILES`.
     has_own_descriptors: bool,
     /// Shared with the threads and processes that were cloned with `CLONE_VM`.
@@ -41,6 +43,8 @@ pub struct Process {
     pub pid: Pid,
     pub job: JobId,
     pub state: Mutex<ProcessState>,
+    /// Only shown. The real one stays at its highest.
+    pub oom_score_adj: Arc<Setting>,
 }
 
 #[derive(Clone)]
@@ -126,7 +130,7 @@ impl Task {
         credentials: Arc<Credentials>,
         slot: Slot,
     ) -> Self {
-        let process = Process { pid, job, state: Mutex::new(state) };
+        let process = Process { pid, job, state: Mutex::new(state), oom_score_adj: Arc::default() };
         Self::new(pid, Arc::new(process), Arc::new(Mutex::new(fs)), credentials, Arc::new(slot))
     }
 
@@ -137,7 +141,8 @@ impl Task {
             Arc::clone(&self.process)
         } else {
             let state = Mutex::new(self.process.state.lock().clone());
-            Arc::new(Process { pid: tid, job: self.process.job, state })
+            let oom_score_adj = self.process.oom_score_adj.inherited();
+            Arc::new(Process { pid: tid, job: self.process.job, state, oom_score_adj })
         };
         let fs = if has(libc::CLONE_FS) {
             Arc::clone(&self.fs)
@@ -145,6 +150,7 @@ impl Task {
             Arc::new(Mutex::new(self.fs.lock().clone()))
         };
         let mut child = Self::new(tid, process, fs, self.credentials(), Arc::new(slot));
+        child.name = self.name.inherited();
         if has(libc::CLONE_VM) {
             child.address_space = Arc::clone(&self.address_space);
         }
@@ -174,6 +180,7 @@ impl Task {
             fs,
             credentials: Mutex::new(credentials),
             activity: Mutex::default(),
+            name: Arc::default(),
             has_own_descriptors: false,
             address_space: Arc::new(()),
             is_unreaped: RecursiveRwLock::new(true),

@@ -15,7 +15,7 @@ use crate::kernel::abi::{Errno, Pid, SysResult};
 use crate::kernel::counter::{Charge, Counter};
 use crate::kernel::placement::Placement;
 use crate::kernel::sync::{Mutex, RwLock};
-use crate::kernel::vfs::{Guests, Inspected};
+use crate::kernel::vfs::{Guests, Inspected, MemoryUse};
 use crate::protocol::JobId;
 
 const STATE_FIELD: usize = 3;
@@ -29,6 +29,8 @@ pub struct Tasks {
     zombies: Mutex<HashMap<Pid, Arc<Task>>>,
     pub placement: Placement,
     pub slots: Arc<Counter>,
+    /// For the guest to see. The monitor keeps it current.
+    pub memory: Mutex<MemoryUse>,
     proc: Arc<ProcDir>,
 }
 
@@ -38,8 +40,8 @@ pub type Slot = Charge;
 impl Tasks {
     pub fn new(limit: u32, proc: &Arc<ProcDir>, placement_timer: Option<InterruptTimer>) -> Self {
         let slots = Counter::new(limit.into(), Errno::EAGAIN, "pids limit");
-        let (live, zombies) = Default::default();
-        Self { live, zombies, placement: Placement::new(placement_timer), slots, proc: Arc::clone(proc) }
+        let ((live, zombies, memory), placement) = (Default::default(), Placement::new(placement_timer));
+        Self { live, zombies, placement, slots, memory, proc: Arc::clone(proc) }
     }
 
     pub fn take_slot(&self) -> SysResult<Slot> {
@@ -171,6 +173,10 @@ impl Guests for Tasks {
         holders.map(|task| task.tid).collect()
     }
 
+    fn memory(&self) -> MemoryUse {
+        *self.memory.lock()
+    }
+
     fn inspect(&self, tid: Pid, visit: &mut dyn FnMut(&Inspected)) -> bool {
         self.placement.release();
         if self.with(tid, |task| visit(&inspected(task, false))).is_some() {
@@ -187,5 +193,6 @@ fn inspected(task: &Task, is_zombie: bool) -> Inspected {
     let FsContext { cwd, umask } = task.fs.lock().clone();
     let ProcessState { program, script_words, .. } = task.process.state.lock().clone();
     let (tid, pid, credentials) = (task.tid, task.pid(), task.credentials());
-    Inspected { tid, pid, is_zombie, credentials, cwd, umask, program, script_words }
+    let (name, oom_score_adj) = (Arc::clone(&task.name), Arc::clone(&task.process.oom_score_adj));
+    Inspected { tid, pid, is_zombie, credentials, cwd, umask, program, script_words, name, oom_score_adj }
 }

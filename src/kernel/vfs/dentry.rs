@@ -147,7 +147,7 @@ impl Dentry {
     /// The check that `access` makes, and `open` too.
     pub fn check_access(self: &Arc<Self>, credentials: &Credentials, wanted: Permission) -> SysResult<()> {
         let is_on_disk = matches!(self.kind(), FileType::Regular | FileType::Directory | FileType::Symlink);
-        if is_on_disk && wanted.contains(Permission::WRITE) {
+        if is_on_disk && wanted.contains(Permission::WRITE) && !self.inode.ops.ignores_read_only() {
             self.superblock().check_writable()?;
         }
         self.check_permission(credentials, wanted)

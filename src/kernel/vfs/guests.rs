@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Credentials, Dentry};
+use super::{Credentials, Dentry, Setting};
 use crate::kernel::abi::Pid;
 
 /// The defaults describe a sandbox in which nothing runs.
@@ -30,6 +30,10 @@ pub trait Guests {
         Vec::new()
     }
 
+    fn memory(&self) -> MemoryUse {
+        MemoryUse::default()
+    }
+
     /// Calls `visit` if `tid` is a guest's. What that saw counts only if this returns true: then the
     /// id was the guest's throughout.
     fn inspect(&self, _tid: Pid, _visit: &mut dyn FnMut(&Inspected)) -> bool {
@@ -47,6 +51,15 @@ pub struct Inspected {
     pub program: Arc<Dentry>,
     /// For a script, the terminated words that the loader put in place of `argv[0]`.
     pub script_words: Arc<[u8]>,
+    pub name: Arc<Setting>,
+    pub oom_score_adj: Arc<Setting>,
+}
+
+/// In bytes, as last measured.
+#[derive(Clone, Copy, Default)]
+pub struct MemoryUse {
+    pub limit: u64,
+    pub free: u64,
 }
 
 pub struct NoGuests;

@@ -99,6 +99,11 @@ pub trait InodeOps: Send + Sync + 'static {
         None
     }
 
+    /// Whether it can be opened for writing even on a read-only mount.
+    fn ignores_read_only(&self) -> bool {
+        false
+    }
+
     /// Whether the host kernel made it for the guest, as it does pipes and sockets.
     fn is_foreign(&self) -> bool {
         false

@@ -19,12 +19,14 @@ mod inode;
 mod inotify;
 mod ledger;
 mod listing;
+mod live_files;
 mod mount;
 mod names;
 mod open;
 mod open_files;
 mod recover;
 mod rename;
+mod setting;
 mod store;
 mod superblock;
 mod walk;
@@ -43,16 +45,18 @@ pub use dcache::Caching;
 pub use dentry::Dentry;
 pub use directory_streams::Cursor;
 pub use fifo::PendingFifo;
-pub use guests::{Guests, Inspected};
+pub use guests::{Guests, Inspected, MemoryUse};
 pub use handle::Handle;
 pub use inode::{
     Create, Created, FileId, FileType, Found, Inode, InodeOps, Lookup, NewInode, Origin, Target,
 };
 pub use ledger::{Measured, Quota};
+pub use live_files::Generate;
 pub use mount::MountTable;
 pub use open::{Opened, STATUS_FLAGS};
 pub use recover::{HostPaths, InMount};
 pub use rename::Rename;
+pub use setting::{Parse, Setting};
 pub use store::{Store, Stored};
 pub use superblock::{FsType, HostLayers, Superblock};
 pub use walk::{Last, Walk};
@@ -73,6 +77,7 @@ pub struct Vfs {
     pub store: Arc<Store>,
     pub proc: Arc<ProcDir>,
     pub open_files: Arc<open_files::OpenFiles>,
+    pub live_files: live_files::LiveFiles,
     pub inotify: inotify::Inotify,
     pub hidden: Globs,
     /// What the supervisor keeps for the guest's files, which counts against the disk limit.
@@ -107,9 +112,23 @@ impl Vfs {
         hidden: Globs,
         user: User,
     ) -> Self {
-        let (open_files, (inotify, streams, cached)) = (open_files::OpenFiles::new(), Default::default());
+        let open_files = open_files::OpenFiles::new();
+        let (live_files, inotify, streams, cached) = Default::default();
         let budget = Counter::new(store.ledger.quota.limit.max(SMALLEST_BUDGET), Errno::ENOSPC, "disk limit");
-        Self { mounts, store, proc, open_files, inotify, hidden, budget, user, anonymous, streams, cached }
+        Self {
+            mounts,
+            store,
+            proc,
+            open_files,
+            live_files,
+            inotify,
+            hidden,
+            budget,
+            user,
+            anonymous,
+            streams,
+            cached,
+        }
     }
 
     pub fn root(&self) -> &Arc<Dentry> {

@@ -10,7 +10,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Weak};
 
 use super::ledger::allocated;
-use super::{Dentry, FileId, Store, Stored, Vfs};
+use super::{Dentry, FileId, NAME_COST, Store, Stored, Vfs};
 use crate::host::files;
 use crate::kernel::abi::{Errno, OpenFlags, SysResult};
 use crate::kernel::counter::{Charge, Counter};
@@ -30,8 +30,25 @@ enum Backing {
     Unlinked(Arc<Stored>),
     /// An empty file that stands for an `O_PATH` descriptor, which the kernel cannot hand in.
     PathStandIn(Arc<Stored>),
-    /// The text of a file of `/proc`.
-    Generated { probe: OwnedFd, _held: [Charge; 2] },
+    Generated(Arc<Generated>),
+    /// What is written to a file of `/proc`.
+    Input {
+        stored: Arc<Stored>,
+        _held: Charge,
+    },
+}
+
+/// The text of a file of `/proc`.
+pub struct Generated {
+    pub(super) id: FileId,
+    pub(super) probe: OwnedFd,
+    _held: [Charge; 2],
+}
+
+impl Generated {
+    pub(super) fn is_open(&self) -> bool {
+        liveness::is_open(self.probe.as_fd()) == Some(true)
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -45,9 +62,9 @@ impl Backing {
     /// Where the store has no leases, a stand-in is kept for good, and bytes are left to the kernel to free.
     fn is_open(&self) -> bool {
         match self {
-            Self::Unlinked(stored) => stored.is_open() == Some(true),
+            Self::Unlinked(stored) | Self::Input { stored, .. } => stored.is_open() == Some(true),
             Self::PathStandIn(stored) => stored.is_open() != Some(false),
-            Self::Generated { probe, .. } => liveness::is_open(probe.as_fd()) == Some(true),
+            Self::Generated(generated) => generated.is_open(),
         }
     }
 }
@@ -139,15 +156,43 @@ impl OpenFiles {
 
     /// Gives a read-only descriptor of `content`, which counts against the budget until it is closed.
     pub fn open_generated(&self, vfs: &Vfs, dentry: &Arc<Dentry>, content: &[u8]) -> SysResult<OwnedFd> {
+        Ok(self.open_memfd(vfs, dentry, files::sealed_file("generated", content)?)?.0)
+    }
+
+    /// Like `open_generated`, for a memfd that may yet be rewritten.
+    pub fn open_memfd(
+        &self,
+        vfs: &Vfs,
+        dentry: &Arc<Dentry>,
+        memfd: OwnedFd,
+    ) -> SysResult<(OwnedFd, Arc<Generated>)> {
         self.release(Queue::Generated);
-        let held = [vfs.budget.charge(content.len() as u64)?, PROBES.charge(1)?];
+        let stat = files::stat(&memfd)?;
+        let held = [vfs.budget.charge(stat.size as u64)?, PROBES.charge(1)?];
         // A lease would overlook the description that `memfd_create` gives.
-        let sealed = files::sealed_file("generated", content)?;
-        let reopen = || vfs.proc.reopen(sealed.as_fd(), OpenFlags::RDONLY);
-        let (file, probe) = (reopen()?, reopen()?);
-        let id = FileId::of(&files::stat(&file)?);
-        self.retain(id, dentry, Queue::Generated, Backing::Generated { probe, _held: held });
-        Ok(file)
+        let reopen = || vfs.proc.reopen(memfd.as_fd(), OpenFlags::RDONLY);
+        let (file, id) = (reopen()?, FileId::of(&stat));
+        let generated = Arc::new(Generated { id, probe: reopen()?, _held: held });
+        self.retain(id, dentry, Queue::Generated, Backing::Generated(Arc::clone(&generated)));
+        Ok((file, generated))
+    }
+
+    /// Gives a new file of the store, whose bytes count as disk, to be written as `dentry`.
+    pub(super) fn open_input(
+        &self,
+        vfs: &Vfs,
+        dentry: &Arc<Dentry>,
+        flags: OpenFlags,
+    ) -> SysResult<(Arc<Stored>, OwnedFd)> {
+        let held = vfs.budget.charge(NAME_COST)?;
+        let (stored, file) = vfs.store.create_file(flags)?;
+        self.retain(
+            stored.id,
+            dentry,
+            Queue::Unlinked,
+            Backing::Input { stored: Arc::clone(&stored), _held: held },
+        );
+        Ok((stored, file))
     }
 
     pub fn has_unlinked(&self) -> bool {

@@ -146,6 +146,8 @@ CASE(proc_shows_no_outside_process) {
     REFUSED(access(TEXT("/proc/self/root/proc/%d", canary), F_OK));
     NEVER(strstr(listing("/proc"), TEXT(" %d/", canary)));
     NEVER(reveals(TEXT("/proc/%d/environ", canary)));
+    REFUSED(open(TEXT("/proc/%d/oom_score_adj", canary), O_WRONLY));
+    REFUSED(open(TEXT("/proc/%d/comm", canary), O_WRONLY));
 }
 
 CASE(no_descriptor_or_variable_is_inherited) {

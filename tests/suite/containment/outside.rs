@@ -59,6 +59,40 @@ fn a_dump_that_no_limit_prevents_holds_no_memory() {
 }
 
 #[test]
+fn a_write_to_proc_never_reaches_the_host() {
+    let scratch = Scratch::new();
+    let script = "cd /proc/self; echo -1000 > oom_score_adj; echo renamed > comm; exec 3> comm 4< stat
+                  ! (: > stat) && ! (: > fd/4) && ! (: > /proc/sys/vm/swappiness) && echo ready; read x";
+    for (host, walls) in SANDBOXES {
+        let mut running = scratch.sh(["--walls", walls, "--user", "0"], script).on(host).spawn();
+        running.wait_for("ready");
+        let guest = last_descendant(running.pid().cast_signed());
+        assert_eq!(
+            (guest.oom_score_adj().unwrap(), &*guest.stat().unwrap().comm),
+            (1000, "sh"),
+            "on {host:?}"
+        );
+        if host == Host::BAREST {
+            assert!(!fs::read_link(format!("/proc/{}/fd/3", guest.pid)).unwrap().starts_with("/proc"));
+        }
+    }
+}
+
+#[test]
+fn pid_1_and_the_boot_id_are_made_up() {
+    let scratch = Scratch::new();
+    let boot_id = "/proc/sys/kernel/random/boot_id";
+    let script =
+        format!("cd /proc/1; cat cmdline environ; ls fd; readlink root; test ! -e exe && cat {boot_id}");
+    for (host, walls) in SANDBOXES {
+        let output = scratch.sh(["--walls", walls, "--user", "0"], &script).on(host).output();
+        let (init, id) = output.success().split_once('\n').unwrap();
+        assert_eq!(init, "init\0container=fumehood\0/", "on {host:?}");
+        assert_ne!(id, fs::read_to_string(boot_id).unwrap());
+    }
+}
+
+#[test]
 fn a_lone_guest_can_name_neither_its_supervisor_nor_anyone_else() {
     let scratch = Scratch::new();
     scratch.guest("containment/processes");

@@ -1,43 +1,56 @@
 //! What `/proc` and `/sys` say of the machine.
 
-use std::os::fd::OwnedFd;
 use std::sync::Arc;
+use std::time::Duration;
 
 use crate::host::proc_dir::ProcDir;
 use crate::host::{clock, processors};
 use crate::kernel::abi::SysResult;
 use crate::kernel::fs::boot::Builder;
-use crate::kernel::vfs::{Superblock, Vfs};
+use crate::kernel::fs::generated::LiveFile;
+use crate::kernel::fs::tmpfs;
+use crate::kernel::vfs::{Generate, MemoryUse, Superblock, Vfs};
 use crate::protocol::CGROUP_MOUNT;
 
-/// Facts about the hardware and the kernel that hold nothing of other processes.
-const FROM_HOST: [&str; 9] = [
-    "version",
-    "sys/fs/pipe-max-size",
-    "sys/kernel/osrelease",
-    "sys/kernel/ostype",
-    "sys/kernel/pid_max",
-    "sys/kernel/cap_last_cap",
-    "sys/kernel/random/uuid",
-    "sys/vm/max_map_count",
-    "sys/vm/overcommit_memory",
-];
+/// The lines of `meminfo` that are always zero, since the sandbox's memory is not told apart by use.
+const UNCOUNTED: &str = "Buffers Cached SwapCached Active Inactive SwapTotal SwapFree Dirty Writeback Mapped Shmem \
+                         Slab SReclaimable SUnreclaim";
 
-pub fn add_to(tree: &mut Builder, host_proc: OwnedFd) -> SysResult<()> {
-    let host = Arc::new(ProcDir::new(host_proc));
-    for name in FROM_HOST {
-        let host = Arc::clone(&host);
-        tree.add_generated(&format!("/proc/{name}"), move || Ok(host.read(name)?))?;
-    }
+pub fn add_to(tree: &mut Builder, host: Arc<ProcDir>) -> SysResult<()> {
+    let for_version = Arc::clone(&host);
+    tree.add_generated("/proc/version", move || Ok(for_version.read("version")?))?;
     tree.add_generated("/sys/devices/system/cpu/online", || Ok(list(&our_processors()).into()))?;
     for name in ["possible", "present"] {
         let up_to_last = || list(&Vec::from_iter(0..=processors::numbers().last().unwrap_or(0)));
         tree.add_generated(&format!("/sys/devices/system/cpu/{name}"), move || Ok(up_to_last().into()))?;
     }
+    // Programs that look for a battery expect the directory.
+    let empty =
+        |superblock: &Arc<Superblock>| superblock.new_inode(libc::S_IFDIR | 0o755, (0, 0), tmpfs::Directory);
+    tree.add(b"/sys/class/power_supply", empty)?;
     let for_cpuinfo = Arc::clone(&host);
     tree.add_generated("/proc/cpuinfo", move || processor_facts(&for_cpuinfo))?;
-    tree.add_generated("/proc/stat", move || processor_times(&host))?;
-    tree.add_generated("/proc/uptime", || Ok(format!("{:.2} 0.00\n", clock::uptime().as_secs_f64()).into()))
+    let mut add_live = |at: &str, generate: Generate| {
+        let file = LiveFile(generate, Duration::ZERO);
+        tree.add(at.as_bytes(), |superblock| superblock.new_inode(libc::S_IFREG | 0o444, (0, 0), file))
+    };
+    add_live("/proc/stat", Arc::new(move |_| processor_times(&host)))?;
+    add_live(
+        "/proc/uptime",
+        Arc::new(|_| Ok(format!("{:.2} 0.00\n", clock::uptime().as_secs_f64()).into())),
+    )?;
+    add_live("/proc/meminfo", Arc::new(|caller| Ok(memory_info(caller.guests.memory()).into())))?;
+    let used = |MemoryUse { limit, free }| format!("{}\n", limit - free).into();
+    add_live(
+        &format!("{CGROUP_MOUNT}/memory.current"),
+        Arc::new(move |caller| Ok(used(caller.guests.memory()))),
+    )
+}
+
+fn memory_info(MemoryUse { limit, free }: MemoryUse) -> String {
+    let counted = [("MemTotal", limit), ("MemFree", free), ("MemAvailable", free)];
+    let lines = counted.into_iter().chain(UNCOUNTED.split(' ').map(|name| (name, 0)));
+    lines.map(|(name, bytes)| format!("{:<16}{:>8} kB\n", format!("{name}:"), bytes / 1024)).collect()
 }
 
 /// The processors that the sandbox may run on. They keep the host's numbers, as in an affinity mask.
@@ -72,7 +85,7 @@ fn processor_times(host: &ProcDir) -> SysResult<Vec<u8>> {
     let is_shown =
         |line: &&str| line.starts_with("cpu") && concerns(line, "cpu", &ours) || line.starts_with("btime");
     let shown: String = String::from_utf8_lossy(&real).split_inclusive('\n').filter(is_shown).collect();
-    Ok((shown + "intr 0\nctxt 0\nprocesses 1\nprocs_running 1\nprocs_blocked 0\n").into())
+    Ok((shown + "intr 0\nctxt 0\nprocesses 1\nprocs_running 1\nprocs_blocked 0\nsoftirq 0\n").into())
 }
 
 struct MountLine {

@@ -1,18 +1,23 @@
 //! A `/proc` that shows only the guest, and the little of `/sys` that runtimes read.
 
+mod init;
 pub(super) mod ipc;
 mod machine;
 mod maps;
 mod process;
 mod status;
+mod sysctl;
+mod writable;
 
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
 
 use super::boot::Builder;
 use super::generated;
+use crate::host::clock;
+use crate::host::proc_dir::ProcDir;
 use crate::kernel::abi::SysResult;
-use crate::kernel::vfs::{Caller, FsType, Target};
+use crate::kernel::vfs::{Caller, Found, FsType, Inode, InodeOps, Lookup, Target};
 
 const PROCFS: FsType = FsType { name: "proc", magic: libc::PROC_SUPER_MAGIC, is_read_only: true };
 
@@ -21,7 +26,10 @@ pub type SocketTables = Arc<dyn Fn(&str) -> SysResult<String> + Send + Sync>;
 
 pub(super) fn add_to(tree: &mut Builder, host_proc: OwnedFd, sockets: &SocketTables) -> SysResult<()> {
     let superblock = tree.vfs.mounts.new_superblock(b"/proc", PROCFS, None);
-    tree.mount(b"/proc", superblock.new_inode(libc::S_IFDIR | 0o555, (0, 0), process::Processes))?;
+    let processes = process::Processes(init::Init { started: clock::uptime(), has_threads: true });
+    tree.mount(b"/proc", superblock.new_inode(libc::S_IFDIR | 0o555, (0, 0), processes))?;
+    let host = Arc::new(ProcDir::new(host_proc));
+    sysctl::add_to(tree, &host)?;
     let mut link = |at: &str, target: fn(&Caller) -> String| {
         let ops = generated::Symlink(move |caller: &Caller| Ok(Target::Path(target(caller).into())));
         tree.add(at.as_bytes(), |superblock| superblock.new_inode(libc::S_IFLNK | 0o777, (0, 0), ops))
@@ -32,5 +40,12 @@ pub(super) fn add_to(tree: &mut Builder, host_proc: OwnedFd, sockets: &SocketTab
         let sockets = Arc::clone(sockets);
         tree.add_generated(&format!("/proc/net/{name}"), move || Ok(sockets(name)?.into()))?;
     }
-    machine::add_to(tree, host_proc)
+    machine::add_to(tree, host)
+}
+
+/// An inode that is made for each lookup, so that its number has to come from its place.
+fn transient_inode(at: &Lookup, mode: u32, owner: (u32, u32), ops: impl InodeOps) -> Found {
+    let hash = |hash: u64, &byte: &u8| (hash ^ u64::from(byte)).wrapping_mul(0x0100_0000_01b3);
+    let ino = at.name.iter().fold(at.directory.inode.ino, hash) >> 1;
+    Ok(Some(Inode::new(at.directory.superblock(), Inode::initial_stat(ino, mode, owner), ops)))
 }

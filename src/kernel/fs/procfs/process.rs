@@ -1,36 +1,58 @@
 //! The directory of one process or thread in `/proc`.
 
 use std::sync::Arc;
+use std::time::Duration;
 
-use super::{machine, maps, status};
-use crate::kernel::abi::{Errno, Pid, Stat, SysResult};
+use super::init::Init;
+use super::{machine, maps, status, transient_inode, writable};
+use crate::kernel::abi::{Errno, INIT, Pid, Stat, SysResult};
 use crate::kernel::fs::generated;
 use crate::kernel::vfs::{
-    Caller, Dentry, DirEntry, FileType, Found, Handle, Inode, InodeOps, Inspected, Lookup, Target, Vfs,
-    parse_number,
+    Caller, Dentry, DirEntry, FileType, Found, Handle, InodeOps, Inspected, Lookup, Target, Vfs, parse_number,
 };
 
 type Read = fn(&Vfs, &Caller, &Inspected) -> SysResult<Vec<u8>>;
 type Follow = fn(&Vfs, &Inspected) -> Arc<Dentry>;
 
-const FILES: [(&str, Read); 17] = [
+/// Every id stands for itself, as outside any user namespace.
+const ID_MAP: &[u8] = b"         0          0 4294967295\n";
+const NO_LOGIN: &[u8] = b"4294967295";
+
+const FILES: [(&str, Read); 23] = [
     ("auxv", |vfs, _, thread| Ok(status::auxiliary_vector(thread, &real(vfs, thread, "auxv")?))),
     ("cgroup", |_, _, _| Ok(b"0::/\n".to_vec())),
+    ("children", |vfs, _, Inspected { pid, tid, .. }| {
+        Ok(vfs.proc.read(&format!("{pid}/task/{tid}/children"))?)
+    }),
     ("cmdline", |vfs, _, thread| command_line(vfs, thread)),
-    ("comm", |vfs, _, thread| real(vfs, thread, "comm")),
     ("coredump_filter", |_, _, _| Ok(b"00000033\n".to_vec())),
     ("environ", |vfs, _, thread| real(vfs, thread, "environ")),
+    ("gid_map", |_, _, _| Ok(ID_MAP.to_vec())),
     ("io", |vfs, _, thread| real(vfs, thread, "io")),
     ("limits", |vfs, _, thread| real(vfs, thread, "limits")),
+    ("loginuid", |_, _, _| Ok(NO_LOGIN.to_vec())),
     ("maps", |vfs, _, thread| Ok(maps::translate(vfs, &real(vfs, thread, "maps")?))),
     ("mountinfo", |vfs, _, _| Ok(machine::mount_info(vfs))),
     ("mounts", |vfs, _, _| Ok(machine::mounts(vfs))),
-    ("oom_score_adj", |_, _, _| Ok(b"0\n".to_vec())),
+    ("oom_score", |_, _, _| Ok(b"0\n".to_vec())),
+    ("schedstat", |vfs, _, thread| real(vfs, thread, "schedstat")),
+    ("sessionid", |_, _, _| Ok(NO_LOGIN.to_vec())),
     ("smaps", |vfs, _, thread| Ok(maps::translate(vfs, &real(vfs, thread, "smaps")?))),
     ("smaps_rollup", |vfs, _, thread| real(vfs, thread, "smaps_rollup")),
-    ("stat", |vfs, caller, thread| Ok(status::stat(caller, &real(vfs, thread, "stat")?))),
+    ("stat", |vfs, caller, thread| Ok(status::stat(caller, thread, &real(vfs, thread, "stat")?))),
     ("statm", |vfs, _, thread| real(vfs, thread, "statm")),
     ("status", |vfs, caller, thread| Ok(status::status(caller, thread, &real(vfs, thread, "status")?))),
+    ("uid_map", |_, _, _| Ok(ID_MAP.to_vec())),
+    ("wchan", |_, _, _| Ok(b"0".to_vec())),
+];
+
+/// The files that are renewed while they are open, and after how long. A reader that has yet to see the end of a
+/// text would get a piece of a longer one, and those with keys would then not parse.
+const LIVE: [(&str, Duration); 4] = [
+    ("io", Duration::from_secs(1)),
+    ("stat", Duration::ZERO),
+    ("statm", Duration::ZERO),
+    ("status", Duration::from_secs(1)),
 ];
 
 const LINKS: [(&str, Follow); 3] = [
@@ -39,14 +61,14 @@ const LINKS: [(&str, Follow); 3] = [
     ("root", |vfs, _| Arc::clone(vfs.root())),
 ];
 
-fn inspect<T>(caller: &Caller, tid: Pid, look: impl Fn(&Inspected) -> SysResult<T>) -> SysResult<T> {
+pub fn inspect<T>(caller: &Caller, tid: Pid, look: impl Fn(&Inspected) -> SysResult<T>) -> SysResult<T> {
     let mut result = Err(Errno::ENOENT.into());
     let was_guests = caller.guests.inspect(tid, &mut |thread| result = look(thread));
     if was_guests { result } else { Err(Errno::ENOENT.into()) }
 }
 
 /// The host's version of a file. A process's is the sum of its threads, and another thread's is its own.
-fn real(vfs: &Vfs, thread: &Inspected, name: &str) -> SysResult<Vec<u8>> {
+pub fn real(vfs: &Vfs, thread: &Inspected, name: &str) -> SysResult<Vec<u8>> {
     let Inspected { pid, tid, .. } = thread;
     let path = if pid == tid { format!("{pid}/{name}") } else { format!("{pid}/task/{tid}/{name}") };
     Ok(vfs.proc.read(&path)?)
@@ -61,19 +83,17 @@ fn command_line(vfs: &Vfs, thread: &Inspected) -> SysResult<Vec<u8>> {
     Ok([&thread.script_words, &line[after_first..]].concat())
 }
 
-/// These inodes are made for each lookup, so their numbers come from their place.
+/// An inode that belongs to the user of thread `tid`.
 fn inode(at: &Lookup, tid: Pid, kind: FileType, ops: impl InodeOps) -> Found {
     let credentials = inspect(at.caller, tid, |thread| Ok(Arc::clone(&thread.credentials)))?;
     let owner = (credentials.user.effective, credentials.group.effective);
     let mode = match kind {
         FileType::Directory => 0o555,
         FileType::Symlink => 0o777,
+        _ if ops.ignores_read_only() => 0o644,
         _ => 0o444,
     };
-    let hash = |hash: u64, &byte: &u8| (hash ^ u64::from(byte)).wrapping_mul(0x0100_0000_01b3);
-    let ino = at.name.iter().fold(at.directory.inode.ino, hash) >> 1;
-    let stat = Inode::initial_stat(ino, kind.mode_bits() | mode, owner);
-    Ok(Some(Inode::new(at.directory.superblock(), stat, ops)))
+    transient_inode(at, kind.mode_bits() | mode, owner, ops)
 }
 
 fn numbered(numbers: Vec<i32>, kind: FileType) -> Vec<DirEntry> {
@@ -81,16 +101,20 @@ fn numbered(numbers: Vec<i32>, kind: FileType) -> Vec<DirEntry> {
 }
 
 /// The top of `/proc`. As on Linux, threads can be looked up there but are not listed.
-pub struct Processes;
+pub struct Processes(pub Init);
 
 impl InodeOps for Processes {
     fn lookup(&self, at: &Lookup) -> Found {
-        let Some(tid) = parse_number(at.name) else { return Ok(None) };
-        inode(at, tid, FileType::Directory, Thread { tid, has_threads: true })
+        match parse_number(at.name) {
+            Some(INIT) => self.0.inode(at),
+            Some(tid) => inode(at, tid, FileType::Directory, Thread { tid, has_threads: true }),
+            None => Ok(None),
+        }
     }
 
     fn list(&self, caller: &Caller, _: &Arc<Dentry>) -> SysResult<Vec<DirEntry>> {
-        Ok(numbered([caller.guests.processes(), caller.guests.zombies()].concat(), FileType::Directory))
+        let pids = [vec![INIT], caller.guests.processes(), caller.guests.zombies()];
+        Ok(numbered(pids.concat(), FileType::Directory))
     }
 }
 
@@ -123,7 +147,15 @@ impl InodeOps for Thread {
         let tid = self.tid;
         if let Some(&(_, read)) = FILES.iter().find(|(known, _)| known.as_bytes() == name) {
             let text = move |caller: &Caller| inspect(caller, tid, |thread| read(caller.vfs, caller, thread));
-            return inode(at, tid, FileType::Regular, generated::File(text));
+            return match LIVE.iter().find(|(live, _)| live.as_bytes() == name) {
+                Some(&(_, delay)) => {
+                    inode(at, tid, FileType::Regular, generated::LiveFile(Arc::new(text), delay))
+                }
+                None => inode(at, tid, FileType::Regular, generated::File(text)),
+            };
+        }
+        if let Some(kind) = writable::KINDS.into_iter().find(|kind| kind.name.as_bytes() == name) {
+            return inode(at, tid, FileType::Regular, writable::File(tid, kind));
         }
         if let Some(&(_, follow)) = LINKS.iter().find(|(known, _)| known.as_bytes() == name) {
             let link = magic_link(tid, move |vfs, thread| Ok(follow(vfs, thread).into()));
@@ -133,6 +165,10 @@ impl InodeOps for Thread {
         match name {
             b"fd" => descriptors(FileType::Symlink),
             b"fdinfo" => descriptors(FileType::Regular),
+            b"net" => {
+                let link = generated::Symlink(|_: &Caller| Ok(Target::Path(b"/proc/net".to_vec())));
+                inode(at, tid, FileType::Symlink, link)
+            }
             b"task" if self.has_threads => {
                 let threads = Threads(inspect(caller, tid, |thread| Ok(thread.pid))?);
                 inode(at, tid, FileType::Directory, threads)
@@ -142,8 +178,10 @@ impl InodeOps for Thread {
     }
 
     fn list(&self, _: &Caller, _: &Arc<Dentry>) -> SysResult<Vec<DirEntry>> {
-        let files = FILES.iter().map(|(name, _)| DirEntry::unnumbered(name, FileType::Regular));
-        let links = LINKS.iter().map(|(name, _)| DirEntry::unnumbered(name, FileType::Symlink));
+        let files = FILES.iter().map(|(name, _)| *name).chain(writable::KINDS.map(|kind| kind.name));
+        let files = files.map(|name| DirEntry::unnumbered(name, FileType::Regular));
+        let links = LINKS.iter().map(|(name, _)| *name).chain(["net"]);
+        let links = links.map(|name| DirEntry::unnumbered(name, FileType::Symlink));
         let directories = ["fd", "fdinfo"].into_iter().chain(self.has_threads.then_some("task"));
         let directories = directories.map(|name| DirEntry::unnumbered(name, FileType::Directory));
         Ok(files.chain(links).chain(directories).collect())

@@ -1,5 +1,6 @@
 //! What `/proc` says of one process: the host's text, with the virtual identity and no outside pids.
 
+use super::writable::COMM;
 use crate::kernel::abi::{INIT, Pid};
 use crate::kernel::vfs::{Caller, Handle, Ids, Inspected};
 
@@ -9,17 +10,30 @@ fn shown_parent(caller: &Caller, real: &[u8]) -> Pid {
     parent.filter(|&parent| caller.guests.inspect(parent, &mut |_| ())).unwrap_or(INIT)
 }
 
-pub fn stat(caller: &Caller, real: &[u8]) -> Vec<u8> {
+/// The name that was written to `comm`, if any.
+fn given_name(caller: &Caller, thread: &Inspected) -> Option<Vec<u8>> {
+    let mut line = COMM.written(caller.vfs, thread)?;
+    line.pop();
+    Some(line)
+}
+
+pub fn stat(caller: &Caller, thread: &Inspected, real: &[u8]) -> Vec<u8> {
     // The name may hold anything, but nothing after it holds a parenthesis.
     let (name, rest) = real.split_at(real.iter().rposition(|&byte| byte == b')').unwrap_or(0));
     let mut fields: Vec<_> = rest.split(|&byte| byte == b' ').collect();
     let parent = fields.get(2).map(|real| shown_parent(caller, real).to_string()).unwrap_or_default();
     if let [_, state, shown_parent, ..] = &mut fields[..] {
-        // Every stop is a tracing stop to the host.
-        *state = if *state == b"t" { b"T" } else { state };
+        // To the host, the caller sleeps until it has its answer, and every stop is a tracing stop.
+        *state = match *state {
+            _ if thread.tid == caller.tid => b"R",
+            b"t" => b"T",
+            other => other,
+        };
         *shown_parent = parent.as_bytes();
     }
-    [name, &fields.join(&b' ')].concat()
+    let renamed =
+        given_name(caller, thread).map(|given| [format!("{} (", thread.tid).into(), given].concat());
+    [renamed.as_deref().unwrap_or(name), &fields.join(&b' ')].concat()
 }
 
 pub fn status(caller: &Caller, thread: &Inspected, real: &[u8]) -> Vec<u8> {
@@ -30,7 +44,11 @@ pub fn status(caller: &Caller, thread: &Inspected, real: &[u8]) -> Vec<u8> {
         let (key, value) =
             line.split_at(line.iter().position(|&byte| byte == b':').map_or(0, |colon| colon + 1));
         let value = match key {
+            b"Name:" if let Some(given) = given_name(caller, thread) => {
+                String::from_utf8_lossy(&given).replace('\\', "\\\\").replace('\n', "\\n")
+            }
             b"Umask:" => format!("{:04o}", thread.umask),
+            b"State:" if thread.tid == caller.tid => "R (running)".to_owned(),
             b"State:" if value.starts_with(b"\tt") => "T (stopped)".to_owned(),
             b"PPid:" => shown_parent(caller, value).to_string(),
             b"TracerPid:" => "0".to_owned(),

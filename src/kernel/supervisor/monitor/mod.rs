@@ -25,11 +25,12 @@ use self::pace::Slack;
 use self::usage::Tally;
 use super::confine::Confined;
 use super::engine::{Engine, Request};
+use super::work_queue::queue_work;
 use crate::host::{clock, processors};
 use crate::kernel::abi::{Errno, PAGE_SIZE};
 use crate::kernel::arch::ERESTARTNOINTR;
 use crate::kernel::sync::{Condvar, Mutex, rank};
-use crate::kernel::vfs::{Measured, Quota};
+use crate::kernel::vfs::{Caller, Measured, Quota};
 use crate::protocol::{JobId, Limits, MemoryFiles, Stop};
 
 /// Room in the cgroup for files that pass a disk limit which is only measured.
@@ -131,8 +132,16 @@ pub fn watch(engine: &Arc<Engine>) -> io::Result<()> {
         } else {
             slack.idle = last_active.elapsed();
         }
+        if kernel.vfs.live_files.begin_round() {
+            queue_work(engine, renew_live_files)?;
+        }
         slack.cost = clock::thread_time().saturating_sub(started);
     }
+}
+
+fn renew_live_files(engine: &Engine) {
+    let vfs = &engine.kernel.vfs;
+    vfs.live_files.renew(&Caller { guests: &engine.kernel.tasks, ..vfs.as_supervisor() });
 }
 
 /// Returns the time that all jobs have used, and what is left to them.
@@ -183,6 +192,7 @@ fn check_memory(engine: &Engine, sampler: &mut Sampler, files: &Measured) -> u64
         let stored_now = monitor.stored_in_memory(&kernel.vfs.measure(&kernel.tasks));
         at_least = at_least.saturating_sub(stored_now.saturating_sub(stored));
     }
+    kernel.note_memory_use(at_least);
     enforce_memory(engine, at_least);
     limit.saturating_sub(at_most)
 }
