@@ -9,7 +9,7 @@ use nix::fcntl::{FcntlArg, OFlag, OpenHow, ResolveFlag, SealFlag, fcntl, openat2
 use nix::sys::memfd::{MFdFlags, memfd_create};
 use nix::sys::stat::Mode;
 
-use crate::kernel::abi::{Errno, OpenFlags, Permission, Stat, Timespec};
+use crate::kernel::abi::{Errno, OpenFlags, Permission, Stat, Statx, Timespec};
 
 pub fn errno_of(error: &std::io::Error) -> Errno {
     error.raw_os_error().map_or(Errno::EIO, Errno::from_raw)
@@ -32,6 +32,16 @@ pub fn open_beneath(root: BorrowedFd, path: &[u8], flags: OpenFlags, mode: u32) 
 
 pub fn stat(fd: impl AsFd) -> Result<Stat, Errno> {
     nix::sys::stat::fstat(fd).map(Stat::from)
+}
+
+/// Like `stat`, and with the birth time if the filesystem keeps one.
+pub fn stat_with_birth(fd: impl AsFd) -> Result<Stat, Errno> {
+    let (mut found, wanted) = (Statx::default(), libc::STATX_BASIC_STATS | libc::STATX_BTIME);
+    let fd = fd.as_fd().as_raw_fd();
+    // SAFETY: `Statx` has the kernel's layout, and the path is a valid empty string.
+    let result =
+        unsafe { libc::statx(fd, c"".as_ptr(), libc::AT_EMPTY_PATH, wanted, (&raw mut found).cast()) };
+    Errno::result(result).map(|_| found.into())
 }
 
 pub fn set_status_flags(fd: impl AsFd, flags: OpenFlags) -> Result<(), Errno> {

@@ -20,8 +20,10 @@ impl InodeOps for Directory {
         let inode = match new {
             NewInode::Regular(flags) => {
                 let (stored, file) = caller.vfs.store.create_file(flags & STATUS_FLAGS)?;
-                let file = Some((stored.id, file));
-                return Ok(Created { inode: superblock.new_inode(mode, owner, File(stored)), file });
+                let (file, birth) = (Some((stored.id, file)), stored.birth);
+                let inode = superblock.new_inode(mode, owner, File(stored));
+                inode.attributes.lock().stat.birth = birth;
+                return Ok(Created { inode, file });
             }
             NewInode::Directory => superblock.new_inode(mode, owner, Self),
             NewInode::Symlink(target) => {

@@ -16,7 +16,7 @@ pub fn fstat(call: &Call, fd: i32, out: Ptr<Stat>) -> SysResult<Reply> {
 }
 
 pub fn newfstatat(call: &Call, dirfd: i32, path: PathPtr, out: Ptr<Stat>, flags: i32) -> SysResult<Reply> {
-    out.write(call.memory, &stat_at(call, dirfd, path, flags)?).map(Reply::done)
+    out.write(call.memory, &find(call, dirfd, path, flags)?.stat(&call.caller)?).map(Reply::done)
 }
 
 pub fn statx(
@@ -32,14 +32,18 @@ pub fn statx(
     {
         return Err(Errno::EINVAL.into());
     }
-    out.write(call.memory, &stat_at(call, dirfd, path, flags)?.into()).map(Reply::done)
+    let found = find(call, dirfd, path, flags)?;
+    let mut stat = found.stat(&call.caller)?;
+    if mask & libc::STATX_BTIME != 0 {
+        stat.birth = found.birth_time();
+    }
+    out.write(call.memory, &stat.into()).map(Reply::done)
 }
 
-fn stat_at(call: &Call, dirfd: i32, path: PathPtr, flags: i32) -> SysResult<Stat> {
+fn find(call: &Call, dirfd: i32, path: PathPtr, flags: i32) -> SysResult<Handle> {
     let flags = at_flags(flags, STAT_FLAGS)?;
     let names_descriptor = path.is_null() && flags.contains(AtFlags::EMPTY_PATH);
-    let found = if names_descriptor { call.descriptor(dirfd) } else { call.find(dirfd, path, flags) };
-    found?.stat(&call.caller)
+    if names_descriptor { call.descriptor(dirfd) } else { call.find(dirfd, path, flags) }
 }
 
 pub fn statfs(call: &Call, path: PathPtr, out: Ptr<StatFs>) -> SysResult<Reply> {

@@ -26,10 +26,19 @@ pub fn with_size_and_times(stat: Stat, bytes: &Stat) -> Stat {
 }
 
 impl Handle {
+    /// As `stat` gives them, with no birth time.
     pub fn stat(&self, caller: &Caller) -> SysResult<Stat> {
         let inode = self.inode();
-        let stat = inode.ops.stat(caller, self)?;
+        let stat = Stat { birth: Timespec::default(), ..inode.ops.stat(caller, self)? };
         Ok(if inode.ops.is_foreign() { stat } else { Stat { dev: inode.superblock.dev, ..stat } })
+    }
+
+    /// Zero if the filesystem keeps none.
+    pub fn birth_time(&self) -> Timespec {
+        match self.dentry.superblock().fs_type.magic {
+            libc::PROC_SUPER_MAGIC | libc::SYSFS_MAGIC | libc::DEVPTS_SUPER_MAGIC => Timespec::default(),
+            _ => self.inode().stat().birth,
+        }
     }
 
     pub fn stat_filesystem(&self, caller: &Caller) -> SysResult<StatFs> {

@@ -255,8 +255,8 @@ impl Inode {
     pub fn initial_stat(ino: u64, mode: u32, (uid, gid): (u32, u32)) -> Stat {
         let now = clock::wall_time();
         let (nlink, size) = if FileType::of(mode) == FileType::Directory { (2, 4096) } else { (1, 0) };
-        let (atime, mtime, ctime) = (now, now, now);
-        Stat { ino, nlink, mode, uid, gid, size, block_size: 4096, atime, mtime, ctime, ..Stat::default() }
+        let times = Stat { atime: now, mtime: now, ctime: now, birth: now, ..Stat::default() };
+        Stat { ino, nlink, mode, uid, gid, size, block_size: 4096, ..times }
     }
 
     /// The attributes as last known.

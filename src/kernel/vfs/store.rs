@@ -31,6 +31,8 @@ pub struct Stored {
     store: Arc<Store>,
     number: u64,
     pub id: FileId,
+    /// A regular file's, by the clock of its other times.
+    pub birth: Timespec,
 }
 
 impl Store {
@@ -42,7 +44,8 @@ impl Store {
     pub fn create_file(self: &Arc<Self>, flags: OpenFlags) -> Result<(Arc<Stored>, OwnedFd), Errno> {
         let mut stored = self.new_entry();
         let file = stored.open(flags | OpenFlags::CREAT | OpenFlags::EXCL)?;
-        stored.id = FileId::of(&files::stat(&file)?);
+        let stat = files::stat(&file)?;
+        (stored.id, stored.birth) = (FileId::of(&stat), stat.ctime);
         Ok((Arc::new(stored), file))
     }
 
@@ -65,7 +68,7 @@ impl Store {
 
     fn new_entry(self: &Arc<Self>) -> Stored {
         let number = self.next_number.fetch_add(1, Relaxed);
-        Stored { store: Arc::clone(self), number, id: FileId::default() }
+        Stored { store: Arc::clone(self), number, id: FileId::default(), birth: Timespec::default() }
     }
 
     fn create_with(

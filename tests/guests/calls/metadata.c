@@ -40,6 +40,40 @@ CASE(every_stat_call_agrees) {
     T(status("new").st_dev == status("file").st_dev);
 }
 
+static long nanoseconds(struct statx_timestamp time) { return time.tv_sec * 1000000000 + time.tv_nsec; }
+
+static struct statx extended_status(int fd, const char *path) {
+    struct statx found;
+    MUST(statx(fd, path, AT_EMPTY_PATH | AT_SYMLINK_NOFOLLOW, STATX_BASIC_STATS | STATX_BTIME, &found));
+    return found;
+}
+
+// Zero if there is none.
+static long birth(int fd, const char *path) {
+    struct statx found = extended_status(fd, path);
+    return found.stx_mask & STATX_BTIME ? nanoseconds(found.stx_btime) : 0;
+}
+
+CASE(a_birth_time_stays_with_its_file) {
+    if (!birth(AT_FDCWD, "file")) _exit(77);
+    int made = MUST(creat("made", 0644)), ends[2];
+    T(birth(made, "") == nanoseconds(extended_status(made, "").stx_mtime));
+    const char *paths[] = {"made", "file", "dir", "link"};
+    for (size_t i = 0; i < COUNT(paths); i++) {
+        long born = birth(AT_FDCWD, paths[i]);
+        T(born > (FIXTURE_TIME + 1L) * 1000000000 && born / 1000000000 <= time(NULL) + 1);
+        nap(20);
+        if (i < 2) put(paths[i], "changed", 0644);
+        MUST(lutimes(paths[i], NULL) ?: rename(paths[i], "moved"));
+        T(birth(AT_FDCWD, "moved") == born);
+        int fd = open("moved", i < 3 ? O_RDONLY : O_PATH | O_NOFOLLOW);
+        T(birth(fd, "") == born);
+        MUST(rename("moved", paths[i]));
+    }
+    T(pipe(ends) ?: birth(ends[0], ""));
+    T(birth(AT_FDCWD, "/proc/self/stat"));
+}
+
 CASE(stat_checks_its_arguments) {
     char found[256];
     T(SYS(fstat, BAD_FD, BAD_POINTER));

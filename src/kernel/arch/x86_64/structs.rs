@@ -64,7 +64,9 @@ guest_structs! {
         pub atime: Timespec,
         pub mtime: Timespec,
         pub ctime: Timespec,
-        pub reserved: [u64; 3],
+        /// Zero if it is not known. Linux has padding here, so only `statx` shows it.
+        pub birth: Timespec,
+        pub reserved: u64,
     }
 
     pub struct Statx {
@@ -175,10 +177,33 @@ impl From<libc::stat> for Stat {
     }
 }
 
+impl From<Statx> for Stat {
+    fn from(host: Statx) -> Self {
+        Self {
+            dev: libc::makedev(host.dev[0], host.dev[1]),
+            ino: host.ino,
+            nlink: host.nlink.into(),
+            mode: host.mode,
+            uid: host.uid,
+            gid: host.gid,
+            rdev: libc::makedev(host.rdev[0], host.rdev[1]),
+            size: host.size,
+            block_size: host.block_size.into(),
+            blocks: host.blocks,
+            atime: host.atime,
+            mtime: host.mtime,
+            ctime: host.ctime,
+            birth: if host.mask & libc::STATX_BTIME == 0 { Timespec::default() } else { host.btime },
+            ..Self::default()
+        }
+    }
+}
+
 impl From<Stat> for Statx {
     fn from(stat: Stat) -> Self {
+        let birth_bit = if stat.birth == Timespec::default() { 0 } else { libc::STATX_BTIME };
         Self {
-            mask: libc::STATX_BASIC_STATS | libc::STATX_MNT_ID,
+            mask: libc::STATX_BASIC_STATS | libc::STATX_MNT_ID | birth_bit,
             block_size: stat.block_size as u32,
             nlink: stat.nlink as u32,
             uid: stat.uid,
@@ -188,6 +213,7 @@ impl From<Stat> for Statx {
             size: stat.size,
             blocks: stat.blocks,
             atime: stat.atime,
+            btime: stat.birth,
             ctime: stat.ctime,
             mtime: stat.mtime,
             rdev: [libc::major(stat.rdev), libc::minor(stat.rdev)],

@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 pub use self::tree::{Exposure, HostTree, Owners};
 use crate::kernel::abi::path::PATH_MAX;
-use crate::kernel::abi::{Errno, Fail, OpenFlags, Permission, Stat, SysResult, path};
+use crate::kernel::abi::{Errno, Fail, OpenFlags, Permission, Stat, SysResult, Timespec, path};
 use crate::kernel::vfs::{
     Caching, Caller, Change, Create, Created, Credentials, Dentry, DirEntry, FileId, FileType, Found, Handle,
     HostLayers, Inode, InodeOps, Last, Lookup, Opened, Origin, Rename, Superblock, Target,
@@ -84,7 +84,9 @@ impl HostFile {
     fn refresh(&self, inode: &Inode, host: &Stat) {
         let mut attributes = inode.attributes.lock();
         if !attributes.is_dirty && attributes.names > 0 {
-            attributes.stat = self.present(host);
+            // Only a lookup asks for the birth time.
+            let birth = if host.birth == Timespec::default() { attributes.stat.birth } else { host.birth };
+            attributes.stat = Stat { birth, ..self.present(host) };
         }
     }
 

@@ -78,7 +78,7 @@ impl HostTree {
         exposure: Exposure,
         owners: Owners,
     ) -> SysResult<(Arc<Self>, Stat)> {
-        let stat = files::stat(&root)?;
+        let stat = files::stat_with_birth(&root)?;
         let root_is_directory = match FileType::of(stat.mode) {
             FileType::Directory => true,
             FileType::Regular => false,
@@ -101,7 +101,10 @@ impl HostTree {
     pub fn stat(&self, path: &[u8]) -> SysResult<Option<Stat>> {
         match self.locate(path) {
             Err(fail) if fail.errno == Errno::ENOENT => Ok(None),
-            located => self.vet(located?.as_fd()).map(Some),
+            located => {
+                let located = located?;
+                self.vet(located.as_fd(), files::stat_with_birth(&located)?).map(Some)
+            }
         }
     }
 
@@ -130,7 +133,7 @@ impl HostTree {
         let is_public = self.exposure == Exposure::Public;
         let opened_with = if is_public { flags } else { flags | OpenFlags::NONBLOCK };
         let file = self.open(path, opened_with)?;
-        let stat = self.vet(file.as_fd())?;
+        let stat = self.vet(file.as_fd(), files::stat(&file)?)?;
         if FileType::of(stat.mode) != FileType::Regular {
             return Err(Errno::ENOENT.into());
         }
@@ -228,8 +231,7 @@ impl HostTree {
         })?)
     }
 
-    fn vet(&self, fd: BorrowedFd) -> SysResult<Stat> {
-        let stat = files::stat(fd)?;
+    fn vet(&self, fd: BorrowedFd, stat: Stat) -> SysResult<Stat> {
         if stat.dev != self.root_dev {
             refuse_kernel_filesystem(fd)?;
         }

@@ -19,7 +19,7 @@ pub fn create(directory: &HostFile, request: &Create) -> SysResult<Created> {
     match new {
         NewInode::Regular(flags) => {
             let file = tree.create_file(parent.as_fd(), last.name, flags, mode)?;
-            let stat = files::stat(&file)?;
+            let stat = files::stat_with_birth(&file)?;
             caller.vfs.store.ledger.opened_on_host(&stat, true);
             let child = directory.child(last.name, b"", &stat)?;
             let inode = Inode::new(last.directory.superblock(), child.present(&stat), child);
