@@ -164,6 +164,12 @@ impl<'a> Call<'a> {
         Ok(handle.filter(|handle| !handle.is_path_only).ok_or(Errno::EBADF)?)
     }
 
+    /// Like `open_file`, for a call that has no use for the file and leaves no trail.
+    pub fn check_open(&self, fd: RawFd) -> SysResult<()> {
+        let is_path_only = Handle::of_descriptor(self.vfs, self.task.tid, fd)?.is_path_only;
+        if is_path_only { Err(Errno::EBADF.into()) } else { Ok(()) }
+    }
+
     /// Begins the walk of `path` from `dirfd`, as the `*at` calls do.
     pub fn walk(&self, dirfd: RawFd, path: &[u8], flags: ResolveFlags) -> SysResult<Walk<'_>> {
         self.walk_as(&self.caller, dirfd, path, flags)

@@ -35,7 +35,7 @@ pub fn fcntl(call: &Call, fd: i32, command: i32, argument: u64) -> SysResult<Rep
         return Ok(Reply::LetThrough);
     }
     if matches!(command, libc::F_OFD_SETLK | libc::F_OFD_SETLKW) {
-        return match call.descriptor(fd).is_ok_and(|handle| handle.dentry.is_directory()) {
+        return match call.open_file(fd)?.dentry.is_directory() {
             true => lock_directory(call, Ptr::new(argument)),
             false => Ok(take_lock(call, command == libc::F_OFD_SETLKW)),
         };

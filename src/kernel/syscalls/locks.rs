@@ -6,7 +6,8 @@
 use super::{Call, Reply};
 use crate::kernel::abi::{Errno, Ptr, SysResult};
 
-pub fn flock(call: &Call, _fd: i32, operation: i32) -> SysResult<Reply> {
+pub fn flock(call: &Call, fd: i32, operation: i32) -> SysResult<Reply> {
+    call.check_open(fd)?;
     Ok(take_lock(call, operation & libc::LOCK_NB == 0))
 }
 

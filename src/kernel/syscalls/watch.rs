@@ -7,6 +7,7 @@ use libc::{
 
 use super::{Call, Reply};
 use crate::kernel::abi::{AtFlags, Errno, PathPtr, SysResult};
+use crate::kernel::vfs::inotify::Instance;
 
 const KNOWN_BITS: u32 = IN_ALL_EVENTS
     | IN_UNMOUNT
@@ -33,7 +34,7 @@ pub fn inotify_add_watch(call: &Call, fd: i32, path: PathPtr, mask: u32) -> SysR
     if mask == 0 || mask & !KNOWN_BITS != 0 || has(IN_MASK_ADD | IN_MASK_CREATE) {
         return Err(Errno::EINVAL.into());
     }
-    let instance = call.vfs.inotify.instance_at(&call.caller, fd)?;
+    let instance = instance(call, fd)?;
     let flags = if has(IN_DONT_FOLLOW) { AtFlags::SYMLINK_NOFOLLOW } else { AtFlags::empty() };
     let dentry = call.find(AT_FDCWD, path, flags)?.dentry;
     if has(IN_ONLYDIR) && !dentry.is_directory() {
@@ -43,5 +44,9 @@ pub fn inotify_add_watch(call: &Call, fd: i32, path: PathPtr, mask: u32) -> SysR
 }
 
 pub fn inotify_rm_watch(call: &Call, fd: i32, watch: i32) -> SysResult<Reply> {
-    call.vfs.inotify.instance_at(&call.caller, fd)?.remove(watch).map(Reply::done)
+    instance(call, fd)?.remove(watch).map(Reply::done)
+}
+
+fn instance<'a>(call: &Call<'a>, fd: i32) -> SysResult<Instance<'a>> {
+    call.vfs.inotify.instance_at(&call.caller, fd).or_else(|fail| call.check_open(fd).and(Err(fail)))
 }

@@ -16,7 +16,7 @@ mod fifo;
 mod guests;
 mod handle;
 mod inode;
-mod inotify;
+pub mod inotify;
 mod ledger;
 mod listing;
 mod live_files;

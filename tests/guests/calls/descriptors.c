@@ -105,6 +105,25 @@ CASE(a_path_descriptor_only_names) {
     SHOW(listing(fd_path(directory)));
 }
 
+CASE(a_path_descriptor_is_not_open) {
+    const char *paths[] = {"file", "dir"};
+    for (size_t i = 0; i < COUNT(paths); i++) {
+        int fd = open(paths[i], O_PATH);
+        T(read(fd, buffer, 1));
+        T(flock(fd, LOCK_SH));
+        T(fcntl(fd, F_OFD_SETLK, &(struct flock){F_UNLCK}));
+        T(fcntl(fd, F_GETLEASE));
+        T(ioctl(fd, TIOCSTI, buffer));
+        T(fallocate(fd, 0, 0, 1));
+        T(syncfs(fd));
+        T(listen(fd, 1));
+        T(getsockname(fd, (void *)buffer, &(socklen_t){16}));
+        T(SYS(inotify_add_watch, fd, "file", 1));
+        T(SYS(inotify_rm_watch, fd, 1));
+        T(SYS(flistxattr, fd, NULL, 0));
+    }
+}
+
 CASE(a_directory_is_not_a_file) {
     int fd = open("dir", O_RDONLY);
     T(read(fd, buffer, 1));

@@ -25,7 +25,7 @@ impl Call<'_> {
     pub(super) fn socket(&self, fd: i32) -> SysResult<(SocketId, Shape)> {
         let stat = self.kernel.proc.stat_descriptor(self.task.tid, fd)?;
         if stat.mode & libc::S_IFMT != libc::S_IFSOCK {
-            return Err(Errno::ENOTSOCK.into());
+            return self.check_open(fd).and(Err(Errno::ENOTSOCK.into()));
         }
         Ok((SocketId(stat.ino), self.sockets().shape(SocketId(stat.ino))?))
     }
