@@ -15,7 +15,7 @@ use crate::kernel::abi::{Errno, Pid, SysResult};
 use crate::kernel::counter::{Charge, Counter};
 use crate::kernel::placement::Placement;
 use crate::kernel::sync::{Mutex, RwLock};
-use crate::kernel::vfs::{Guests, Inspected, MemoryUse};
+use crate::kernel::vfs::{Guests, Inode, Inspected, MemoryUse};
 use crate::protocol::JobId;
 
 const STATE_FIELD: usize = 3;
@@ -175,6 +175,11 @@ impl Guests for Tasks {
 
     fn memory(&self) -> MemoryUse {
         *self.memory.lock()
+    }
+
+    fn is_running(&self, program: &Inode) -> bool {
+        let processes: Vec<_> = self.live.read().values().map(|task| Arc::clone(&task.process)).collect();
+        processes.iter().any(|process| process.state.lock().program.inode.key() == program.key())
     }
 
     fn inspect(&self, tid: Pid, visit: &mut dyn FnMut(&Inspected)) -> bool {

@@ -114,6 +114,7 @@ impl Handle {
             FileType::Directory => return Err(Errno::EISDIR.into()),
             _ => return Err(Errno::EINVAL.into()),
         }
+        self.check_not_running(caller)?;
         let flags = if length == 0 { OpenFlags::WRONLY | OpenFlags::TRUNC } else { OpenFlags::WRONLY };
         Ok(nix::unistd::ftruncate(self.open_regular(caller, flags)?, length)?)
     }

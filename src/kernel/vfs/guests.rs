@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Credentials, Dentry, Setting};
+use super::{Credentials, Dentry, Inode, Setting};
 use crate::kernel::abi::Pid;
 
 /// The defaults describe a sandbox in which nothing runs.
@@ -32,6 +32,11 @@ pub trait Guests {
 
     fn memory(&self) -> MemoryUse {
         MemoryUse::default()
+    }
+
+    /// Whether a process has this as its program.
+    fn is_running(&self, _: &Inode) -> bool {
+        false
     }
 
     /// Calls `visit` if `tid` is a guest's. What that saw counts only if this returns true: then the

@@ -142,6 +142,12 @@ impl FileId {
     }
 }
 
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub enum InodeKey {
+    Address(usize),
+    Host(FileId),
+}
+
 /// The host file that an inode was found as. It stays the same when the guest moves the inode.
 pub struct Origin {
     /// Relative to the root of the mount.
@@ -262,6 +268,14 @@ impl Inode {
     /// The attributes as last known.
     pub fn stat(&self) -> Stat {
         self.attributes.lock().stat
+    }
+
+    /// Tells files apart while their inodes are held. A file of a read-write mount may have several inodes.
+    pub fn key(&self) -> InodeKey {
+        match self.ops.origin().filter(|_| self.ops.writes_through()) {
+            Some(origin) => InodeKey::Host(origin.id),
+            None => InodeKey::Address(std::ptr::from_ref(self).addr()),
+        }
     }
 
     pub fn has_no_name(&self) -> bool {

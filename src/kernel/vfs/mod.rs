@@ -48,7 +48,7 @@ pub use fifo::PendingFifo;
 pub use guests::{Guests, Inspected, MemoryUse};
 pub use handle::Handle;
 pub use inode::{
-    Create, Created, FileId, FileType, Found, Inode, InodeOps, Lookup, NewInode, Origin, Target,
+    Create, Created, FileId, FileType, Found, Inode, InodeKey, InodeOps, Lookup, NewInode, Origin, Target,
 };
 pub use ledger::{Measured, Quota};
 pub use live_files::Generate;

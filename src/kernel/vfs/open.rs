@@ -110,10 +110,19 @@ impl Handle {
             FileType::Directory => Ok(Opened::Ready(vfs.streams.open(&vfs.store, dentry, flags, 0)?.0)),
             FileType::Fifo if !self.inode().ops.is_foreign() => fifo::open(vfs, dentry, flags & STATUS_FLAGS),
             FileType::Regular => {
+                if wanted.contains(Permission::WRITE) {
+                    self.check_not_running(caller)?;
+                }
                 self.inode().ops.open(caller, self, flags & (STATUS_FLAGS | OpenFlags::TRUNC))
             }
             _ => self.inode().ops.open(caller, self, flags & STATUS_FLAGS),
         }
+    }
+
+    /// A change would show in the pages of a process that runs the file. On this error `cp -f` replaces it instead.
+    pub(super) fn check_not_running(&self, caller: &Caller) -> SysResult<()> {
+        let is_program = self.inode().stat().mode & 0o111 != 0;
+        if is_program && caller.guests.is_running(self.inode()) { Err(Errno::ETXTBSY.into()) } else { Ok(()) }
     }
 
     /// Opens a regular file. Precondition: the caller may do what `flags` asks for.

@@ -124,6 +124,25 @@ CASE(a_path_descriptor_is_not_open) {
     }
 }
 
+int executed(int argc, char **argv) {
+    raise(SIGSTOP);
+    return 0;
+}
+
+CASE(a_running_program_cannot_be_written) {
+    close(copy_self_to(MUST(creat("program", 0755))));
+    pid_t child = CHILD(execl("program", "program", NULL));
+    SHOW(ending(child));
+    T(open("program", O_WRONLY));
+    T(open("program", O_RDONLY | O_TRUNC));
+    T(truncate("program", 0));
+    T(link("program", "twin") ?: creat("twin", 0755));
+    OK(open("program", O_RDONLY));
+    MUST(kill(child, SIGKILL));
+    SHOW(ending(child));
+    OK(open("program", O_WRONLY));
+}
+
 CASE(a_directory_is_not_a_file) {
     int fd = open("dir", O_RDONLY);
     T(read(fd, buffer, 1));
