@@ -34,6 +34,27 @@ print(next_event(), os.listdir("shared"), open("shared/new").read())"#
 }
 
 #[test]
+fn reads_on_the_host_are_not_reported() {
+    let script = format!(
+        r#"{PRELUDE}
+ACCESS, CLOSE_NOWRITE = 0x1, 0x10
+assert libc.inotify_add_watch(watcher, b"shared", ACCESS | CLOSE_NOWRITE | CREATE) == 1
+open("shared/read").read(1)
+print(next_event(), next_event(), "ready", flush=True)
+print(next_event())"#
+    );
+    let scratch = Scratch::new();
+    let names = ["shared/read", "shared/unread"];
+    scratch.mkdir("shared");
+    names.iter().for_each(|name| _ = scratch.write(name, "text"));
+    let mut running = scratch.run(["--ro", "shared"], ["python3", "-c", &script]).spawn();
+    running.wait_for("ready");
+    names.iter().for_each(|name| _ = std::fs::read(scratch.join(name)).unwrap());
+    scratch.mkdir("shared/new");
+    assert_eq!(running.wait().success(), "(1, 'read') (16, 'read') ready\n(1073742080, 'new')\n");
+}
+
+#[test]
 fn unread_events_and_instances_are_bounded() {
     let script = format!(
         r#"{PRELUDE}

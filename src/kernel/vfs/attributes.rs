@@ -123,7 +123,7 @@ impl Handle {
         self.inode().ops.change(caller, self, change)?;
         if !self.inode().ops.writes_through() {
             self.dentry.modify(|attributes| change.apply(&mut attributes.stat));
-            caller.vfs.inotify.attributes_changed(&self.dentry);
+            caller.vfs.inotify.attributes_changed(&self.dentry, change);
         }
         Ok(())
     }

@@ -180,6 +180,7 @@ impl Cursor {
             let is_path_only = Handle::of_descriptor(vfs, caller.tid, fd)?.is_path_only;
             return Err(if is_path_only { Errno::EBADF } else { Errno::ENOTDIR }.into());
         };
+        vfs.inotify.listed(&directory);
         if let Some(number) = info.offset.checked_sub(FIRST_STREAM) {
             let stream = StreamId { stand_in: info.ino, number };
             // A guest that seeks to an offset which no listing gave is past the end.

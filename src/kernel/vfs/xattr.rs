@@ -51,7 +51,7 @@ impl Handle {
             index.map(|index| attributes.xattrs.remove(index));
         }
         dentry.modify(|_| ());
-        caller.vfs.inotify.attributes_changed(dentry);
+        caller.vfs.inotify.attributes_changed(dentry, Change::Xattr);
         Ok(())
     }
 }

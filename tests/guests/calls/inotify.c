@@ -96,6 +96,36 @@ CASE(opens_are_reported) {
     CAUSES(1, fd = open("file", O_RDONLY));
     CAUSES(1, read(fd, buffer, 1));
     CAUSES(1, close(fd));
+    T(watch("other", IN_ATTRIB));
+    T(watch("other", IN_OPEN | IN_CLOSE_NOWRITE | IN_ACCESS));
+    CAUSES(2, fd = open("other", O_RDONLY));
+    CAUSES(2, read(fd, buffer, 1));
+    CAUSES(2, close(fd));
+    CAUSES(2, fd = open("other", O_RDWR));
+    CAUSES(2, read(fd, buffer, 1));
+    CAUSES(1, fd = open("dir", O_RDONLY));
+    CAUSES(1, SYS(getdents64, fd, buffer, sizeof buffer));
+}
+
+CASE(a_file_lasts_until_it_is_closed) {
+    int fd = creat("dir/new", 0644);
+    T(watch("dir", CHANGES));
+    T(watch("dir/new", CHANGES));
+    CAUSES(2, unlink("dir/new"));
+    CAUSES(2, write(fd, "x", 1));
+    CAUSES(4, close(fd));
+}
+
+CASE(a_watch_can_leave_out_unlinked_files) {
+    int fd = creat("dir/new", 0644);
+    T(watch("dir", CHANGES | IN_EXCL_UNLINK));
+    CAUSES(1, unlink("dir/new"));
+    CAUSES(1, write(fd, "x", 1) < 0 ?: mkdir("dir/later", 0755));
+}
+
+CASE(setting_one_time_is_a_modification) {
+    T(watch(".", CHANGES));
+    CAUSES(1, utimensat(AT_FDCWD, "file", (struct timespec[]){{0, UTIME_OMIT}, {1, 0}}, 0));
 }
 
 CASE(watches_are_changed_and_removed) {

@@ -4,11 +4,13 @@ use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::{Duration, Instant};
 
-use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags, EpollTimeout};
+use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags};
 use nix::sys::inotify::{InitFlags, Inotify, InotifyEvent};
 
 use super::queue::{Event, Queue};
+use super::readers::READS;
 use super::watches::Watches;
 use crate::host::files;
 use crate::host::processors::unheld;
@@ -20,6 +22,8 @@ use crate::protocol::Globs;
 
 /// The length of the kernel's queue. Stopping there keeps a busy writer from holding up a call for ever.
 const EVENTS_AT_ONCE: usize = 16384;
+/// How often the files that have lost their names are tested for being closed.
+const TENDING_PERIOD: Duration = Duration::from_millis(100);
 
 pub struct Hub {
     watches: Mutex<Watches, { rank::INOTIFY }>,
@@ -79,8 +83,16 @@ impl Hub {
 
     fn serve(&self) {
         let mut ready = [EpollEvent::empty(); 8];
+        let mut tended_at = Instant::now();
         loop {
-            match self.epoll.wait(&mut ready, EpollTimeout::NONE) {
+            if tended_at.elapsed() >= TENDING_PERIOD {
+                // The second update first passes on their closes.
+                let closed = self.update(Watches::take_closed);
+                self.update(|watches| closed.iter().for_each(|dentry| watches.deleted(dentry)));
+                tended_at = Instant::now();
+            }
+            match self.epoll.wait(&mut ready, TENDING_PERIOD.as_millis() as u16) {
+                Ok(0) => {}
                 Ok(count) if ready[..count].iter().all(|event| event.data() == 0) => self.update(|_| ()),
                 Ok(_) | Err(Errno::EINTR) => self.update(Watches::tend_instances),
                 Err(errno) => return tracing::error!(%errno, "inotify has stopped"),
@@ -101,9 +113,11 @@ impl Hub {
                 watches.tell_dentry_and_parent(&dentry, mask);
             }
         } else {
+            let is_guests = watches.readers.note(event.wd, name, mask);
             for dentry in watches.dentries_on_host(event.wd) {
-                if self.shows_through(&dentry, name) {
-                    watches.tell(&dentry, Event { mask, cookie: event.cookie, name });
+                let is_shown = if mask & READS == 0 { self.shows_through(&dentry, name) } else { is_guests };
+                if is_shown {
+                    watches.tell(&dentry, Event { cookie: event.cookie, name, ..Event::bare(mask) });
                 }
             }
         }

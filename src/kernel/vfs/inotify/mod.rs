@@ -6,6 +6,7 @@
 
 mod hub;
 mod queue;
+mod readers;
 mod watches;
 
 use std::os::fd::{AsFd, OwnedFd, RawFd};
@@ -15,7 +16,7 @@ use libc::{IN_ATTRIB, IN_DELETE, IN_MOVE_SELF, IN_MOVED_FROM, IN_MOVED_TO};
 
 use self::hub::Hub;
 use self::watches::Watches;
-use super::{Caller, Dentry, FileId, Last, Vfs};
+use super::{Caller, Change, Dentry, FileId, Last, Vfs};
 use crate::kernel::abi::{Errno, Permission, SysResult};
 use crate::kernel::sync::{Mutex, rank};
 
@@ -81,11 +82,23 @@ impl Inotify {
     }
 
     pub(super) fn opened(&self, dentry: &Dentry) {
-        self.report(|watches| watches.tell_dentry_and_parent(dentry, libc::IN_OPEN));
+        self.report(|watches| watches.opened(dentry));
     }
 
-    pub(super) fn attributes_changed(&self, dentry: &Dentry) {
-        self.report_change(dentry, |watches| watches.tell_dentry_and_parent(dentry, IN_ATTRIB));
+    pub(super) fn listed(&self, directory: &Dentry) {
+        self.report(|watches| watches.tell_dentry_and_parent(directory, libc::IN_ACCESS));
+    }
+
+    pub(super) fn attributes_changed(&self, dentry: &Dentry, change: Change) {
+        let mask = match change {
+            Change::Times([_, mtime]) if mtime.nanoseconds == libc::UTIME_OMIT => libc::IN_ACCESS,
+            Change::Times([atime, _]) if atime.nanoseconds == libc::UTIME_OMIT => libc::IN_MODIFY,
+            _ => IN_ATTRIB,
+        };
+        // A stored file's times are those of its bytes, so the kernel reports the other two.
+        if mask == IN_ATTRIB || dentry.inode.ops.stored().is_none() {
+            self.report_change(dentry, |watches| watches.tell_dentry_and_parent(dentry, mask));
+        }
     }
 
     pub(super) fn created(&self, last: &Last, dentry: &Dentry) {

@@ -20,11 +20,13 @@ pub struct Event<'a> {
     pub mask: u32,
     pub cookie: u32,
     pub name: &'a [u8],
+    /// It came through a descriptor whose name is gone.
+    pub is_unlinked: bool,
 }
 
 impl Event<'_> {
     pub fn bare(mask: u32) -> Self {
-        Self { mask, cookie: 0, name: b"" }
+        Self { mask, cookie: 0, name: b"", is_unlinked: false }
     }
 
     fn encode(self, watch: i32) -> Box<[u8]> {

@@ -1,29 +1,29 @@
 //! Which instance watches which inode, and the kernel's watches that this takes.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, VecDeque};
 use std::os::fd::{AsFd, BorrowedFd};
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use libc::*;
 use nix::sys::inotify::{AddWatchFlags, Inotify, WatchDescriptor};
 
 use super::queue::{Event, Queue};
+use super::readers::{READS, Readers};
 use crate::host::proc_dir::ProcDir;
 use crate::kernel::abi::{Errno, Fail, SysResult};
-use crate::kernel::vfs::{Dentry, FileId, Last, Store};
+use crate::kernel::vfs::{Dentry, FileId, FileType, InodeKey as Key, Last, Store};
 
 const MAX_INSTANCES: usize = 128;
 const MAX_WATCHES: usize = 65536;
 /// What the guest does to a stored file without the supervisor.
 const DIRECT: u32 = IN_MODIFY | IN_CLOSE | IN_ACCESS;
-/// The guest learns of changes on the host, but not of who reads there.
-const CHANGES: u32 = IN_ALL_EVENTS & !(IN_ACCESS | IN_OPEN | IN_CLOSE_NOWRITE);
-
-/// An inode's address, which its `Watched` keeps from being reused.
-type Key = usize;
+/// All of these that happen on the host are passed on.
+const CHANGES: u32 = IN_ALL_EVENTS & !(READS | IN_OPEN);
+/// How many files without a name are tested at a time.
+const UNNAMED_TESTS: usize = 64;
 
 fn key(dentry: &Dentry) -> Key {
-    Arc::as_ptr(&dentry.inode).addr()
+    dentry.inode.key()
 }
 
 struct Instance {
@@ -47,20 +47,33 @@ struct Watched {
 
 pub struct Watches {
     pub kernel: Inotify,
+    pub readers: Readers,
     store: Arc<Store>,
     on_store: Option<WatchDescriptor>,
     instances: HashMap<FileId, Instance>,
     watched: HashMap<Key, Watched>,
     /// One host file can be several inodes, through links or mounts.
     on_host: HashMap<WatchDescriptor, Vec<Key>>,
+    /// Watched files that have lost their last name, and that the guest still held.
+    unnamed: VecDeque<Weak<Dentry>>,
     last_cookie: u32,
 }
 
 impl Watches {
     pub fn new(kernel: Inotify, store: Arc<Store>) -> Self {
-        let (instances, watched, on_host) = Default::default();
+        let (readers, instances, watched, on_host, unnamed) = Default::default();
         // Far from the kernel's cookies, which count up from 1.
-        Self { kernel, store, on_store: None, instances, watched, on_host, last_cookie: 1 << 31 }
+        Self {
+            kernel,
+            readers,
+            store,
+            on_store: None,
+            instances,
+            watched,
+            on_host,
+            unnamed,
+            last_cookie: 1 << 31,
+        }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -106,8 +119,10 @@ impl Watches {
         if mask & DIRECT != 0 {
             self.on_store = Some(watch_file(&self.kernel, self.store.as_fd(), mask & DIRECT | IN_MASK_ADD)?);
         }
+        let reads = if mask & READS == 0 { 0 } else { READS };
+        let host_mask = CHANGES | reads | mask & IN_EXCL_UNLINK | IN_MASK_ADD;
+        let on_host = on_host.map(|file| watch_file(&self.kernel, file, host_mask)).transpose()?;
         let Some(watched) = self.watched.get_mut(&key(dentry)) else {
-            let on_host = on_host.map(|file| watch_file(&self.kernel, file, CHANGES)).transpose()?;
             if let Some(descriptor) = on_host {
                 self.on_host.entry(descriptor).or_default().push(key(dentry));
             }
@@ -115,6 +130,10 @@ impl Watches {
                 .insert(key(dentry), Watched { dentry: Arc::clone(dentry), watches: Vec::new(), on_host });
             return self.add(id, dentry, mask, None);
         };
+        // The host may have put another file at the path since the first watch.
+        if let Some(stray) = on_host.filter(|descriptor| !self.on_host.contains_key(descriptor)) {
+            _ = self.kernel.rm_watch(stray);
+        }
         match watched.watches.iter_mut().find(|watch| watch.instance == id) {
             Some(_) if mask & IN_MASK_CREATE != 0 => Err(Errno::EEXIST.into()),
             Some(watch) => {
@@ -175,7 +194,8 @@ impl Watches {
     pub fn tell(&mut self, dentry: &Dentry, event: Event) {
         let watches = self.watched.get(&key(dentry)).map(|watched| watched.watches.clone());
         for Watch { instance: id, number, mask } in watches.into_iter().flatten() {
-            let is_wanted = mask & event.mask & IN_ALL_EVENTS != 0;
+            let is_excluded = event.is_unlinked && mask & IN_EXCL_UNLINK != 0;
+            let is_wanted = mask & event.mask & IN_ALL_EVENTS != 0 && !is_excluded;
             if let Some(instance) = self.instances.get_mut(&id).filter(|_| is_wanted) {
                 instance.queue.push(number, event);
             }
@@ -191,31 +211,81 @@ impl Watches {
     }
 
     pub fn tell_directory(&mut self, last: &Last, dentry: &Dentry, mask: u32, cookie: u32) {
-        self.tell(&last.directory, Event { mask: mask | directory_flag(dentry), cookie, name: last.name });
+        self.tell(
+            &last.directory,
+            Event { mask: mask | directory_flag(dentry), cookie, name: last.name, is_unlinked: false },
+        );
     }
 
     pub fn tell_dentry_and_parent(&mut self, dentry: &Dentry, mask: u32) {
-        let is_named_there = |it: &Arc<Dentry>| it.shares_superblock_with(dentry) && !dentry.is_unlinked();
-        if let Some(directory) = dentry.parent().filter(is_named_there) {
-            self.tell_directory(&Last::new(directory, &dentry.name()), dentry, mask, 0);
+        let is_unlinked = dentry.is_unlinked() && mask != IN_ATTRIB;
+        let event = Event { is_unlinked, ..Event::bare(mask | directory_flag(dentry)) };
+        if let Some(directory) = parent(dentry) {
+            self.tell(&directory, Event { name: &dentry.name(), ..event });
         }
-        self.tell_dentry(dentry, mask);
+        self.tell(dentry, event);
+    }
+
+    pub fn opened(&mut self, dentry: &Dentry) {
+        self.tell_dentry_and_parent(dentry, IN_OPEN);
+        if dentry.kind() != FileType::Regular || dentry.inode.ops.stored().is_some() {
+            return;
+        }
+        let in_directory = parent(dentry).map(|directory| (key(&directory), dentry.name()));
+        for (key, name) in in_directory.into_iter().chain([(key(dentry), Box::default())]) {
+            if let Some(Watched { watches, on_host: Some(descriptor), .. }) = self.watched.get(&key)
+                && watches.iter().any(|watch| watch.mask & READS != 0)
+            {
+                self.readers.add(*descriptor, name);
+            }
+        }
     }
 
     pub fn lost_link(&mut self, dentry: &Dentry) {
         if !dentry.is_directory() {
             self.tell_dentry(dentry, IN_ATTRIB);
         }
-        if dentry.inode.has_no_name() {
-            self.tell_dentry(dentry, IN_DELETE_SELF);
-            self.tell(dentry, Event::bare(IN_IGNORED));
+        let Some(watched) = self.watched.get(&key(dentry)).filter(|_| dentry.inode.has_no_name()) else {
+            return;
+        };
+        if !is_known_open(dentry) {
+            return self.deleted(dentry);
         }
+        self.unnamed.push_back(Arc::downgrade(&watched.dentry));
+        if self.unnamed.len() > 2 * MAX_WATCHES {
+            self.unnamed.retain(|it| it.upgrade().is_some_and(|it| self.watched.contains_key(&key(&it))));
+        }
+    }
+
+    /// Tests some of the files that have no name. No event can stand in for this: the kernel reports a close
+    /// before it stops counting the file as open.
+    pub fn take_closed(&mut self) -> Vec<Arc<Dentry>> {
+        let tested =
+            self.unnamed.drain(..self.unnamed.len().min(UNNAMED_TESTS)).filter_map(|it| it.upgrade());
+        let (open, closed): (Vec<_>, _) = tested.partition(|dentry| is_known_open(dentry));
+        self.unnamed.extend(open.iter().map(Arc::downgrade));
+        closed
+    }
+
+    pub fn deleted(&mut self, dentry: &Dentry) {
+        self.tell_dentry(dentry, IN_DELETE_SELF);
+        self.tell(dentry, Event::bare(IN_IGNORED));
     }
 
     /// The kernel has lost events, and nobody knows whose.
     pub fn overflow(&mut self) {
         self.instances.values_mut().for_each(|instance| instance.queue.push(-1, Event::bare(IN_Q_OVERFLOW)));
     }
+}
+
+/// That can be known only of a file in the store.
+fn is_known_open(dentry: &Dentry) -> bool {
+    dentry.inode.ops.stored().is_some_and(|stored| stored.is_open() == Some(true))
+}
+
+/// The root of a mount has none that hears of it.
+fn parent(dentry: &Dentry) -> Option<Arc<Dentry>> {
+    dentry.parent().filter(|parent| parent.shares_superblock_with(dentry))
 }
 
 fn directory_flag(dentry: &Dentry) -> u32 {
