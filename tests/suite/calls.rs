@@ -15,7 +15,6 @@ const KNOBS: [&str; 2] = ["SEED", "STEPS"];
 const KNOWN: &[(&str, Option<&str>)] = &[
     ("extended_attributes_are_kept", Some("--rw")),
     ("directories_nest_deeper_than_a_path_is_long", Some("--rw")),
-    ("a_leader_takes_the_first_terminal_that_it_opens", None),
 ];
 
 /// The lines that each case printed.

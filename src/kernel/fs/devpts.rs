@@ -117,6 +117,7 @@ impl InodeOps for ControllingTerminal {
     }
 }
 
-fn pty_number(device: u64) -> Option<u32> {
+/// The number of the pty whose slave this device is.
+pub fn pty_number(device: u64) -> Option<u32> {
     (libc::major(device) == PTY_MAJOR).then(|| libc::minor(device))
 }

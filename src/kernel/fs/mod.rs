@@ -15,6 +15,6 @@ mod tests;
 mod tmpfs;
 
 pub use boot::{Boot, Filesystems};
-pub use devpts::Ptys;
+pub use devpts::{Ptys, pty_number};
 pub use export::Export;
 pub use import::import;

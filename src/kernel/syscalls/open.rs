@@ -1,12 +1,17 @@
 //! Calls that open a file.
 
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::{AsFd, OwnedFd, RawFd};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use super::{Call, Reply};
+use crate::host::files;
+use crate::host::proxy::{self, Plain};
 use crate::kernel::abi::{
     Addr, Errno, Fail, OpenFlags, OpenHow, PAGE_SIZE, PathPtr, Ptr, ResolveFlags, SysResult,
 };
-use crate::kernel::task::{Continuation, Restart, Sleep};
+use crate::kernel::fs::pty_number;
+use crate::kernel::task::{Continuation, Epilogue, InjectedSyscall, Restart, Sleep};
 use crate::kernel::vfs::{self, Opened};
 
 /// All that matters beside `O_PATH`.
@@ -59,6 +64,7 @@ fn open_resolving(
     }
     let opened = match call.continuation.take() {
         Continuation::Fifo(pending) => Opened::Waiting(pending),
+        Continuation::Terminal(fd, was_tried) => return take_terminal(call, fd, was_tried),
         _ => {
             if flags.writes() && call.vfs.open_files.has_unlinked() {
                 // A worker's copy of a descriptor must not keep the room of a file that the guest has closed.
@@ -68,7 +74,35 @@ fn open_resolving(
             call.walk(dirfd, &path, resolve)?.open(&path, flags, mode)?
         }
     };
-    reply(call, opened, flags.contains(OpenFlags::CLOEXEC))
+    let cloexec = flags.contains(OpenFlags::CLOEXEC);
+    match opened {
+        Opened::End(end) if !flags.contains(OpenFlags::NOCTTY) && is_leader_opening_slave(call, &end) => {
+            take_terminal(call, (call.install_fd)(end.as_fd(), None, cloexec)?, Arc::default())
+        }
+        opened => reply(call, opened, cloexec),
+    }
+}
+
+fn is_leader_opening_slave(call: &Call, end: &OwnedFd) -> bool {
+    files::stat(end).is_ok_and(|stat| pty_number(stat.rdev).is_some())
+        && proxy::plain(Plain::GetSid, [call.task.tid, 0, 0]) == Ok(call.task.pid().into())
+}
+
+/// Only the caller can take a controlling terminal. `TIOCSCTTY` fails just where an open would not have given one.
+fn take_terminal(call: &Call, fd: RawFd, was_tried: Arc<AtomicBool>) -> SysResult<Reply> {
+    if was_tried.load(Relaxed) {
+        // This puts the path into the audit log.
+        _ = call.descriptor(fd);
+        return Ok(Reply::Value(fd.into()));
+    }
+    let continuation = Continuation::Terminal(fd, Arc::clone(&was_tried));
+    let epilogue: Epilogue = Box::new(move |_, _, result| {
+        was_tried.store(result.is_some(), Relaxed);
+        None
+    });
+    let args = [fd as u64, libc::TIOCSCTTY, 0, 0, 0, 0];
+    let ioctl = InjectedSyscall::with_epilogue(libc::SYS_ioctl, args, epilogue);
+    Ok(Reply::Restart(Restart::AfterSyscall(ioctl), continuation))
 }
 
 fn reply(call: &Call, opened: Opened, cloexec: bool) -> SysResult<Reply> {

@@ -1,6 +1,8 @@
 //! Emulated calls that cannot finish at once. The thread makes such a call again, and it carries on.
 
+use std::os::fd::RawFd;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::time::Instant;
 
 use super::Tasks;
@@ -65,6 +67,9 @@ pub enum Continuation {
     #[default]
     None,
     Fifo(PendingFifo),
+    /// A pty's slave has been opened as this descriptor, and is to become the controlling terminal. The flag is set
+    /// once that has been tried.
+    Terminal(RawFd, Arc<AtomicBool>),
     Socket(SocketWait),
     Ipc(Wait),
 }

@@ -68,8 +68,19 @@ CASE(a_session_gets_a_controlling_terminal) {
 
 CASE(a_leader_takes_the_first_terminal_that_it_opens) {
     open_pair();
+    signal(SIGHUP, SIG_IGN);
+    SHOW(ending(CHILD(T(tcgetpgrp(open(ptsname(master), O_RDWR)) == getpid()))));
     MUST(setsid());
-    T(tcgetpgrp(open(ptsname(master), O_RDWR)) == getpid());
+    T(tcgetpgrp(open(ptsname(master), O_RDWR | O_NOCTTY)));
+    T(tcgetpgrp(open(ptsname(master), O_WRONLY)));
+    T(open("/dev/ptmx", O_RDWR));
+    T(open("/dev/tty", O_RDWR));
+    int taken = T(open(ptsname(master), O_RDWR | O_CLOEXEC));
+    T(tcgetpgrp(taken) == getpid() && fcntl(taken, F_GETFD) == FD_CLOEXEC);
+    T(open("/dev/tty", O_RDWR));
+    SHOW(ending(CHILD(setsid(), T(tcgetpgrp(open(ptsname(master), O_RDWR))))));
+    open_pair();
+    T(tcgetpgrp(open(ptsname(master), O_RDWR)));
 }
 
 CASE(keys_signal_the_foreground_job) {
