@@ -2,7 +2,7 @@
 
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
 use nix::fcntl::{AtFlags, openat};
 use nix::sys::stat::{Mode, UtimensatFlags, fstatat, mkdirat, utimensat};
@@ -23,6 +23,8 @@ pub struct Store {
     pub id: FileId,
     pub ledger: Ledger,
     pub copies: Copies,
+    /// inotify reports the closes of readers, and would take the ledger's for the guest's.
+    pub(super) is_watched: AtomicBool,
     next_number: AtomicU64,
 }
 
@@ -38,7 +40,8 @@ pub struct Stored {
 impl Store {
     pub fn new(directory: OwnedFd, quota: Quota) -> Result<Arc<Self>, Errno> {
         let (id, ledger) = (FileId::of(&files::stat(&directory)?), Ledger::new(quota, directory.as_fd()));
-        Ok(Arc::new(Self { directory, id, ledger, copies: Copies::default(), next_number: 0.into() }))
+        let (copies, is_watched, next_number) = Default::default();
+        Ok(Arc::new(Self { directory, id, ledger, copies, is_watched, next_number }))
     }
 
     pub fn create_file(self: &Arc<Self>, flags: OpenFlags) -> Result<(Arc<Stored>, OwnedFd), Errno> {

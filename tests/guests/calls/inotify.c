@@ -116,6 +116,14 @@ CASE(a_file_lasts_until_it_is_closed) {
     CAUSES(4, close(fd));
 }
 
+CASE(a_file_that_stays_open_is_not_reported_as_closed) {
+    T(watch(".", IN_CLOSE));
+    int fd = creat("new", 0644);
+    CAUSES(0, write(fd, "x", 1));
+    nap(300);
+    CAUSES(1, close(fd));
+}
+
 CASE(a_watch_can_leave_out_unlinked_files) {
     int fd = creat("dir/new", 0644);
     T(watch("dir", CHANGES | IN_EXCL_UNLINK));

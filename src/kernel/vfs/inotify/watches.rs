@@ -2,6 +2,7 @@
 
 use std::collections::{HashMap, VecDeque};
 use std::os::fd::{AsFd, BorrowedFd};
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Weak};
 
 use libc::*;
@@ -117,6 +118,7 @@ impl Watches {
         let instance = self.instances.get_mut(&id).ok_or(Errno::EINVAL)?;
         let number = instance.last_number.checked_add(1).ok_or(Errno::ENOSPC)?;
         if mask & DIRECT != 0 {
+            self.store.is_watched.fetch_or(mask & IN_CLOSE_NOWRITE != 0, Relaxed);
             self.on_store = Some(watch_file(&self.kernel, self.store.as_fd(), mask & DIRECT | IN_MASK_ADD)?);
         }
         let reads = if mask & READS == 0 { 0 } else { READS };
@@ -169,6 +171,7 @@ impl Watches {
             sharers.retain(|sharer| *sharer != key);
             sharers.is_empty()
         });
+        self.store.is_watched.fetch_and(!self.watched.is_empty(), Relaxed);
         for descriptor in on_host.into_iter().chain(self.on_store.take_if(|_| self.watched.is_empty())) {
             self.on_host.remove(&descriptor);
             // The kernel has already dropped the watch of a deleted file.

@@ -2,6 +2,7 @@
 
 use std::collections::{HashMap, VecDeque};
 use std::os::fd::AsFd;
+use std::sync::atomic::Ordering::Relaxed;
 
 use super::{allocated, filesystem_usage};
 use crate::host::files;
@@ -69,11 +70,12 @@ pub fn measure(stored: &Mutex<StoredFiles, { rank::LEAF }>, store: &Store) -> (u
     let (used, queued) = (filesystem_usage(store.as_fd()).0, stored.lock().queue.len());
     for _ in 0..queued.min(BATCH) {
         let Some(number) = stored.lock().dequeue() else { continue };
-        let probe = store.open(number, OpenFlags::RDONLY).ok();
+        let may_open = !store.is_watched.load(Relaxed);
+        let probe = may_open.then(|| store.open(number, OpenFlags::RDONLY).ok()).flatten();
         // A file leaves the queue once it has no writer. Asking that first makes the size final.
         let is_final =
             probe.as_ref().and_then(|probe| liveness::is_open_for_writing(probe.as_fd())) == Some(false);
-        let stat = probe.and_then(|probe| files::stat(probe).ok());
+        let stat = probe.map_or_else(|| store.stat(number.to_string().as_bytes()), files::stat).ok();
         let mut stored = stored.lock();
         stat.inspect(|stat| stored.record(number, allocated(stat)));
         if !is_final && stored.files.contains_key(&number) {
