@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use crate::support::{DEFAULTS, Host, Scratch, not_tested};
+use crate::support::{DEFAULTS, FUMEHOOD, Host, Scratch, not_tested};
 
 /// A conffile of dpkg itself, in a directory that the fixed part of the default view lacks.
 const CONFFILE: &str = "/etc/dpkg/dpkg.cfg";
@@ -78,5 +78,33 @@ fn an_open_sandbox_reads_a_shipped_file_before_any_command() {
     if has_dpkg() {
         let sandbox = fumehood::Sandbox::new(&fumehood::Policy::new()).unwrap();
         assert_eq!(sandbox.read(CONFFILE).unwrap(), std::fs::read(CONFFILE).unwrap());
+    }
+}
+
+#[test]
+fn a_secret_planted_in_etc_never_reaches_the_guest() {
+    // Everything in this imitation may be read by every user.
+    const HOST: &str = r#"
+        umask 022; mkdir -p etc/app/conf.d etc/CANARY lib/dpkg
+        for name in app/same app/edited app/kept app/swapped; do
+            echo shipped >etc/$name; echo " /etc/$name $(echo shipped | md5sum | cut -c-32)"
+        done | sed '1i Package: app\nConffiles:' >lib/dpkg/status
+        cp etc/app/kept etc/app/kept.dpkg-dist
+        for name in app/edited app/kept app/conf.d/added CANARY/inner token; do echo CANARY >etc/$name; done
+        ln -sf ../token etc/app/swapped; ln -s CANARY/inner etc/link
+        mount --bind etc /etc; mount --bind lib /var/lib
+    "#;
+    const GUEST: &str = "cd /etc; find . | grep -E 'CANARY|app/|link|token' | sort; grep -rh CANARY .
+        cat app/same app/kept app/edited app/swapped app/conf.d/added CANARY/inner token link";
+    let in_namespace = |script: &str| {
+        Scratch::new().native("unshare").args(["-rm", "sh", "-ec", script, FUMEHOOD, GUEST]).output()
+    };
+    if in_namespace(HOST).code != Some(0) {
+        return not_tested("an imitation /etc, which needs user namespaces");
+    }
+    assert_eq!(in_namespace(&format!("{HOST} sh -c \"$1\"")).success().matches("CANARY\n").count(), 13);
+    for options in ["", "--walls none --user 0"] {
+        let output = in_namespace(&format!("{HOST} \"$0\" run {options} -- sh -c \"$1\""));
+        assert_eq!(output.exits(1).stdout, "./app/kept\n./app/same\nshipped\nshipped\n");
     }
 }
