@@ -62,8 +62,10 @@ fn mount_of<'a>(path: &Text, mounts: &'a [Mount]) -> Option<&'a Mount> {
 /// Names only what the host has and can mount, since a flag would not help with anything else.
 fn on_the_host(path: &Text) -> Option<String> {
     let guest = path.to_path_buf();
-    let host = guest.strip_prefix(WORK).unwrap_or(&guest);
-    let found = host_files::find(host).filter(|it| it.is_file() || it.is_dir() || it.is_symlink())?;
+    let find = |host| host_files::find(host).filter(|it| it.is_file() || it.is_dir() || it.is_symlink());
+    // A path under /work was most likely relative, but the host may have a /work too.
+    let mut meanings = guest.strip_prefix(WORK).into_iter().chain([guest.as_path()]);
+    let (host, found) = meanings.find_map(|host| Some((host, find(host)?)))?;
     // A relative mount appears under /work by its last component, so name the first.
     let source: PathBuf = match host.iter().next()? {
         _ if host.is_absolute() => host.into(),
