@@ -92,18 +92,18 @@ fn a_name_is_allowed_on_its_own_port_only() {
 #[test]
 fn no_rule_lets_a_datagram_out() {
     let (scratch, canary) = (Scratch::new(), UdpSocket::bind("127.0.0.1:0").unwrap());
-    let port = canary.local_addr().unwrap().port();
+    let (port, untrapped) = (canary.local_addr().unwrap().port(), libc::MSG_SYN);
     let script = format!(
         "s = socket.socket(type=socket.SOCK_DGRAM)
 for host in '127.0.0.1', 'a.localhost': attempt(s.sendto, b'x', (host, {port}))
-attempt(s.sendmsg, [b'x'], [], 0, ('127.0.0.1', {port}))
+for flags in 0, {untrapped}: attempt(s.sendmsg, [b'x'], [], flags, ('127.0.0.1', {port}))
 s.connect(('127.0.0.1', {port}))
 attempt(s.send, b'x')"
     );
     let rules = ["127.0.0.1", "a.localhost"].map(|host| format!("--allow-net={host}:{port}"));
     assert_eq!(
         python(&scratch, &[&rules[0], &rules[1]], &script).output().success(),
-        "1\nENETUNREACH\n1\n1\n"
+        "1\nENETUNREACH\n1\n1\n1\n"
     );
     let refusal = json!(["sendto", format!("a.localhost:{port}"), "deny"]);
     assert_eq!(events(&scratch, &["syscall", "host", "verdict"]), json!([refusal]));
