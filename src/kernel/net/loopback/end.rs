@@ -8,13 +8,12 @@ use nix::poll::PollFlags;
 use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags};
 use nix::sys::socket::{setsockopt, sockopt};
 
-use super::flow::CHUNK;
 use crate::host::{files, sockets};
 use crate::kernel::abi::{Errno, OpenFlags};
 use crate::kernel::net::sentinel::Sentinel;
 use crate::kernel::net::table::Held;
 
-/// Half the send buffer of a guest's TCP socket, where the host allows that much. A write of 1 MiB fits at once.
+/// Half the send buffer of each end of a TCP socket's pair, where the host allows that much. A write of 1 MiB fits at once.
 const SEND_BUFFER: usize = 640 << 10;
 
 pub struct End {
@@ -43,7 +42,7 @@ impl End {
     pub fn new(far: Held, probe: Held, aborts_on_close: bool) -> Result<Arc<Self>, Errno> {
         // `splice` has no other way not to wait for a socket.
         files::set_status_flags(&far, OpenFlags::NONBLOCK)?;
-        setsockopt(&far, sockopt::SndBuf, &CHUNK)?;
+        setsockopt(&far, sockopt::SndBuf, &SEND_BUFFER)?;
         Ok(Arc::new(Self { far, probe, aborts_on_close: aborts_on_close.into(), is_shut_down: false.into() }))
     }
 

@@ -6,7 +6,7 @@ use std::os::fd::{BorrowedFd, OwnedFd};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use nix::fcntl::{OFlag, SpliceFFlags, splice};
+use nix::fcntl::{FcntlArg, OFlag, SpliceFFlags, fcntl, splice};
 use nix::poll::PollFlags;
 use nix::unistd::{pipe2, read};
 
@@ -56,6 +56,8 @@ pub enum Step {
 impl Buffers {
     pub fn new() -> io::Result<Self> {
         let (pipe_out, pipe_in) = pipe2(OFlag::O_CLOEXEC | OFlag::O_NONBLOCK)?;
+        // Where the user's pipes are at their limit, steps are only shorter.
+        _ = fcntl(&pipe_in, FcntlArg::F_SETPIPE_SZ(CHUNK as i32));
         let backlogs = Counter::new(MAX_BACKLOGS, Errno::ENOBUFS, "loopback buffer limit");
         Ok(Self { scratch: vec![0; CHUNK + 1], pipe_out, pipe_in, backlogs })
     }
@@ -166,7 +168,7 @@ impl Flow {
         Ok(())
     }
 
-    /// The last byte that it takes becomes the sentinel, and waits in the backlog for the next step.
+    /// The last byte that it takes becomes the sentinel, so that one is copied.
     fn splice(
         &mut self,
         from: BorrowedFd,
@@ -179,7 +181,8 @@ impl Flow {
         let count = splice(from, None, &*pipe_in, None, pending.min(CHUNK), flags)?;
         // The first byte is the old sentinel.
         let sent = read(&*pipe_out, &mut [0]).and_then(|_| splice(&*pipe_out, None, to, None, CHUNK, flags));
-        let left = read(&*pipe_out, scratch).unwrap_or(0);
+        let left =
+            if sent == Ok(count.saturating_sub(1)) { 0 } else { read(&*pipe_out, scratch).unwrap_or(0) };
         if let Err(errno) = sent
             && errno != Errno::EAGAIN
         {
@@ -190,7 +193,7 @@ impl Flow {
             (byte, true) => self.urgent = Some(byte),
             (byte, false) => self.backlog.push_back(byte),
         }
-        Ok(count)
+        self.flush(to).map(|()| count)
     }
 }
 
