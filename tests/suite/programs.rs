@@ -80,6 +80,13 @@ fn the_process_tools() {
 }
 
 #[test]
+fn lscpu_finds_each_processor() {
+    let output = Scratch::new().sh(DEFAULTS, "nproc; lscpu -p=core | grep -v '#' | sort -u | wc -l").output();
+    let (processors, cores) = output.success().split_once('\n').unwrap();
+    assert_eq!(processors, cores.trim());
+}
+
+#[test]
 fn psutil() {
     if !std::path::Path::new("/usr/lib/python3/dist-packages/psutil").exists() {
         return not_tested("psutil, which is not installed under /usr");

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::topology;
 use crate::host::proc_dir::ProcDir;
 use crate::host::{clock, processors};
 use crate::kernel::abi::SysResult;
@@ -19,11 +20,9 @@ const UNCOUNTED: &str = "Buffers Cached SwapCached Active Inactive SwapTotal Swa
 pub fn add_to(tree: &mut Builder, host: Arc<ProcDir>) -> SysResult<()> {
     let for_version = Arc::clone(&host);
     tree.add_generated("/proc/version", move || Ok(for_version.read("version")?))?;
-    tree.add_generated("/sys/devices/system/cpu/online", || Ok(list(&our_processors()).into()))?;
-    for name in ["possible", "present"] {
-        let up_to_last = || list(&Vec::from_iter(0..=processors::numbers().last().unwrap_or(0)));
-        tree.add_generated(&format!("/sys/devices/system/cpu/{name}"), move || Ok(up_to_last().into()))?;
-    }
+    tree.add(b"/sys/devices/system/cpu", |superblock| {
+        superblock.new_inode(libc::S_IFDIR | 0o755, (0, 0), topology::Directory::All)
+    })?;
     // Programs that look for a battery expect the directory.
     let empty =
         |superblock: &Arc<Superblock>| superblock.new_inode(libc::S_IFDIR | 0o755, (0, 0), tmpfs::Directory);
@@ -56,15 +55,6 @@ fn memory_info(MemoryUse { limit, free }: MemoryUse) -> String {
 /// The processors that the sandbox may run on. They keep the host's numbers, as in an affinity mask.
 fn our_processors() -> Vec<usize> {
     processors::numbers().collect()
-}
-
-/// As the kernel writes one: `0-3,8`.
-fn list(numbers: &[usize]) -> String {
-    let range = |run: &[usize]| match run {
-        [first, .., last] => format!("{first}-{last}"),
-        only => only.iter().map(usize::to_string).collect(),
-    };
-    numbers.chunk_by(|one, next| one + 1 == *next).map(range).collect::<Vec<_>>().join(",") + "\n"
 }
 
 /// Whether `text` is about no one processor, or about one of `ours`: the number that follows `label`.

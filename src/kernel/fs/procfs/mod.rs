@@ -7,6 +7,7 @@ mod maps;
 mod process;
 mod status;
 mod sysctl;
+mod topology;
 mod writable;
 
 use std::os::fd::OwnedFd;
