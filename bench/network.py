@@ -32,7 +32,7 @@ def serve(server: socket.socket) -> None:
                     pass
             elif order.startswith(b"d"):
                 send(peer, int.from_bytes(order[1:]))
-            while order.startswith(b"e") and (byte := peer.recv(1)):
+            while order.startswith(b"e") and (byte := peer.recv(64)):
                 peer.send(byte)
 
 
@@ -50,7 +50,7 @@ def transfer(port: int, order: bytes, size: int) -> None:
             send(peer, size)
         for _ in range(size if order == b"e" else 0):
             peer.send(b"x")
-            peer.recv(1)
+            peer.recv(64)
         peer.shutdown(socket.SHUT_WR)
         buffer = bytearray(BLOCK)
         while peer.recv_into(buffer):

@@ -31,6 +31,8 @@ struct Row {
     why: String,
     #[serde(default)]
     direct_if: Vec<String>,
+    #[serde(default)]
+    except_if: Vec<String>,
 }
 
 /// Sets of named values, by the name of the set.
@@ -93,11 +95,12 @@ impl Row {
             .args()
             .map(|(name, kind)| format!("Arg {{ name: {name:?}, kind: {} }}, ", kind_to_rust(kind)))
             .collect();
-        let tests: String = self.direct_if.iter().map(|test| self.test_to_rust(test, constants)).collect();
+        let [tests, exception]: [String; 2] = [&self.direct_if, &self.except_if]
+            .map(|tests| tests.iter().map(|test| self.test_to_rust(test, constants)).collect());
         format!(
             "Row {{ name: {name:?}, number: {}, group: {group:?}, args: &[{args}], returns: Returns::{}, \
-             route: Route::{}, direct_if: &[{tests}], errno: Errno::{}, probe: {}, \
-             unimplemented: {}, why: {why:?} }},\n",
+             route: Route::{}, direct_if: &[{tests}], except_if: &[{exception}], errno: Errno::{}, \
+             probe: {}, unimplemented: {}, why: {why:?} }},\n",
             self.nr,
             camel_case(self.returns.as_deref().unwrap_or("int")),
             camel_case(&self.route),

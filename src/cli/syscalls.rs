@@ -60,6 +60,7 @@ fn to_json(row: &Row) -> Value {
         "args": row.args.iter().map(|arg| json!({ "name": arg.name, "type": arg.kind.to_string() })).collect::<Value>(),
         "route": if row.route == Route::Deny && row.may_be_direct() { Route::Direct } else { row.route }.name(),
         "direct_if": row.direct_if.iter().map(test).collect::<Value>(),
+        "except_if": row.except_if.iter().map(test).collect::<Value>(),
         "otherwise": (!row.direct_if.is_empty()).then(|| row.route.name()),
         "errno": (row.route == Route::Deny).then(|| format!("{:?}", row.errno())),
         "probe": row.probe,

@@ -101,8 +101,12 @@ fn search(code: &mut Assembler, ranges: &[(u32, Leaf)]) -> Target {
         [(_, Leaf::Always(action))] => Target::Give(*action),
         [(_, Leaf::GoOn)] => GO_ON,
         [(_, Leaf::Conditional { row, direct })] => {
-            let tests = row.direct_if.iter().rev();
-            tests.fold(Target::Give(*direct), |passed, test| check(code, row, test, passed))
+            let (direct, routed) = (Target::Give(*direct), Target::Give(action(row.route)));
+            let mut all = |tests: &[Test], passed, failed| {
+                tests.iter().rev().fold(passed, |passed, test| check(code, row, test, passed, failed))
+            };
+            let passed = if row.except_if.is_empty() { direct } else { all(row.except_if, routed, direct) };
+            all(row.direct_if, passed, routed)
         }
         _ => {
             let (low, high) = ranges.split_at(ranges.len() / 2);
@@ -112,9 +116,7 @@ fn search(code: &mut Assembler, ranges: &[(u32, Leaf)]) -> Target {
     }
 }
 
-/// Goes to `passed` if the test holds, and else gives the action of the row's route.
-fn check(code: &mut Assembler, row: &Row, test: &Test, passed: Target) -> Target {
-    let failed = Target::Give(action(row.route));
+fn check(code: &mut Assembler, row: &Row, test: &Test, passed: Target, failed: Target) -> Target {
     let (found, missing) = if test.negated { (failed, passed) } else { (passed, failed) };
     let runs = test.values.chunk_by(|value, next| value + 1 == *next);
     let mut start = runs.rev().fold(missing, |next, run| match *run {

@@ -2,7 +2,7 @@ use super::*;
 
 /// Arguments on and beside every value that the row tests, in every combination.
 fn telling_arguments(row: &Row) -> Vec<[u64; 6]> {
-    row.direct_if.iter().fold(vec![[0; 6], [u64::MAX; 6]], |so_far, test| {
+    row.direct_if.iter().chain(row.except_if).fold(vec![[0; 6], [u64::MAX; 6]], |so_far, test| {
         let near = |value: u64| {
             [value, value + 1, value.saturating_sub(1), value ^ 0x80, value ^ 1 << 31, value | 1 << 32]
         };

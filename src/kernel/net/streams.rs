@@ -166,6 +166,11 @@ impl Sockets {
         }
     }
 
+    pub fn is_unconnected_tcp(&self, id: SocketId) -> SysResult<bool> {
+        let Socket { shape, state, .. } = self.table.get(id)?;
+        Ok(shape.is_tcp() && matches!(state, State::Fresh | State::Listening { .. }))
+    }
+
     /// A TCP socket may try again after a failure. If that cost it its far end, this makes one to take its place.
     pub fn renew_if_spent(&mut self, old: SocketId) -> SysResult<Option<(SocketId, OwnedFd)>> {
         let Socket { shape, owner, options, state, error, .. } = self.table.get(old)?;

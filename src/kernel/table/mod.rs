@@ -23,6 +23,8 @@ pub struct Row {
     pub route: Route,
     /// If there are any and all hold, the call is direct.
     pub direct_if: &'static [Test],
+    /// If there are any and all hold, it is not direct after all.
+    pub except_if: &'static [Test],
     errno: Errno,
     /// Programs try the call in the ordinary way of things, so its refusal is not a denial.
     pub probe: bool,
@@ -74,11 +76,8 @@ impl Row {
             let holds_for = |low: u32| test.values.contains(&(low & test.mask)) != test.negated;
             u32::try_from(value).map_or(test.holds_if_wide, holds_for)
         };
-        if !self.direct_if.is_empty() && self.direct_if.iter().all(holds) {
-            Route::Direct
-        } else {
-            self.route
-        }
+        let all_hold = |tests: &[Test]| !tests.is_empty() && tests.iter().all(holds);
+        if all_hold(self.direct_if) && !all_hold(self.except_if) { Route::Direct } else { self.route }
     }
 
     pub fn is_exec(&self) -> bool {

@@ -185,6 +185,21 @@ CASE(an_urgent_byte_keeps_its_place) {
     SHOW((recv(it.far, bytes, 5, MSG_WAITALL), bytes));
 }
 
+CASE(a_socket_without_a_peer_has_nothing_to_read) {
+    char byte;
+    struct msghdr message = {.msg_iov = &(struct iovec){&byte, 1}, .msg_iovlen = 1};
+    int door = listener(ip("127.0.0.1", 0), SOCK_STREAM), near = MUST(client(own(door)));
+    int lonely[] = {door, MUST(socket(AF_INET, SOCK_STREAM, 0))};
+    for (size_t i = 0; i < COUNT(lonely); i++) {
+        T(recv(lonely[i], &byte, 1, 0));
+        T(recvmsg(lonely[i], &message, 0));
+    }
+    T(events(door, POLLIN, PATIENCE));
+    T(say(MUST(accept(door, NULL, NULL)), "ab"));
+    T(recv(near, &byte, 1, 0));
+    T(byte);
+}
+
 CASE(a_connected_socket_keeps_its_port) {
     int door = listener(ip("127.0.0.1", 0), SOCK_STREAM), near = bound(ip("127.0.0.1", 0), SOCK_STREAM);
     MUST(connect_to(near, own(door)));

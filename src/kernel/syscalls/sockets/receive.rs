@@ -1,4 +1,4 @@
-//! `recvfrom` with an address, `recvmsg` and `recvmmsg`.
+//! `recvfrom` with an address or for one byte, `recvmsg` and `recvmmsg`.
 //!
 //! Only the guest holds the end that can read. So the thread reads by an injected call, whose epilogue adds
 //! what the host kernel does not know.
@@ -26,7 +26,14 @@ pub fn recvfrom(
     address: Addr,
     length: Ptr<i32>,
 ) -> SysResult<Reply> {
-    let socket = call.socket(fd)?;
+    let socket @ (id, _) = call.socket(fd)?;
+    // Python's `ssl` reads a byte of a socket that has no peer, and fails unless that is refused.
+    if call.sockets().is_unconnected_tcp(id)? {
+        return Err(Errno::ENOTCONN.into());
+    }
+    if address.is_null() {
+        return Ok(Reply::LetBlock);
+    }
     let reply = read_datagrams(call, socket, (fd, flags), 1, false, |mut reports, claim, continuation| {
         let sender = reports.swap_remove(0).sender;
         let report = move |memory: &dyn GuestMemory, _| write_address(memory, &sender, address, length);
@@ -56,6 +63,9 @@ pub fn recvmmsg(
 fn receive(call: &Call, messages: Messages) -> SysResult<Reply> {
     let (Messages { fd, flags, timeout, .. }, wanted) = (messages, messages.headers().len());
     let socket @ (id, _) = call.socket(fd)?;
+    if flags & libc::MSG_ERRQUEUE == 0 && call.sockets().is_unconnected_tcp(id)? {
+        return Err(Errno::ENOTCONN.into());
+    }
     let wants_all = wanted > 1 && flags & (libc::MSG_WAITFORONE | libc::MSG_PEEK) == 0 && timeout == 0;
     let reply =
         read_datagrams(call, socket, (fd, flags), wanted, wants_all, |reports, claim, continuation| {
