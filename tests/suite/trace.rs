@@ -78,6 +78,16 @@ fn a_filter_takes_names_and_groups_and_a_denial_names_its_rule() {
 }
 
 #[test]
+fn a_read_that_the_supervisor_leaves_to_the_kernel_shows_its_result() {
+    let code = "import socket; a, b = socket.socketpair(); a.send(b'xy'); b.recv(1); b.recvmsg(9)";
+    let trace = ["trace", "-e", "recvfrom,recvmsg", "--", "/usr/bin/python3", "-c", code];
+    let output = Scratch::new().fumehood(trace).output();
+    let lines: Vec<_> = output.exits(0).stderr.lines().filter(|line| line.starts_with("recv")).collect();
+    assert!(lines.len() == 2 && lines.iter().all(|line| line.ends_with("= 1")), "{}", output.stderr);
+    assert!(lines[0].contains(r#""x", 1, 0, NULL"#), "{}", lines[0]);
+}
+
+#[test]
 fn a_misspelt_filter_is_refused() {
     Scratch::new().fumehood(["trace", "-e", "opnat", "--", "true"]).output().exits(125).complains("openat");
 }

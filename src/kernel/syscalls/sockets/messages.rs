@@ -82,6 +82,12 @@ impl Messages {
     }
 }
 
+/// Has the thread make a direct call, whose result is that of its own.
+pub fn inject_plainly(number: i64, args: [u64; 6]) -> Reply {
+    let injected = InjectedSyscall::with_epilogue(number, args, Box::new(|_, _, result| result));
+    Reply::Restart(Restart::AfterSyscall(injected), Continuation::None)
+}
+
 pub fn may_wait(call: &Call, fd: i32, flags: i32) -> SysResult<bool> {
     Ok(flags & libc::MSG_DONTWAIT == 0 && !call.status_flags(fd)?.contains(OpenFlags::NONBLOCK))
 }

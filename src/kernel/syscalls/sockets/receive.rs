@@ -6,10 +6,10 @@
 use libc::{MSG_DONTWAIT, SCM_CREDENTIALS, SO_RCVTIMEO, SOL_SOCKET};
 use zerocopy::IntoBytes;
 
-use super::messages::{LONGEST_ANCILLARY, Messages, may_wait};
+use super::messages::{LONGEST_ANCILLARY, Messages, inject_plainly, may_wait};
 use super::write_address;
 use crate::kernel::abi::ancillary::{self, HEADER_SIZE, Item};
-use crate::kernel::abi::{Addr, Errno, GuestMemory, MessageHeader, Pid, Ptr, SysResult, Ucred};
+use crate::kernel::abi::{Addr, Errno, GuestMemory, MSG_DIRECT, MessageHeader, Pid, Ptr, SysResult, Ucred};
 use crate::kernel::net::{Arrivals, Claim, Kind, Report, Shape, SocketId};
 use crate::kernel::syscalls::{Call, Reply};
 use crate::kernel::task::{Continuation, Epilogue, InjectedSyscall, Restart, Tasks};
@@ -32,7 +32,12 @@ pub fn recvfrom(
         return Err(Errno::ENOTCONN.into());
     }
     if address.is_null() {
-        return Ok(Reply::LetBlock);
+        let args = [fd as u64, buffer, size, (flags | MSG_DIRECT) as u64, 0, 0];
+        return Ok(if call.is_result_recorded {
+            inject_plainly(libc::SYS_recvfrom, args)
+        } else {
+            Reply::LetBlock
+        });
     }
     let reply = read_datagrams(call, socket, (fd, flags), 1, false, |mut reports, claim, continuation| {
         let sender = reports.swap_remove(0).sender;

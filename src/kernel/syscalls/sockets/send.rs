@@ -7,12 +7,12 @@ use std::mem::offset_of;
 use libc::{SCM_CREDENTIALS, SOL_SOCKET};
 use zerocopy::{FromBytes, IntoBytes};
 
-use super::messages::{LONGEST_ANCILLARY, Messages, may_wait};
+use super::messages::{LONGEST_ANCILLARY, Messages, inject_plainly, may_wait};
 use crate::kernel::abi::ancillary::{self, Item};
 use crate::kernel::abi::{Addr, ControlHeader, Errno, MessageHeader, Ptr, SysResult, Ucred};
 use crate::kernel::net::{self, Claim, Datagram, Extras, Family, Kind, Place, Shape, SocketId};
 use crate::kernel::syscalls::{Call, Reply};
-use crate::kernel::task::{Continuation, Epilogue, InjectedSyscall, Restart};
+use crate::kernel::task::{Continuation, Epilogue, Restart};
 use crate::kernel::vfs::Ids;
 
 const MAX_SEGMENTS: u64 = libc::UIO_MAXIOV as u64;
@@ -37,9 +37,7 @@ pub fn sendto(
     if !name.is_empty() {
         call.sockets().check_addressed_send(id)?;
     }
-    let args = [fd as u64, bytes, count, flags as u64, 0, 0];
-    let send = InjectedSyscall::with_epilogue(libc::SYS_sendto, args, Box::new(|_, _, result| result));
-    Ok(Reply::Restart(Restart::AfterSyscall(send), Continuation::None))
+    Ok(inject_plainly(libc::SYS_sendto, [fd as u64, bytes, count, flags as u64, 0, 0]))
 }
 
 pub fn sendmsg(call: &Call, fd: i32, header: u64, flags: i32) -> SysResult<Reply> {
