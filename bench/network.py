@@ -107,7 +107,8 @@ def main() -> None:
     run = [args.fumehood, "run", "--ro", os.path.abspath(__file__)]
     with server_port() as port:
         relayed = [*run, f"--allow-net=127.0.0.1:{port}"]
-        ways = [([], port), ([*run, "--"], 0), ([*run, "--net=unbuffered", "--"], 0), ([*relayed, "--"], port)]
+        inside = [([*run, *options, "--"], 0) for options in ([], ["--net=unbuffered"])]
+        ways = [([], port), *inside, ([*relayed, "--"], port)]
         print(f"{'median, a second':20}{'native':>10}{'loopback':>17}{'unbuffered':>17}{'relay':>17}")
         for work, count in zip(WORK, [BULK, BULK, ROUND_TRIPS, CONNECTIONS], strict=True):
             rounds = [[pace(prefix, work, count, to) for prefix, to in ways] for _ in range(args.rounds)]
