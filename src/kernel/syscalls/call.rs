@@ -1,7 +1,7 @@
 //! What a handler is given, and what it gives back.
 
 use std::cell::{Cell, RefCell};
-use std::os::fd::{BorrowedFd, OwnedFd, RawFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd, RawFd};
 use std::sync::Arc;
 
 use crate::host::interrupt_timer::InterruptTimer;
@@ -48,7 +48,7 @@ pub type InstallFd<'a> = dyn Fn(BorrowedFd, Option<RawFd>, bool) -> Result<RawFd
 
 pub enum Reply {
     Value(i64),
-    /// The call returns a new descriptor for this.
+    /// The call returns a new descriptor for this. The supervisor's copy can outlast the guest's `close` by a moment.
     Descriptor {
         fd: OwnedFd,
         cloexec: bool,
@@ -138,6 +138,11 @@ impl<'a> Call<'a> {
 
     pub fn sockets(&self) -> MutexGuard<'_, Sockets> {
         self.kernel.network.lock()
+    }
+
+    /// Slower than `Reply::Descriptor`. It is for files whose closing the guest can observe.
+    pub fn hand_over_only_copy(&self, fd: OwnedFd, cloexec: bool) -> SysResult<Reply> {
+        Ok(Reply::Value((self.install_fd)(fd.as_fd(), None, cloexec)?.into()))
     }
 
     pub fn take_notes(&self) -> Notes {

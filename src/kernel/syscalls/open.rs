@@ -107,24 +107,19 @@ fn take_terminal(call: &Call, fd: RawFd, was_tried: Arc<AtomicBool>) -> SysResul
 
 fn reply(call: &Call, opened: Opened, cloexec: bool) -> SysResult<Reply> {
     let pending = match opened {
-        Opened::Ready(fd) if call.vfs.inotify.is_watching() => return hand_over_only_copy(call, fd, cloexec),
+        Opened::Ready(fd) if call.vfs.inotify.is_watching() => return call.hand_over_only_copy(fd, cloexec),
         Opened::Ready(fd) => return Ok(Reply::Descriptor { fd, cloexec }),
-        Opened::End(fd) => return hand_over_only_copy(call, fd, cloexec),
+        Opened::End(fd) => return call.hand_over_only_copy(fd, cloexec),
         Opened::Waiting(pending) => pending,
     };
     let waker = call.new_waker();
     match pending.poll(&waker) {
-        Opened::Ready(fd) | Opened::End(fd) => hand_over_only_copy(call, fd, cloexec),
+        Opened::Ready(fd) | Opened::End(fd) => call.hand_over_only_copy(fd, cloexec),
         Opened::Waiting(pending) => Ok(Reply::Restart(
             Restart::AfterSleep(Sleep { waker, deadline: None }),
             Continuation::Fifo(pending),
         )),
     }
-}
-
-/// Slower than `Reply::Descriptor`, after which the supervisor's copy can outlast the guest's `close` by a moment.
-fn hand_over_only_copy(call: &Call, fd: OwnedFd, cloexec: bool) -> SysResult<Reply> {
-    Ok(Reply::Value((call.install_fd)(fd.as_fd(), None, cloexec)?.into()))
 }
 
 pub fn memfd_create(call: &Call, name: Addr, flags: u32) -> SysResult<Reply> {

@@ -131,6 +131,21 @@ CASE(ports_are_shared_only_on_request) {
     }
 }
 
+// The sibling keeps a second worker busy, which can serve a bind before the first is done with the socket.
+CASE(a_closed_socket_gives_up_its_address_at_once) {
+    pid_t sibling = CHILD(for (;;) access("/", F_OK));
+    struct address address = named(TEXT("@rebound-%d", getpid()));
+    int refusals = 0;
+    for (int i = 0; i < 8000; i++) {
+        int fd = MUST(socket(AF_UNIX, SOCK_STREAM, 0));
+        refusals += bind_to(fd, address) != 0;
+        close(fd);
+    }
+    T(refusals);
+    kill(sibling, SIGKILL);
+    SHOW(ending(sibling));
+}
+
 CASE(accept_waits_and_yields) {
     int server = listener(ip("127.0.0.1", 0), SOCK_STREAM);
     pid_t late = CHILD(nap(20), MUST(client(own(server))));

@@ -1,6 +1,5 @@
 //! POSIX message queues.
 
-use std::os::fd::AsFd;
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -31,8 +30,7 @@ pub fn mq_open(
     let flags = OpenFlags::from_bits_truncate(flags);
     let (queue, file) = call.kernel.ipc.posix_queues.open(&call.caller, &name, flags, (mode, wanted))?;
     end_closed_registration(call, &queue);
-    // With `Reply::Descriptor`, the supervisor's copy could keep an unlinked queue after the guest's `close`.
-    Ok(Reply::Value((call.install_fd)(file.as_fd(), None, true)?.into()))
+    call.hand_over_only_copy(file, true)
 }
 
 pub fn mq_unlink(call: &Call, name: PathPtr) -> SysResult<Reply> {
