@@ -47,7 +47,7 @@ pub use audit::{Event, EventKind, FileAccess, Level, Text, Verdict};
 pub use changes::{Change, ChangeKind};
 pub use error::{Error, ErrorKind, Result};
 pub use front::{Outcome, Output, Status};
-pub use policy::{Net, OnDeny, Policy, Trap, Walls};
+pub use policy::{Net, OnDeny, Policy, Trap, Wait, Walls};
 
 /// Runs the example in the manual as a test.
 #[cfg(doctest)]

@@ -35,6 +35,11 @@ class Options(TypedDict, total=False):
     env: Mapping[str, str] | Words | None
     user: int | str | None
     secret: Words | None
+    hostname: str | None
+    name: str | None
+    service: bool | None
+    stop_timeout: Time | None
+    wait: Literal["command", "all"] | None
     timeout: Time | None
     cpu_time: Time | None
     max_output: Size | None
@@ -61,6 +66,7 @@ class Options(TypedDict, total=False):
     audit: StrPath | None
     audit_level: Literal["denials", "failures", "access", "calls", "trace"] | None
     audit_max: Size | None
+    audit_append: bool | None
 
 
 def to_flags(options: Options) -> list[str]:

@@ -66,6 +66,17 @@ impl Command {
         Self::at(Place::Fresh(Box::new(policy)), program.as_ref())
     }
 
+    /// The command that the policy itself holds, for a new sandbox. Fails if it holds none.
+    ///
+    /// ```
+    /// let policy = fumehood::Policy::from_toml("command = ['echo', 'hello']")?;
+    /// assert_eq!(fumehood::Command::from_policy(policy)?.output()?.stdout, b"hello\n");
+    /// # Ok::<(), fumehood::Error>(())
+    /// ```
+    pub fn from_policy(policy: Policy) -> Result<Self> {
+        Ok(Self { argv: policy.command_or(&[])?, ..Self::with_policy("", policy) })
+    }
+
     pub(super) fn at(place: Place, program: &OsStr) -> Self {
         let (argv, env) = (vec![program.into()], BTreeMap::new());
         Self { place, argv, env, cwd: None, timeout: None, stdin: None, stdout: None, stderr: None }

@@ -11,7 +11,7 @@ mod writer;
 
 pub use crate::protocol::{Event, EventKind, FileAccess, Level, Recorder, Secrets, Text, Verdict, printable};
 pub use quoting::{printable_json, shell_word};
-pub use reader::LogReader;
+pub use reader::{LogReader, Runs};
 pub use trail::{Sink, Trail};
 pub use writer::{DEFAULT_MAX_BYTES, Header, LogWriter};
 

@@ -19,8 +19,8 @@ pub struct Args {
     /// Write how the run ended to FILE, as JSON
     #[arg(long, value_name = "FILE")]
     pub result: Option<PathBuf>,
-    /// The program, looked up on the guest's PATH, and its arguments
-    #[arg(required = true, trailing_var_arg = true, value_name = "CMD", value_hint = clap::ValueHint::CommandWithArguments)]
+    /// The program, looked up on the guest's PATH, and its arguments [default: the policy's `command`]
+    #[arg(required_unless_present = "policy", trailing_var_arg = true, value_name = "CMD", value_hint = clap::ValueHint::CommandWithArguments)]
     pub command: Vec<OsString>,
 }
 
@@ -36,7 +36,7 @@ pub fn run_adjusted(args: Args, adjust: impl FnOnce(&mut Policy) -> Result<()>) 
         // A script pays nothing for hints unless it asks for the result, and sees nothing unexpected.
         let is_watched = stderr().is_terminal();
         let policy = policy.hints(is_watched || result.is_some());
-        let status = console::run(&policy, args.command)?;
+        let status = console::run(&policy, policy.command_or(&args.command)?)?;
         status.notices.iter().for_each(say);
         explain(&status, &policy);
         if !status.success() {

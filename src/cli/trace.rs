@@ -34,7 +34,7 @@ pub fn execute(args: Args) -> Result<ExitCode> {
     let mut printing = None;
     let ending = run::run_adjusted(args.run, |policy| {
         let out = match &args.output {
-            Some(path) => open_log(path, policy)?,
+            Some(path) => open_log(path, false, policy)?,
             None => console::duplicate(stderr())?,
         };
         let printer = Printer::new(out, only);

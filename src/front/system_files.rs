@@ -3,7 +3,7 @@
 //! They are made up, so that the host's users and names stay unknown and sizes are the sandbox's limits.
 
 use crate::policy::Policy;
-use crate::protocol::{CGROUP_MOUNT, HOSTNAME, NAME_SERVER, User, View};
+use crate::protocol::{CGROUP_MOUNT, NAME_SERVER, User, View};
 
 pub const HOME: &str = "/home/user";
 
@@ -59,12 +59,13 @@ fn network(policy: &Policy) -> [(&'static str, String); 4] {
     // For resolvers that only speak UDP, whose answers come with no sender's address.
     let allowed: String =
         policy.to_network().made_up_hosts().iter().map(|(ip, name)| format!("{ip}\t{name}\n")).collect();
+    let hostname = policy.guest_hostname();
     [
-        ("/etc/hostname", format!("{HOSTNAME}\n")),
-        ("/proc/sys/kernel/hostname", format!("{HOSTNAME}\n")),
+        ("/etc/hostname", format!("{hostname}\n")),
+        ("/proc/sys/kernel/hostname", format!("{hostname}\n")),
         (
             "/etc/hosts",
-            format!("127.0.0.1\tlocalhost {HOSTNAME}\n::1\tlocalhost ip6-localhost ip6-loopback\n{allowed}"),
+            format!("127.0.0.1\tlocalhost {hostname}\n::1\tlocalhost ip6-localhost ip6-loopback\n{allowed}"),
         ),
         ("/etc/resolv.conf", format!("nameserver {NAME_SERVER}\noptions use-vc\n")),
     ]

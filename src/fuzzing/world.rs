@@ -69,6 +69,7 @@ impl World {
             ipc,
             proc,
             limits: config.limits.clone(),
+            hostname: config.network.hostname.clone(),
             handing_over: Default::default(),
             tracer_interrupt: INTERRUPT.with(Arc::clone),
         };

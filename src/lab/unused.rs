@@ -32,7 +32,7 @@ pub fn find(policy: &Policy, log: &Path) -> Result<Unused> {
     }
     let mut unused = Unused::default();
     let (level, trapped_all) = (reader.header().level, reader.header().policy["trap"] == "all");
-    if usage.incomplete || reader.result().is_none() {
+    if usage.incomplete || reader.result().is_none() || reader.runs().cut_short > 0 {
         unused.caveats.push("the log is incomplete, so the run may have used more");
     }
     if level >= Level::Access {

@@ -16,6 +16,7 @@ pub struct Account {
     pub log: Option<PathBuf>,
     pub level: Option<Level>,
     pub max_bytes: Option<u64>,
+    pub appends: bool,
     pub listeners: Vec<Listener>,
     pub hints: bool,
 }
@@ -70,6 +71,12 @@ impl Policy {
     /// Caps the events in the audit log, by default at 256 MiB. Those that do not fit are counted.
     pub fn audit_max(mut self, bytes: u64) -> Self {
         self.account.max_bytes = Some(bytes);
+        self
+    }
+
+    /// Adds to the audit log, which is otherwise emptied first.
+    pub fn audit_append(mut self, appends: bool) -> Self {
+        self.account.appends = appends;
         self
     }
 

@@ -88,6 +88,18 @@ impl Policy {
         self
     }
 
+    /// Sets the machine's name as the guest sees it, `fumehood` by default.
+    pub fn hostname(mut self, name: impl Into<String>) -> Self {
+        self.hostname = Some(name.into());
+        self
+    }
+
+    /// Sets the program and arguments of [`Command::from_policy`](crate::Command::from_policy).
+    pub fn command(mut self, words: impl IntoIterator<Item: Into<String>>) -> Self {
+        self.command = words.into_iter().map(Into::into).collect();
+        self
+    }
+
     /// Limits the time that a command may take.
     pub fn timeout(mut self, time: Duration) -> Self {
         self.limits.timeout = Some(time);
@@ -142,7 +154,7 @@ impl Policy {
         Ok(self)
     }
 
-    /// Lets the host reach a guest's listener, as `[ADDR:]PORT:GUESTPORT`.
+    /// Lets the host reach a guest's listener, as `[ADDR:]PORT:GUESTPORT`. A PORT of 0 picks a free one.
     pub fn publish(mut self, ports: &str) -> Result<Self> {
         self.network.publish.push(ports.parse()?);
         Ok(self)

@@ -25,6 +25,7 @@ impl Policy {
 
     pub(crate) fn to_network(&self) -> NetworkPolicy {
         NetworkPolicy {
+            hostname: self.guest_hostname().into(),
             has_ip: self.network.mode != Net::None,
             buffers_loopback: self.network.mode == Net::Loopback,
             allow: self.network.allow.clone(),

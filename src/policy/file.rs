@@ -11,7 +11,7 @@ use serde::Deserialize;
 use toml::Spanned;
 use toml::de::{DeTable, DeValue, ValueDeserializer};
 
-use super::setting::{Form, Setting};
+use super::setting::{Arity, Form};
 use super::text::{Parsed, unknown};
 use super::{Policy, options};
 use crate::error::Context;
@@ -70,18 +70,19 @@ impl Source<'_> {
             value.get_ref().as_bool().ok_or_else(|| self.error(Some(value.span()), "expected true or false"))
         })?;
         self.check_keys(table.get_ref())?;
-        let mut policy = Policy { imported, ..Policy::new() };
+        let command = table.get_mut().remove("command").map_or(Ok(Vec::new()), |value| self.command(value))?;
+        let mut policy = Policy { imported, command, ..Policy::new() };
         for setting in options::all() {
             let Some(value) = table.get_mut().remove(setting.name) else { continue };
             match setting.form {
                 Form::Text(set, _) => {
-                    for text in self.values::<Parsed<String>>(setting, value)? {
+                    for text in self.values::<Parsed<String>>(setting.arity, value)? {
                         let set = set(&mut policy, &text.get_ref().0);
                         set.map_err(|error| self.error(Some(text.span()), error))?;
                     }
                 }
                 Form::Path(set, _) => {
-                    for path in self.values::<PathBuf>(setting, value)? {
+                    for path in self.values::<PathBuf>(setting.arity, value)? {
                         set(&mut policy, path.get_ref(), base).map_err(|error| self.error(None, error))?;
                     }
                 }
@@ -91,14 +92,26 @@ impl Source<'_> {
         Ok(policy)
     }
 
+    fn command(&self, value: Spanned<DeValue>) -> Result<Vec<String>> {
+        let span = value.span();
+        match self.values::<Parsed<String>>(Arity::List, value)? {
+            words if words.is_empty() => Err(self.error(Some(span), "the command is empty")),
+            words => Ok(words.into_iter().map(|word| word.into_inner().0).collect()),
+        }
+    }
+
     /// The items of a list, or the one value of any other key.
     fn values<'de, T: Deserialize<'de>>(
         &self,
-        setting: &Setting,
+        arity: Arity,
         value: Spanned<DeValue<'de>>,
     ) -> Result<Vec<Spanned<T>>> {
+        let value = match value.get_ref().as_bool().filter(|_| arity == Arity::Switch) {
+            Some(is_on) => Spanned::new(value.span(), DeValue::String(is_on.to_string().into())),
+            None => value,
+        };
         let value = ValueDeserializer::from(value);
-        let values = if setting.is_list {
+        let values = if arity == Arity::List {
             Vec::deserialize(value)
         } else {
             Spanned::deserialize(value).map(|one| vec![one])
@@ -123,7 +136,7 @@ impl Source<'_> {
     }
 
     fn check_keys(&self, table: &DeTable) -> Result<()> {
-        let known = || options::all().map(|setting| setting.name).chain(["version", "imported"]);
+        let known = || options::all().map(|setting| setting.name).chain(["version", "imported", "command"]);
         let unknown_keys = table.iter().filter(|(key, _)| !known().any(|name| name == key.get_ref()));
         match unknown_keys.min_by_key(|(key, _)| key.span().start) {
             Some((key, value)) if value.get_ref().is_table() => Err(self

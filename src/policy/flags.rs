@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use clap::{Arg, ArgAction, ArgMatches, Args, Command, FromArgMatches, value_parser};
 
-use super::setting::{Form, Setting};
+use super::setting::{Arity, Form, Setting};
 use super::{Policy, mount, options};
 use crate::Result;
 
@@ -35,8 +35,13 @@ impl Flags {
 }
 
 fn flag(setting: &Setting) -> Arg {
-    let action = if setting.is_list { ArgAction::Append } else { ArgAction::Set };
     let flag = Arg::new(setting.name).long(setting.name).value_name(setting.value_name).help(setting.help);
+    let flag = match setting.arity {
+        Arity::One => flag.action(ArgAction::Set),
+        Arity::List => flag.action(ArgAction::Append),
+        // `--service=false` overrides a policy file.
+        Arity::Switch => flag.num_args(0..=1).require_equals(true).default_missing_value("true"),
+    };
     match setting.form {
         // A trial on an empty policy lets clap name the flag whose value is malformed.
         Form::Text(set, _) => {
@@ -44,7 +49,6 @@ fn flag(setting: &Setting) -> Arg {
         }
         Form::Path(..) => flag.value_parser(value_parser!(PathBuf)),
     }
-    .action(action)
 }
 
 impl Args for Flags {

@@ -9,6 +9,7 @@ mod fault;
 mod file;
 mod flags;
 mod globs;
+mod lifetime;
 mod mount;
 mod network;
 mod options;
@@ -21,6 +22,7 @@ mod units;
 mod values;
 mod write;
 
+use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -33,6 +35,7 @@ pub use condition::parse_value;
 pub use file::read_text;
 pub use flags::Flags;
 pub use globs::{Hidden, literal_pattern};
+pub use lifetime::{Wait, check_name};
 pub use mount::Mount;
 pub use network::{Net, Network, Publish};
 pub use text::errno;
@@ -40,10 +43,10 @@ pub use twins::{EFFECTS, Effect};
 pub use units::{Size, Time};
 pub use write::Remarks;
 
-use crate::Result;
 pub use crate::protocol::{
     Access, CallRule, Condition, Destination, Fallback, Fault, HostPattern, Operator, Syscalls, User,
 };
+use crate::{Error, Result};
 
 /// Everything that a sandbox allows.
 ///
@@ -79,6 +82,13 @@ pub struct Policy {
     pub(crate) env: Vec<(String, Option<String>)>,
     pub(crate) secrets: Vec<String>,
     pub(crate) user: User,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) hostname: Option<String>,
+    /// What runs if the caller names nothing.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) command: Vec<String>,
+    #[serde(default, skip_serializing_if = "lifetime::Lifetime::is_default")]
+    pub(crate) lifetime: lifetime::Lifetime,
     pub(crate) limits: Limits,
     pub(crate) network: Network,
     pub(crate) allow_exec: Vec<String>,
@@ -101,6 +111,21 @@ impl Policy {
     /// Finds the settings that are malformed or contradict each other.
     pub(crate) fn validate(&self) -> Result<()> {
         options::all().try_for_each(|setting| (setting.check)(self))
+    }
+
+    /// The command to run: `given`, or if that is empty the policy's own.
+    pub(crate) fn command_or(&self, given: &[OsString]) -> Result<Vec<OsString>> {
+        match (given, &self.command[..]) {
+            ([], []) => Err(Error::new("there is no command to run")
+                .mend("give <CMD> after --, or `command` in the policy")),
+            ([], own) => Ok(own.iter().map(Into::into).collect()),
+            _ => Ok(given.into()),
+        }
+    }
+
+    /// The name that the guest sees as its machine's.
+    pub(crate) fn guest_hostname(&self) -> &str {
+        self.hostname.as_deref().unwrap_or("fumehood")
     }
 }
 

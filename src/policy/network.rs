@@ -97,12 +97,13 @@ impl FromStr for Publish {
                 .mend("write it like 8080:80 or 0.0.0.0:8080:80")
         };
         let (host, guest_port) = text.trim().rsplit_once(':').ok_or_else(malformed)?;
+        let port_or_any = |text| if text == "0" { Ok(0) } else { port(text) };
         let host = match host.rsplit_once(':') {
             Some((address, number)) => SocketAddr::new(
                 address.trim_matches(['[', ']']).parse().map_err(|_| malformed())?,
-                port(number)?,
+                port_or_any(number)?,
             ),
-            None => (Ipv4Addr::LOCALHOST, port(host)?).into(),
+            None => (Ipv4Addr::LOCALHOST, port_or_any(host)?).into(),
         };
         Ok(Self { host, guest_port: port(guest_port)? })
     }

@@ -3,15 +3,16 @@
 //!
 //! A new option also needs a builder method and a Python keyword. A test fails until it has each.
 
-use super::setting::{Setting, list, path, paths, value};
-use super::values::{self, add, choice, count, name_of, number, set, texts};
-use super::{Access, Fallback, Policy, Size, Time, User, globs, mount};
+use super::setting::{Setting, list, path, paths, switch, value};
+use super::values::{self, add, choice, count, name_of, number, set, texts, truth};
+use super::{Access, Fallback, Policy, Size, Time, User, check_name, globs, mount};
 use crate::{Error, Result};
 
 /// The options under their headings in `--help`.
 pub static SECTIONS: &[(&str, &[Setting])] = &[
     ("Files", FILES),
     ("The guest", GUEST),
+    ("Services", SERVICES),
     ("Limits", LIMITS),
     ("Network", NETWORK),
     ("Syscalls", SYSCALLS),
@@ -73,6 +74,27 @@ const GUEST: &[Setting] = &[
         |p, text| set(&mut p.user, text.parse::<User>()?),
         |p| texts([p.user]))
         .check(|p| p.user.to_string().parse::<User>().map(drop)),
+    value("hostname", "NAME", "The machine's name, as the guest sees it [default: fumehood]",
+        |p, text| values::check_hostname(text).map(|()| p.hostname = Some(text.into())),
+        |p| texts(&p.hostname))
+        .check(|p| values::check_hostname(p.guest_hostname())),
+];
+
+#[rustfmt::skip]
+const SERVICES: &[Setting] = &[
+    value("name", "NAME", "Let yourself reach the sandbox with `fumehood ps`, `exec` and `kill`",
+        |p, text| check_name(text).map(|()| p.lifetime.name = Some(text.into())),
+        |p| texts(&p.lifetime.name))
+        .check(|p| p.lifetime.name.as_deref().map_or(Ok(()), check_name)),
+    switch("service", "Pass signals to the main process alone; only INT, TERM and QUIT ask it to stop",
+        |p, text| set(&mut p.lifetime.is_service, truth(text)?),
+        |p| texts([p.lifetime.is_service])),
+    value("stop-timeout", "TIME", "Kill the command this long after a signal has asked it to stop [default: 3s]",
+        |p, text| set(&mut p.lifetime.stop_timeout, Time::parse_allowing_zero(text)?.0),
+        |p| texts([Time(p.lifetime.stop_timeout)])),
+    value("wait", "command|all", "End the run with the command's own process, or with its last descendant [default: command]",
+        |p, text| choice(text).map(|wait| p.lifetime.wait = wait),
+        |p| texts([name_of(&p.lifetime.wait)])),
 ];
 
 #[rustfmt::skip]
@@ -112,7 +134,7 @@ const NETWORK: &[Setting] = &[
     list("allow-net", "HOST:PORT", "Allow TCP to a name, *.name, address or CIDR block",
         |p, text| add(&mut p.network.allow, text.parse()?),
         |p| texts(&p.network.allow)),
-    list("publish", "[ADDR:]PORT:GUESTPORT", "Let the host reach a listener of the guest's",
+    list("publish", "[ADDR:]PORT:GUESTPORT", "Let the host reach a listener of the guest's; PORT 0 picks a free one",
         |p, text| add(&mut p.network.publish, text.parse()?),
         |p| texts(&p.network.publish)),
     value("net-rate", "SIZE", "Bytes a second",
@@ -172,6 +194,9 @@ const AUDIT: &[Setting] = &[
     value("audit-max", "SIZE", "Cap the log; events that do not fit are counted [default: 256M]",
         |p, text| set(&mut p.account.max_bytes, text.parse::<Size>()?.0),
         |p| texts(p.account.max_bytes.map(Size))),
+    switch("audit-append", "Add to the log, and keep the runs that it holds",
+        |p, text| set(&mut p.account.appends, truth(text)?),
+        |p| texts([p.account.appends])),
 ];
 
 const ZERO_SIZE: &str = "`memory` and `net-rate` must be more than 0";

@@ -19,11 +19,20 @@ pub struct Setting {
     pub name: &'static str,
     pub value_name: &'static str,
     pub help: &'static str,
-    /// A value is added to the earlier ones, and does not replace them.
-    pub is_list: bool,
+    pub arity: Arity,
     pub form: Form,
     /// Judges the finished policy, however that was made.
     pub check: fn(&Policy) -> Result<()>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Arity {
+    /// A value replaces the earlier one.
+    One,
+    /// A value is added to the earlier ones.
+    List,
+    /// The value is `true` or `false`, and the flag alone means `true`.
+    Switch,
 }
 
 /// How one value is put into a policy, and how the policy's values are spelt.
@@ -38,19 +47,23 @@ pub enum Form {
 type Str = &'static str;
 
 pub const fn value(name: Str, value_name: Str, help: Str, set: SetText, get: GetText) -> Setting {
-    Setting { name, value_name, help, is_list: false, form: Form::Text(set, get), check: |_| Ok(()) }
+    Setting { name, value_name, help, arity: Arity::One, form: Form::Text(set, get), check: |_| Ok(()) }
 }
 
 pub const fn list(name: Str, value_name: Str, help: Str, add: SetText, get: GetText) -> Setting {
-    Setting { is_list: true, ..value(name, value_name, help, add, get) }
+    Setting { arity: Arity::List, ..value(name, value_name, help, add, get) }
+}
+
+pub const fn switch(name: Str, help: Str, set: SetText, get: GetText) -> Setting {
+    Setting { arity: Arity::Switch, ..value(name, "BOOL", help, set, get) }
 }
 
 pub const fn path(name: Str, value_name: Str, help: Str, set: SetPath, get: GetPath) -> Setting {
-    Setting { name, value_name, help, is_list: false, form: Form::Path(set, get), check: |_| Ok(()) }
+    Setting { name, value_name, help, arity: Arity::One, form: Form::Path(set, get), check: |_| Ok(()) }
 }
 
 pub const fn paths(name: Str, value_name: Str, help: Str, add: SetPath, get: GetPath) -> Setting {
-    Setting { is_list: true, ..path(name, value_name, help, add, get) }
+    Setting { arity: Arity::List, ..path(name, value_name, help, add, get) }
 }
 
 impl Setting {

@@ -52,13 +52,14 @@ fn built() -> Result<Policy> {
     let files =
         Policy::new().read_only("/a", "a").copy_on_write("/b", "/b").read_write("/c", "c").tool("cargo");
     let files = files.out("/d").hide(".env").rootfs("/e").changes("/f").resume("/g");
-    let guest = files.cwd("/b").env("A", "1").secret("KEY").user(1, 2);
+    let guest = files.cwd("/b").env("A", "1").secret("KEY").user(1, 2).hostname("web");
+    let guest = guest.name("007").service(true).stop_timeout(Duration::ZERO).wait(Wait::All);
     let limits = guest.timeout(second).cpu_time(2 * second).max_output(3).cpus(4).memory(5).disk(6).pids(7);
     let network = limits.net(Net::None).allow_net("example.org:1")?.publish("2:3")?;
     let network = network.net_rate(8).net_bytes(9).net_connections(10);
     let calls = network.allow_exec("/bin/*").deny("mkdir")?.default_action("deny=EIO")?.allow("@io")?;
     let calls = calls.fault("read=EIO")?.seed(11).on_deny(OnDeny::Kill).trap(Trap::All).walls(Walls::None);
-    Ok(calls.audit("/h", crate::Level::Trace).audit_max(12))
+    Ok(calls.audit("/h", crate::Level::Trace).audit_max(12).audit_append(true))
 }
 
 #[test]
@@ -74,7 +75,7 @@ fn the_builder_the_flags_and_the_file_have_the_same_options() {
     assert_eq!(parsed, policy);
 
     // A file is validated as it is read, and `net = "none"` contradicts `allow-net`.
-    for policy in [policy.net(Net::Loopback), Policy::new().net(Net::None)] {
+    for policy in [policy.net(Net::Loopback).command(["sh", "-c", "\"\n"]), Policy::new().net(Net::None)] {
         assert_eq!(Policy::from_toml(&policy.to_toml("", &Remarks::new())).unwrap(), policy);
     }
 }
@@ -89,6 +90,8 @@ fn the_builder_is_checked_as_the_flags_are() {
         (new().pids(0), "must be more than 0"),
         (new().user(u32::MAX, 0), "is not UID[:GID]"),
         (new().env("A", "\0"), "NUL byte"),
+        (new().name("../a"), "cannot be the name"),
+        (new().hostname("a\nb"), "is not a host name"),
         (new().hide(".."), "can match nothing"),
         (new().allow("read").unwrap(), "has no effect"),
     ] {
@@ -134,6 +137,10 @@ fn errors_point_at_the_line_and_suggest_a_name() {
         ("deny = ['socket if domain == AF_INT']", "did you mean `AF_INET`?"),
         ("deny = ['read if size > 1']", "`read(fd, buf, count)` has no argument `size`"),
         ("deny = ['open if path == /etc']", "never what it points to"),
+        ("command = 'nginx -g x'", "expected a list"),
+        ("\ncommand = []", "line 2: the command is empty"),
+        ("service = 'perhaps'", "neither true nor false"),
+        ("name = true", "expected a string"),
         ("deny = 'read'", "expected a list"),
         ("\n\ntimeout = 'soon'", "line 3: `soon` is not a time"),
         ("[limits]\npids = 1", "line 1: unknown section `limits`"),

@@ -36,10 +36,8 @@ impl FromStr for Size {
     }
 }
 
-impl FromStr for Time {
-    type Err = Error;
-
-    fn from_str(text: &str) -> Result<Self> {
+impl Time {
+    pub fn parse_allowing_zero(text: &str) -> Result<Self> {
         let unit = |unit: &str| match unit {
             "ns" => Some(1),
             "us" => Some(1_000),
@@ -50,9 +48,19 @@ impl FromStr for Time {
             "d" => Some(86_400 * SECOND),
             _ => None,
         };
-        match quantity(text, "time", "500ms, 30s or 2m", unit)? {
-            0 => Err(Error::new("a time must be more than 0").mend("leave it out for no limit")),
-            nanoseconds => Ok(Self(Duration::from_nanos(nanoseconds))),
+        quantity(text, "time", "500ms, 30s or 2m", unit).map(Duration::from_nanos).map(Self)
+    }
+}
+
+impl FromStr for Time {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        match Self::parse_allowing_zero(text)? {
+            Self(Duration::ZERO) => {
+                Err(Error::new("a time must be more than 0").mend("leave it out for no limit"))
+            }
+            time => Ok(time),
         }
     }
 }

@@ -8,6 +8,7 @@ use clap::ValueEnum;
 
 use super::setting::HostPath;
 use super::{CallRule, Policy, User};
+use crate::protocol::host_name;
 use crate::{Error, Result};
 
 /// An assignment that can end an entry of the table of options, as can [`add`].
@@ -44,6 +45,20 @@ pub fn choice<T: ValueEnum>(text: &str) -> Result<T> {
         let names: Vec<_> = T::value_variants().iter().map(name_of).collect();
         Error::new(format_args!("`{text}` is not one of {}", names.join(", ")))
     })
+}
+
+pub fn truth(text: &str) -> Result<bool> {
+    let truth = text.trim().to_ascii_lowercase().parse();
+    truth.map_err(|_| Error::new(format_args!("`{text}` is neither true nor false")))
+}
+
+pub fn check_hostname(name: &str) -> Result<()> {
+    // Linux's own limit.
+    if name.len() <= 64 && !name.ends_with('.') && host_name(name).is_some() {
+        return Ok(());
+    }
+    Err(Error::new(format_args!("`{name}` is not a host name"))
+        .mend("use up to 64 letters, digits, hyphens and dots, such as web-1"))
 }
 
 pub fn number(text: &str) -> Result<u64> {

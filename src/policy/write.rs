@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, absolute};
 
 use super::file::VERSION;
-use super::setting::{HostPath, Setting};
+use super::setting::{Arity, HostPath, Setting};
 use super::{CallRule, Policy, options};
 
 /// Comments for a policy file: for a key, above it, and for an item of a list, beside it.
@@ -24,14 +24,20 @@ impl Policy {
         if self.imported {
             text += "imported = true\n";
         }
+        if !self.command.is_empty() {
+            text += &format!("command = {}\n", list(&self.command));
+        }
         let host = |path: &Path| absolute(path).unwrap_or_else(|_| path.into());
-        for (&Setting { name: key, is_list, .. }, values) in self.beyond(&Self::new(), host) {
+        for (&Setting { name: key, arity, .. }, values) in self.beyond(&Self::new(), host) {
             if let Some(remark) = remarks.get(key) {
                 text += &format!("\n{}", comment(remark));
             }
             let value = match &values[..] {
-                [value] if !is_list && value.parse::<u32>().is_ok() => value.clone(),
-                [value] if !is_list => quote(value),
+                [value] if arity == Arity::Switch => value.clone(),
+                [value] if arity == Arity::One && value.parse::<u32>().is_ok_and(|n| n.to_string() == *value) => {
+                    value.clone()
+                }
+                [value] if arity == Arity::One => quote(value),
                 _ if key == "allow" => calls_by_group(&self.syscalls.allow, remarks),
                 items => list(items),
             };
@@ -43,7 +49,11 @@ impl Policy {
     /// The arguments of `run` that make this policy out of `base`.
     pub(crate) fn to_flags(&self, base: &Self) -> Vec<String> {
         let flags = |(setting, values): (&'static Setting, Vec<String>)| {
-            values.into_iter().flat_map(|value| [format!("--{}", setting.name), value])
+            values.into_iter().flat_map(|value| match (setting.arity, format!("--{}", setting.name)) {
+                (Arity::Switch, flag) if value == "true" => vec![flag],
+                (Arity::Switch, flag) => vec![format!("{flag}={value}")],
+                (_, flag) => vec![flag, value],
+            })
         };
         self.beyond(base, Path::to_path_buf).into_iter().flat_map(flags).collect()
     }

@@ -17,6 +17,8 @@ pub fn made_up_address(index: usize) -> Ipv4Addr {
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct NetworkPolicy {
+    /// The sandbox's own, which resolves to its loopback.
+    pub hostname: String,
     /// Without it, every IP socket is refused.
     pub has_ip: bool,
     /// Whether the supervisor carries the TCP connections between guest sockets.
@@ -43,10 +45,14 @@ pub enum HostPattern {
 }
 
 impl NetworkPolicy {
+    pub fn is_own_name(&self, name: &str) -> bool {
+        ["localhost", &self.hostname].iter().any(|own| own.eq_ignore_ascii_case(name))
+    }
+
     /// The names that rules give in full, with the addresses that stand for them in the sandbox.
     pub fn made_up_hosts(&self) -> Vec<(Ipv4Addr, &str)> {
         let names = self.allow.iter().filter_map(|rule| match &rule.host {
-            HostPattern::Name(name) if name != "localhost" => Some(name.as_str()),
+            HostPattern::Name(name) if !self.is_own_name(name) => Some(name.as_str()),
             _ => None,
         });
         (0..).map(made_up_address).zip(names.collect::<BTreeSet<_>>()).collect()

@@ -12,7 +12,6 @@ use super::{Access, Config, Event, FileAnswer, FileRequest, HostSetup, Level, Pa
 pub type JobId = u32;
 
 /// What both the guest's made-up files and its syscalls say.
-pub const HOSTNAME: &str = "fumehood";
 pub const NAME_SERVER: Ipv4Addr = Ipv4Addr::new(127, 0, 0, 53);
 pub const CGROUP_MOUNT: &str = "/sys/fs/cgroup";
 

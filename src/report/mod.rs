@@ -20,7 +20,7 @@ use self::findings::Findings;
 pub use self::html::Page;
 use self::processes::Processes;
 use self::tally::Tally;
-use crate::audit::{Event, EventKind, Header, Level, LogReader, Text, Verdict, printable_json};
+use crate::audit::{Event, EventKind, Header, Level, LogReader, Runs, Text, Verdict, printable_json};
 
 /// The version of the JSON form.
 const VERSION: u32 = 1;
@@ -34,6 +34,7 @@ pub struct Report {
     level: Level,
     /// `None` if the log was cut short.
     result: Option<Value>,
+    runs: Runs,
     events: u64,
     dropped: u64,
     denied: u64,
@@ -79,7 +80,8 @@ impl Report {
             let linked = report.add(&event);
             keep(event, linked);
         }
-        Ok(Self { result: log.result().cloned(), dropped: log.dropped(), ..report })
+        let (result, level) = (log.result().cloned(), log.header().level);
+        Ok(Self { result, level, runs: log.runs(), dropped: log.dropped(), ..report })
     }
 
     fn add(&mut self, event: &Event) -> bool {

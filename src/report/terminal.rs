@@ -91,6 +91,13 @@ impl Report {
         if self.result.is_none() {
             caveats.push("The log was cut short, or the run is still going.".into());
         }
+        if self.runs.count > 1 {
+            let (count, cut_short) = (self.runs.count, self.runs.cut_short);
+            caveats.push(format!(
+                "The log holds {count} runs, with the first one's command and the last one's ending above."
+            ));
+            caveats.extend((cut_short > 0).then(|| format!("Earlier runs that were cut short: {cut_short}.")));
+        }
         if self.dropped > 0 {
             caveats.push(format!("The log lacks {} that had to be dropped.", counted(self.dropped, "event")));
         }

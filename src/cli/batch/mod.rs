@@ -91,6 +91,7 @@ fn check_shareable(policy: &Policy) -> Result<()> {
         ("out", policy.out.is_some()),
         ("changes", policy.changes.is_some()),
         ("audit", policy.account.log.is_some()),
+        ("name", policy.lifetime.name.is_some()),
         ("publish", !policy.network.publish.is_empty()),
     ];
     match single.iter().find(|(_, given)| *given) {

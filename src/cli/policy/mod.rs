@@ -70,8 +70,9 @@ impl Reruns {
     fn pool(&self, policy: &Policy) -> Pool {
         let jobs =
             self.jobs.or_else(|| std::thread::available_parallelism().ok()).map_or(1, NonZeroUsize::get);
-        // Two sandboxes cannot publish the same port.
-        Pool { jobs: if policy.network.publish.is_empty() { jobs } else { 1 } }
+        // Two sandboxes cannot have the same port or name.
+        let is_single = !policy.network.publish.is_empty() || policy.lifetime.name.is_some();
+        Pool { jobs: if is_single { 1 } else { jobs } }
     }
 }
 

@@ -33,7 +33,7 @@ pub struct LearnArgs {
     #[arg(long)]
     json: bool,
     /// The program and its arguments; its output goes to standard error
-    #[arg(required = true, trailing_var_arg = true, value_name = "CMD")]
+    #[arg(required_unless_present = "policy", trailing_var_arg = true, value_name = "CMD")]
     command: Vec<OsString>,
     #[command(flatten)]
     options: Options,
@@ -44,7 +44,7 @@ pub struct MinimizeArgs {
     #[command(flatten)]
     reruns: Reruns,
     /// The program and its arguments
-    #[arg(required = true, trailing_var_arg = true, value_name = "CMD")]
+    #[arg(required_unless_present = "policy", trailing_var_arg = true, value_name = "CMD")]
     command: Vec<OsString>,
     #[command(flatten)]
     options: Options,
@@ -52,6 +52,7 @@ pub struct MinimizeArgs {
 
 pub fn learn(args: &LearnArgs) -> Result<ExitCode> {
     let given = args.options.policy()?;
+    let words = given.command_or(&args.command)?;
     let mut learner = Learner::new(&given);
     for path in &args.merge {
         let refused = learner
@@ -67,9 +68,9 @@ pub fn learn(args: &LearnArgs) -> Result<ExitCode> {
     let interrupts = Interrupts::catch()?;
     let mut finished = true;
     for _ in 0..args.runs.get() {
-        let mut command = Command::with_policy(&args.command[0], learner.watch(given.clone()));
+        let mut command = Command::with_policy(&words[0], learner.watch(given.clone()));
         command
-            .args(&args.command[1..])
+            .args(&words[1..])
             .stdin(Stdio::inherit())
             .stdout(io::stderr().as_fd().try_clone_to_owned()?);
         let outcome = interrupts.run(&mut command)?.outcome;
@@ -83,7 +84,7 @@ pub fn learn(args: &LearnArgs) -> Result<ExitCode> {
         }
     }
     let Learned { policy, remarks, notes } = learner.finish()?;
-    let heading = format!("Learned from: {}", command_line(&args.command, &given));
+    let heading = format!("Learned from: {}", command_line(&words, &given));
     notes.iter().for_each(|note| say(printable(note)));
     print_policy(&policy.to_toml(&heading, &remarks), args.json)?;
     Ok(if finished { ExitCode::SUCCESS } else { ExitCode::FAILURE })
@@ -91,13 +92,13 @@ pub fn learn(args: &LearnArgs) -> Result<ExitCode> {
 
 pub fn minimize(args: &MinimizeArgs) -> Result<ExitCode> {
     let given = args.options.policy()?;
-    let subject = args.reruns.subject(&args.command)?;
+    let subject = args.reruns.subject(&given.command_or(&args.command)?)?;
     let Minimized { policy, removed, caveats } =
         minimize::minimize(&subject, &given, args.reruns.pool(&given))?;
     caveats.iter().for_each(|caveat| say(format_args!("warning: {}", printable(caveat))));
     let heading = format!(
         "Minimized for: {}\nRules taken away with no change in its exit status or output: {removed}.",
-        command_line(&args.command, &given)
+        command_line(&subject.command, &given)
     );
     print_policy(&policy.to_toml(&heading, &Remarks::new()), args.reruns.json)
 }

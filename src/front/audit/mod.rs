@@ -38,6 +38,9 @@ impl Auditor {
                 Error::new("`audit-level` and `audit-max` have no log to apply to").mend("add --audit FILE")
             );
         }
+        if account.log.is_none() && account.appends {
+            return Err(Error::new("`audit-append` has no log to add to").mend("add --audit FILE"));
+        }
         for Listener { level, hear } in account.listeners.iter().cloned() {
             trail.listen(level, move |event: &Event| hear(event));
         }
@@ -76,7 +79,7 @@ impl Companion for Auditor {
         if let Some(path) = &self.policy.account.log {
             // The pattern that hides the log is for the supervisor, and stays out of the log's header.
             let mut hiding = self.policy.clone();
-            self.file = Some(open_log(path, &mut hiding)?);
+            self.file = Some(open_log(path, self.policy.account.appends, &mut hiding)?);
             setup.config.hide = hiding.to_config()?.hide;
         }
         setup.audit = self.trail.level().max(self.file.is_some().then_some(self.policy.audit_level()));

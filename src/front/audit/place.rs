@@ -1,15 +1,17 @@
 //! Opens a log where the guest cannot reach it.
 
 use std::fs::{self, File, OpenOptions, TryLockError};
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::io::{self, Write};
+use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf, absolute};
 
 use crate::error::Context;
 use crate::policy::{Access, Policy, literal_pattern};
 use crate::{Error, Result};
 
-/// Opens `path`, emptied. Refuses a place that the guest can write, and hides one that it could read.
-pub fn open_log(path: &Path, policy: &mut Policy) -> Result<File> {
+/// Opens `path`, emptied unless it `appends`. Refuses a place that the guest can write, and hides one that it
+/// could read.
+pub fn open_log(path: &Path, appends: bool, policy: &mut Policy) -> Result<File> {
     let cannot = format!("cannot write a log to {}", path.display());
     let (given, real) = (absolute(path).context(&cannot)?, resolve(path).context(&cannot)?);
     let mounts = policy.mounts.iter().map(|mount| (&*mount.host, &*mount.guest, mount.access));
@@ -25,10 +27,10 @@ pub fn open_log(path: &Path, policy: &mut Policy) -> Result<File> {
             policy.hide.push(literal_pattern(guest.join(rest).as_os_str().as_encoded_bytes()));
         }
     }
-    open(path).context(cannot)
+    open(path, appends).context(cannot)
 }
 
-fn open(path: &Path) -> Result<File> {
+fn open(path: &Path, appends: bool) -> Result<File> {
     let file = OpenOptions::new().append(true).create(true).mode(0o600).open(path)?;
     // `/dev/stderr` may well be a regular file, which is then not this run's to empty.
     let is_descriptor =
@@ -37,20 +39,28 @@ fn open(path: &Path) -> Result<File> {
         if let Err(TryLockError::WouldBlock) = file.try_lock() {
             return Err(Error::new("another log is being written there").mend("give each its own file"));
         }
-        file.set_len(0)?;
+        if appends { end_last_line(path, &file) } else { file.set_len(0) }?;
     }
     Ok(file)
 }
 
+/// A run that was killed may have left half a line, which must not swallow the next header.
+fn end_last_line(path: &Path, mut log: &File) -> io::Result<()> {
+    let Some(last) = log.metadata()?.len().checked_sub(1) else { return Ok(()) };
+    let mut byte = [0];
+    File::open(path)?.read_exact_at(&mut byte, last)?;
+    if byte == *b"\n" { Ok(()) } else { log.write_all(b"\n") }
+}
+
 /// Where the file is or will be, without symlinks.
-fn resolve(path: &Path) -> std::io::Result<PathBuf> {
+fn resolve(path: &Path) -> io::Result<PathBuf> {
     let path = absolute(path)?;
     fs::canonicalize(&path).or_else(|error| {
         let (directory, name) = path.parent().zip(path.file_name()).ok_or(error)?;
         let directory = fs::canonicalize(directory)?;
         // A symlink to a file that does not exist yet. A loop of them fails above with another error.
         match (fs::read_link(&path), fs::metadata(&path)) {
-            (Ok(target), Err(error)) if error.kind() == std::io::ErrorKind::NotFound => {
+            (Ok(target), Err(error)) if error.kind() == io::ErrorKind::NotFound => {
                 resolve(&directory.join(target))
             }
             _ => Ok(directory.join(name)),

@@ -11,7 +11,7 @@ use super::{Identity, SocketId, Sockets, rules};
 use crate::host::sockets;
 use crate::kernel::abi::Errno;
 use crate::protocol::{Event, EventKind, MADE_UP_BLOCK, NetworkPolicy, Verdict, made_up_address};
-use crate::protocol::{HOSTNAME, NAME_SERVER};
+use crate::protocol::NAME_SERVER;
 
 pub const ADDRESS: SocketAddr = SocketAddr::new(IpAddr::V4(NAME_SERVER), 53);
 /// A wildcard rule allows any number of names.
@@ -58,9 +58,9 @@ impl Sockets {
         let name = spelling.to_ascii_lowercase();
         let mut event = Event { host: Some(question.name[..].into()), ..asker.event(EventKind::Lookup) };
         let rule = self.policy.allow.iter().find(|rule| rule.matches_name(&name));
-        let found = match (&*name, rule) {
-            ("localhost" | HOSTNAME, _) => Ok(vec![Ipv4Addr::LOCALHOST.into(), Ipv6Addr::LOCALHOST.into()]),
-            (_, Some(rule)) => {
+        let found = match rule {
+            _ if self.policy.is_own_name(&name) => Ok(vec![Ipv4Addr::LOCALHOST.into(), Ipv6Addr::LOCALHOST.into()]),
+            Some(rule) => {
                 event.rule = Some(rules::describe(rule).into());
                 self.hosts.address_of(&spelling).map(|ip| vec![ip.into()]).ok_or("host name limit")
             }

@@ -118,6 +118,7 @@ impl Engine {
             ipc,
             proc,
             limits: config.limits.clone(),
+            hostname: config.network.hostname.clone(),
             handing_over: RwLock::default(),
             tracer_interrupt: Arc::new(InterruptTimer::for_this_thread()?),
         };

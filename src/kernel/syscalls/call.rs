@@ -31,6 +31,7 @@ pub struct Kernel {
     pub ipc: Arc<Ipc>,
     pub proc: Arc<ProcDir>,
     pub limits: Limits,
+    pub hostname: String,
     pub tracer_interrupt: Arc<InterruptTimer>,
     /// Read-locked by each worker that still has a copy of a descriptor which a guest may be using.
     pub handing_over: RwLock<()>,

@@ -5,7 +5,6 @@ use std::os::unix::ffi::OsStrExt;
 use super::{Call, Reply};
 use crate::host::clock;
 use crate::kernel::abi::{Ptr, SysInfo, SysResult};
-use crate::protocol::HOSTNAME;
 
 type UtsName = [[u8; 65]; 6];
 
@@ -13,7 +12,7 @@ pub fn uname(call: &Call, out: Ptr<UtsName>) -> SysResult<Reply> {
     let host = nix::sys::utsname::uname()?;
     let [system, release, version, machine] =
         [host.sysname(), host.release(), host.version(), host.machine()].map(OsStrExt::as_bytes);
-    let fields = [system, HOSTNAME.as_bytes(), release, version, machine, b"(none)"];
+    let fields = [system, call.kernel.hostname.as_bytes(), release, version, machine, b"(none)"];
     let padded = fields.map(|field| std::array::from_fn(|index| field.get(index).copied().unwrap_or(0)));
     out.write(call.memory, &padded).map(Reply::done)
 }
