@@ -42,7 +42,7 @@ mod policy;
 mod protocol;
 mod report;
 
-pub use api::{Child, Command, DirEntry, FileKind, Sandbox, Stdio};
+pub use api::{Cell, CellOutcome, Child, Command, DirEntry, FileKind, Image, Interpreter, Sandbox, Stdio};
 pub use audit::{Event, EventKind, FileAccess, Level, Text, Verdict};
 pub use changes::{Change, ChangeKind};
 pub use error::{Error, ErrorKind, Result};

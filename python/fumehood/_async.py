@@ -1,16 +1,21 @@
-"""The asyncio form."""
+"""An open sandbox. This is the asyncio form, and also all that the blocking form does."""
 
-import asyncio
+import dataclasses
+import os
+import subprocess
 import warnings
 import weakref
-from collections.abc import Mapping
-from typing import Any, Literal, Self, TypeVar, Unpack, overload
+from collections.abc import Callable, Mapping
+from typing import Any, Literal, Self, TypeVar, Unpack, cast, overload
 
 from fumehood import _requests
 from fumehood._connection import Connection, Request
+from fumehood._interpreter import AsyncInterpreter
 from fumehood._options import Options, StrPath, to_flags
-from fumehood._requests import Args, Data, RunOptions
+from fumehood._process import AsyncProcess
+from fumehood._requests import Args, Data, RunOptions, SpawnOptions
 from fumehood._results import Change, Entry, Result
+from fumehood._waiting import ASYNCIO
 
 T = TypeVar("T")
 
@@ -18,9 +23,16 @@ T = TypeVar("T")
 class AsyncSandbox:
     """`Sandbox` for asyncio, used with `async with`. Cancelling `run` kills its command."""
 
+    _waiter = ASYNCIO
+
     def __init__(self, **options: Unpack[Options]) -> None:
         self._connection = Connection(to_flags(options))
         weakref.finalize(self, self._connection.close)
+
+    @property
+    def ports(self) -> dict[int, int]:
+        """The host's port for each published port of the guest's."""
+        return self._connection.ports()
 
     @overload
     async def run(
@@ -31,77 +43,127 @@ class AsyncSandbox:
         self, args: Args, *, text: Literal[False], **options: Unpack[RunOptions]
     ) -> Result[bytes]: ...
     async def run(self, args: Args, *, text: bool = True, **options: Unpack[RunOptions]) -> Result[Any]:
-        """See `Sandbox.run`."""
-        return await self._ask(_requests.run(args, text, options))
+        """Runs a command to its end. What it leaves running is killed."""
+        words = _requests.words(args, options, RunOptions)
+        if options.get("on_stdout") or options.get("on_stderr"):
+            result = await self._run_live(words, text, options)
+        else:
+            result = await self._ask(_requests.run(words, text, options))
+        if options.get("check"):
+            result.check_returncode()
+        return result
+
+    @overload
+    async def spawn(
+        self, args: Args, *, text: Literal[True] = True, **options: Unpack[SpawnOptions]
+    ) -> AsyncProcess[str]: ...
+    @overload
+    async def spawn(
+        self, args: Args, *, text: Literal[False], **options: Unpack[SpawnOptions]
+    ) -> AsyncProcess[bytes]: ...
+    async def spawn(
+        self, args: Args, *, text: bool = True, **options: Unpack[SpawnOptions]
+    ) -> AsyncProcess[Any]:
+        """Starts a command, and returns once it runs. Its streams are pipes unless given."""
+        process: AsyncProcess[Any] = AsyncProcess(self, _requests.words(args, options, SpawnOptions), text)
+        pipe = subprocess.PIPE
+        streams = options.get("stdin", pipe), options.get("stdout", pipe), options.get("stderr", pipe)
+        await process._start(
+            _requests.spawn(process.args, options, options.get("pty", False), False), streams
+        )
+        return process
+
+    async def interpreter(
+        self, python: StrPath = "python3", *, cwd: StrPath | None = None, env: Mapping[str, str] | None = None
+    ) -> AsyncInterpreter:
+        """Starts the guest's Python, 3.8 or later, as an interpreter whose variables last."""
+        job = _requests.job([os.fsdecode(python)], {"cwd": cwd, "env": env})
+        end_id, ended = self._connection.expect()
+        number, started = self._connection.send({"interpreter": {"python": job, "end_id": end_id}})
+        try:
+            await self._waiter.result(started)
+        finally:
+            started.cancel()
+        return AsyncInterpreter(self, number, ended)
 
     async def write(self, path: StrPath, data: Data) -> None:
-        """See `Sandbox.write`."""
+        """Puts a file in the sandbox, making its directories."""
         await self._ask(_requests.write(path, data))
 
     async def read(self, path: StrPath) -> bytes:
-        """See `Sandbox.read`."""
+        """Gets a file of at most 256 MiB."""
         return await self._ask(_requests.read(path))
 
     async def read_text(self, path: StrPath) -> str:
-        """See `Sandbox.read_text`."""
+        """Gets a file as UTF-8, with U+FFFD for what is not."""
         return (await self.read(path)).decode(errors="replace")
 
     async def listdir(self, path: StrPath = ".") -> list[Entry]:
-        """See `Sandbox.listdir`."""
+        """Lists a directory, sorted by name."""
         return await self._ask(_requests.listdir(path))
 
     async def changes(self) -> list[Change]:
-        """See `Sandbox.changes`."""
+        """Lists what has been changed in `cow` mounts."""
         return await self._ask(_requests.changes())
 
     async def close(self) -> None:
-        """See `Sandbox.close`."""
-        for notice in await asyncio.wrap_future(self._connection.close()):
-            warnings.warn(notice, RuntimeWarning, stacklevel=2)
+        """Kills what still runs, saves what the options ask for, and removes the sandbox."""
+        for notice in await self._waiter.result(self._connection.close()):
+            warnings.warn(notice, RuntimeWarning, stacklevel=2 if self._waiter is ASYNCIO else 4)
 
     async def __aenter__(self) -> Self:
-        await asyncio.wrap_future(self._connection.opened)
+        await self._waiter.result(self._connection.opened)
         return self
 
     async def __aexit__(self, *exception: object) -> None:
         await self.close()
 
     async def _ask(self, request: Request[T]) -> T:
-        return request.parse(await asyncio.wrap_future(self._connection.send(request.message)))
+        return await self._connection.ask(request, self._waiter)
+
+    async def _run_live(self, args: tuple[str, ...], text: bool, options: RunOptions) -> Result[Any]:
+        process: AsyncProcess[Any] = AsyncProcess(self, args, text)
+        await process._start(_requests.spawn(args, options, False, True), (subprocess.PIPE,) * 3)
+        try:
+            await process._exchange(
+                options.get("input"), (options.get("on_stdout"), options.get("on_stderr"))
+            )
+            stdout, stderr = await process.communicate()
+        finally:
+            # A callback may have raised.
+            process.kill()
+        return dataclasses.replace(cast(Result[Any], process.result), stdout=stdout, stderr=stderr)
+
+    @classmethod
+    async def _run_once(cls, args: Args, text: bool, options: "OnceOptions") -> Result[Any]:
+        own: Any = {name: options.pop(name) for name in _FOR_THE_COMMAND if name in options}  # type: ignore[misc]
+        files, words = options.pop("files", None), _requests.words(args, own, RunOptions)
+        async with cls(**cast(Options, options)) as box:
+            for path, data in (files or {}).items():
+                await box.write(path, data)
+            result: Result[Any] = await box.run(words, text=cast(Any, text), **own)
+            return result
+
+
+class OnceOptions(Options, total=False):
+    """The options of a sandbox, and of the one command that it is made for."""
+
+    files: Mapping[str, Data] | None
+    input: Data | None
+    check: bool
+    on_stdout: Callable[[Any], object] | None
+    on_stderr: Callable[[Any], object] | None
+
+
+_FOR_THE_COMMAND = OnceOptions.__annotations__.keys() - Options.__annotations__.keys() - {"files"}
 
 
 @overload
 async def run_async(
-    args: Args,
-    *,
-    text: Literal[True] = True,
-    input: Data | None = None,
-    files: Mapping[str, Data] | None = None,
-    check: bool = False,
-    **options: Unpack[Options],
+    args: Args, *, text: Literal[True] = True, **options: Unpack[OnceOptions]
 ) -> Result[str]: ...
 @overload
-async def run_async(
-    args: Args,
-    *,
-    text: Literal[False],
-    input: Data | None = None,
-    files: Mapping[str, Data] | None = None,
-    check: bool = False,
-    **options: Unpack[Options],
-) -> Result[bytes]: ...
-async def run_async(
-    args: Args,
-    *,
-    text: bool = True,
-    input: Data | None = None,
-    files: Mapping[str, Data] | None = None,
-    check: bool = False,
-    **options: Unpack[Options],
-) -> Result[Any]:
+async def run_async(args: Args, *, text: Literal[False], **options: Unpack[OnceOptions]) -> Result[bytes]: ...
+async def run_async(args: Args, *, text: bool = True, **options: Unpack[OnceOptions]) -> Result[Any]:
     """`run` for asyncio. Cancelling it removes the sandbox."""
-    request = _requests.run(args, text, {"input": input, "check": check})
-    async with AsyncSandbox(**options) as box:
-        for path, data in (files or {}).items():
-            await box.write(path, data)
-        return await box._ask(request)
+    return await AsyncSandbox._run_once(args, text, options)

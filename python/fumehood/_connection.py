@@ -8,10 +8,11 @@ import json
 import os
 import re
 import shutil
+import socket
 import subprocess
 import tempfile
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future, InvalidStateError
 from dataclasses import dataclass
 from importlib import metadata
@@ -19,6 +20,7 @@ from typing import Any, Generic, TypeVar
 
 from fumehood import _errors
 from fumehood._errors import Error, SandboxClosed
+from fumehood._waiting import Waiter
 
 T = TypeVar("T")
 VERSION = 1
@@ -51,14 +53,20 @@ def find_binary() -> str:
     raise Error("the fumehood binary is missing; reinstall the package, or set FUMEHOOD_BINARY")
 
 
+def _copy(descriptor: int, stack: contextlib.ExitStack) -> int:
+    """One that is not among the standard streams, which the server gets others for."""
+    copy = fcntl.fcntl(descriptor, fcntl.F_DUPFD_CLOEXEC, 3)
+    stack.callback(os.close, copy)
+    return copy
+
+
 def _lend_descriptors(command: list[str], stack: contextlib.ExitStack) -> tuple[list[str], list[int]]:
     """Makes a name such as /dev/stdout mean this process's stream, and not the server's."""
     words, lent = [], []
     for word in command:
         if named := _NAMES_DESCRIPTOR.fullmatch(word):
             flag, stream, number = named.groups()
-            copy = fcntl.fcntl(_STREAMS[stream] if stream else int(number), fcntl.F_DUPFD_CLOEXEC, 3)
-            stack.callback(os.close, copy)
+            copy = _copy(_STREAMS[stream] if stream else int(number), stack)
             lent.append(copy)
             word = f"{flag}=/dev/fd/{copy}"
         words.append(word)
@@ -74,25 +82,53 @@ class Connection:
         self.closed.set_running_or_notify_cancel()
         self._owner = os.getpid()
         self._ids = itertools.count(_OPENING + 1)
-        self._waiting: dict[int, Future[Any]] = {_OPENING: self.opened}
+        self._waiting: dict[int, tuple[Future[Any], object]] = {_OPENING: (self.opened, None)}
         self._accepting = True
         self._lock = threading.RLock()
         command = [find_binary(), "serve", f"--protocol={VERSION}", *flags]
+        self._descriptors: socket.socket
         started: Future[subprocess.Popen[bytes]] = Future()
         threading.Thread(target=self._serve, args=(command, started), name="fumehood", daemon=True).start()
         self._process = started.result()
 
-    def send(self, message: dict[str, Any]) -> Future[Any]:
-        """Cancelling the future kills the command that the message starts."""
+    def ports(self) -> dict[int, int]:
+        return dict(self.opened.result()["ports"])
+
+    def expect(self, keep: object = None) -> tuple[int, Future[Any]]:
+        """An id, and its answer to come. `keep` is held until then."""
         answer: Future[Any] = Future()
         with self._lock:
             if not self._accepting or os.getpid() != self._owner:
                 raise SandboxClosed("the sandbox has been closed, or belongs to another process")
             number = next(self._ids)
-            self._waiting[number] = answer
+            self._waiting[number] = answer, keep
+        return number, answer
+
+    def send(self, message: dict[str, Any], descriptors: Sequence[int] = ()) -> tuple[int, Future[Any]]:
+        """Cancelling the future kills the command that the message starts, or interrupts the cell."""
+        with self._lock:
+            number, answer = self.expect()
+            if descriptors:
+                # If the process has died, the reading thread tells everyone why.
+                with contextlib.suppress(ConnectionError):
+                    socket.send_fds(self._descriptors, [b"\0"], descriptors)
             self._write({"id": number, "request": message})
         answer.add_done_callback(functools.partial(self._kill_if_cancelled, number))
-        return answer
+        return number, answer
+
+    async def ask(self, request: Request[T], waiter: Waiter) -> T:
+        _, answer = self.send(request.message)
+        try:
+            return request.parse(await waiter.result(answer))
+        finally:
+            # After a cancellation or KeyboardInterrupt, this kills the command.
+            answer.cancel()
+
+    def tell(self, number: int, message: object) -> None:
+        """Acts on what an earlier message started, if that has not ended."""
+        with self._lock:
+            if self._accepting and os.getpid() == self._owner:
+                self._write({"id": number, "request": message})
 
     def close(self) -> Future[list[str]]:
         """The future holds a line for each thing that was left out of what was saved."""
@@ -108,9 +144,7 @@ class Connection:
 
     def _kill_if_cancelled(self, number: int, answer: Future[Any]) -> None:
         if answer.cancelled():
-            with self._lock:
-                if self._accepting:
-                    self._write({"id": number, "request": "kill"})
+            self.tell(number, "kill")
 
     def _write(self, message: dict[str, Any]) -> None:
         assert self._process.stdin
@@ -126,13 +160,16 @@ class Connection:
                 complaints = stack.enter_context(tempfile.TemporaryFile())
                 pipe = subprocess.PIPE
                 with contextlib.ExitStack() as copies:
-                    words, lent = _lend_descriptors(command, copies)
+                    self._descriptors, far_end = socket.socketpair()
+                    stack.enter_context(self._descriptors).setblocking(True)
+                    inherited = _copy(copies.enter_context(far_end).fileno(), copies)
+                    words, lent = _lend_descriptors([*command, f"--descriptors={inherited}"], copies)
                     process = subprocess.Popen(
                         words,
                         stdin=pipe,
                         stdout=pipe,
                         stderr=complaints,
-                        pass_fds=lent,
+                        pass_fds=[*lent, inherited],
                         start_new_session=True,
                     )
             except (OSError, OverflowError, ValueError) as error:
@@ -157,7 +194,8 @@ class Connection:
             self._end(status, complaints.read().decode(errors="replace"))
 
     def _deliver(self, reply: dict[str, Any]) -> None:
-        if answer := self._waiting.pop(reply["id"], None):
+        answer, _ = self._waiting.pop(reply["id"], (None, None))
+        if answer:
             with contextlib.suppress(InvalidStateError):
                 if "error" in reply:
                     answer.set_exception(_errors.from_wire(reply["error"]))
@@ -167,7 +205,8 @@ class Connection:
     def _end(self, status: int, complaints: str) -> None:
         lines = re.findall("^fumehood: (.*)", complaints, re.MULTILINE)
         cause = [f"fumehood ended with status {status}", *lines][-1] if status else "the sandbox was closed"
-        for number, answer in self._waiting.items():
+        while self._waiting:
+            number, (answer, _) = self._waiting.popitem()
             with contextlib.suppress(InvalidStateError):
                 answer.set_exception(Error(cause) if number == _OPENING else SandboxClosed(cause))
         if status:

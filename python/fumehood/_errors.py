@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import subprocess
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -22,6 +23,10 @@ class CommandNotExecutable(Error):
 
 class SandboxClosed(Error):
     """The sandbox has ended, and takes no more requests."""
+
+
+class TimeoutExpired(Error, subprocess.TimeoutExpired):
+    """A wait for a process ran out of time. The process goes on."""
 
 
 class CommandFailed(Error):

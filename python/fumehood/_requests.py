@@ -1,52 +1,92 @@
 """The requests that a sandbox takes, shared by the blocking and the asyncio form."""
 
+import functools
+import math
 import os
 from base64 import b64decode, b64encode
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import fields
-from typing import Any, TypedDict
+from typing import IO, Any, TypedDict
 
 from fumehood._connection import Request
 from fumehood._options import StrPath, Time, to_variables, to_word
-from fumehood._results import Change, Denial, Entry, Result, Usage
+from fumehood._results import Cell, Change, Denial, Entry, Image, Result, Usage
 
 Args = Sequence[StrPath]
 Data = str | bytes
+_TERMINAL_SIZE = (24, 80)
+_LONGEST = "100000d"
 
 
-class RunOptions(TypedDict, total=False):
+class CommandOptions(TypedDict, total=False):
     """What may differ between the commands of one sandbox."""
 
-    input: Data | None
     timeout: Time | None
     cwd: StrPath | None
     env: Mapping[str, str] | None
+
+
+class RunOptions(CommandOptions, total=False):
+    input: Data | None
     check: bool
+    on_stdout: Callable[[Any], object] | None
+    on_stderr: Callable[[Any], object] | None
 
 
-def run(args: Args, text: bool, options: RunOptions) -> Request[Result[Any]]:
+class SpawnOptions(CommandOptions, total=False):
+    stdin: int | IO[Any]
+    stdout: int | IO[Any]
+    stderr: int | IO[Any]
+    pty: bool | tuple[int, int]
+
+
+def words(args: Args, options: Mapping[str, object], known: type) -> tuple[str, ...]:
+    """Checks a command and the names of its options."""
     if isinstance(args, str | bytes | os.PathLike):
         raise TypeError('args must be a list; to use a shell, pass ["sh", "-c", script]')
-    if unknown := options.keys() - RunOptions.__annotations__.keys():
-        raise TypeError(f"{min(unknown)!r} cannot be set for one command; give it to the sandbox")
-    words = tuple(os.fsdecode(word) for word in args)
-    timeout, cwd = options.get("timeout"), options.get("cwd")
+    if unknown := options.keys() - known.__annotations__.keys():
+        raise TypeError(f"{min(unknown)!r} cannot be set for this command; give it to the sandbox")
+    return tuple(os.fsdecode(word) for word in args)
+
+
+def job(args: Sequence[str], options: CommandOptions) -> dict[str, Any]:
+    cwd = options.get("cwd")
     env = to_variables(options.get("env") or {})
-    job = {
-        "command": [_pack(os.fsencode(word)) for word in words],
-        "stdin": _pack(options.get("input") or b""),
-        "timeout": None if timeout is None else to_word("timeout", timeout),
+    return {
+        "command": [_pack(os.fsencode(word)) for word in args],
+        "timeout": _timeout(options.get("timeout")),
         "cwd": None if cwd is None else _path(cwd),
         "env": {name: _pack(os.fsencode(value)) for name, value in env.items()},
     }
 
-    def parse(reply: dict[str, Any]) -> Result[Any]:
-        result = _result(words, text, reply)
-        if options.get("check"):
-            result.check_returncode()
-        return result
 
-    return Request({"run": job}, parse)
+def run(args: tuple[str, ...], text: bool, options: RunOptions) -> Request[Result[Any]]:
+    message = {**job(args, options), "stdin": _pack(options.get("input") or b"")}
+    return Request({"run": message}, functools.partial(result, args, text))
+
+
+def spawn(
+    args: Sequence[str], options: CommandOptions, pty: bool | tuple[int, int], is_captured: bool
+) -> dict[str, Any]:
+    size = window_size(*(_TERMINAL_SIZE if pty is True else pty)) if pty else None
+    return {"job": job(args, options), "pty": size, "is_captured": is_captured}
+
+
+def window_size(rows: int, columns: int) -> dict[str, int]:
+    if not (0 < rows < 1 << 16 and 0 < columns < 1 << 16):
+        raise ValueError(f"a terminal cannot have {rows} rows and {columns} columns")
+    return {"rows": int(rows), "columns": int(columns)}
+
+
+def cell(interpreter: int, code: str, timeout: Time | None) -> Request[Cell]:
+    def parse(reply: dict[str, Any]) -> Cell:
+        stdout, stderr = (_unpack(reply[name]).decode(errors="replace") for name in ("stdout", "stderr"))
+        images = [Image(_unpack(data), media_type) for media_type, data in reply["images"]]
+        return Cell(reply["outcome"], reply["value"], stdout, stderr, reply["error"], images)
+
+    # A lone surrogate raises here, as it would in `compile`, and does not garble the message.
+    str.encode(code)
+    return Request({"cell": {"interpreter": interpreter, "code": code, "timeout": _timeout(timeout)}}, parse)
 
 
 def read(path: StrPath) -> Request[bytes]:
@@ -71,7 +111,7 @@ def changes() -> Request[list[Change]]:
     return Request({"changes": {}}, parse)
 
 
-def _result(args: tuple[str, ...], text: bool, reply: dict[str, Any]) -> Result[Any]:
+def result(args: tuple[str, ...], text: bool, reply: dict[str, Any]) -> Result[Any]:
     def stream(name: str) -> Any:
         data = _unpack(reply[name])
         return data.decode(errors="replace") if text else data
@@ -91,7 +131,12 @@ def _result(args: tuple[str, ...], text: bool, reply: dict[str, Any]) -> Result[
         limits_hit=tuple(reply["limits_hit"]),
         walls=tuple(reply["walls"]),
         hints=tuple(reply.get("hints", ())),
+        left_running=tuple(reply.get("left_running", ())),
     )
+
+
+def _timeout(timeout: Time | None) -> str | None:
+    return None if timeout is None else to_word("timeout", _LONGEST if timeout == math.inf else timeout)
 
 
 def _path(path: StrPath) -> dict[str, str]:

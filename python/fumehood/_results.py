@@ -1,7 +1,7 @@
 """What a sandbox reports."""
 
 from dataclasses import dataclass
-from typing import AnyStr, Generic, Literal
+from typing import AnyStr, Generic, Literal, Self
 
 from fumehood._errors import CommandFailed
 
@@ -53,11 +53,43 @@ class Result(Generic[AnyStr]):
     walls: tuple[str, ...]
     hints: tuple[str, ...] = ()
     """After a failure, the options that might have helped. They tell which files the host has."""
+    left_running: tuple[str, ...] = ()
+    """The first few programs that were killed because the command had ended."""
 
     def check_returncode(self) -> None:
         """Raises `CommandFailed` unless the command exited with 0."""
         if self.returncode != 0:
             raise CommandFailed(self)
+
+
+class Image(bytes):
+    """The bytes of a picture that a cell showed."""
+
+    media_type: str
+    """`image/png`, `image/jpeg` or `image/svg+xml`."""
+
+    def __new__(cls, data: bytes, media_type: str = "image/png") -> Self:
+        image = super().__new__(cls, data)
+        image.media_type = media_type
+        return image
+
+    def __repr__(self) -> str:
+        return f"<{self.media_type} of {len(self)} bytes>"
+
+
+@dataclass(frozen=True)
+class Cell:
+    """What came of running some code in an interpreter."""
+
+    outcome: Literal["ok", "error", "timeout", "crashed"]
+    """After `crashed` the variables are gone, and the next cell starts a new interpreter."""
+    value: str | None
+    """The `repr` of the last statement, if that is an expression whose value is not None."""
+    stdout: str
+    stderr: str
+    error: str | None
+    """The traceback, or why the cell was ended."""
+    images: list[Image]
 
 
 @dataclass(frozen=True)

@@ -1,17 +1,19 @@
-"""The blocking form."""
+"""The blocking form of an open sandbox. Each method runs that of `AsyncSandbox` to its end."""
 
-import warnings
-import weakref
 from collections.abc import Mapping
-from typing import Any, Literal, Self, TypeVar, Unpack, overload
+from typing import Any, Literal, Self, Unpack, cast, overload
 
-from fumehood import _requests
-from fumehood._connection import Connection, Request
-from fumehood._options import Options, StrPath, to_flags
-from fumehood._requests import Args, Data, RunOptions
+from fumehood._async import AsyncSandbox, OnceOptions
+from fumehood._interpreter import Interpreter
+from fumehood._options import Options, StrPath
+from fumehood._process import Process
+from fumehood._requests import Args, Data, RunOptions, SpawnOptions
 from fumehood._results import Change, Entry, Result
+from fumehood._waiting import BLOCKING, complete
 
-T = TypeVar("T")
+
+class _BlockingSandbox(AsyncSandbox):
+    _waiter = BLOCKING
 
 
 class Sandbox:
@@ -22,9 +24,13 @@ class Sandbox:
     """
 
     def __init__(self, **options: Unpack[Options]) -> None:
-        self._connection = Connection(to_flags(options))
-        weakref.finalize(self, self._connection.close)
-        self._connection.opened.result()
+        self._inner = complete(_BlockingSandbox(**options).__aenter__())
+        self._connection = self._inner._connection
+
+    @property
+    def ports(self) -> dict[int, int]:
+        """The host's port for each published port of the guest's."""
+        return self._connection.ports()
 
     @overload
     def run(
@@ -34,32 +40,49 @@ class Sandbox:
     def run(self, args: Args, *, text: Literal[False], **options: Unpack[RunOptions]) -> Result[bytes]: ...
     def run(self, args: Args, *, text: bool = True, **options: Unpack[RunOptions]) -> Result[Any]:
         """Runs a command to its end. What it leaves running is killed."""
-        return self._ask(_requests.run(args, text, options))
+        return complete(self._inner.run(args, text=cast(Literal[True], text), **options))
+
+    @overload
+    def spawn(
+        self, args: Args, *, text: Literal[True] = True, **options: Unpack[SpawnOptions]
+    ) -> Process[str]: ...
+    @overload
+    def spawn(
+        self, args: Args, *, text: Literal[False], **options: Unpack[SpawnOptions]
+    ) -> Process[bytes]: ...
+    def spawn(self, args: Args, *, text: bool = True, **options: Unpack[SpawnOptions]) -> Process[Any]:
+        """Starts a command, and returns once it runs. Its streams are pipes unless given."""
+        return Process(complete(self._inner.spawn(args, text=cast(Literal[True], text), **options)))
+
+    def interpreter(
+        self, python: StrPath = "python3", *, cwd: StrPath | None = None, env: Mapping[str, str] | None = None
+    ) -> Interpreter:
+        """Starts the guest's Python, 3.8 or later, as an interpreter whose variables last."""
+        return Interpreter(complete(self._inner.interpreter(python, cwd=cwd, env=env)))
 
     def write(self, path: StrPath, data: Data) -> None:
         """Puts a file in the sandbox, making its directories."""
-        self._ask(_requests.write(path, data))
+        complete(self._inner.write(path, data))
 
     def read(self, path: StrPath) -> bytes:
         """Gets a file of at most 256 MiB."""
-        return self._ask(_requests.read(path))
+        return complete(self._inner.read(path))
 
     def read_text(self, path: StrPath) -> str:
         """Gets a file as UTF-8, with U+FFFD for what is not."""
-        return self.read(path).decode(errors="replace")
+        return complete(self._inner.read_text(path))
 
     def listdir(self, path: StrPath = ".") -> list[Entry]:
         """Lists a directory, sorted by name."""
-        return self._ask(_requests.listdir(path))
+        return complete(self._inner.listdir(path))
 
     def changes(self) -> list[Change]:
         """Lists what has been changed in `cow` mounts."""
-        return self._ask(_requests.changes())
+        return complete(self._inner.changes())
 
     def close(self) -> None:
         """Kills what still runs, saves what the options ask for, and removes the sandbox."""
-        for notice in self._connection.close().result():
-            warnings.warn(notice, RuntimeWarning, stacklevel=2)
+        complete(self._inner.close())
 
     def __enter__(self) -> Self:
         return self
@@ -67,50 +90,14 @@ class Sandbox:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
-    def _ask(self, request: Request[T]) -> T:
-        answer = self._connection.send(request.message)
-        try:
-            return request.parse(answer.result())
-        finally:
-            # After KeyboardInterrupt, this kills the command.
-            answer.cancel()
-
 
 @overload
-def run(
-    args: Args,
-    *,
-    text: Literal[True] = True,
-    input: Data | None = None,
-    files: Mapping[str, Data] | None = None,
-    check: bool = False,
-    **options: Unpack[Options],
-) -> Result[str]: ...
+def run(args: Args, *, text: Literal[True] = True, **options: Unpack[OnceOptions]) -> Result[str]: ...
 @overload
-def run(
-    args: Args,
-    *,
-    text: Literal[False],
-    input: Data | None = None,
-    files: Mapping[str, Data] | None = None,
-    check: bool = False,
-    **options: Unpack[Options],
-) -> Result[bytes]: ...
-def run(
-    args: Args,
-    *,
-    text: bool = True,
-    input: Data | None = None,
-    files: Mapping[str, Data] | None = None,
-    check: bool = False,
-    **options: Unpack[Options],
-) -> Result[Any]:
+def run(args: Args, *, text: Literal[False], **options: Unpack[OnceOptions]) -> Result[bytes]: ...
+def run(args: Args, *, text: bool = True, **options: Unpack[OnceOptions]) -> Result[Any]:
     """Runs a command in a new sandbox that holds `files`, and removes the sandbox.
 
     A command that fails or meets a limit is reported in the result; with `check`, it raises `CommandFailed`.
     """
-    request = _requests.run(args, text, {"input": input, "check": check})
-    with Sandbox(**options) as box:
-        for path, data in (files or {}).items():
-            box.write(path, data)
-        return box._ask(request)
+    return complete(_BlockingSandbox._run_once(args, text, options))

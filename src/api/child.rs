@@ -1,9 +1,13 @@
 //! A command that has been started.
 
+use std::collections::BTreeMap;
 use std::io::{PipeReader, PipeWriter};
+use std::net::SocketAddr;
 use std::sync::mpsc::TryRecvError;
 
 use crate::front::remote::{self, JobRemote, Promise};
+use crate::front::{Steer, WindowSize};
+use crate::policy::Publish;
 use crate::{Error, Output, Result, Status};
 
 /// A command that has been started. Dropping it kills the command and all its descendants.
@@ -29,6 +33,7 @@ pub struct Child {
     /// Its standard error, if that is piped.
     pub stderr: Option<PipeReader>,
     pub(crate) job: JobRemote,
+    pub(super) pid: Promise<i32>,
     pub(super) promise: Promise<Output>,
     pub(super) ending: Option<Result<Status>>,
 }
@@ -67,15 +72,38 @@ impl Child {
         self.job.kill();
     }
 
-    /// Sends a signal, by number, to the command's process group.
+    /// Sends a signal, by number, to the command's process group, or under [`Policy::service`](crate::Policy::service)
+    /// to its main process.
     pub fn signal(&self, signal: i32) {
-        self.job.signal(signal);
+        self.job.steer(Steer::Signal(signal, None));
     }
 
-    /// Precondition: nothing has waited for this child yet.
+    /// Sends SIGTERM in the same way, and kills the command if it outlasts the
+    /// [stop timeout](crate::Policy::stop_timeout).
+    pub fn stop(&self) {
+        self.job.steer(Steer::AskToStop(libc::SIGTERM, None));
+    }
+
+    /// Changes the size of the command's [terminal](crate::Command::pty), if it has one.
+    pub fn resize(&self, rows: u16, columns: u16) {
+        self.job.steer(Steer::Resize(WindowSize { rows, columns }));
+    }
+
+    /// The [ports](crate::Sandbox::ports) of its sandbox. Fails once that has ended.
+    pub fn ports(&self) -> Result<BTreeMap<u16, SocketAddr>> {
+        self.job.sandbox().published().map(|published| Publish::by_guest_port(&published))
+    }
+
+    /// Waits until the command runs, and returns its process id. Precondition: its sandbox is an open one, and this
+    /// is asked once.
+    pub(crate) fn await_start(&mut self) -> Result<i32> {
+        self.pid.recv().unwrap_or_else(|_| Err(self.wait().err().unwrap_or_else(Error::closed)))
+    }
+
+    /// Precondition: nothing has waited for this child yet, unless it never started.
     pub(crate) fn into_output(mut self) -> Result<Output> {
         self.stdin = None;
-        self.ending = Some(Err(Error::closed()));
+        self.ending.replace(Err(Error::closed())).transpose()?;
         remote::wait(&self.promise)
     }
 }

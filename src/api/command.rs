@@ -5,13 +5,14 @@ use std::ffi::{OsStr, OsString};
 use std::fs::File;
 use std::io::{self, Seek, Write};
 use std::path::{Path, PathBuf};
+use std::sync::mpsc;
 use std::time::Duration;
 
 use nix::sys::memfd::{MFdFlags, memfd_create};
 
 use crate::front::remote::{JobRemote, Remote};
-use crate::front::{Destination, Launch, Source, Wiring};
-use crate::{Child, Error, Output, Policy, Result, Status, Stdio};
+use crate::front::{Destination, Launch, Pty, Source, WindowSize, Wiring};
+use crate::{Child, Error, Output, Policy, Result, Status, Stdio, Wait};
 
 /// A command to run in a sandbox: a new one of its own, or an open [`Sandbox`](crate::Sandbox).
 ///
@@ -38,6 +39,11 @@ pub struct Command {
     stdin: Option<Input>,
     stdout: Option<Stdio>,
     stderr: Option<Stdio>,
+    pty: Pty,
+    /// In place of the policy's.
+    pub(crate) wait: Option<Wait>,
+    /// Its output has the limit of captured output, wherever it goes.
+    pub(crate) is_captured: bool,
 }
 
 #[derive(Debug)]
@@ -79,7 +85,8 @@ impl Command {
 
     pub(super) fn at(place: Place, program: &OsStr) -> Self {
         let (argv, env) = (vec![program.into()], BTreeMap::new());
-        Self { place, argv, env, cwd: None, timeout: None, stdin: None, stdout: None, stderr: None }
+        let (cwd, timeout, stdin, stdout, stderr, wait, is_captured) = Default::default();
+        Self { place, argv, env, cwd, timeout, stdin, stdout, stderr, pty: Pty::Never, wait, is_captured }
     }
 
     /// Adds an argument.
@@ -141,6 +148,19 @@ impl Command {
         self
     }
 
+    /// Gives the command a terminal of this size. Its input is typed into that, with Ctrl-D at the end, and all
+    /// that it writes goes to [`stdout`](Self::stdout).
+    ///
+    /// ```
+    /// let output = fumehood::Command::new("stty").arg("size").pty(24, 80).output()?;
+    /// assert_eq!(output.stdout, b"24 80\r\n");
+    /// # Ok::<(), fumehood::Error>(())
+    /// ```
+    pub fn pty(&mut self, rows: u16, columns: u16) -> &mut Self {
+        self.pty = Pty::Sized(WindowSize { rows, columns });
+        self
+    }
+
     /// Starts the command and returns at once. If it cannot be run, [`Child::wait`] says why.
     pub fn spawn(&mut self) -> Result<Child> {
         self.start(false)
@@ -170,12 +190,13 @@ impl Command {
 
     /// With `capture`, output that has no other place to go is kept for [`Child::into_output`].
     pub(crate) fn start(&self, capture: bool) -> Result<Child> {
-        let (launch, (stdin, stdout, stderr)) = self.prepare(capture)?;
+        let ((launch, (stdin, stdout, stderr)), (reply, pid)) = (self.prepare(capture)?, mpsc::channel());
+        let launch = Launch { pid_reply: Some(reply), ..launch };
         let (job, promise) = match &self.place {
             Place::Fresh(policy) => Remote::once(policy, launch)?,
             Place::Open(remote) => remote.start(launch),
         };
-        Ok(Child { stdin, stdout, stderr, job, promise, ending: None })
+        Ok(Child { stdin, stdout, stderr, job, pid, promise, ending: None })
     }
 
     /// Like [`output`](Self::output), with the precondition of [`Remote::once_here`].
@@ -202,12 +223,15 @@ impl Command {
         };
         let (to_stdout, stdout) = destination(self.stdout.as_ref(), capture, io::stdout())?;
         let (to_stderr, stderr) = destination(self.stderr.as_ref(), capture, io::stderr())?;
+        let is_kept = [&to_stdout, &to_stderr].iter().any(|to| matches!(to, Destination::Memory));
+        let wiring = Wiring::Relayed { stdin: source, stdout: to_stdout, stderr: to_stderr, pty: self.pty };
         let launch = Launch {
-            argv: self.argv.clone(),
             env: self.env.clone(),
             cwd: self.cwd.clone(),
             timeout: self.timeout,
-            wiring: Wiring { stdin: source, stdout: to_stdout, stderr: to_stderr, console: false },
+            wait: self.wait,
+            is_captured: self.is_captured || is_kept,
+            ..Launch::new(self.argv.clone(), wiring)
         };
         Ok((launch, (stdin, stdout, stderr)))
     }

@@ -6,7 +6,6 @@ use std::io::{self, Read, Write};
 use std::path::Path;
 
 use crate::error::Context;
-use crate::front::remote;
 use crate::protocol::{FileAnswer, FileRequest, Listed};
 use crate::{Error, ErrorKind, Result, Sandbox};
 
@@ -99,7 +98,7 @@ impl Sandbox {
     }
 
     fn ask(&self, path: &Path, request: FileRequest) -> Result<FileAnswer> {
-        let errno = match remote::wait(&self.remote.file(path.into(), request))? {
+        let errno = match self.remote.file(path.into(), request)? {
             FileAnswer::Refused { errno } => errno,
             answer => return Ok(answer),
         };

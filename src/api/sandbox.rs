@@ -1,11 +1,15 @@
 //! Sandboxes that stay open.
 
+use std::collections::BTreeMap;
 use std::ffi::OsStr;
+use std::net::SocketAddr;
+use std::time::Duration;
 
 use parking_lot::Mutex;
 
 use super::command::Place;
 use crate::front::remote::{self, Closing, Remote};
+use crate::policy::Publish;
 use crate::{Change, Command, Policy, Result};
 
 /// A sandbox that stays open for many commands, which share its files and its limits.
@@ -24,7 +28,9 @@ use crate::{Change, Command, Policy, Result};
 /// ```
 #[derive(Debug)]
 pub struct Sandbox {
-    pub(super) remote: Remote,
+    pub(crate) remote: Remote,
+    /// The policy's.
+    pub(super) timeout: Option<Duration>,
     thread: Mutex<Option<Closing>>,
 }
 
@@ -32,12 +38,23 @@ impl Sandbox {
     /// Opens a sandbox. The policy's timeout and limit on output apply to each command, the rest to the whole.
     pub fn new(policy: &Policy) -> Result<Self> {
         let (remote, thread) = Remote::open(policy)?;
-        Ok(Self { remote, thread: Mutex::new(Some(thread)) })
+        Ok(Self { remote, timeout: policy.limits.timeout, thread: Mutex::new(Some(thread)) })
     }
 
     /// A command to run in this sandbox. When it exits, its descendants are killed.
     pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
         Command::at(Place::Open(self.remote.clone()), program.as_ref())
+    }
+
+    /// Where the host reaches each published port of the guest's.
+    ///
+    /// ```
+    /// let sandbox = fumehood::Sandbox::new(&fumehood::Policy::new().publish("0:8000")?)?;
+    /// assert_ne!(sandbox.ports()?[&8000].port(), 0);
+    /// # Ok::<(), fumehood::Error>(())
+    /// ```
+    pub fn ports(&self) -> Result<BTreeMap<u16, SocketAddr>> {
+        self.remote.published().map(|published| Publish::by_guest_port(&published))
     }
 
     /// What differs from the host in the copy-on-write mounts, parents first.
@@ -53,7 +70,7 @@ impl Sandbox {
     /// # Ok::<(), fumehood::Error>(())
     /// ```
     pub fn changes(&self) -> Result<Vec<Change>> {
-        remote::wait(&self.remote.lister())?.list()
+        self.remote.lister()?.list()
     }
 
     /// Kills what still runs, saves what the policy asks for, and removes the sandbox.

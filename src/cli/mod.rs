@@ -7,8 +7,10 @@ mod job_format;
 mod manual;
 #[cfg(feature = "mcp")]
 mod mcp;
+mod named;
 mod options;
 mod policy;
+mod ps;
 mod report;
 mod result_file;
 mod run;
@@ -44,6 +46,12 @@ enum Command {
     Run(run::Args),
     /// Run a command, and print each of its syscalls as strace would
     Trace(trace::Args),
+    /// List your sandboxes that have a --name, with what they use
+    Ps(ps::Args),
+    /// Run a command in a named sandbox, under its policy
+    Exec(named::ExecArgs),
+    /// Signal the main process of a named sandbox
+    Kill(named::KillArgs),
     /// Show what `run --changes` saved
     Diff(changes::DiffArgs),
     /// Carry out on the host what `run --changes` saved
@@ -75,6 +83,9 @@ impl Command {
     fn execute(self) -> Result<ExitCode> {
         match self {
             Self::Run(args) => run::run(args),
+            Self::Ps(args) => ps::execute(&args),
+            Self::Exec(args) => named::exec(args),
+            Self::Kill(args) => named::kill(&args),
             Self::Policy(command) => policy::execute(&command),
             Self::Syscalls(args) => syscalls::execute(&args),
             Self::Batch(args) => batch::run(args),

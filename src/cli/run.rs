@@ -9,7 +9,8 @@ use super::options::Options;
 use super::result_file::ResultFile;
 use super::{say, worktree};
 use crate::front::console;
-use crate::{Outcome, Policy, Result, Status};
+use crate::policy::Publish;
+use crate::{Policy, Result};
 
 #[derive(clap::Args)]
 #[group(skip)]
@@ -36,9 +37,10 @@ pub fn run_adjusted(args: Args, adjust: impl FnOnce(&mut Policy) -> Result<()>) 
         // A script pays nothing for hints unless it asks for the result, and sees nothing unexpected.
         let is_watched = stderr().is_terminal();
         let policy = policy.hints(is_watched || result.is_some());
-        let status = console::run(&policy, policy.command_or(&args.command)?)?;
+        let status =
+            console::run(&policy, policy.command_or(&args.command)?, |open| say_ports(&policy, open))?;
         status.notices.iter().for_each(say);
-        explain(&status, &policy);
+        status.explanation(&policy).into_iter().for_each(say);
         if !status.success() {
             worktree::advice(&policy).for_each(say);
         }
@@ -52,15 +54,10 @@ pub fn run_adjusted(args: Args, adjust: impl FnOnce(&mut Policy) -> Result<()>) 
     recorded.map(|()| status.outcome.status().into())
 }
 
-/// Says why fumehood ended the run, if it did.
-fn explain(status: &Status, policy: &Policy) {
-    let outcome = &status.outcome;
-    match (outcome, outcome.limit()) {
-        (Outcome::Timeout, _) => {
-            say(format_args!("{outcome} after {:?} (--timeout)", policy.limits.timeout.unwrap_or_default()))
-        }
-        (_, Some(option)) => say(format_args!("the command {outcome} (--{option})")),
-        (Outcome::Policy(_), _) => say(outcome),
-        _ => {}
+/// Says which host ports were picked, since the user could not know.
+pub fn say_ports(policy: &Policy, published: &[Publish]) {
+    for (_, open) in policy.network.publish.iter().zip(published).filter(|(asked, _)| asked.host.port() == 0)
+    {
+        say(format_args!("port {} is published at {}", open.guest_port, open.host));
     }
 }

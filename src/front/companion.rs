@@ -6,7 +6,7 @@ use super::Status;
 use super::audit::Auditor;
 use super::relay::Relay;
 use super::settings::SettingsServer;
-use crate::policy::Policy;
+use crate::policy::{Policy, Publish};
 use crate::protocol::{Channel, Job, Setup, ToFront};
 use crate::{Error, Result};
 
@@ -18,6 +18,11 @@ pub trait Companion: Send {
     /// May add to what the supervisor is told first.
     fn prepare(&mut self, _setup: &mut Setup) -> Result<()> {
         Ok(())
+    }
+
+    /// The ports that it has opened for the guest.
+    fn published(&self) -> &[Publish] {
+        &[]
     }
 
     fn job_starting(&mut self, _job: &Job) -> Result<()> {

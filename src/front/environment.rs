@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 
+use crate::audit::Secrets;
 use crate::policy::Policy;
 
 pub const DEFAULT_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
@@ -25,6 +26,13 @@ pub fn of(policy: &Policy) -> Environment {
     });
     let defaults = defaults.into_iter().map(|(name, value)| (name.into(), value));
     defaults.chain(given).chain(policy.secrets.iter().filter_map(from_host)).collect()
+}
+
+/// The values of the policy's secrets, for masking.
+pub fn secrets(policy: &Policy) -> Secrets {
+    let mut secrets = Secrets::default();
+    secrets.add_from_env(&policy.secrets, &flatten(&of(policy)));
+    secrets
 }
 
 /// As `NAME=VALUE`.

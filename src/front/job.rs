@@ -4,34 +4,47 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
+use super::remote::Reply;
 use super::site::HostResources;
 use super::streams::Streams;
 use super::watch::{Ready, Watch};
 use super::{Outcome, Output, Status, not_started};
 use crate::error::Context;
+use crate::kernel::decode::signal_name;
 use crate::protocol::{JobEnd, NotStarted, Stop, Usage};
 use crate::{Error, Result};
 
-/// How long the guest has to act on a signal that asks it to end.
-const GRACE: Duration = Duration::from_secs(3);
 /// How long the last output of a killed job waits for its reader.
-const LINGER: Duration = Duration::from_millis(200);
+pub const LINGER: Duration = Duration::from_millis(200);
 /// A supervisor that takes longer than this to kill a job is taken for dead.
 const KILL_PATIENCE: Duration = Duration::from_secs(10);
+pub const ESCAPED: &str = "killed the command, since Ctrl-] was typed three times";
 
 pub struct Job {
     pub streams: Streams,
+    /// It was started by `fumehood exec`, and not by the sandbox's owner.
+    pub is_visitor: bool,
+    /// Takes the id of the first process.
+    pub pid_reply: Option<Reply<i32>>,
     program: OsString,
     cwd: PathBuf,
     started: Instant,
     timeout_at: Option<Instant>,
-    /// When the grace after a signal runs out, and the signal.
-    grace: Option<(Instant, i32)>,
+    grace: Option<Grace>,
     killed_at: Option<Instant>,
+    kill_reason: Option<String>,
     /// The front's own reason for ending the job. The first one stands.
     verdict: Option<Result<Outcome>>,
     /// Set when no process of the job is left.
     end: Option<(Instant, Result<JobEnd>)>,
+}
+
+/// The time that a job has to act on a signal that asks it to stop.
+#[derive(Clone, Copy)]
+struct Grace {
+    signal: i32,
+    length: Duration,
+    deadline: Option<Instant>,
 }
 
 /// What a job needs from its session.
@@ -51,12 +64,15 @@ impl Job {
         let timeout_at = timeout.and_then(|timeout| started.checked_add(timeout));
         Self {
             streams,
+            is_visitor: false,
+            pid_reply: None,
             program,
             cwd,
             started,
             timeout_at,
             grace: None,
             killed_at: None,
+            kill_reason: None,
             verdict: None,
             end: None,
         }
@@ -69,7 +85,7 @@ impl Job {
             (Some(killed), Some(ended)) => watch.until(Some(killed.max(ended) + LINGER)),
             (None, _) => {
                 watch.until(self.timeout_at);
-                watch.until(self.grace.map(|(deadline, _)| deadline));
+                watch.until(self.grace.and_then(|grace| grace.deadline));
             }
         }
     }
@@ -97,13 +113,26 @@ impl Job {
             self.verdict.get_or_insert(Ok(Outcome::Timeout));
             return true;
         }
-        if let Some((_, signal)) = self.grace.filter(|(deadline, _)| now >= *deadline) {
+        let is_over = |grace: &Grace| grace.deadline.is_some_and(|deadline| now >= deadline);
+        if let Some(Grace { signal, length, .. }) = self.grace.filter(is_over) {
+            let after = format!("{length:?} after {} (--stop-timeout)", signal_name(signal));
             if self.end.is_some() {
                 self.verdict.get_or_insert(Ok(Outcome::Signaled(signal)));
+                self.explain_kill(format!("dropped the output that was still unread {after}"));
             }
+            self.explain_kill(format!("killed the command, which was still running {after}"));
             return true;
         }
-        self.streams.user_escaped() || (self.verdict.is_some() && self.end.is_none())
+        if self.streams.user_escaped() {
+            self.explain_kill(ESCAPED.into());
+            return true;
+        }
+        self.verdict.is_some() && self.end.is_none()
+    }
+
+    /// The first reason stands.
+    pub fn explain_kill(&mut self, reason: String) {
+        self.kill_reason.get_or_insert(reason);
     }
 
     fn ended_at(&self) -> Option<Instant> {
@@ -114,8 +143,8 @@ impl Job {
         self.end.is_none()
     }
 
-    pub fn begin_grace(&mut self, signal: i32) {
-        self.grace.get_or_insert((Instant::now() + GRACE, signal));
+    pub fn begin_grace(&mut self, signal: i32, length: Duration) {
+        self.grace.get_or_insert(Grace { signal, length, deadline: Instant::now().checked_add(length) });
     }
 
     pub fn mark_killed(&mut self) {
@@ -123,6 +152,9 @@ impl Job {
     }
 
     pub fn ended(&mut self, end: Result<JobEnd>) {
+        if let (Err(error), Some(reply)) = (&end, self.pid_reply.take()) {
+            _ = reply.send(Err(error.clone()));
+        }
         self.end.get_or_insert((Instant::now(), end));
         self.streams.guest_is_gone();
     }
@@ -152,6 +184,9 @@ impl Job {
             cpu_time: Duration::from_millis(cpu_ms),
             peak_memory: peak_memory_bytes,
             denied: end.denied,
+            // It may have ended by itself just before the kill.
+            kill_reason: self.kill_reason.filter(|_| matches!(outcome, Outcome::Signaled(_))),
+            left_running: end.left_running.iter().map(|name| name.as_os_str().into()).collect(),
             limits_hit,
             exact_limits,
             walls: resources.walls().into_iter().map(String::from).collect(),

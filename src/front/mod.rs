@@ -3,7 +3,9 @@
 mod audit;
 mod companion;
 pub mod console;
+pub mod control;
 mod default_view;
+mod dispatch;
 mod environment;
 pub mod hints;
 mod job;
@@ -14,21 +16,20 @@ pub mod remote;
 mod saver;
 mod session;
 mod settings;
+mod signals;
 pub mod site;
 mod status;
 mod streams;
 mod system_files;
 mod tools;
 mod view;
-mod watch;
+pub mod watch;
 
 pub use audit::open_log;
-#[cfg(feature = "mcp")]
-pub use session::DEFAULT_MAX_CAPTURED;
-pub use session::Launch;
+pub use session::{Launch, Steer};
 pub use status::{Outcome, Output, Status};
-pub use streams::{Destination, Source, Wiring};
+pub use streams::{Destination, Pty, Source, WindowSize, Wiring};
 pub use watch::can_write;
 
 /// The guest's working directory, unless the policy names another.
-const WORK: &str = "/work";
+pub const WORK: &str = "/work";

@@ -4,6 +4,7 @@ use serde::Serialize;
 
 use super::{Outcome, Status};
 use crate::Error;
+use crate::audit::Text;
 
 const VERSION: u32 = 1;
 
@@ -28,6 +29,8 @@ pub struct Record {
     notices: Vec<String>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     hints: Vec<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    left_running: Vec<Text>,
 }
 
 impl Record {
@@ -57,7 +60,8 @@ impl Record {
             status: outcome.status(),
             notices: status.notices.clone(),
             hints: status.hints(),
-            message: outcome.is_imposed().then(|| outcome.to_string()),
+            message: outcome.is_imposed().then(|| outcome.to_string()).or(status.kill_reason.clone()),
+            left_running: status.left_running.clone(),
         }
     }
 }

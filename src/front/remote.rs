@@ -2,8 +2,7 @@
 //!
 //! The thread outlives its supervisor and takes no signals, so it disturbs no host program.
 
-use std::collections::BTreeMap;
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, BorrowedFd};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Arc, mpsc};
@@ -12,15 +11,18 @@ use std::thread::{self, JoinHandle};
 use nix::sys::eventfd::{EfdFlags, EventFd};
 use nix::sys::signal::SigSet;
 
+use super::dispatch::Dispatcher;
+use super::hints::Failures;
 use super::saver::Lister;
-use super::session::{ONLY_JOB, Session, run_once};
-use super::{Launch, Output};
+use super::{Launch, Output, Steer};
 use crate::changes::NEVER;
 use crate::error::Context;
-use crate::policy::Policy;
-use crate::protocol::{FileAnswer, FileRequest, JobId};
+use crate::policy::{Policy, Publish};
+use crate::protocol::{Consumption, FileAnswer, FileRequest, JobId};
 use crate::{Error, Result};
 
+/// The job of a sandbox that is made for one command.
+pub const MAIN_JOB: JobId = 0;
 /// Linux's own limit, less the final NUL.
 const MAX_PATH: usize = libc::PATH_MAX as usize - 1;
 
@@ -30,13 +32,16 @@ pub type Reply<T> = mpsc::Sender<Result<T>>;
 /// An open sandbox's thread, whose result is that of closing it.
 pub type Closing = JoinHandle<Result<Vec<String>>>;
 
-enum Request {
-    Start(JobId, Launch, Reply<Output>),
-    Signal(JobId, i32),
-    AskToEnd(JobId, i32),
-    Kill(JobId),
+pub enum Request {
+    Start(JobId, Box<Launch>, Reply<Output>),
+    Steer(JobId, Steer),
+    /// The answer says whether any command is running.
+    SignalMain(i32, Reply<bool>),
     File(PathBuf, FileRequest, Reply<FileAnswer>),
     Lister(Reply<Lister>),
+    Measure(Reply<Consumption>),
+    Failures(JobId, Reply<Failures>),
+    Published(Reply<Vec<Publish>>),
     Close,
 }
 
@@ -47,9 +52,10 @@ pub struct Remote {
     next_job: Arc<AtomicU32>,
 }
 
-struct Inbox {
+/// The session's end of a [`Remote`].
+pub struct Inbox {
     requests: mpsc::Receiver<Request>,
-    bell: Arc<EventFd>,
+    remote: Remote,
 }
 
 /// Steers one job.
@@ -63,12 +69,11 @@ impl Remote {
     /// Opens a sandbox that stays until [`Self::close`].
     pub fn open(policy: &Policy) -> Result<(Self, Closing)> {
         let (policy, (opened, opening)) = (policy.clone(), mpsc::channel());
-        let (remote, thread) = Self::spawn(move |inbox| {
-            let mut session = Session::open(&policy)?;
-            session.await_setup()?;
+        let (remote, thread) = Self::spawn(Inbox::new(0)?, move |inbox| {
+            let mut dispatcher = Dispatcher::open(&policy, &[], inbox)?;
+            dispatcher.session.await_setup()?;
             let _ = opened.send(());
-            let served = serve(&mut session, inbox);
-            served.and(session.close(NEVER))
+            dispatcher.serve(NEVER)
         })?;
         match opening.recv() {
             Ok(()) => Ok((remote, thread)),
@@ -79,30 +84,23 @@ impl Remote {
     /// Runs one command in a sandbox of its own, which is gone when the promise is kept.
     pub fn once(policy: &Policy, launch: Launch) -> Result<(JobRemote, Promise<Output>)> {
         let (policy, (reply, promise)) = (policy.clone(), mpsc::channel());
-        let (remote, _detached) =
-            Self::spawn(move |inbox| drop(reply.send(inbox.run_once(&policy, launch))))?;
-        Ok((JobRemote { remote, id: ONLY_JOB }, promise))
+        let run = move |inbox| drop(reply.send(run_once(&policy, launch, inbox)));
+        let (remote, _detached) = Self::spawn(Inbox::for_one_command()?, run)?;
+        Ok((JobRemote { remote, id: MAIN_JOB }, promise))
     }
 
     /// Does the same on the calling thread, which must not die of SIGPIPE. `starting` gets the means to steer it.
     pub fn once_here(policy: &Policy, launch: Launch, starting: impl FnOnce(JobRemote)) -> Result<Output> {
-        let (remote, inbox) = Self::with_inbox()?;
-        starting(JobRemote { remote, id: ONLY_JOB });
-        inbox.run_once(policy, launch)
-    }
-
-    fn with_inbox() -> Result<(Self, Inbox)> {
-        let bell = EventFd::from_flags(EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK);
-        let bell = Arc::new(bell.context("cannot make an eventfd")?);
-        let (sender, receiver) = mpsc::channel();
-        let inbox = Inbox { requests: receiver, bell: bell.clone() };
-        Ok((Self { requests: sender, bell, next_job: Arc::default() }, inbox))
+        let inbox = Inbox::for_one_command()?;
+        starting(JobRemote { remote: inbox.remote.clone(), id: MAIN_JOB });
+        run_once(policy, launch, inbox)
     }
 
     fn spawn<T: Send + 'static>(
+        inbox: Inbox,
         body: impl FnOnce(Inbox) -> T + Send + 'static,
     ) -> Result<(Self, JoinHandle<T>)> {
-        let (remote, inbox) = Self::with_inbox()?;
+        let remote = inbox.remote.clone();
         let thread = thread::Builder::new().name("fumehood".into()).spawn(move || {
             // This also turns SIGPIPE into EPIPE, whatever the host program does with it.
             let _ = SigSet::all().thread_block();
@@ -112,28 +110,48 @@ impl Remote {
     }
 
     pub fn start(&self, launch: Launch) -> (JobRemote, Promise<Output>) {
-        let (id, (reply, promise)) = (self.next_job.fetch_add(1, Ordering::Relaxed), mpsc::channel());
-        self.request(Request::Start(id, launch, reply));
-        (JobRemote { remote: self.clone(), id }, promise)
+        let id = self.next_job.fetch_add(1, Ordering::Relaxed);
+        (
+            JobRemote { remote: self.clone(), id },
+            self.promise(|reply| Request::Start(id, launch.into(), reply)),
+        )
     }
 
-    pub fn file(&self, path: PathBuf, request: FileRequest) -> Promise<FileAnswer> {
-        let (reply, promise) = mpsc::channel();
-        match check_length(&path) {
-            Ok(()) => self.request(Request::File(path, request, reply)),
-            Err(error) => drop(reply.send(Err(error))),
-        }
-        promise
+    pub fn file(&self, path: PathBuf, request: FileRequest) -> Result<FileAnswer> {
+        check_length(&path)?;
+        self.ask(|reply| Request::File(path, request, reply))
     }
 
-    pub fn lister(&self) -> Promise<Lister> {
-        let (reply, promise) = mpsc::channel();
-        self.request(Request::Lister(reply));
-        promise
+    pub fn lister(&self) -> Result<Lister> {
+        self.ask(Request::Lister)
+    }
+
+    /// All events so far have been delivered when this returns.
+    pub fn measure(&self) -> Result<Consumption> {
+        self.ask(Request::Measure)
+    }
+
+    pub fn published(&self) -> Result<Vec<Publish>> {
+        self.ask(Request::Published)
+    }
+
+    /// Returns whether any command is running.
+    pub fn signal_main(&self, signal: i32) -> Result<bool> {
+        self.ask(|reply| Request::SignalMain(signal, reply))
     }
 
     pub fn close(&self) {
         self.request(Request::Close);
+    }
+
+    fn ask<T>(&self, request: impl FnOnce(Reply<T>) -> Request) -> Result<T> {
+        wait(&self.promise(request))
+    }
+
+    fn promise<T>(&self, request: impl FnOnce(Reply<T>) -> Request) -> Promise<T> {
+        let (reply, promise) = mpsc::channel();
+        self.request(request(reply));
+        promise
     }
 
     /// A request to a sandbox that has ended is dropped, and its promise with it.
@@ -145,30 +163,55 @@ impl Remote {
 }
 
 impl JobRemote {
-    pub fn signal(&self, signal: i32) {
-        self.remote.request(Request::Signal(self.id, signal));
+    pub fn sandbox(&self) -> &Remote {
+        &self.remote
     }
 
-    /// Signals the job, and kills it if it has not ended after a grace period.
-    pub fn ask_to_end(&self, signal: i32) {
-        self.remote.request(Request::AskToEnd(self.id, signal));
+    pub fn steer(&self, steer: Steer) {
+        self.remote.request(Request::Steer(self.id, steer));
     }
 
     pub fn kill(&self) {
-        self.remote.request(Request::Kill(self.id));
+        self.steer(Steer::Kill);
+    }
+
+    /// What has gone wrong for the job since this was last asked, as long as it runs.
+    #[cfg_attr(not(feature = "mcp"), allow(dead_code))]
+    pub fn take_failures(&self) -> Failures {
+        let taken = self.remote.measure().and_then(|_| self.remote.ask(|to| Request::Failures(self.id, to)));
+        taken.unwrap_or_default()
     }
 }
 
 impl Inbox {
-    fn run_once(&self, policy: &Policy, launch: Launch) -> Result<Output> {
-        let obey = |session: &mut Session| self.take().for_each(|request| steer(session, &request));
-        run_once(policy, launch, self.bell.as_fd(), NEVER, obey)
+    pub fn for_one_command() -> Result<Self> {
+        Self::new(MAIN_JOB + 1)
     }
 
-    fn take(&self) -> impl Iterator<Item = Request> {
-        let _ = self.bell.read();
-        self.requests.try_iter()
+    fn new(next_job: JobId) -> Result<Self> {
+        let bell = EventFd::from_flags(EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK);
+        let bell = Arc::new(bell.context("cannot make an eventfd")?);
+        let (sender, requests) = mpsc::channel();
+        Ok(Self { requests, remote: Remote { requests: sender, bell, next_job: Arc::new(next_job.into()) } })
     }
+
+    pub fn remote(&self) -> &Remote {
+        &self.remote
+    }
+
+    /// Readable while there may be requests.
+    pub fn bell(&self) -> BorrowedFd<'_> {
+        self.remote.bell.as_fd()
+    }
+
+    pub fn take(&self) -> Vec<Request> {
+        let _ = self.remote.bell.read();
+        self.requests.try_iter().collect()
+    }
+}
+
+fn run_once(policy: &Policy, launch: Launch, inbox: Inbox) -> Result<Output> {
+    Dispatcher::open(policy, &launch.argv, inbox)?.run_once(launch, None, NEVER, |_| {})
 }
 
 fn check_length(path: &Path) -> Result<()> {
@@ -186,37 +229,4 @@ pub fn wait<T>(promise: &Promise<T>) -> Result<T> {
 
 pub fn join(thread: Closing) -> Result<Vec<String>> {
     thread.join().unwrap_or_else(|_| Err(Error::new("the sandbox's thread panicked")))
-}
-
-fn serve(session: &mut Session, inbox: Inbox) -> Result<()> {
-    let mut replies: BTreeMap<JobId, Reply<Output>> = BTreeMap::new();
-    loop {
-        let turn = session.turn(inbox.bell.as_fd())?;
-        for (id, output) in turn.done {
-            if let Some(reply) = replies.remove(&id) {
-                let _ = reply.send(output);
-            }
-        }
-        for request in turn.woken.then(|| inbox.take()).into_iter().flatten() {
-            match request {
-                Request::Close => return Ok(()),
-                Request::Start(id, launch, reply) => match session.start(id, launch, false) {
-                    Ok(()) => drop(replies.insert(id, reply)),
-                    Err(error) => drop(reply.send(Err(error))),
-                },
-                Request::File(path, request, reply) => session.file(&path, request, reply),
-                Request::Lister(reply) => drop(reply.send(session.lister())),
-                other => steer(session, &other),
-            }
-        }
-    }
-}
-
-fn steer(session: &mut Session, request: &Request) {
-    match *request {
-        Request::Signal(id, signal) => session.signal(id, signal),
-        Request::AskToEnd(id, signal) => session.ask_to_end(id, signal),
-        Request::Kill(id) => session.kill(id),
-        _ => {}
-    }
 }

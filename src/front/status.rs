@@ -6,6 +6,8 @@ use std::time::Duration;
 use nix::sys::signal::Signal;
 
 use super::hints::{Failures, Reader};
+use crate::audit::Text;
+use crate::policy::Policy;
 
 /// Why a command ended.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -52,6 +54,10 @@ pub struct Status {
     /// A line for whatever was left out of the policy's output directory or saved changes, if the command had a
     /// sandbox of its own.
     pub notices: Vec<String>,
+    /// Why fumehood sent the signal of an [`Outcome::Signaled`], if it did so of its own accord.
+    pub kill_reason: Option<String>,
+    /// The names of the first 8 programs that were killed because the command's own process had ended.
+    pub left_running: Vec<Text>,
     pub(crate) failures: Failures,
 }
 
@@ -87,7 +93,28 @@ impl Status {
     /// # Ok::<(), fumehood::Error>(())
     /// ```
     pub fn hints(&self) -> Vec<String> {
-        self.failures.hints(Reader::Operator)
+        if self.success() { Vec::new() } else { self.failures.hints(Reader::Operator) }
+    }
+
+    /// Says what was killed when the command exited, if anything.
+    pub(crate) fn killed_at_exit(&self) -> Option<String> {
+        let names: Vec<_> = self.left_running.iter().map(ToString::to_string).collect();
+        (matches!(self.outcome, Outcome::Exited(_)) && !names.is_empty())
+            .then(|| format!("killed what the command left running ({})", names.join(", ")))
+    }
+
+    /// Says what fumehood killed and why, with the option that decides it.
+    pub(crate) fn explanation(&self, policy: &Policy) -> Option<String> {
+        let outcome = &self.outcome;
+        match (outcome, outcome.limit()) {
+            (Outcome::Timeout, _) => {
+                Some(format!("{outcome} after {:?} (--timeout)", policy.limits.timeout.unwrap_or_default()))
+            }
+            (_, Some(option)) => Some(format!("the command {outcome} (--{option})")),
+            (Outcome::Policy(_), _) => Some(outcome.to_string()),
+            (Outcome::Signaled(_), _) => self.kill_reason.clone(),
+            _ => self.killed_at_exit().map(|line| line + "; if that is a daemon, --wait all lets it run"),
+        }
     }
 }
 

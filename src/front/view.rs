@@ -9,6 +9,7 @@ use std::sync::Arc;
 use nix::sys::statfs::{PROC_SUPER_MAGIC, SYSFS_MAGIC, fstatfs};
 use nix::unistd::{AccessFlags, access};
 
+use super::control::check_outside_control;
 use super::default_view::{self, Entry};
 use super::site::Series;
 use crate::error::Context;
@@ -118,6 +119,7 @@ fn open_source(host: &Path) -> Result<File> {
     if [PROC_SUPER_MAGIC, SYSFS_MAGIC].contains(&fstatfs(&file).map_err(io::Error::from)?.filesystem_type()) {
         return Err(refusal("the host's /proc and /sys are never shown").mend("mount a copy"));
     }
+    check_outside_control(host).map_err(|why| refusal(&why.to_string()))?;
     if access(host, if kind.is_dir() { AccessFlags::X_OK } else { AccessFlags::R_OK }).is_err() {
         return Err(refusal("permission denied").mend("a mount grants only what you can read yourself"));
     }

@@ -70,7 +70,8 @@ impl Source<'_> {
             value.get_ref().as_bool().ok_or_else(|| self.error(Some(value.span()), "expected true or false"))
         })?;
         self.check_keys(table.get_ref())?;
-        let command = table.get_mut().remove("command").map_or(Ok(Vec::new()), |value| self.command(value))?;
+        let command =
+            table.get_mut().remove("command").map_or(Ok(Vec::new()), |value| self.command(value))?;
         let mut policy = Policy { imported, command, ..Policy::new() };
         for setting in options::all() {
             let Some(value) = table.get_mut().remove(setting.name) else { continue };

@@ -41,6 +41,7 @@ pub use network::{Net, Network, Publish};
 pub use text::errno;
 pub use twins::{EFFECTS, Effect};
 pub use units::{Size, Time};
+pub use values::variable;
 pub use write::Remarks;
 
 pub use crate::protocol::{

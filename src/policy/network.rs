@@ -1,5 +1,6 @@
 //! What the guest may reach, and what may reach it.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::str::FromStr;
@@ -48,6 +49,13 @@ pub struct Publish {
 }
 
 serde_as_text!(Publish);
+
+impl Publish {
+    /// The first host address of each guest port.
+    pub fn by_guest_port(published: &[Self]) -> BTreeMap<u16, SocketAddr> {
+        published.iter().rev().map(|publish| (publish.guest_port, publish.host)).collect()
+    }
+}
 
 impl Network {
     pub(super) fn validate(&self) -> Result<()> {

@@ -34,7 +34,9 @@ impl Policy {
             }
             let value = match &values[..] {
                 [value] if arity == Arity::Switch => value.clone(),
-                [value] if arity == Arity::One && value.parse::<u32>().is_ok_and(|n| n.to_string() == *value) => {
+                [value]
+                    if arity == Arity::One && value.parse::<u32>().is_ok_and(|n| n.to_string() == *value) =>
+                {
                     value.clone()
                 }
                 [value] if arity == Arity::One => quote(value),

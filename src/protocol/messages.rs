@@ -7,7 +7,7 @@ use std::os::fd::OwnedFd;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Access, Config, Event, FileAnswer, FileRequest, HostSetup, Level, Passed, Transfer};
+use super::{Access, Config, Event, FileAnswer, FileRequest, HostSetup, Level, Passed, RelayEnds, Transfer};
 
 pub type JobId = u32;
 
@@ -25,8 +25,8 @@ pub struct Setup {
     pub owner: (u32, u32),
     /// How much to tell the front; `None` when nobody listens.
     pub audit: Option<Level>,
-    /// A channel to the front's relay, if anything may go out or come in.
-    pub relay: Option<Passed>,
+    /// Set if anything may go out or come in.
+    pub relay: Option<RelayEnds>,
 }
 
 /// The parts of the host that the guest's tree is made from. The front opens them all, with `O_PATH`.
@@ -106,17 +106,28 @@ pub struct Job {
     pub stdio: [Passed; 3],
     /// Standard input is a pty, and becomes the controlling terminal.
     pub terminal: bool,
+    /// The job ends with its last process, and not with its first.
+    pub waits_for_all: bool,
     /// No job follows, which saves a fork. `Finish` is still needed.
     pub last: bool,
+}
+
+/// Which of a job's processes get a signal.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Recipients {
+    /// The first process's group, or all of a job that waits for all.
+    Group,
+    /// The first process, or once that has ended each one whose parent has ended too.
+    Main,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum ToSupervisor {
     Start(Job),
-    /// Signals the job's first process group.
     Signal {
         job: JobId,
         signal: i32,
+        to: Recipients,
     },
     /// Kills every process of the job.
     Kill {
@@ -131,6 +142,8 @@ pub enum ToSupervisor {
     Export(Transfer),
     /// Takes entries into a copy-on-write layer, before the first job.
     Import(Transfer),
+    /// Answered by `Measured`, after all events so far.
+    Measure,
     /// Answered by `Pong`, which shows that the sandbox has been set up.
     Ping,
     /// Kills every guest process, answers `Finished` and exits.
@@ -150,12 +163,18 @@ pub enum ToFront {
         job: JobId,
         why: NotStarted,
     },
-    /// The job's first process has ended, and the rest of it has been killed and reaped.
+    /// The job has its first process. Not sent for the last job.
+    Started {
+        job: JobId,
+        pid: i32,
+    },
+    /// No process of the job is left.
     Ended {
         job: JobId,
         end: JobEnd,
     },
     File(FileAnswer),
+    Measured(Consumption),
     /// A channel for `SettingsRequest`s. Sent once, when the guest first needs it.
     Settings(Passed),
     Pong,
@@ -177,8 +196,18 @@ pub struct JobEnd {
     /// Set when the supervisor ended the job.
     pub stopped: Option<Stop>,
     pub usage: Usage,
-    /// Denials since the sandbox started.
     pub denied: u64,
+    /// The names of the first few programs that were killed because the first process had ended.
+    pub left_running: Vec<OsString>,
+}
+
+/// What a whole sandbox uses. The bytes are those of the latest sample.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct Consumption {
+    pub processes: u64,
+    pub cpu_ms: u64,
+    pub memory_bytes: u64,
+    pub disk_bytes: u64,
 }
 
 /// What a job used. Limits are named as their options are.

@@ -10,8 +10,17 @@ use super::{JobId, Passed};
 /// How many bytes lie at the start of a dialing socket, to keep it from polling as writable. The relay
 /// discards them once it has sent its answer.
 pub const PADDING: usize = 52 << 10;
-/// The most connections with the outside at once. Each takes a thread and two descriptors of the front's.
-pub const MAX_OPEN: usize = 256;
+/// The most outgoing connections at once. Each takes a thread of the front's while it is being made.
+pub const MAX_OUTGOING: usize = 256;
+
+/// The supervisor's ends of what it shares with the relay.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct RelayEnds {
+    pub channel: Passed,
+    /// A pipe for each published port, which takes a byte whenever the guest has accepted or lost a client.
+    /// The relay sends few clients ahead of that, so the pipe never fills.
+    pub receipts: Vec<Passed>,
+}
 
 /// A place outside the sandbox, as the guest named it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -40,6 +49,8 @@ pub enum FromRelay {
     /// Somebody has connected to a published port.
     Incoming {
         guest_port: u16,
+        /// Its place among [`RelayEnds::receipts`].
+        index: usize,
         peer: SocketAddr,
         socket: Passed,
     },

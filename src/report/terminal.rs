@@ -96,7 +96,8 @@ impl Report {
             caveats.push(format!(
                 "The log holds {count} runs, with the first one's command and the last one's ending above."
             ));
-            caveats.extend((cut_short > 0).then(|| format!("Earlier runs that were cut short: {cut_short}.")));
+            caveats
+                .extend((cut_short > 0).then(|| format!("Earlier runs that were cut short: {cut_short}.")));
         }
         if self.dropped > 0 {
             caveats.push(format!("The log lacks {} that had to be dropped.", counted(self.dropped, "event")));

@@ -1,7 +1,13 @@
 //! `fumehood mcp`: a Model Context Protocol server around one open sandbox.
 
-mod capture;
+mod arguments;
+mod call;
+mod commands;
+mod instructions;
 mod present;
+mod processes;
+mod resources;
+mod sessions;
 mod tools;
 mod transport;
 
@@ -15,6 +21,7 @@ use rmcp::service::ServerInitializeError;
 
 use self::tools::Tools;
 use super::options::Options;
+use super::run::say_ports;
 use super::termination::{Termination, close};
 use crate::error::Context;
 use crate::{Result, Sandbox};
@@ -31,9 +38,12 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let sandbox = Arc::new(Sandbox::new(&policy)?);
     let interrupted = sandbox.clone();
     termination.on_signal(move || close(&interrupted))?;
+    let published = sandbox.remote.published()?;
+    say_ports(&policy, &published);
+    let tools = Tools::new(sandbox.clone(), &policy, instructions::instructions(&policy, &published));
 
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    let served = runtime.block_on(serve(Tools::new(sandbox.clone(), &policy)));
+    let served = runtime.block_on(serve(tools));
     // A task may still be waiting for a command, or for the client to read.
     runtime.shutdown_background();
     served.and(close(&sandbox)).map(|()| ExitCode::SUCCESS)

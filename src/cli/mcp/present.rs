@@ -3,75 +3,114 @@
 use std::fmt::Write;
 use std::fs::File;
 use std::io::{Read, Seek, SeekFrom};
+use std::time::Duration;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
-use rmcp::model::ContentBlock;
+use rmcp::model::{CallToolResult, ContentBlock};
 
+use crate::api::excerpt::{Excerpt, boundary};
 use crate::audit::printable;
-use crate::front::hints::Reader;
-use crate::{DirEntry, Error, FileKind, Result, Status};
+use crate::front::hints::{Failures, Reader};
+use crate::{Cell, CellOutcome, DirEntry, Error, FileKind, Result, Status};
 
 /// For each output stream, and for each read of a text file.
-const MAX_TEXT: usize = 20_000;
+pub const MAX_TEXT: usize = 20_000;
 /// In base64 this stays under the 5 MB that clients commonly take.
 const MAX_PICTURE: u64 = 3_750_000;
+const MAX_PICTURES: usize = 10;
 const MAX_NAMES: usize = 500;
 
-/// The two ends of a stream. The middle is the part least likely to matter.
-#[derive(Default)]
-pub struct Excerpt {
-    kept: Vec<u8>,
-    /// How many bytes are gone from the middle of `kept`.
-    dropped: u64,
+pub fn success(content: ContentBlock) -> CallToolResult {
+    CallToolResult::success(vec![content])
 }
 
-pub fn output(status: &Status, excerpts: &[Excerpt; 2]) -> String {
-    let mut text = format!("[{}, after {} ms]", status.outcome, status.wall_time.as_millis());
-    if status.denied > 0 {
-        let _ = write!(text, "\n[the sandbox refused {} call(s)]", status.denied);
-    }
-    for hint in status.failures.hints(Reader::Author) {
-        let _ = write!(text, "\n[hint: {hint}]");
-    }
-    for (name, excerpt) in ["stdout", "stderr"].into_iter().zip(excerpts) {
-        if !excerpt.kept.is_empty() {
-            let _ = write!(text, "\n{name}:\n{}", excerpt.to_text());
-        }
-    }
-    text
+fn result(has_succeeded: bool, content: Vec<ContentBlock>) -> CallToolResult {
+    if has_succeeded { CallToolResult::success(content) } else { CallToolResult::error(content) }
 }
 
-impl Excerpt {
-    pub fn extend(&mut self, bytes: &[u8]) {
-        // Each end keeps a character more than it shows, so that the cut can fall between two.
-        const END: usize = MAX_TEXT / 2 + char::MAX_LEN_UTF8;
-        self.kept.extend_from_slice(bytes);
-        if self.kept.len() > 2 * END {
-            self.dropped += self.kept.drain(END..self.kept.len() - END).len() as u64;
-        }
-    }
+pub fn command(status: Status, [stdout, stderr]: [Excerpt; 2]) -> CallToolResult {
+    let has_succeeded = status.success();
+    let text = ending("", status, has_succeeded) + &section("stdout", stdout) + &section("stderr", stderr);
+    result(has_succeeded, vec![ContentBlock::text(text)])
+}
 
-    fn to_text(&self) -> String {
-        let bytes = &self.kept;
-        if bytes.len() <= MAX_TEXT {
-            return String::from_utf8_lossy(bytes).into();
-        }
-        let (head, tail) = (boundary(bytes, MAX_TEXT / 2), boundary(bytes, bytes.len() - MAX_TEXT / 2));
-        let [start, end] = [&bytes[..head], &bytes[tail..]].map(String::from_utf8_lossy);
-        let cut = self.dropped + tail.saturating_sub(head) as u64;
-        format!("{start}\n[{cut} bytes cut; redirect the output to a file to see all of it]\n{end}")
+pub fn running_process(id: u32, failures: Failures, output: Option<Excerpt>) -> CallToolResult {
+    success(ContentBlock::text(
+        format!("[process {id} is running]") + &hints(failures, true) + &new_output(output),
+    ))
+}
+
+pub fn ended_process(id: u32, status: Status, was_stopped: bool, output: Option<Excerpt>) -> CallToolResult {
+    let is_well = status.success() || was_stopped;
+    let text = ending(&format!("process {id} has ended: "), status, is_well) + &new_output(output);
+    result(is_well, vec![ContentBlock::text(text)])
+}
+
+pub fn cell(
+    cell: Cell,
+    time: Duration,
+    failures: Failures,
+    [stdout, stderr]: [Excerpt; 2],
+) -> CallToolResult {
+    let has_succeeded = cell.outcome == CellOutcome::Ok;
+    let how = match cell.outcome {
+        CellOutcome::Ok => "done",
+        CellOutcome::Error => "raised an exception",
+        CellOutcome::Timeout => "timed out",
+        CellOutcome::Crashed => "the session's state is gone",
+    };
+    let mut text = format!("[{how}, after {} ms]", time.as_millis()) + &hints(failures, has_succeeded);
+    let count = cell.images.len();
+    // Models cannot be shown SVG.
+    let pictures =
+        cell.images.into_iter().filter(|image| image.data.len() as u64 <= MAX_PICTURE).filter_map(|image| {
+            picture_type(&image.data)
+                .map(|media_type| ContentBlock::image(STANDARD.encode(&image.data), media_type))
+        });
+    let pictures: Vec<_> = pictures.take(MAX_PICTURES).collect();
+    if pictures.len() < count {
+        let left_out = count - pictures.len();
+        _ = write!(
+            text,
+            "\n[{left_out} image(s) left out; a call shows {MAX_PICTURES} PNGs or JPEGs of {MAX_PICTURE} bytes]"
+        );
+    }
+    text += &(section("stdout", stdout) + &section("stderr", stderr));
+    for (name, part) in [("value", cell.value), ("error", cell.error)] {
+        let mut excerpt = Excerpt::new(MAX_TEXT);
+        excerpt.extend(part.unwrap_or_default().as_bytes());
+        text += &section(name, excerpt);
+    }
+    result(has_succeeded, [ContentBlock::text(text)].into_iter().chain(pictures).collect())
+}
+
+fn ending(subject: &str, status: Status, is_well: bool) -> String {
+    let mut text = format!("[{subject}{}, after {} ms]", status.outcome, status.wall_time.as_millis());
+    let left_running = status.killed_at_exit().map(|line| line + "; start_process keeps a program running");
+    status.kill_reason.iter().chain(&left_running).for_each(|line| _ = write!(text, "\n[{line}]"));
+    text + &hints(status.failures, is_well)
+}
+
+/// What was refused and why, without what programs routinely do without. After a failure, also what was missing.
+fn hints(failures: Failures, is_well: bool) -> String {
+    let failures = if is_well { failures.into_refusals() } else { failures };
+    failures.hints(Reader::Author).iter().map(|hint| format!("\n[hint: {hint}]")).collect()
+}
+
+fn new_output(output: Option<Excerpt>) -> String {
+    output.map_or_else(|| "\n[no new output]".into(), |output| section("output", output))
+}
+
+fn section(name: &str, excerpt: Excerpt) -> String {
+    match &excerpt.into_bytes()[..] {
+        [] => String::new(),
+        bytes => format!("\n{name}:\n{}", String::from_utf8_lossy(bytes)),
     }
 }
 
-/// The nearest index at or before `at` that splits no UTF-8 character.
-fn boundary(bytes: &[u8], at: usize) -> usize {
-    (at.saturating_sub(3)..=at)
-        .rfind(|&index| bytes.get(index).is_none_or(|byte| byte & 0xc0 != 0x80))
-        .unwrap_or(at)
-}
-
-pub fn file(mut file: File, offset: u64) -> Result<ContentBlock> {
+/// `uri` is the file's as a resource.
+pub fn file(mut file: File, offset: u64, uri: &str) -> Result<ContentBlock> {
     let size = file.metadata()?.len();
     let mut bytes = Vec::new();
     file.seek(SeekFrom::Start(offset.min(size)))?;
@@ -88,7 +127,7 @@ pub fn file(mut file: File, offset: u64) -> Result<ContentBlock> {
     }
     if bytes.contains(&0) {
         return Err(Error::new(format_args!("the file is binary, with {size} bytes"))
-            .mend("inspect it with a command"));
+            .mend(format_args!("inspect it with a command; the user's client can fetch it as {uri}")));
     }
     let end = if bytes.len() > MAX_TEXT { boundary(&bytes, MAX_TEXT) } else { bytes.len() };
     let mut text = String::from_utf8_lossy(&bytes[..end]).into_owned();
@@ -99,7 +138,7 @@ pub fn file(mut file: File, offset: u64) -> Result<ContentBlock> {
     Ok(ContentBlock::text(text))
 }
 
-fn picture_type(start: &[u8]) -> Option<&'static str> {
+pub fn picture_type(start: &[u8]) -> Option<&'static str> {
     match start {
         [0x89, b'P', b'N', b'G', ..] => Some("image/png"),
         [0xff, 0xd8, 0xff, ..] => Some("image/jpeg"),
@@ -124,19 +163,4 @@ pub fn listing(entries: &[DirEntry]) -> String {
         count => (count > MAX_NAMES).then(|| format!("[{} more names cut]", count - MAX_NAMES)),
     };
     entries.iter().take(MAX_NAMES).map(line).chain(notice).collect::<Vec<_>>().join("\n")
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn cutting_keeps_both_ends_and_whole_characters() {
-        let mut excerpt = Excerpt::default();
-        format!("<<{}>>", "€".repeat(10_000)).as_bytes().chunks(1000).for_each(|chunk| excerpt.extend(chunk));
-        assert!(excerpt.kept.len() < MAX_TEXT + 10);
-        let cut = excerpt.to_text();
-        assert!(cut.starts_with("<<€") && cut.ends_with("€>>") && !cut.contains('\u{fffd}'));
-        assert!(cut.contains("[10005 bytes cut;"), "{}", cut.replace('€', ""));
-    }
 }

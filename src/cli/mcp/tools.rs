@@ -1,237 +1,238 @@
 //! The tools. None of their arguments reaches the policy, so no call can widen it.
 
-use std::fmt::Write;
 use std::sync::Arc;
 use std::time::Duration;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use rmcp::handler::server::wrapper::Parameters;
-use rmcp::model::{CallToolResult, ContentBlock, Implementation, ServerCapabilities, ServerConfig};
-use rmcp::schemars::{self, JsonSchema};
-use rmcp::service::RequestContext;
-use rmcp::{RoleServer, ServerHandler, tool, tool_handler, tool_router};
-use serde::Deserialize;
+use rmcp::model::{
+    CallToolResult, ContentBlock, ErrorData, Implementation, ListResourceTemplatesResult,
+    ListResourcesResult, PaginatedRequestParams, ReadResourceRequestParams, ReadResourceResponse,
+    ServerCapabilities, ServerConfig,
+};
+use rmcp::{ServerHandler, tool, tool_handler, tool_router};
 
-use super::{capture, present};
-use crate::error::Context;
-use crate::front::DEFAULT_MAX_CAPTURED;
-use crate::policy::Access;
-use crate::{Command, Error, Policy, Result, Sandbox, Stdio};
+use super::arguments::*;
+use super::call::{self, Call, Context};
+use super::commands::Commands;
+use super::processes::Processes;
+use super::sessions::Sessions;
+use super::{present, resources};
+use crate::cli::named;
+use crate::error::Context as _;
+use crate::{Error, Policy, Result, Sandbox};
 
 /// For a call that names none, when the operator has set none either.
-const DEFAULT_TIMEOUT: Duration = Duration::from_secs(60);
+pub const DEFAULT_TIMEOUT: Duration = Duration::from_secs(60);
+const DEFAULT_WAIT: Duration = Duration::from_secs(1);
 
 #[derive(Clone)]
-pub struct Tools {
+pub struct Tools(Arc<State>);
+
+struct State {
     sandbox: Arc<Sandbox>,
+    commands: Commands,
+    processes: Processes,
+    sessions: Sessions,
     max_timeout: Option<Duration>,
-    max_output: u64,
+    /// Those whose files are listed as resources.
+    directories: Vec<std::path::PathBuf>,
     instructions: String,
-}
-
-#[derive(Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-struct RunCommand {
-    /// A shell command line.
-    command: String,
-    /// Text for its standard input.
-    stdin: Option<String>,
-    /// Kill it after this many seconds.
-    timeout: Option<f64>,
-}
-
-#[derive(Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-struct RunCode {
-    /// The program's source, up to 128 KiB. Print what you want to see.
-    code: String,
-    #[serde(default)]
-    language: Language,
-    /// Text for its standard input.
-    stdin: Option<String>,
-    /// Kill it after this many seconds.
-    timeout: Option<f64>,
-}
-
-/// Python by default.
-#[derive(Default, Deserialize, JsonSchema)]
-#[serde(rename_all = "lowercase")]
-#[schemars(inline)]
-enum Language {
-    #[default]
-    Python,
-    Javascript,
-    Bash,
-}
-
-#[derive(Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-struct ReadFile {
-    /// Absolute, or relative to the working directory.
-    path: String,
-    /// The byte of a long text file to start at.
-    #[serde(default)]
-    offset: u64,
-}
-
-#[derive(Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-struct WriteFile {
-    /// Absolute, or relative to the working directory.
-    path: String,
-    /// The whole new content.
-    content: String,
-    /// Whether the content is base64, for a binary file.
-    #[serde(default)]
-    base64: bool,
-}
-
-#[derive(Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-struct ListFiles {
-    /// A directory; the working directory by default.
-    path: Option<String>,
 }
 
 #[tool_router]
 impl Tools {
-    pub fn new(sandbox: Arc<Sandbox>, policy: &Policy) -> Self {
-        let max_output = policy.limits.max_output.unwrap_or(DEFAULT_MAX_CAPTURED);
-        Self { sandbox, max_timeout: policy.limits.timeout, max_output, instructions: instructions(policy) }
+    pub fn new(sandbox: Arc<Sandbox>, policy: &Policy, instructions: String) -> Self {
+        Self(Arc::new(State {
+            commands: Commands::new(&sandbox),
+            sandbox,
+            processes: Processes::default(),
+            sessions: Sessions::default(),
+            max_timeout: policy.limits.timeout,
+            directories: resources::directories(policy),
+            instructions,
+        }))
     }
 
-    /// Run a shell command in the sandbox, and get its exit status and output. Files persist between calls;
-    /// variables, the working directory and background processes do not.
+    /// Run a shell command in the sandbox, with bash if there is one, and get its exit status and output. Files
+    /// persist between calls; variables and the working directory do not. What it leaves running is killed, so
+    /// start a server with start_process.
     #[tool]
-    async fn run_command(
-        &self,
-        Parameters(call): Parameters<RunCommand>,
-        context: RequestContext<RoleServer>,
-    ) -> CallToolResult {
-        let mut command = self.sandbox.command("sh");
-        command.args(["-c", &call.command]);
-        self.run(command, call.stdin, call.timeout, context).await.unwrap_or_else(failure)
+    async fn run_command(&self, Parameters(it): Parameters<RunCommand>, context: Context) -> CallToolResult {
+        self.work(context, move |state, call| {
+            let timeout = state.timeout(it.timeout)?;
+            state
+                .commands
+                .with_shell(&it.command, |command| Commands::run(command, it.stdin.as_deref(), timeout, call))
+        })
+        .await
     }
 
     /// Run Python, JavaScript (Node) or Bash code in the sandbox, and get its exit status and output. Each call
-    /// is a new process. To see a chart, save it as a PNG and use read_file.
+    /// is a new process, unless it names a session. To see a chart, use a session, or save a PNG and use read_file.
     #[tool]
-    async fn run_code(
-        &self,
-        Parameters(call): Parameters<RunCode>,
-        context: RequestContext<RoleServer>,
-    ) -> CallToolResult {
-        let (program, flags) = match call.language {
-            Language::Python => ("python3", "-uc"),
-            Language::Javascript => ("node", "-e"),
-            Language::Bash => ("bash", "-c"),
-        };
-        let mut command = self.sandbox.command(program);
-        command.args([flags, &call.code]);
-        self.run(command, call.stdin, call.timeout, context).await.unwrap_or_else(failure)
+    async fn run_code(&self, Parameters(it): Parameters<RunCode>, context: Context) -> CallToolResult {
+        self.work(context, move |state, call| {
+            let timeout = state.timeout(it.timeout)?;
+            let (program, flags) = match (it.language, &it.session) {
+                (Language::Python, Some(name)) => {
+                    return state.sessions.run(&state.sandbox, name, &it, timeout, call);
+                }
+                (_, Some(_)) => {
+                    return Err(Error::new("only Python has sessions").mend("leave `session` out"));
+                }
+                (Language::Python, _) => ("python3", "-uc"),
+                (Language::Javascript, _) => ("node", "-e"),
+                (Language::Bash, _) => ("bash", "-c"),
+            };
+            let mut command = state.sandbox.command(program);
+            command.args([flags, &it.code]);
+            Commands::run(command, it.stdin.as_deref(), timeout, call)
+        })
+        .await
     }
 
-    /// Read a file in the sandbox: text, or a PNG, JPEG, GIF or WebP picture.
+    /// Start a shell command in the background, such as a server or a watcher, and get its id and first output.
+    /// Other commands share its files and can reach its ports on localhost.
+    #[tool]
+    async fn start_process(
+        &self,
+        Parameters(it): Parameters<StartProcess>,
+        context: Context,
+    ) -> CallToolResult {
+        self.work(context, move |state, call| {
+            let wait = wait(it.wait)?;
+            let id =
+                state.commands.with_shell(&it.command, |command| state.processes.start(command, it.pty))?;
+            state.processes.read(id, wait, call)
+        })
+        .await
+    }
+
+    /// Get what a background process has written since the last look, and whether it still runs.
+    #[tool]
+    async fn read_output(&self, Parameters(it): Parameters<ReadOutput>, context: Context) -> CallToolResult {
+        self.work(context, move |state, call| state.processes.read(it.id, wait(it.wait)?, call)).await
+    }
+
+    /// Write to a background process's standard input, and get its new output.
+    #[tool]
+    async fn send_input(&self, Parameters(it): Parameters<SendInput>, context: Context) -> CallToolResult {
+        self.work(context, move |state, call| {
+            let wait = wait(it.wait)?;
+            state.processes.send(it.id, it.text.as_bytes(), it.close)?;
+            state.processes.read(it.id, wait, call)
+        })
+        .await
+    }
+
+    /// Stop a background process with all that it started, and get its last output. It is killed if it does not
+    /// heed the signal.
+    #[tool]
+    async fn stop_process(
+        &self,
+        Parameters(it): Parameters<StopProcess>,
+        context: Context,
+    ) -> CallToolResult {
+        self.work(context, move |state, call| {
+            state.processes.stop(it.id, named::signal(it.signal.as_deref().unwrap_or("TERM"))?, call)
+        })
+        .await
+    }
+
+    /// Read a file in the sandbox: text, or a PNG, JPEG, GIF or WebP picture. Any file is also a resource, under
+    /// file:// and its absolute path.
     #[tool(annotations(read_only_hint = true))]
-    async fn read_file(&self, Parameters(call): Parameters<ReadFile>) -> CallToolResult {
-        self.with_files(move |sandbox| present::file(sandbox.open(call.path)?, call.offset)).await
+    async fn read_file(&self, Parameters(it): Parameters<ReadFile>, context: Context) -> CallToolResult {
+        self.work(context, move |state, _| {
+            let uri = resources::uri_of(&state.directories[0].join(&it.path));
+            present::file(state.sandbox.open(&it.path)?, it.offset, &uri).map(present::success)
+        })
+        .await
     }
 
     /// Create or replace a file in the sandbox, making its directories.
     #[tool(annotations(idempotent_hint = true))]
-    async fn write_file(&self, Parameters(call): Parameters<WriteFile>) -> CallToolResult {
-        self.with_files(move |sandbox| {
-            let mut bytes = call.content.into_bytes();
-            if call.base64 {
+    async fn write_file(&self, Parameters(it): Parameters<WriteFile>, context: Context) -> CallToolResult {
+        self.work(context, move |state, _| {
+            let mut bytes = it.content.into_bytes();
+            if it.base64 {
                 bytes.retain(|byte| !byte.is_ascii_whitespace());
                 bytes = STANDARD.decode(bytes).context("bad base64")?;
             }
-            sandbox.write(&call.path, &bytes)?;
-            Ok(ContentBlock::text(format!("wrote {} bytes to {}", bytes.len(), call.path)))
+            state.sandbox.write(&it.path, &bytes)?;
+            Ok(present::success(ContentBlock::text(format!("wrote {} bytes to {}", bytes.len(), it.path))))
         })
         .await
     }
 
     /// List a directory in the sandbox, with the sizes of its files.
     #[tool(annotations(read_only_hint = true))]
-    async fn list_files(&self, Parameters(call): Parameters<ListFiles>) -> CallToolResult {
-        let list = move |sandbox: &Sandbox| sandbox.read_dir(call.path.as_deref().unwrap_or("."));
-        self.with_files(move |sandbox| Ok(ContentBlock::text(present::listing(&list(sandbox)?)))).await
+    async fn list_files(&self, Parameters(it): Parameters<ListFiles>, context: Context) -> CallToolResult {
+        self.work(context, move |state, _| {
+            let entries = state.sandbox.read_dir(it.path.as_deref().unwrap_or("."))?;
+            Ok(present::success(ContentBlock::text(present::listing(&entries))))
+        })
+        .await
     }
 
-    async fn run(
+    async fn work(
         &self,
-        mut command: Command,
-        stdin: Option<String>,
-        seconds: Option<f64>,
-        context: RequestContext<RoleServer>,
-    ) -> Result<CallToolResult> {
-        let asked = seconds.map(Duration::try_from_secs_f64).transpose().context("bad timeout")?;
-        let timeout = asked.into_iter().chain(self.max_timeout).min().unwrap_or(DEFAULT_TIMEOUT);
-        command.timeout(timeout).input(stdin.unwrap_or_default());
-        let child = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn()?;
-        let (job, limit) = (child.job.clone(), self.max_output);
-        let ended = tokio::task::spawn_blocking(move || capture::follow(child, limit));
-        let Some(output) = context.ct.run_until_cancelled(ended).await else {
-            job.kill();
-            return Err(Error::new("the call was cancelled"));
-        };
-        let (status, excerpts) = output.map_err(Error::new)??;
-        let content = vec![ContentBlock::text(present::output(&status, &excerpts))];
-        Ok(if status.success() { CallToolResult::success(content) } else { CallToolResult::error(content) })
-    }
-
-    async fn with_files(
-        &self,
-        work: impl FnOnce(&Sandbox) -> Result<ContentBlock> + Send + 'static,
+        context: Context,
+        work: impl FnOnce(&State, &Call) -> Result<CallToolResult> + Send + 'static,
     ) -> CallToolResult {
-        let sandbox = self.sandbox.clone();
-        let done = tokio::task::spawn_blocking(move || work(&sandbox)).await.map_err(Error::new).flatten();
-        done.map_or_else(failure, |content| CallToolResult::success(vec![content]))
+        let state = Arc::clone(&self.0);
+        let done = call::carry_out(context, move |call| work(&state, call)).await;
+        done.unwrap_or_else(|error| CallToolResult::error(vec![ContentBlock::text(error.to_string())]))
     }
+}
+
+impl State {
+    fn timeout(&self, seconds: Option<f64>) -> Result<Duration> {
+        let asked = seconds.map(Duration::try_from_secs_f64).transpose().context("bad timeout")?;
+        Ok(asked.into_iter().chain(self.max_timeout).min().unwrap_or(DEFAULT_TIMEOUT))
+    }
+}
+
+fn wait(seconds: Option<f64>) -> Result<Duration> {
+    seconds.map_or(Ok(DEFAULT_WAIT), Duration::try_from_secs_f64).context("bad wait")
 }
 
 #[tool_handler]
 impl ServerHandler for Tools {
     fn get_info(&self) -> ServerConfig {
-        ServerConfig::new(ServerCapabilities::builder().enable_tools().build())
+        ServerConfig::new(ServerCapabilities::builder().enable_tools().enable_resources().build())
             .with_server_info(Implementation::new("fumehood", env!("CARGO_PKG_VERSION")))
-            .with_instructions(&self.instructions)
+            .with_instructions(&self.0.instructions)
     }
-}
 
-fn failure(error: Error) -> CallToolResult {
-    CallToolResult::error(vec![ContentBlock::text(error.to_string())])
-}
+    async fn list_resources(
+        &self,
+        _: Option<PaginatedRequestParams>,
+        context: Context,
+    ) -> Result<ListResourcesResult, ErrorData> {
+        let state = Arc::clone(&self.0);
+        let listed =
+            call::carry_out(context, move |_| Ok(resources::list(&state.sandbox, &state.directories)));
+        listed.await.map(ListResourcesResult::with_all_items).map_err(resources::error)
+    }
 
-/// Tells the model what it has to work with, and nothing of the host's paths.
-fn instructions(policy: &Policy) -> String {
-    let mut text =
-        String::from("A Linux sandbox whose files last for this session. /work and /tmp are writable.");
-    if let Some(cwd) = &policy.cwd {
-        let _ = write!(text, " The working directory is {}.", cwd.display());
+    async fn list_resource_templates(
+        &self,
+        _: Option<PaginatedRequestParams>,
+        _: Context,
+    ) -> Result<ListResourceTemplatesResult, ErrorData> {
+        Ok(ListResourceTemplatesResult::with_all_items(vec![resources::template()]))
     }
-    for mount in &policy.mounts {
-        let access = match mount.access {
-            Access::ReadOnly => "read-only",
-            Access::CopyOnWrite => "a writable copy",
-            Access::ReadWrite => "writable, and changes the user's real files",
-        };
-        let _ = write!(text, " {} is {access}.", mount.guest.display());
+
+    async fn read_resource(
+        &self,
+        request: ReadResourceRequestParams,
+        context: Context,
+    ) -> Result<ReadResourceResponse, ErrorData> {
+        let state = Arc::clone(&self.0);
+        let read = call::carry_out(context, move |_| resources::read(&state.sandbox, &request.uri));
+        read.await.map(Into::into).map_err(resources::error)
     }
-    text += " Only the user can add an option that a hint names.";
-    if policy.out.is_some() {
-        text += " Files in /out are handed to the user at the end.";
-    }
-    let reachable: Vec<_> = policy.network.allow.iter().map(ToString::to_string).collect();
-    let _ = match reachable.as_slice() {
-        [] => write!(text, " There is no network."),
-        list => write!(text, " The network reaches only {}.", list.join(", ")),
-    };
-    let _ = match policy.limits.timeout {
-        Some(limit) => write!(text, " A command may take {limit:?} at most."),
-        None => write!(text, " A command may take {DEFAULT_TIMEOUT:?} unless you give it a timeout."),
-    };
-    text
 }

@@ -6,6 +6,7 @@ use nix::sys::signal::{SigSet, Signal};
 use parking_lot::Mutex;
 
 use crate::error::Context;
+use crate::front::Steer;
 use crate::front::remote::JobRemote;
 use crate::host::streams::is_ignored;
 use crate::{Command, Result, Status};
@@ -17,15 +18,16 @@ pub struct Interrupts(Arc<Mutex<State>>);
 struct State {
     job: Option<JobRemote>,
     signal: Option<Signal>,
+    is_service: bool,
 }
 
 impl Interrupts {
     /// Precondition: the process has no other thread yet.
-    pub fn catch() -> Result<Self> {
+    pub fn catch(is_service: bool) -> Result<Self> {
         let ending = [Signal::SIGINT, Signal::SIGTERM, Signal::SIGHUP, Signal::SIGQUIT];
         let set: SigSet = ending.into_iter().filter(|signal| !is_ignored(*signal)).collect();
         set.thread_block().context("cannot catch signals")?;
-        let state = Arc::<Mutex<State>>::default();
+        let state = Arc::new(Mutex::new(State { is_service, ..State::default() }));
         let shared = Arc::clone(&state);
         let waiter = std::thread::Builder::new().spawn(move || {
             while let Ok(signal) = set.wait() {
@@ -54,8 +56,12 @@ impl Interrupts {
 
 impl State {
     fn forward(&self) {
-        if let (Some(job), Some(signal)) = (&self.job, self.signal) {
-            job.ask_to_end(signal as i32);
+        if let (Some(job), Some(signal)) = (&self.job, self.signal.map(|signal| signal as i32)) {
+            job.steer(if self.is_service {
+                Steer::for_service(signal)
+            } else {
+                Steer::AskToStop(signal, None)
+            });
         }
     }
 }

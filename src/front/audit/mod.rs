@@ -111,7 +111,9 @@ impl Companion for Auditor {
         spool.inspect(|spool| spool.flush());
         let no_command = Error::new("the sandbox was closed before any command had ended");
         let mut result = serde_json::json!(Record::of(ending.unwrap_or(Err(&no_command))));
-        result.get_mut("message").into_iter().for_each(|message| self.trail.secrets().mask_json(message));
+        for field in ["message", "left_running"] {
+            result.get_mut(field).into_iter().for_each(|text| self.trail.secrets().mask_json(text));
+        }
         writer.finish(result).map(drop).context(self.cannot_write())
     }
 }

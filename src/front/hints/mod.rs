@@ -66,10 +66,16 @@ impl Collector {
         self.jobs.lock().insert(id, Failures { events: VecDeque::new(), mounts: Arc::clone(&self.mounts) });
     }
 
+    /// What has gone wrong for a running job since this was last asked.
+    pub fn take(&self, id: JobId) -> Failures {
+        let events = self.jobs.lock().get_mut(&id).map(|failures| std::mem::take(&mut failures.events));
+        Failures { events: events.unwrap_or_default(), mounts: Arc::clone(&self.mounts) }
+    }
+
     /// `status` is `None` if the job never ran.
     pub fn end_job(&self, id: JobId, status: Option<&mut Status>) {
         let mut failures = self.jobs.lock().remove(&id).unwrap_or_default();
-        let Some(status) = status.filter(|status| !status.success()) else { return };
+        let Some(status) = status else { return };
         for limit in &status.limits_hit {
             failures.note(&Event {
                 kind: EventKind::Limit,
@@ -88,6 +94,13 @@ impl Failures {
             self.events.truncate(REMEMBERED - 1);
             self.events.push_front(event.clone());
         }
+    }
+
+    /// Keeps only what the sandbox refused.
+    #[cfg(feature = "mcp")]
+    pub fn into_refusals(mut self) -> Self {
+        self.events.retain(|event| event.verdict == Verdict::Deny || event.kind == EventKind::Limit);
+        self
     }
 
     /// A few lines, the latest failure last, that are safe for a terminal.

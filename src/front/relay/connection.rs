@@ -1,100 +1,135 @@
-//! The life of one connection with the outside, on a thread of its own.
+//! How a connection with the outside begins, and what is recorded of it.
 
+use std::io;
 use std::net::{SocketAddr, TcpStream};
-use std::os::fd::{AsFd, BorrowedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::sync::Arc;
 
 use nix::errno::Errno;
 
-use super::addresses::addresses_for;
-use super::meter::Limit;
-use super::{Hub, dial, pump};
-use crate::audit::{Event, EventKind, Verdict};
+use super::addresses::{addresses_for, refusal};
+use super::dial;
+use super::hub::Hub;
+use super::meter::{Direction, Limit};
+use super::port::Port;
+use super::pump::Carried;
+use super::traffic::Place;
+use crate::audit::{Event, EventKind, Text, Verdict};
 use crate::host::files::errno_of;
 use crate::host::sockets;
 use crate::kernel::net::rules;
 use crate::kernel::net::sentinel::Sentinel;
-use crate::policy::Publish;
-use crate::protocol::{Dial, DialFailure, FromRelay, PADDING, Passed, Target};
+use crate::protocol::{Dial, DialFailure, FromRelay, JobId, PADDING, Passed, Target};
 
-/// A place among the open connections.
-pub struct Connection(Arc<Hub>);
-
-impl Drop for Connection {
-    fn drop(&mut self) {
-        self.0.meter.lock().open -= 1;
-        self.0.closed.notify_all();
-    }
+/// What is kept of a connection until it has ended.
+pub struct Connection {
+    pid: i32,
+    job: JobId,
+    host: Option<Text>,
+    address: Option<Text>,
+    rule: Option<Text>,
+    _place: Place,
 }
 
-impl Connection {
-    pub fn admit(hub: &Arc<Hub>) -> Result<Self, Limit> {
-        let admitted = hub.meter.lock().admit();
-        admitted.inspect_err(|limit| hub.reached(*limit)).map(|()| Self(Arc::clone(hub)))
+impl Hub {
+    fn admit(&self, direction: Direction) -> Result<Place, Limit> {
+        self.traffic.admit(direction).inspect_err(|limit| self.reached(*limit))
     }
 
-    pub fn go_out(self, request: Dial) {
-        let Self(hub) = &self;
-        let Dial { id, target, pid, job, socket } = request;
+    pub fn go_out(self: &Arc<Self>, request: Dial) {
+        let (id, hub) = (request.id, Arc::clone(self));
+        // The guest must not see its socket close before the supervisor can know why.
+        let _open = request.socket.0.try_clone();
+        let started =
+            self.admit(Direction::Outgoing).map_err(|limit| refusal(limit.rule())).and_then(|place| {
+                let thread = std::thread::Builder::new().name("dial".into());
+                thread.spawn(move || hub.dial(request, place)).map_err(|_| rules::failure(Errno::ENOBUFS))
+            });
+        if let Err(failure) = started {
+            self.tell(&FromRelay::Dialed { id, failure: Some(failure) });
+        }
+    }
+
+    fn dial(&self, Dial { id, target, pid, job, socket }: Dial, place: Place) {
         let text = Some(target.to_string().into());
         let (host, address) = if matches!(target, Target::Name(..)) { (text, None) } else { (None, text) };
-        let rule = rules::rule_for(&hub.rules, &target).map(|rule| rules::describe(rule).into());
-        let mut event = Event { pid, job, host, address, rule, ..Event::default() };
+        let rule = rules::rule_for(&self.rules, &target).map(|rule| rules::describe(rule).into());
+        let connection = Connection { pid, job, host, address, rule, _place: place };
 
         let reached = self.reach(&target, socket.as_fd());
-        hub.tell(&FromRelay::Dialed { id, failure: reached.as_ref().err().cloned() });
+        self.tell(&FromRelay::Dialed { id, failure: reached.as_ref().err().cloned() });
         match reached {
             Ok((stream, address)) => {
-                event.address = Some(address.to_string().into());
                 _ = sockets::receive(&socket, &mut vec![0; PADDING]);
-                self.carry(socket.as_fd(), &stream, event);
+                self.carry(
+                    Connection { address: Some(address.to_string().into()), ..connection },
+                    socket.0,
+                    stream,
+                );
             }
             // The supervisor records a refusal, since it also has to count it.
             Err(DialFailure { rule: Some(_), .. }) => {}
             Err(DialFailure { errno, .. }) => {
-                self.ended(
-                    event,
-                    &pump::Carried { failure: Some(Errno::from_raw(errno)), ..Default::default() },
-                );
+                self.ended(connection, &Carried::nothing(Errno::from_raw(errno)))
             }
         }
     }
 
     fn reach(&self, target: &Target, guest: BorrowedFd) -> Result<(TcpStream, SocketAddr), DialFailure> {
-        let addresses = addresses_for(&self.0.rules, target, dial::resolve)?;
-        dial::connect(&addresses, [guest, self.0.stop.as_fd()]).map_err(rules::failure)
+        let addresses = addresses_for(&self.rules, target, dial::resolve)?;
+        dial::connect(&addresses, [guest, self.stop.as_fd()]).map_err(rules::failure)
     }
 
-    pub fn come_in(self, stream: TcpStream, peer: SocketAddr, publish: Publish) {
-        let event = Event { rule: Some(format!("--publish {publish}").into()), ..arrival(peer) };
-        self.0.trail.record([event.clone()]);
+    /// Returns whether the client has been handed to the supervisor.
+    pub fn come_in(&self, stream: TcpStream, peer: SocketAddr, port: &Port) -> bool {
+        let (syscall, address) = (Some("accept".into()), Some(Text::from(peer.to_string())));
+        let arrival = Event { syscall, address: address.clone(), ..Event::now(EventKind::Call, 0) };
+        let place = match self.admit(Direction::Incoming) {
+            Ok(place) => place,
+            Err(limit) => {
+                self.trail.record([Event {
+                    verdict: Verdict::Deny,
+                    rule: Some(limit.rule().into()),
+                    ..arrival
+                }]);
+                return false;
+            }
+        };
+        let rule = Some(Text::from(format!("--publish {}", port.publish)));
+        self.trail.record([Event { rule: rule.clone(), ..arrival }]);
+        let connection = Connection { pid: 0, job: 0, host: None, address, rule, _place: place };
         match pair_with_sentinel() {
             Ok((ours, theirs)) => {
-                let socket = Passed(theirs.into());
-                self.0.tell(&FromRelay::Incoming { guest_port: publish.guest_port, peer, socket });
-                self.carry(ours.as_fd(), &stream, event);
+                self.carry(connection, ours.into(), stream);
+                let (guest_port, index, socket) =
+                    (port.publish.guest_port, port.index, Passed(theirs.into()));
+                self.tell(&FromRelay::Incoming { guest_port, index, peer, socket })
             }
             Err(error) => {
-                self.ended(event, &pump::Carried { failure: Some(errno_of(&error)), ..Default::default() })
+                self.ended(connection, &Carried::nothing(errno_of(&error)));
+                false
             }
         }
     }
 
-    fn carry(&self, guest: BorrowedFd, outside: &TcpStream, event: Event) {
+    fn carry(&self, connection: Connection, guest: OwnedFd, outside: TcpStream) {
         // The guest's own setting is not known here, and waiting for more to send only adds delay.
         _ = outside.set_nodelay(true);
-        let carried = pump::run(guest, outside.as_fd(), &self.0.meter, self.0.stop.as_fd());
-        if carried.ran_out_of_bytes {
-            self.0.reached(Limit::Bytes);
-        }
-        self.ended(event, &carried);
+        self.carriers.carry(connection, [guest, outside.into()]).into_iter().for_each(
+            |(connection, errno)| {
+                self.ended(connection, &Carried::nothing(errno));
+            },
+        );
     }
 
-    fn ended(&self, about: Event, carried: &pump::Carried) {
+    pub fn ended(&self, connection: Connection, carried: &Carried) {
+        if carried.ran_out_of_bytes {
+            self.reached(Limit::Bytes);
+        }
         let failure = carried.failure.or(carried.ran_out_of_bytes.then_some(Errno::EDQUOT));
-        let Event { pid, job, host, address, rule, .. } = about;
-        self.0.trail.record([Event {
+        let Connection { pid, job, host, address, rule, _place } = connection;
+        self.trail.record([Event {
             job,
             host,
             address,
@@ -108,21 +143,8 @@ impl Connection {
 }
 
 /// The second end is the guest's.
-fn pair_with_sentinel() -> std::io::Result<(UnixStream, UnixStream)> {
+fn pair_with_sentinel() -> io::Result<(UnixStream, UnixStream)> {
     let (far, near) = UnixStream::pair()?;
     Sentinel::place(&near)?;
     Ok((far, near))
-}
-
-fn arrival(peer: SocketAddr) -> Event {
-    Event {
-        syscall: Some("accept".into()),
-        address: Some(peer.to_string().into()),
-        ..Event::now(EventKind::Call, 0)
-    }
-}
-
-/// A connection to a published port that a limit kept out.
-pub fn turned_away(peer: SocketAddr, limit: Limit) -> Event {
-    Event { verdict: Verdict::Deny, rule: Some(limit.rule().into()), ..arrival(peer) }
 }

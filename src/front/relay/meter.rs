@@ -2,12 +2,18 @@
 
 use std::time::{Duration, Instant};
 
+use nix::sys::resource::{Resource, getrlimit};
+
 use crate::kernel::net::rules;
 use crate::policy::Network;
-use crate::protocol::MAX_OPEN;
+use crate::protocol::MAX_OUTGOING;
 
 /// The most that is read at once, in one direction of one connection.
-const CHUNK: usize = 128 << 10;
+pub const CHUNK: usize = 128 << 10;
+/// A little under the supervisor's limit on sockets.
+const MAX_CLIENTS: u64 = 16_000;
+/// What a server needs besides a descriptor for each client.
+const OTHER_DESCRIPTORS: u64 = 256;
 /// Under a rate, a chunk lasts about this fraction of a second.
 const CHUNKS_A_SECOND: u64 = 50;
 /// Time that went unused counts for this long, which makes up for late wake-ups.
@@ -39,11 +45,25 @@ impl Limit {
     }
 }
 
+#[derive(Clone, Copy)]
+pub enum Direction {
+    Outgoing,
+    Incoming,
+}
+
+/// How many clients the published ports of one sandbox serve at once.
+pub fn max_clients() -> usize {
+    let limit = getrlimit(Resource::RLIMIT_NOFILE).map_or(0, |(_, hard)| hard);
+    limit.saturating_sub(OTHER_DESCRIPTORS).clamp(OTHER_DESCRIPTORS, MAX_CLIENTS) as usize
+}
+
 pub struct Meter {
     rate: Option<u64>,
     bytes_left: u64,
     connections_left: u64,
-    pub open: usize,
+    /// By [`Direction`], as is the next.
+    open: [usize; 2],
+    max_open: [usize; 2],
     /// When the rate will have paid for all that was granted.
     paid_until: Option<Instant>,
 }
@@ -54,21 +74,34 @@ impl Meter {
             rate: policy.rate.map(|rate| rate.max(1)),
             bytes_left: policy.bytes.unwrap_or(u64::MAX),
             connections_left: policy.connections.unwrap_or(u64::MAX),
-            open: 0,
+            open: [0, 0],
+            max_open: [MAX_OUTGOING, max_clients()],
             paid_until: None,
         }
     }
 
-    pub fn admit(&mut self) -> Result<(), Limit> {
+    pub fn admit(&mut self, direction: Direction) -> Result<(), Limit> {
         match self {
             Self { connections_left: 0, .. } => return Err(Limit::Connections),
             Self { bytes_left: 0, .. } => return Err(Limit::Bytes),
-            Self { open: MAX_OPEN.., .. } => return Err(Limit::Open),
+            _ if !self.has_room(direction) => return Err(Limit::Open),
             _ => {}
         }
         self.connections_left -= 1;
-        self.open += 1;
+        self.open[direction as usize] += 1;
         Ok(())
+    }
+
+    pub fn has_room(&self, direction: Direction) -> bool {
+        self.open[direction as usize] < self.max_open[direction as usize]
+    }
+
+    pub fn release(&mut self, direction: Direction) {
+        self.open[direction as usize] -= 1;
+    }
+
+    pub fn has_open(&self) -> bool {
+        self.open != [0, 0]
     }
 
     pub fn chunk(&self) -> usize {
@@ -108,13 +141,18 @@ mod tests {
     fn totals_are_exact() {
         let mut meter = Meter::new(&Network { bytes: Some(10), ..Network::default() });
         assert_eq!([7, 7, 7].map(|wanted| meter.grant(wanted, Instant::now()).0), [7, 3, 0]);
-        assert_eq!(meter.admit(), Err(Limit::Bytes));
+        assert_eq!(meter.admit(Direction::Outgoing), Err(Limit::Bytes));
         let mut meter = Meter::new(&Network { connections: Some(2), ..Network::default() });
-        assert_eq!([(); 3].map(|()| meter.admit()), [Ok(()), Ok(()), Err(Limit::Connections)]);
+        assert_eq!(
+            [(); 3].map(|()| meter.admit(Direction::Outgoing)),
+            [Ok(()), Ok(()), Err(Limit::Connections)]
+        );
         let mut meter = Meter::new(&Network::default());
         assert_eq!(
-            std::iter::repeat_with(|| meter.admit()).position(|admitted| admitted.is_err()),
-            Some(MAX_OPEN)
+            std::iter::repeat_with(|| meter.admit(Direction::Outgoing))
+                .position(|admitted| admitted.is_err()),
+            Some(MAX_OUTGOING)
         );
+        assert_eq!(meter.admit(Direction::Incoming), Ok(()));
     }
 }

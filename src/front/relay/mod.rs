@@ -1,40 +1,39 @@
 //! The sandbox's only way to and from the network.
 //!
 //! The supervisor is not trusted to have checked anything: the rules and the limits are applied here.
-//! One thread takes requests, and each connection has a thread of its own, so a stalled peer or a slow
-//! resolver holds up nothing else.
+//! One thread takes requests and clients, and each outgoing connection is made on a thread of its own, so a slow
+//! resolver holds up nothing else. A few more threads carry the bytes of all connections, and wait for none.
 
 mod addresses;
+mod carrier;
+mod carriers;
 mod connection;
 mod dial;
+mod hub;
 mod meter;
+mod port;
 mod pump;
 mod resettable;
+mod traffic;
 
-use std::collections::BTreeSet;
-use std::io::{self, ErrorKind, PipeReader, PipeWriter};
-use std::net::TcpListener;
-use std::os::fd::AsFd;
+use std::io::{self, PipeWriter};
 use std::os::unix::net::UnixStream;
 use std::sync::Arc;
 use std::thread::JoinHandle;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use nix::errno::Errno;
-use nix::sys::signal::{SigSet, SigmaskHow};
 use nix::sys::socket::{setsockopt, sockopt};
-use parking_lot::{Condvar, Mutex};
 
-use self::connection::Connection;
-use self::meter::{Limit, Meter};
+use self::hub::Hub;
+pub use self::meter::max_clients;
+use self::port::Port;
 use super::companion::Companion;
-use super::watch::Watch;
 use super::{Outcome, Status};
 use crate::audit::Trail;
 use crate::error::Context;
-use crate::kernel::net::rules;
-use crate::policy::{Destination, Network, Publish};
-use crate::protocol::{Channel, Dial, FromRelay, MAX_OPEN, Passed, Setup};
+use crate::host::threads::spawn_without_signals;
+use crate::policy::{Network, Publish};
+use crate::protocol::{MAX_OUTGOING, Passed, RelayEnds, Setup};
 use crate::{Error, Result};
 
 /// What the guest wrote just before it exited has this long to leave, and what the rate needs besides.
@@ -44,28 +43,15 @@ const LONGEST_LINGER: Duration = Duration::from_secs(60);
 const UNSENT: usize = 512 << 10;
 /// A thread that has been told to stop needs no time, unless it is in the host's resolver.
 const LAST_WORDS: Duration = Duration::from_millis(200);
-/// How long published ports go unserved when there is no room for another connection.
-const BACK_OFF: Duration = Duration::from_millis(20);
 
 pub struct Relay {
     hub: Arc<Hub>,
-    /// The supervisor's end of the channel, until it has been sent.
-    far_end: Option<UnixStream>,
+    published: Vec<Publish>,
+    /// The supervisor's, until they have been sent.
+    far_ends: Option<RelayEnds>,
     /// Closing it stops every thread.
     running: Option<PipeWriter>,
     dispatcher: Option<JoinHandle<()>>,
-}
-
-/// What the relay's threads share.
-struct Hub {
-    rules: Vec<Destination>,
-    channel: Channel,
-    trail: Arc<Trail>,
-    meter: Mutex<Meter>,
-    /// Notified when a connection ends.
-    closed: Condvar,
-    limits_hit: Mutex<BTreeSet<&'static str>>,
-    stop: PipeReader,
 }
 
 impl Relay {
@@ -74,149 +60,59 @@ impl Relay {
         if policy.allow.is_empty() && policy.publish.is_empty() {
             return Ok(None);
         }
-        let ports =
-            policy.publish.iter().map(|&publish| Ok((listen(publish)?, publish))).collect::<Result<_>>()?;
-        Self::start(policy, trail, ports).map(Some).context("cannot start the network relay")
+        let opened = policy.publish.iter().enumerate().map(|(index, &publish)| Port::open(publish, index));
+        let (ports, receipts) = opened.collect::<Result<_>>()?;
+        Self::start(policy, trail, ports, receipts).map(Some).context("cannot start the network relay")
     }
 
-    fn start(policy: &Network, trail: &Arc<Trail>, ports: Vec<(TcpListener, Publish)>) -> io::Result<Self> {
+    fn start(
+        policy: &Network,
+        trail: &Arc<Trail>,
+        ports: Vec<Port>,
+        receipts: Vec<Passed>,
+    ) -> io::Result<Self> {
         let ((near_end, far_end), (stop, running)) = (UnixStream::pair()?, io::pipe()?);
-        // Room for `MAX_OPEN` requests, so that the supervisor never waits to send one.
-        setsockopt(&far_end, sockopt::SndBuf, &(MAX_OPEN * 2048))?;
-        let hub = Arc::new(Hub {
-            rules: policy.allow.clone(),
-            channel: Channel::new(near_end),
-            trail: Arc::clone(trail),
-            meter: Mutex::new(Meter::new(policy)),
-            closed: Condvar::new(),
-            limits_hit: Mutex::default(),
-            stop,
-        });
-        let shared = Arc::clone(&hub);
-        // These threads must never take a signal that the calling program means to wait for.
-        let mask = SigSet::all().thread_swap_mask(SigmaskHow::SIG_BLOCK)?;
-        let dispatcher = spawn(move || {
-            if let Err(error) = shared.dispatch(&ports) {
-                tracing::warn!(%error, "the network relay has stopped");
-            }
-        });
-        mask.thread_set_mask()?;
-        Ok(Self { hub, far_end: Some(far_end), running: Some(running), dispatcher: Some(dispatcher?) })
+        // Room for every request, so that the supervisor never waits to send one.
+        setsockopt(&far_end, sockopt::SndBuf, &(MAX_OUTGOING * 2048))?;
+        let hub = Arc::new(Hub::new(policy, trail, near_end, stop)?);
+        let (shared, published) = (Arc::clone(&hub), ports.iter().map(|port| port.publish).collect());
+        let dispatcher = Some(spawn_without_signals("relay", move || shared.dispatch(ports))?);
+        let far_ends = Some(RelayEnds { channel: Passed(far_end.into()), receipts });
+        Ok(Self { hub, published, far_ends, running: Some(running), dispatcher })
     }
 
     /// Lets what a guest wrote leave if it exited of its own accord, and then ends every connection.
     fn stop(&mut self, ending: Option<&Status>) {
         let Some(running) = self.running.take() else { return };
         if let Some(Status { outcome: Outcome::Exited(_), .. }) = ending {
-            let needed = LINGER + self.hub.meter.lock().time_for(UNSENT);
-            self.await_connections(needed.min(LONGEST_LINGER));
+            let needed = LINGER + self.hub.traffic.meter.lock().time_for(UNSENT);
+            self.hub.traffic.await_connections(needed.min(LONGEST_LINGER));
         }
         drop(running);
         _ = self.dispatcher.take().map(JoinHandle::join);
-        self.await_connections(LAST_WORDS);
-    }
-
-    fn await_connections(&self, patience: Duration) {
-        self.hub.closed.wait_while_for(&mut self.hub.meter.lock(), |meter| meter.open > 0, patience);
+        self.hub.traffic.await_connections(LAST_WORDS);
     }
 }
 
 impl Companion for Relay {
     fn prepare(&mut self, setup: &mut Setup) -> Result<()> {
-        setup.relay = self.far_end.take().map(|end| Passed(end.into()));
+        setup.relay = self.far_ends.take();
         Ok(())
+    }
+
+    fn published(&self) -> &[Publish] {
+        &self.published
     }
 
     fn job_ended(&mut self, status: &mut Status, is_last: bool) {
         if is_last {
             self.stop(Some(status));
         }
-        status.limits_hit.extend(self.hub.limits_hit.lock().iter().map(|&name| name.to_owned()));
+        status.limits_hit.extend(self.hub.limits_hit().into_iter().map(String::from));
     }
 
     fn finish(&mut self, ending: Option<Result<&Status, &Error>>) -> Result<()> {
         self.stop(ending.and_then(Result::ok));
         Ok(())
     }
-}
-
-impl Hub {
-    /// Returns when the supervisor has gone, or the relay is stopped.
-    fn dispatch(self: &Arc<Self>, ports: &[(TcpListener, Publish)]) -> io::Result<()> {
-        let mut is_crowded = false;
-        loop {
-            let mut watch = Watch::default();
-            watch.broken(self.stop.as_fd());
-            watch.readable(self.channel.as_fd());
-            watch.until(is_crowded.then(|| Instant::now() + BACK_OFF));
-            ports.iter().filter(|_| !is_crowded).for_each(|(port, _)| watch.readable(port.as_fd()));
-            let ready = watch.wait()?;
-            if ready.has(&self.stop) {
-                return Ok(());
-            }
-            if ready.has(&self.channel) {
-                let Some(request) = self.channel.recv()? else { return Ok(()) };
-                self.dial(request);
-            }
-            let waiting = ports.iter().filter(|(port, _)| ready.has(port));
-            is_crowded = waiting.filter(|(port, publish)| !self.accept(port, *publish)).count() > 0;
-        }
-    }
-
-    fn dial(self: &Arc<Self>, request: Dial) {
-        let id = request.id;
-        // The guest must not see its socket close before the supervisor can know why.
-        let _open = request.socket.0.try_clone();
-        let started = Connection::admit(self).map_err(|limit| addresses::refusal(limit.rule())).and_then(
-            |connection| {
-                spawn(move || connection.go_out(request)).map_err(|_| rules::failure(Errno::ENOBUFS))
-            },
-        );
-        if let Err(failure) = started {
-            self.tell(&FromRelay::Dialed { id, failure: Some(failure) });
-        }
-    }
-
-    /// Returns false if there is no room, in which case the peer waits in the host's backlog.
-    fn accept(self: &Arc<Self>, port: &TcpListener, publish: Publish) -> bool {
-        if self.meter.lock().open >= MAX_OPEN {
-            return false;
-        }
-        let (stream, peer) = match port.accept() {
-            Ok(accepted) => accepted,
-            Err(error) => {
-                return matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::ConnectionAborted);
-            }
-        };
-        match Connection::admit(self) {
-            Ok(connection) => return spawn(move || connection.come_in(stream, peer, publish)).is_ok(),
-            Err(limit) => self.trail.record([connection::turned_away(peer, limit)]),
-        }
-        true
-    }
-
-    /// A message can be lost only when the supervisor has gone, and its sockets with it.
-    fn tell(&self, message: &FromRelay) {
-        _ = self.channel.send(message);
-    }
-
-    fn reached(&self, limit: Limit) {
-        self.limits_hit.lock().extend(limit.name());
-    }
-}
-
-fn listen(publish: Publish) -> Result<TcpListener> {
-    let bound = TcpListener::bind(publish.host).and_then(|port| port.set_nonblocking(true).map(|()| port));
-    bound.map_err(|error| {
-        let mend = match error.kind() {
-            ErrorKind::PermissionDenied => "choose a port from 1024 up",
-            ErrorKind::AddrNotAvailable => "give an address that this machine has",
-            _ => "choose another port",
-        };
-        Error::new(format_args!("cannot publish {}: {}", publish.host, Error::from(error))).mend(mend)
-    })
-}
-
-fn spawn(body: impl FnOnce() + Send + 'static) -> io::Result<JoinHandle<()>> {
-    std::thread::Builder::new().name("relay".into()).spawn(body)
 }

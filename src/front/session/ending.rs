@@ -1,16 +1,11 @@
-//! How a session ends, and the session that lasts for one command.
+//! How a session ends.
 
-use std::os::fd::BorrowedFd;
-
-use super::{Launch, Session};
+use super::Session;
+use crate::Result;
 use crate::changes::Cancel;
 use crate::error::Context;
 use crate::front::job::Job;
 use crate::protocol::{JobId, ToSupervisor};
-use crate::{Output, Policy, Result};
-
-/// The id of [`run_once`]'s job.
-pub const ONLY_JOB: JobId = 0;
 
 impl Session {
     /// Kills what still runs, and brings out the changes and `/out`. Gives a line for what was left out.
@@ -48,31 +43,4 @@ impl Session {
         self.companions.iter_mut().try_for_each(|companion| companion.before_finish(&self.channel))?;
         self.exchange(&ToSupervisor::Finish)
     }
-}
-
-/// Runs one command in a sandbox of its own. `steer` is called whenever `wake` is readable, and
-/// `cancel` while the changes are saved.
-pub fn run_once(
-    policy: &Policy,
-    launch: Launch,
-    wake: BorrowedFd,
-    cancel: Cancel,
-    mut steer: impl FnMut(&mut Session),
-) -> Result<Output> {
-    let mut session = Session::open(policy)?;
-    let output = session.start(ONLY_JOB, launch, true).and_then(|()| {
-        loop {
-            let mut turn = session.turn(wake)?;
-            if let Some((_, output)) = turn.done.pop() {
-                break output;
-            }
-            if turn.woken {
-                steer(&mut session);
-            }
-        }
-    });
-    let closed = session.close(cancel);
-    let mut output = output?;
-    output.status.notices = closed?;
-    Ok(output)
 }

@@ -1,6 +1,7 @@
 //! One sandbox from start to end, served by one `poll` loop.
 
 mod ending;
+mod steering;
 mod talk;
 
 use std::collections::{BTreeMap, VecDeque};
@@ -11,26 +12,26 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-pub use self::ending::{ONLY_JOB, run_once};
+pub use self::steering::Steer;
 use super::companion::{self, Companions};
 use super::environment::{self, Environment};
-use super::hints::Collector;
+use super::hints::{Collector, Failures};
 use super::job::{Job, Need};
 use super::remote::Reply;
 use super::saver::{Lister, Saver};
 use super::site::{HostResources, Supervisor};
-use super::streams::{Allowance, Destination, Streams, Wiring};
-use super::watch::Watch;
+use super::streams::{Allowance, Streams, Wiring};
+use super::watch::{Ready, Watch};
 use super::{Output, Status, tools, view};
 use crate::error::Context;
-use crate::policy::Policy;
-use crate::protocol::{self, Channel, FileAnswer, FileRequest, JobId, Setup, ToSupervisor};
+use crate::policy::{Policy, Publish, Wait};
+use crate::protocol::{self, Channel, Consumption, FileAnswer, FileRequest, JobId, Setup, ToSupervisor};
 use crate::{Error, Result};
 
 /// How long the supervisor may dawdle in the middle of a message.
 const MESSAGE_PATIENCE: Duration = Duration::from_secs(10);
 /// The limit on one job's output when it is captured and the policy sets none.
-pub const DEFAULT_MAX_CAPTURED: u64 = 256 << 20;
+const DEFAULT_MAX_CAPTURED: u64 = 256 << 20;
 
 /// A command to start.
 #[derive(Debug)]
@@ -43,13 +44,25 @@ pub struct Launch {
     pub cwd: Option<PathBuf>,
     /// In place of the policy's.
     pub timeout: Option<Duration>,
+    /// In place of the policy's.
+    pub wait: Option<Wait>,
     pub wiring: Wiring,
+    /// The caller keeps or counts the output, so it has a limit even if the policy sets none.
+    pub is_captured: bool,
+    /// Takes the id of the first process, or why there is none. The last job has no answer.
+    pub pid_reply: Option<Reply<i32>>,
+}
+
+impl Launch {
+    pub fn new(argv: Vec<OsString>, wiring: Wiring) -> Self {
+        let (env, cwd, timeout, wait, is_captured, pid_reply) = Default::default();
+        Self { argv, env, cwd, timeout, wait, wiring, is_captured, pid_reply }
+    }
 }
 
 /// What came of one round of the loop.
 pub struct Turn {
-    /// The caller's descriptor is readable.
-    pub woken: bool,
+    pub ready: Ready,
     pub done: Vec<(JobId, Result<Output>)>,
 }
 
@@ -60,8 +73,7 @@ pub struct Session {
     jobs: BTreeMap<JobId, Job>,
     /// Those who wait for a file, in the order in which they asked.
     file_replies: VecDeque<Reply<FileAnswer>>,
-    /// The denials that earlier jobs have been told of.
-    denied: u64,
+    measure_replies: VecDeque<Reply<Consumption>>,
     /// The policy's limit, which all jobs share.
     output_allowance: Option<Allowance>,
     companions: Companions,
@@ -81,9 +93,8 @@ pub struct Session {
 }
 
 impl Session {
-    /// Starts a supervisor, and does not wait for it.
+    /// Starts a supervisor, and does not wait for it. Precondition: the policy is valid.
     pub fn open(policy: &Policy) -> Result<Self> {
-        policy.validate()?;
         let mut policy = policy.clone();
         let hints = Collector::listen(&mut policy);
         let mut resources = HostResources::prepare(&policy)?;
@@ -112,7 +123,7 @@ impl Session {
             channel: Arc::new(Channel::new(socket)),
             jobs: BTreeMap::new(),
             file_replies: VecDeque::new(),
-            denied: 0,
+            measure_replies: VecDeque::new(),
             companions,
             hints,
             saver: None,
@@ -141,7 +152,7 @@ impl Session {
     /// `last` promises that no job follows.
     pub fn start(&mut self, id: JobId, launch: Launch, last: bool) -> Result<()> {
         self.check()?;
-        let Launch { argv, env, cwd, timeout, wiring } = launch;
+        let Launch { argv, env, cwd, timeout, wait, wiring, is_captured, pid_reply } = launch;
         let mut environment = self.environment.clone();
         environment.extend(env);
         let env = environment::flatten(&environment);
@@ -155,15 +166,24 @@ impl Session {
         {
             return Err(Error::new("an argument, variable or path holds a NUL byte"));
         }
-        let captures = [&wiring.stdout, &wiring.stderr].iter().any(|to| matches!(to, Destination::Memory));
-        let own = || Allowance::of(if captures { DEFAULT_MAX_CAPTURED } else { u64::MAX });
+        let own = || Allowance::of(if is_captured { DEFAULT_MAX_CAPTURED } else { u64::MAX });
         let allowance = self.output_allowance.clone().unwrap_or_else(own);
-        let (streams, stdio) = Streams::open(wiring, allowance, self.resources.uid())
-            .context("cannot set up the standard streams")?;
-        let terminal = streams.has_terminal();
-        let job = Job::new(streams, argv[0].clone(), cwd.clone(), timeout.or(self.policy.limits.timeout));
-        self.no_job_follows = last;
-        let message = protocol::Job { id, argv, env, cwd: cwd.into(), stdio, terminal, last };
+        let (is_visitor, cannot) =
+            (matches!(wiring, Wiring::Remote(_)), "cannot set up the standard streams");
+        let (streams, ends) = Streams::open(wiring, allowance).context(cannot)?;
+        self.resources.uid().map_or(Ok(()), |uid| ends.give_to(uid)).context(cannot)?;
+        let mut job = Job::new(streams, argv[0].clone(), cwd.clone(), timeout.or(self.policy.limits.timeout));
+        (job.is_visitor, job.pid_reply, self.no_job_follows) = (is_visitor, pid_reply, last);
+        let message = protocol::Job {
+            id,
+            argv,
+            env,
+            cwd: cwd.into(),
+            stdio: ends.stdio,
+            terminal: ends.is_terminal,
+            waits_for_all: wait.unwrap_or(self.policy.lifetime.wait) == Wait::All,
+            last,
+        };
         self.companions.iter_mut().try_for_each(|companion| companion.job_starting(&message))?;
         self.send(&ToSupervisor::Start(message))?;
         self.jobs.insert(id, job);
@@ -190,34 +210,27 @@ impl Session {
         self.saver.as_ref().map(|saver| saver.lister(&self.channel)).ok_or_else(Error::closed)
     }
 
-    pub fn signal(&mut self, id: JobId, signal: i32) {
-        if self.jobs.get(&id).is_some_and(Job::is_running) {
-            self.tell(&ToSupervisor::Signal { job: id, signal });
+    pub fn measure(&mut self, reply: Reply<Consumption>) {
+        match self.check().and_then(|()| self.send(&ToSupervisor::Measure)) {
+            Ok(()) => self.measure_replies.push_back(reply),
+            Err(error) => drop(reply.send(Err(error))),
         }
     }
 
-    /// Signals the job, and kills it if it has not ended after a grace period.
-    pub fn ask_to_end(&mut self, id: JobId, signal: i32) {
-        self.signal(id, signal);
-        self.jobs.entry(id).and_modify(|job| job.begin_grace(signal));
+    /// What has gone wrong for a running job since this was last asked.
+    pub fn take_failures(&self, id: JobId) -> Failures {
+        self.hints.as_ref().map(|hints| hints.take(id)).unwrap_or_default()
     }
 
-    pub fn kill(&mut self, id: JobId) {
-        let Some(job) = self.jobs.get_mut(&id) else { return };
-        job.mark_killed();
-        if job.is_running() {
-            self.tell(&ToSupervisor::Kill { job: id });
-        }
+    /// With the host ports that were picked.
+    pub fn published(&self) -> Vec<Publish> {
+        self.companions.iter().flat_map(|companion| companion.published()).copied().collect()
     }
 
-    pub fn refresh_terminal(&mut self) {
-        self.jobs.values_mut().for_each(|job| job.streams.refresh_terminal());
-    }
-
-    /// Waits until something happens, or `wake` is readable, and deals with it.
-    pub fn turn(&mut self, wake: BorrowedFd) -> Result<Turn> {
+    /// Waits until something happens, or one of `wakers` is readable, and deals with it.
+    pub fn turn<'a>(&mut self, wakers: impl IntoIterator<Item = BorrowedFd<'a>>) -> Result<Turn> {
         let mut watch = Watch::default();
-        watch.readable(wake);
+        wakers.into_iter().for_each(|waker| watch.readable(waker));
         if self.failure.is_none() {
             watch.readable(self.channel.as_fd());
         }
@@ -240,18 +253,26 @@ impl Session {
                 Need::Collection => done.extend(self.jobs.remove(&id).map(|job| (id, self.collect(id, job)))),
             }
         }
-        Ok(Turn { woken: ready.has(wake), done })
+        Ok(Turn { ready, done })
     }
 
     fn collect(&mut self, id: JobId, job: Job) -> Result<Output> {
+        let is_visitor = job.is_visitor;
         let mut output = job.into_output(&self.resources);
         if let Ok(Output { status, .. }) = &mut output {
+            status
+                .left_running
+                .iter_mut()
+                .for_each(|name| environment::secrets(&self.policy).mask_text(name));
             self.companions.iter_mut().for_each(|companion| companion.job_ended(status, self.no_job_follows));
         }
         if let Some(hints) = &self.hints {
             hints.end_job(id, output.as_mut().ok().map(|output| &mut output.status));
         }
-        self.last_ending = Some(output.as_ref().map(|output| output.status.clone()).map_err(Error::clone));
+        if !is_visitor {
+            self.last_ending =
+                Some(output.as_ref().map(|output| output.status.clone()).map_err(Error::clone));
+        }
         output
     }
 
@@ -260,6 +281,7 @@ impl Session {
         self.supervisor.wait();
         let error = self.failure.get_or_insert(error);
         self.file_replies.drain(..).for_each(|reply| drop(reply.send(Err(error.clone()))));
+        self.measure_replies.drain(..).for_each(|reply| drop(reply.send(Err(error.clone()))));
         self.jobs.values_mut().for_each(|job| job.ended(Err(error.clone())));
     }
 

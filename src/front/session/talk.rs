@@ -50,13 +50,19 @@ impl Session {
             ToFront::Events(_) | ToFront::Settings(_) => {}
             ToFront::Pong | ToFront::Finished => return Ok(true),
             ToFront::File(answer) => drop(self.file_replies.pop_front().map(|reply| reply.send(Ok(answer)))),
+            ToFront::Measured(used) => {
+                drop(self.measure_replies.pop_front().map(|reply| reply.send(Ok(used))))
+            }
+            ToFront::Started { job, pid } => {
+                let reply = self.jobs.get_mut(&job).and_then(|job| job.pid_reply.take());
+                _ = reply.map(|reply| reply.send(Ok(pid)));
+            }
             ToFront::NotStarted { job, why } => {
                 self.never_started = true;
                 self.jobs.entry(job).and_modify(|job| job.not_started(&why));
             }
-            ToFront::Ended { job, mut end } => {
+            ToFront::Ended { job, end } => {
                 self.used = true;
-                end.denied = end.denied.saturating_sub(std::mem::replace(&mut self.denied, end.denied));
                 self.jobs.entry(job).and_modify(|job| job.ended(Ok(end)));
             }
         }

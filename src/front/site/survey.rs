@@ -6,6 +6,7 @@ use serde::Serialize;
 
 use super::HostResources;
 use crate::Result;
+use crate::front::relay::max_clients;
 use crate::host::landlock::Landlock;
 use crate::host::requirements::{Lack, REQUIREMENTS, no_inherited_listener};
 use crate::policy::Policy;
@@ -143,8 +144,13 @@ fn store(resources: &HostResources) -> Finding {
 }
 
 fn descriptors() -> String {
-    let limit = getrlimit(Resource::RLIMIT_NOFILE);
-    limit.map_or_else(|error| error.desc().into(), |(_, hard)| format!("a supervisor can hold {hard}"))
+    let describe = |(soft, hard)| {
+        let clients = max_clients();
+        format!(
+            "a guest process can hold {soft} and raise that to {hard}; published ports serve {clients} clients at once"
+        )
+    };
+    getrlimit(Resource::RLIMIT_NOFILE).map_or_else(|error| error.desc().into(), describe)
 }
 
 pub(super) fn no_landlock(why: Errno) -> Lack {

@@ -23,6 +23,9 @@ const PAGE: usize = 4096;
 const PEEK_LIMIT: u64 = 1 << 20;
 /// Nothing tells a process that it has been brought to the foreground.
 const BACKGROUND_RETRY: Duration = Duration::from_millis(250);
+/// Ctrl-D ends the input only at the start of a line. Elsewhere it hands over the line so far.
+const END_AFTER_LINE: &[u8] = b"\x04";
+const END_WITHIN_LINE: &[u8] = b"\x04\x04";
 
 pub struct Input {
     source: Port,
@@ -35,6 +38,8 @@ pub struct Input {
     /// Bytes that the guest's end has taken.
     sent: u64,
     escape: Option<Escape>,
+    /// What is typed into a pty at the end of the input, since a pty cannot be half closed.
+    end_keys: Option<&'static [u8]>,
 }
 
 enum Manner {
@@ -63,13 +68,30 @@ impl Input {
         } else {
             Manner::Copy
         };
-        let (guest, guest_end) = (Some(guest), Some(guest_end));
-        Ok(Self { source, guest, guest_end, manner, pending: Vec::new(), sent: 0, escape: None })
+        let mut input = Self::new(source, guest, manner);
+        input.guest_end = Some(guest_end);
+        Ok(input)
     }
 
+    /// From the user's own terminal.
     pub fn through_pty(source: Port, master: Port) -> Self {
-        let (manner, escape) = (Manner::Terminal { retry: None }, Some(Escape::default()));
-        Self { source, guest: Some(master), guest_end: None, manner, pending: Vec::new(), sent: 0, escape }
+        let mut input = Self::new(source, master, Manner::Terminal { retry: None });
+        input.escape = Some(Escape::default());
+        input
+    }
+
+    /// From any source, whose end is typed too.
+    pub fn typed_into_pty(source: Port, master: Port) -> Self {
+        let manner =
+            if source.file().is_terminal() { Manner::Terminal { retry: None } } else { Manner::Copy };
+        let mut input = Self::new(source, master, manner);
+        input.end_keys = Some(END_AFTER_LINE);
+        input
+    }
+
+    fn new(source: Port, guest: Port, manner: Manner) -> Self {
+        let (guest_end, pending, sent, escape, end_keys) = Default::default();
+        Self { source, guest: Some(guest), guest_end, manner, pending, sent, escape, end_keys }
     }
 
     /// Whether the user has typed the keys that end a run.
@@ -142,10 +164,14 @@ impl Input {
                 Manner::File { start } => self.source.file().read_at(&mut chunk, start + self.sent)?,
                 _ => self.source.read(&mut chunk)?,
             };
-            if count == 0 {
-                return Ok(false);
-            }
             self.pending.extend_from_slice(&chunk[..count]);
+            match (self.pending.last(), &mut self.end_keys) {
+                (None, None) => return Ok(false),
+                (None, keys) => self.pending.extend(keys.take().unwrap_or_default()),
+                (Some(b'\n' | b'\r'), Some(keys)) => *keys = END_AFTER_LINE,
+                (Some(_), Some(keys)) => *keys = END_WITHIN_LINE,
+                (Some(_), None) => {}
+            }
             if let Some(escape) = &mut self.escape {
                 escape.see(&self.pending);
             }

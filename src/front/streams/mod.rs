@@ -11,6 +11,7 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::fs::{MetadataExt, fchown};
 
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
+use serde::{Deserialize, Serialize};
 
 use self::input::Input;
 pub use self::output::Allowance;
@@ -18,6 +19,7 @@ use self::output::{Output, Sink};
 use self::port::Port;
 use self::terminal::Terminal;
 use super::watch::{Ready, Watch};
+use crate::host::streams::{open_pty, set_window_size};
 use crate::protocol::Passed;
 
 const CHUNK: usize = 64 << 10;
@@ -41,12 +43,39 @@ pub enum Destination {
 
 /// How a job is to be connected.
 #[derive(Debug)]
-pub struct Wiring {
-    pub stdin: Source,
-    pub stdout: Destination,
-    pub stderr: Destination,
-    /// These are the process's own streams, so the guest gets a pty if input and output are terminals.
-    pub console: bool,
+pub enum Wiring {
+    Relayed {
+        stdin: Source,
+        stdout: Destination,
+        stderr: Destination,
+        pty: Pty,
+    },
+    /// `fumehood exec` has made these, and relays them itself.
+    Remote(GuestEnds),
+}
+
+/// Whether a job gets a pty.
+#[derive(Clone, Copy, Debug)]
+pub enum Pty {
+    Never,
+    /// The streams are the process's own, so it gets one if input and output are terminals.
+    IfConsole,
+    /// It gets one whatever the streams are. All that it writes goes to `stdout`.
+    Sized(WindowSize),
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct WindowSize {
+    pub rows: u16,
+    pub columns: u16,
+}
+
+/// What a job's first process starts with.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct GuestEnds {
+    pub stdio: [Passed; 3],
+    /// Standard input is the slave of a pty.
+    pub is_terminal: bool,
 }
 
 pub struct Streams {
@@ -55,29 +84,64 @@ pub struct Streams {
     outputs: Vec<Output>,
     allowance: Allowance,
     terminal: Option<Terminal>,
+    /// The master of a [`Pty::Sized`].
+    sized_pty: Option<OwnedFd>,
+}
+
+impl GuestEnds {
+    /// So that the guest can reopen them.
+    pub fn give_to(&self, uid: u32) -> io::Result<()> {
+        self.stdio.iter().try_for_each(|end| fchown(end, Some(uid), None))
+    }
 }
 
 impl Streams {
-    /// Also returns the guest's ends, which are given to `uid` so that it can reopen them.
-    pub fn open(wiring: Wiring, allowance: Allowance, uid: Option<u32>) -> io::Result<(Self, [Passed; 3])> {
-        let mut streams = Self { input: None, outputs: Vec::new(), allowance, terminal: None };
-        // One pipe for both keeps the order of what `2>&1` merges.
-        let merged = wiring.stdout.is_same_as(&wiring.stderr);
-        let (stdin, stdout) = match (wiring.stdin, wiring.stdout) {
-            (Source::Relayed(keys), Destination::Relayed(screen))
-                if wiring.console && keys.is_terminal() && screen.is_terminal() =>
-            {
-                let slave = streams.connect_terminal(keys, screen)?;
-                (slave.try_clone()?, slave)
-            }
-            (source, destination) => (streams.connect_input(source)?, streams.connect_output(destination)?),
+    pub fn open(wiring: Wiring, allowance: Allowance) -> io::Result<(Self, GuestEnds)> {
+        let mut streams =
+            Self { input: None, outputs: Vec::new(), allowance, terminal: None, sized_pty: None };
+        let (stdin, stdout, stderr, pty) = match wiring {
+            Wiring::Relayed { stdin, stdout, stderr, pty } => (stdin, stdout, stderr, pty),
+            Wiring::Remote(ends) => return Ok((streams, ends)),
         };
-        let stderr = if merged { stdout.try_clone()? } else { streams.connect_output(wiring.stderr)? };
-        let ends = [stdin, stdout, stderr];
-        if uid.is_some() {
-            ends.iter().try_for_each(|end| fchown(end, uid, None))?;
-        }
-        Ok((streams, ends.map(Passed)))
+        // One pipe for both keeps the order of what `2>&1` merges.
+        let merged = matches!(pty, Pty::Sized(_)) || stdout.is_same_as(&stderr);
+        let both = |slave: OwnedFd| slave.try_clone().map(|copy| (copy, slave));
+        let (stdin, stdout) = match (stdin, stdout, pty) {
+            (Source::Relayed(keys), Destination::Relayed(screen), Pty::IfConsole)
+                if keys.is_terminal() && screen.is_terminal() =>
+            {
+                both(streams.connect_terminal(keys, screen)?)?
+            }
+            (source, destination, Pty::Sized(size)) => {
+                both(streams.connect_pty(source, destination, size)?)?
+            }
+            (source, destination, _) => {
+                (streams.connect_input(source)?, streams.connect_output(destination)?)
+            }
+        };
+        let stderr = if merged { stdout.try_clone()? } else { streams.connect_output(stderr)? };
+        let is_terminal = streams.terminal.is_some() || streams.sized_pty.is_some();
+        Ok((streams, GuestEnds { stdio: [stdin, stdout, stderr].map(Passed), is_terminal }))
+    }
+
+    fn connect_pty(
+        &mut self,
+        source: Source,
+        destination: Destination,
+        size: WindowSize,
+    ) -> io::Result<OwnedFd> {
+        let (master, slave) = open_pty()?;
+        let source = match source {
+            Source::Empty => io::pipe()?.0.into(),
+            Source::Fresh(reader) => reader,
+            Source::Relayed(file) => file.into(),
+        };
+        let port = || master.try_clone().map(Port::non_blocking);
+        self.input = Some(Input::typed_into_pty(Port::for_reading(source)?, port()?));
+        self.outputs.push(Output::new(port()?, destination.into_sink()?));
+        self.sized_pty = Some(master);
+        self.resize(size);
+        Ok(slave)
     }
 
     fn connect_terminal(&mut self, keys: File, screen: File) -> io::Result<OwnedFd> {
@@ -103,18 +167,15 @@ impl Streams {
     }
 
     fn connect_output(&mut self, destination: Destination) -> io::Result<OwnedFd> {
-        let sink = match destination {
-            Destination::Nowhere => Sink::Nowhere,
-            Destination::Memory => Sink::Memory(Vec::new()),
-            Destination::Relayed(file) => Sink::Port(Port::for_writing(file.into())?),
-        };
         let (reader, writer) = io::pipe()?;
-        self.outputs.push(Output::new(own_end(reader)?, sink));
+        self.outputs.push(Output::new(own_end(reader)?, destination.into_sink()?));
         Ok(writer.into())
     }
 
-    pub fn has_terminal(&self) -> bool {
-        self.terminal.is_some()
+    pub fn resize(&self, WindowSize { rows, columns }: WindowSize) {
+        let size = libc::winsize { ws_row: rows, ws_col: columns, ws_xpixel: 0, ws_ypixel: 0 };
+        // A master takes any size.
+        self.sized_pty.iter().for_each(|master| _ = set_window_size(master.as_fd(), size));
     }
 
     pub fn refresh_terminal(&mut self) {
@@ -162,6 +223,14 @@ impl Streams {
 }
 
 impl Destination {
+    fn into_sink(self) -> io::Result<Sink> {
+        Ok(match self {
+            Self::Nowhere => Sink::Nowhere,
+            Self::Memory => Sink::Memory(Vec::new()),
+            Self::Relayed(file) => Sink::Port(Port::for_writing(file.into())?),
+        })
+    }
+
     fn is_same_as(&self, other: &Self) -> bool {
         let identity = |file: &File| file.metadata().ok().map(|metadata| (metadata.dev(), metadata.ino()));
         matches!((self, other), (Self::Relayed(a), Self::Relayed(b)) if identity(a).is_some_and(|a| Some(a) == identity(b)))

@@ -38,7 +38,7 @@ use self::{binding::Bindings, outside::Outside, resolver::Hosts, table::Table, w
 use crate::host::proc_dir::ProcDir;
 use crate::kernel::abi::Pid;
 use crate::kernel::sync::{Mutex, MutexGuard, rank};
-use crate::protocol::{Event, NetworkPolicy, Passed};
+use crate::protocol::{Event, NetworkPolicy, RelayEnds};
 
 /// Receives the events that belong to no call, such as a lookup or a refusal that comes late.
 pub type EventSink = Box<dyn Fn(Event) + Send>;
@@ -63,7 +63,7 @@ pub struct Sockets {
 
 impl Network {
     /// Makes no descriptor and starts no thread.
-    pub fn new(policy: &NetworkPolicy, proc: &Arc<ProcDir>, relay: Option<Passed>) -> Arc<Self> {
+    pub fn new(policy: &NetworkPolicy, proc: &Arc<ProcDir>, relay: Option<RelayEnds>) -> Arc<Self> {
         Arc::new_cyclic(|network: &Weak<Self>| {
             Self(Mutex::new(Sockets {
                 policy: policy.clone(),

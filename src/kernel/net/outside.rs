@@ -3,30 +3,45 @@
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
+use std::sync::Arc;
 
 use nix::poll::PollFlags;
 use nix::sys::socket::{setsockopt, sockopt};
 
 use super::sentinel::Sentinel;
 use super::socket::{Socket, State};
+use super::table::Held;
 use super::{Address, Attempt, Kind, Progress, SocketId, Sockets, interfaces, rules};
 use crate::host::sockets;
 use crate::kernel::abi::{Errno, Fail, SysResult};
 use crate::protocol::{
-    Channel, Dial, DialFailure, Event, FromRelay, MAX_OPEN, PADDING, Passed, Target, Verdict,
+    Channel, Dial, DialFailure, Event, FromRelay, MAX_OUTGOING, PADDING, Passed, RelayEnds, Target, Verdict,
 };
 
 pub struct Outside {
     relay: Option<Channel>,
+    receipts: Vec<Arc<Passed>>,
     is_watched: bool,
-    /// The requests that have no answer yet. With no more than [`MAX_OPEN`], sending one never waits.
+    /// The requests that have no answer yet. With no more than [`MAX_OUTGOING`], sending one never waits.
     dialing: Vec<SocketId>,
 }
 
+/// Tells the relay, when it is dropped, that a client no longer waits for the guest.
+pub struct Receipt(Arc<Passed>);
+
+impl Drop for Receipt {
+    fn drop(&mut self) {
+        // It fails only if the relay has gone.
+        _ = nix::unistd::write(&*self.0, &[0]);
+    }
+}
+
 impl Outside {
-    pub fn new(relay: Option<Passed>) -> Self {
-        let relay = relay.map(|end| Channel::new(UnixStream::from(end.0)));
-        Self { relay, is_watched: false, dialing: Vec::new() }
+    pub fn new(ends: Option<RelayEnds>) -> Self {
+        let (channel, receipts) = ends.map(|ends| (ends.channel, ends.receipts)).unzip();
+        let relay = channel.map(|end| Channel::new(UnixStream::from(end.0)));
+        let receipts = receipts.into_iter().flatten().map(Arc::new).collect();
+        Self { relay, receipts, is_watched: false, dialing: Vec::new() }
     }
 }
 
@@ -81,7 +96,7 @@ impl Sockets {
             return Err(Fail::denied(rules::REFUSED, rule));
         }
         self.read_relay();
-        if self.outside.dialing.len() >= MAX_OPEN {
+        if self.outside.dialing.len() >= MAX_OUTGOING {
             return Err(Fail::denied(rules::REFUSED, rules::TOO_MANY));
         }
         self.listen_to_relay()?;
@@ -125,8 +140,9 @@ impl Sockets {
             match relay.recv() {
                 Ok(Some(FromRelay::Dialed { id, failure })) => self.on_dialed(SocketId(id), failure),
                 // If nobody takes it, it is closed.
-                Ok(Some(FromRelay::Incoming { guest_port, peer, socket })) => {
-                    _ = self.on_incoming(guest_port, peer, socket);
+                Ok(Some(FromRelay::Incoming { guest_port, index, peer, socket })) => {
+                    let receipt = self.outside.receipts.get(index).cloned().map(Receipt);
+                    _ = self.on_incoming(guest_port, peer, self.table.hold(socket.0).with_receipt(receipt));
                 }
                 Ok(None) | Err(_) => {
                     self.outside.relay = None;
@@ -159,7 +175,7 @@ impl Sockets {
         });
     }
 
-    fn on_incoming(&mut self, port: u16, peer: SocketAddr, end: Passed) -> SysResult<()> {
+    fn on_incoming(&mut self, port: u16, peer: SocketAddr, end: Held) -> SysResult<()> {
         self.make_room(None)?;
         let peer = SocketAddr::new(peer.ip().to_canonical(), peer.port());
         let mut locals: [IpAddr; 2] = [Ipv4Addr::LOCALHOST.into(), Ipv6Addr::LOCALHOST.into()];
@@ -172,7 +188,7 @@ impl Sockets {
                 IpAddr::V6(_) if local.is_ipv4() => interfaces::OWN_ADDRESS.into(),
                 ip => ip,
             };
-            let (end, peer) = (self.table.hold(end.0), Address::Ip((shown, peer.port()).into()));
+            let peer = Address::Ip((shown, peer.port()).into());
             return self.enqueue(listener, end, Some(Address::Ip(local)), peer, None).map(drop);
         }
         Ok(())

@@ -10,8 +10,8 @@ use super::socket::State;
 use super::{Identity, SocketId, Sockets, rules};
 use crate::host::sockets;
 use crate::kernel::abi::Errno;
-use crate::protocol::{Event, EventKind, MADE_UP_BLOCK, NetworkPolicy, Verdict, made_up_address};
 use crate::protocol::NAME_SERVER;
+use crate::protocol::{Event, EventKind, MADE_UP_BLOCK, NetworkPolicy, Verdict, made_up_address};
 
 pub const ADDRESS: SocketAddr = SocketAddr::new(IpAddr::V4(NAME_SERVER), 53);
 /// A wildcard rule allows any number of names.
@@ -59,7 +59,9 @@ impl Sockets {
         let mut event = Event { host: Some(question.name[..].into()), ..asker.event(EventKind::Lookup) };
         let rule = self.policy.allow.iter().find(|rule| rule.matches_name(&name));
         let found = match rule {
-            _ if self.policy.is_own_name(&name) => Ok(vec![Ipv4Addr::LOCALHOST.into(), Ipv6Addr::LOCALHOST.into()]),
+            _ if self.policy.is_own_name(&name) => {
+                Ok(vec![Ipv4Addr::LOCALHOST.into(), Ipv6Addr::LOCALHOST.into()])
+            }
             Some(rule) => {
                 event.rule = Some(rules::describe(rule).into());
                 self.hosts.address_of(&spelling).map(|ip| vec![ip.into()]).ok_or("host name limit")

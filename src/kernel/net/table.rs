@@ -10,6 +10,7 @@ use std::time::Instant;
 use nix::sys::resource::{Resource, getrlimit};
 
 use super::Sockets;
+use super::outside::Receipt;
 use super::socket::{Socket, State};
 use crate::host::files;
 use crate::host::proc_dir::ProcDir;
@@ -32,6 +33,7 @@ pub struct SocketId(pub u64);
 pub struct Held {
     pub fd: OwnedFd,
     _counted: Arc<()>,
+    _receipt: Option<Receipt>,
 }
 
 pub struct Table {
@@ -52,6 +54,12 @@ struct Refusals {
     valid_until: Option<Instant>,
     /// How many descriptors each caller had. Once that changes, it may have closed a socket.
     descriptors: HashMap<Pid, Option<i64>>,
+}
+
+impl Held {
+    pub fn with_receipt(self, receipt: Option<Receipt>) -> Self {
+        Self { _receipt: receipt, ..self }
+    }
 }
 
 impl AsFd for Held {
@@ -86,7 +94,7 @@ impl Table {
     }
 
     pub fn hold(&self, fd: OwnedFd) -> Held {
-        Held { fd, _counted: Arc::clone(&self.held) }
+        Held { fd, _counted: Arc::clone(&self.held), _receipt: None }
     }
 
     /// `end` is the one that the guest has or will get.

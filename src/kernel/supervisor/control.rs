@@ -59,8 +59,12 @@ fn next_order(engine: &Engine) -> io::Result<ToSupervisor> {
 fn carry_out(engine: &Arc<Engine>, launcher: &Launcher, order: ToSupervisor) -> io::Result<()> {
     match order {
         Start(job) => start(engine, launcher, &job)?,
-        Signal { job, signal } => engine.request(Request::Signal(job, signal)),
+        Signal { job, signal, to } => engine.request(Request::Signal(job, signal, to)),
         Kill { job } => engine.request(Request::Kill(Some(job), None)),
+        Measure => {
+            engine.account.flush();
+            engine.front.send(&ToFront::Measured(engine.monitor.consumption(&engine.kernel)))?;
+        }
         Ping => engine.front.send(&ToFront::Pong)?,
         File { path, request } => {
             let answer = files::answer(&outside_caller(engine), path.as_bytes(), request);
@@ -95,7 +99,10 @@ fn start(engine: &Engine, launcher: &Launcher, job: &Job) -> io::Result<()> {
     let caller = outside_caller(engine);
     match prepare(engine, &caller, job) {
         Ok(launch) => engine.launching.lock().insert(job.id, launch),
-        Err(why) => return engine.front.send(&ToFront::NotStarted { job: job.id, why }),
+        Err(why) => {
+            engine.account.job_ended(job.id);
+            return engine.front.send(&ToFront::NotStarted { job: job.id, why });
+        }
     };
     if job.terminal {
         engine.kernel.ptys.adopt(&caller, job.stdio[0].0.as_fd()).map_err(|fail| fail.errno)?;
@@ -120,6 +127,8 @@ fn prepare(engine: &Engine, caller: &Caller, job: &Job) -> Result<Launch, NotSta
             fs: FsContext { cwd, umask: UMASK },
             slot: engine.kernel.tasks.take_slot()?,
             early_signals: Vec::new(),
+            waits_for_all: job.waits_for_all,
+            is_last: job.last,
         })
     });
     launch.map_err(|fail| not_started(fail.into()))

@@ -25,7 +25,7 @@ use crate::kernel::sync::{Mutex, RwLock};
 use crate::kernel::syscalls::Kernel;
 use crate::kernel::table::Row;
 use crate::kernel::task::{FsContext, Load, Restart, Slot, Task, Tasks};
-use crate::protocol::{self, Channel, Event, Globs, JobId, Setup, Stop, ToFront, User};
+use crate::protocol::{self, Channel, Event, Globs, JobId, Recipients, Setup, Stop, ToFront, User};
 
 /// The supervisor's exit status when it gives up.
 pub const FAILED: i32 = 1;
@@ -60,6 +60,8 @@ pub struct Launch {
     pub slot: Slot,
     /// Signals that came before there was a process to send them to.
     pub early_signals: Vec<i32>,
+    pub waits_for_all: bool,
+    pub is_last: bool,
 }
 
 /// What only the tracer can do.
@@ -69,7 +71,7 @@ pub enum Request {
     Checked(Arc<Task>, Stopped, Verdict),
     /// Goes on from a stop after the work queue has run an epilogue, which returned this.
     Complete(Arc<Task>, Stopped, StopKind, Option<i64>),
-    Signal(JobId, i32),
+    Signal(JobId, i32, Recipients),
     /// Kills every process of a job, or of all jobs, for the reason given.
     Kill(Option<JobId>, Option<Stop>),
     Finish,

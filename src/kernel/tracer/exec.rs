@@ -24,7 +24,7 @@ use crate::kernel::supervisor::work_queue::queue_work;
 use crate::kernel::syscalls::{Call, LOOKUP_FLAGS, Notes, at_flags};
 use crate::kernel::task::{Activity, Load, ProcessState, Task};
 use crate::kernel::vfs::Credentials;
-use crate::protocol::{JobId, Stop};
+use crate::protocol::{JobId, Stop, ToFront};
 
 /// In `/proc/PID/stat`. It is zero in a new address space until its program has been mapped.
 const START_OF_CODE_FIELD: usize = 26;
@@ -155,11 +155,11 @@ impl Tracer<'_> {
     fn start_job(&mut self, stopped: Stopped, job: JobId) -> io::Result<()> {
         let (engine, pid) = (self.engine, stopped.tid);
         let Ok(registers) = stopped.registers() else { return Ok(()) };
-        let Launch { load, fs, slot, early_signals } =
+        let Launch { load, fs, slot, early_signals, waits_for_all, is_last } =
             engine.launching.lock().remove(&job).ok_or(Errno::ESRCH)?;
         let state = process_state(&load, &registers, Rlimit { soft: 0, hard: libc::RLIM_INFINITY });
         engine.launchers.lock().remove(&pid);
-        self.begin_job(job, pid);
+        self.begin_job(job, pid, waits_for_all);
         let task = Task::first(pid, job, state, fs, Arc::new(Credentials::of(engine.user)), slot);
         engine.account.executed(&task, &load);
         task.set_activity(Activity::Loading(Arc::new(load)));
@@ -167,7 +167,7 @@ impl Tracer<'_> {
         stopped.resume();
         early_signals.into_iter().for_each(|signal| send_signal(pid, signal));
         self.kill_abandoned();
-        Ok(())
+        if is_last { Ok(()) } else { engine.front.send(&ToFront::Started { job, pid }) }
     }
 
     pub(super) fn on_failed_exec(&mut self, stopped: Stopped, is_launcher: bool) -> io::Result<()> {

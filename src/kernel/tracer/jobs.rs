@@ -1,39 +1,54 @@
-//! A job is a command and all its descendants. It ends, whole, when its first process does.
+//! A job is a command and all its descendants. It ends, whole, when its first process does, unless it waits for all.
 
+use std::collections::BTreeSet;
+use std::ffi::OsString;
 use std::io;
+use std::os::unix::ffi::OsStringExt;
+use std::sync::Arc;
 
 use super::{Tracer, kill, send_signal};
-use crate::kernel::abi::Pid;
+use crate::kernel::abi::{Pid, path};
 use crate::kernel::task::Task;
-use crate::protocol::{JobEnd, JobId, Stop, ToFront};
+use crate::protocol::{JobEnd, JobId, Recipients, Stop, ToFront};
 
 /// Bounds what the front can queue for a job that has yet to start.
 const MAX_EARLY_SIGNALS: usize = 64;
+const MAX_LEFT_RUNNING: usize = 8;
 
 #[derive(Default)]
 pub struct Job {
     first: Pid,
+    waits_for_all: bool,
     /// The first process's, once it has been reaped.
     wait_status: Option<i32>,
     /// Any process that still appears is killed at once.
     pub is_ending: bool,
     stopped: Option<Stop>,
+    /// Set if the end of the first process is what kills the others.
+    left_running: Option<BTreeSet<OsString>>,
 }
 
 impl Tracer<'_> {
-    pub(super) fn begin_job(&mut self, id: JobId, first: Pid) {
+    pub(super) fn begin_job(&mut self, id: JobId, first: Pid, waits_for_all: bool) {
         self.engine.monitor.begin_job(&self.engine.kernel, id);
-        self.jobs.insert(id, Job { first, is_ending: self.is_finishing, ..Job::default() });
+        self.jobs.insert(id, Job { first, waits_for_all, is_ending: self.is_finishing, ..Job::default() });
     }
 
-    /// Ends the job if `task` was its first process, and reports it once no thread is left.
+    /// Ends the job if it ends with `task`, and reports it once no thread is left.
     pub(super) fn leave_job(&mut self, task: &Task, wait_status: i32) -> io::Result<()> {
         let id = task.process.job;
-        if let Some(job) =
-            self.jobs.get_mut(&id).filter(|job| job.first == task.tid && job.wait_status.is_none())
-        {
+        let Some(job) = self.jobs.get_mut(&id) else { return Ok(()) };
+        if job.first == task.tid && job.wait_status.is_none() {
             job.wait_status = Some(wait_status);
-            self.kill_jobs(Some(id), None);
+            if !job.waits_for_all {
+                job.left_running = (!job.is_ending).then(BTreeSet::new);
+                self.kill_jobs(Some(id), None);
+            }
+        } else if let Some(names) = job.left_running.as_mut().filter(|names| names.len() < MAX_LEFT_RUNNING)
+            && task.is_leader()
+            && wait_status == libc::SIGKILL
+        {
+            names.insert(program_name(task));
         }
         if self.tasks().any(|other| other.process.job == id) {
             return Ok(());
@@ -43,18 +58,27 @@ impl Tracer<'_> {
             wait_status: job.wait_status.unwrap_or(wait_status),
             stopped: job.stopped,
             usage: self.engine.monitor.end_job(&self.engine.kernel, id),
-            denied: self.engine.account.denied(),
+            denied: self.engine.account.job_ended(id),
+            left_running: job.left_running.into_iter().flatten().collect(),
         };
         self.engine.account.flush();
         self.engine.front.send(&ToFront::Ended { job: id, end })
     }
 
-    pub(super) fn signal_job(&self, id: JobId, signal: i32) {
+    pub(super) fn signal_job(&self, id: JobId, signal: i32, to: Recipients) {
         self.signal_before_start(Some(id), signal);
-        // The first process leads a session, so it cannot leave its group.
-        if let Some(job) = self.jobs.get(&id).filter(|job| job.wait_status.is_none()) {
-            send_signal(-job.first, signal);
-        }
+        let Some(job) = self.jobs.get(&id).filter(|job| !job.is_ending) else { return };
+        let processes = self.tasks().filter(|task| task.is_leader() && task.process.job == id);
+        let is_orphan = |task: &&Arc<Task>| self.engine.kernel.tasks.parent_of(task.tid).is_none();
+        // All are found first, since a signal can make new orphans.
+        let targets: Vec<Pid> = match to {
+            Recipients::Group if job.waits_for_all => processes.map(|task| task.tid).collect(),
+            // The first process leads a session, so it cannot leave its group.
+            Recipients::Group => vec![-job.first],
+            Recipients::Main if job.wait_status.is_none() => vec![job.first],
+            Recipients::Main => processes.filter(is_orphan).map(|task| task.tid).collect(),
+        };
+        targets.into_iter().for_each(|target| send_signal(target, signal));
     }
 
     /// Kills one job, or all. The first reason given is the one that is reported.
@@ -64,6 +88,9 @@ impl Tracer<'_> {
         for (_, job) in self.jobs.iter_mut().filter(|(id, job)| is_meant(**id) && !job.is_ending) {
             job.is_ending = true;
             job.stopped.clone_from(&why);
+            // A daemon that is killed has not succeeded, whatever its starter exited with.
+            job.wait_status =
+                job.wait_status.map(|status| if job.waits_for_all { libc::SIGKILL } else { status });
         }
         self.engine.kernel.tasks.kill(only);
     }
@@ -81,4 +108,9 @@ impl Tracer<'_> {
         self.kill_jobs(None, None);
         self.tracees.iter().filter(|(_, tracee)| tracee.task.is_none()).for_each(|(&tid, _)| kill(tid));
     }
+}
+
+fn program_name(task: &Task) -> OsString {
+    let program = Arc::clone(&task.process.state.lock().program);
+    OsString::from_vec(program.path().map_or(b"(deleted)".into(), |path| path::file_name(&path).into()))
 }

@@ -102,8 +102,8 @@ impl Tracer<'_> {
         }
         let cpu_time = if task.is_leader() { clock::cpu_time(tid) } else { Duration::ZERO };
         engine.monitor.count_ended(task.process.job, cpu_time, dead.reap());
-        if wait_status == libc::SIGKILL && engine.monitor.ran_out_of_memory() {
-            self.kill_jobs(None, Some(Stop::Memory));
+        if task.is_leader() && wait_status == libc::SIGKILL && engine.monitor.ran_out_of_memory() {
+            self.kill_jobs(Some(task.process.job), Some(Stop::Memory));
         }
         if task.is_leader() {
             // A thread that is killed after its exec has taken the leader's id is reported only under that id.

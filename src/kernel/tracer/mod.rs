@@ -121,7 +121,7 @@ impl<'a> Tracer<'a> {
                 Request::Complete(task, stopped, kind, result) => {
                     self.after_epilogue(&task, stopped, kind, result)?;
                 }
-                Request::Signal(job, signal) => self.signal_job(job, signal),
+                Request::Signal(job, signal, to) => self.signal_job(job, signal, to),
                 Request::Kill(job, why) => self.kill_jobs(job, why),
                 Request::Finish => self.finish(),
             }

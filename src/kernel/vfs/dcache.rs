@@ -9,7 +9,7 @@ use super::{Caller, Dentry, Lookup, Vfs};
 use crate::host::clock;
 use crate::kernel::abi::path::NAME_MAX;
 use crate::kernel::abi::{Errno, Fail, SysResult, path};
-use crate::protocol::Globs;
+use crate::protocol::{Globs, is_control_directory};
 
 /// Past this many cached names, those not in use are dropped.
 const CACHE_LIMIT: usize = 100_000;
@@ -70,7 +70,7 @@ impl Dentry {
     /// A name is hidden by where it is now and by where it was, so moving its parent reveals nothing.
     pub fn hides(self: &Arc<Self>, hidden: &Globs, name: &[u8]) -> bool {
         let hides_now = || self.path().is_some_and(|parent| hidden.matches(&path::join(&parent, name)));
-        !hidden.is_empty() && (hides_now() || self.hid_at_origin(hidden, name))
+        is_control_directory(name) || !hidden.is_empty() && (hides_now() || self.hid_at_origin(hidden, name))
     }
 
     pub fn hid_at_origin(&self, hidden: &Globs, name: &[u8]) -> bool {

@@ -6,7 +6,6 @@ mod trace;
 use std::collections::HashMap;
 use std::io;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use self::trace::OpenCall;
 use crate::kernel::abi::{Cause, Fail, Pid};
@@ -16,11 +15,12 @@ use crate::kernel::syscalls::Notes;
 use crate::kernel::table::{self, Row};
 use crate::kernel::task::{Activity, Load, Task};
 use crate::protocol::{
-    Channel, Event, EventKind, FileAccess, Job, Level, Recorder, Secrets, ToFront, Verdict,
+    Channel, Event, EventKind, FileAccess, Job, JobId, Level, Recorder, Secrets, ToFront, Verdict,
 };
 
 pub struct Account {
-    denied: AtomicU64,
+    /// For each job that has not ended.
+    denied: Mutex<HashMap<JobId, u64>>,
     log: Option<Log>,
 }
 
@@ -64,7 +64,7 @@ impl Account {
             let (secret_names, (secrets, execs, open_calls)) = (secret_names.to_vec(), Default::default());
             io::Result::Ok(Log { level, recorder, secret_names, secrets, execs, open_calls })
         });
-        Ok(Self { denied: AtomicU64::new(0), log: log.transpose()? })
+        Ok(Self { denied: Mutex::default(), log: log.transpose()? })
     }
 
     fn log_at(&self, level: Level) -> Option<&Log> {
@@ -86,11 +86,17 @@ impl Account {
         self.log_at(Level::Access).is_some() && offset <= describe::MAX_TEXT + 1
     }
 
-    pub fn denied(&self) -> u64 {
-        self.denied.load(Relaxed)
+    fn count_denial(&self, job: JobId) {
+        self.denied.lock().entry(job).and_modify(|count| *count += 1);
+    }
+
+    /// Returns how many of its calls were refused.
+    pub fn job_ended(&self, job: JobId) -> u64 {
+        self.denied.lock().remove(&job).unwrap_or(0)
     }
 
     pub fn job_starting(&self, job: &Job) {
+        self.denied.lock().insert(job.id, 0);
         if let Some(log) = &self.log {
             log.secrets.write().add_from_env(&log.secret_names, &job.env);
         }
@@ -112,7 +118,7 @@ impl Account {
 
     pub fn call(&self, call: Finished) {
         if let Some(Err(Fail { cause: Cause::Denied(_), .. })) = call.result {
-            self.denied.fetch_add(1, Relaxed);
+            self.count_denial(call.task.process.job);
         }
         let Finished { task, number, row, args, result, .. } = call;
         tracing::trace!(tid = task.tid, number, name = row.map(|row| row.name), ?args, ?result, "call");
@@ -144,7 +150,9 @@ impl Account {
 
     /// For an event that belongs to no ordinary call.
     pub fn record(&self, event: Event) {
-        self.denied.fetch_add((event.verdict == Verdict::Deny).into(), Relaxed);
+        if event.verdict == Verdict::Deny {
+            self.count_denial(event.job);
+        }
         if let Some(log) = &self.log {
             log.record(event);
         }

@@ -42,10 +42,10 @@ impl Cgroup {
         held(&read(&self.stat), stored)
     }
 
-    /// Whether the kernel has killed a process for lack of memory since this was last asked.
+    /// Whether the kernel has killed a process for lack of memory. Each such kill answers one question.
     pub fn has_killed(&self) -> bool {
         let kills = field(&read(&self.events), "oom_kill ").unwrap_or(0);
-        self.kills_seen.fetch_max(kills, Relaxed) < kills
+        self.kills_seen.update(Relaxed, Relaxed, |seen| seen + u64::from(seen < kills)) < kills
     }
 
     /// Raises the kernel's limit, once. If that fails, it stays the stricter one.

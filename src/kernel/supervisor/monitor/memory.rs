@@ -14,6 +14,7 @@ use crate::host::proc_dir::ProcDir;
 use crate::kernel::abi::Pid;
 use crate::kernel::syscalls::Kernel;
 use crate::kernel::vfs::Guests;
+use crate::protocol::JobId;
 
 /// After waiting this long for the walk of one address space, the monitor applies the limit to the sum from `status`.
 const WALK_TIMEOUT: Duration = Duration::from_secs(2);
@@ -169,7 +170,25 @@ impl Walker {
     }
 }
 
+/// What each job's processes hold. A page counts once for each process that maps it.
+pub fn sizes_of_jobs(kernel: &Kernel) -> HashMap<JobId, u64> {
+    let mut sizes = HashMap::new();
+    for threads in kernel.tasks.address_spaces() {
+        let job = threads.iter().find_map(|&tid| kernel.tasks.with(tid, |task| task.process.job));
+        let pages = Space::read(&kernel.proc, threads).map(|space| space.resident).unwrap_or_default();
+        job.into_iter().for_each(|job| *sizes.entry(job).or_default() += pages.private + pages.shared);
+    }
+    sizes
+}
+
 impl Sampler {
+    /// Drops a walk that is under way, since it counts memory that has been freed.
+    pub fn forget_walk(&mut self) {
+        if self.walk.take().is_some() {
+            self.walker = None;
+        }
+    }
+
     /// Reads every address space. Returns a lower bound on the memory that no file accounts for.
     pub fn read_anonymous(&mut self, kernel: &Kernel) -> u64 {
         let groups = kernel.tasks.address_spaces().into_iter();

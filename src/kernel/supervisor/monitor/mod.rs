@@ -9,11 +9,12 @@ mod disk;
 mod memory;
 mod pace;
 mod usage;
+mod victims;
 
 use std::collections::HashMap;
 use std::io;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use nix::sys::statfs::{TMPFS_MAGIC, fstatfs};
@@ -23,6 +24,7 @@ use self::disk::FsizeThrottle;
 use self::memory::{Files, Resident, Sampler};
 use self::pace::Slack;
 use self::usage::Tally;
+use self::victims::Victims;
 use super::confine::Confined;
 use super::engine::{Engine, Request};
 use super::work_queue::queue_work;
@@ -48,6 +50,10 @@ pub struct Monitor {
     job_begun: Condvar,
     /// The CPU time of the jobs that have ended.
     spent: Mutex<Duration>,
+    /// The latest measurement.
+    disk_used: AtomicU64,
+    /// Jobs have run side by side, so a measurement may include one that has just ended.
+    has_overlapped: AtomicBool,
 }
 
 impl Monitor {
@@ -66,6 +72,8 @@ impl Monitor {
             jobs: Mutex::default(),
             job_begun: Condvar::new(),
             spent: Mutex::default(),
+            disk_used: 0.into(),
+            has_overlapped: false.into(),
         })
     }
 
@@ -107,7 +115,7 @@ pub fn before_reply(engine: &Engine) {
 pub fn watch(engine: &Arc<Engine>) -> io::Result<()> {
     let (monitor, kernel) = (&engine.monitor, &engine.kernel);
     let runners = processors::count() as u32;
-    let mut sampler = Sampler::default();
+    let (mut sampler, mut victims) = (Sampler::default(), Victims::new(kernel.limits.memory));
     let (mut last_used, mut last_active) = (Duration::ZERO, Instant::now());
     let bytes = kernel.limits.memory.min(monitor.quota.limit);
     let cpu_time = kernel.limits.cpu_time.unwrap_or(Duration::MAX);
@@ -118,13 +126,17 @@ pub fn watch(engine: &Arc<Engine>) -> io::Result<()> {
         let started = clock::thread_time();
         let used;
         (used, slack.cpu_time) = check_cpu(engine);
+        let is_unsettled = !victims.is_settled();
+        if victims.forget_ended(|job| monitor.jobs.lock().contains_key(&job)) {
+            sampler.forget_walk();
+        }
         // A guest that has not run has taken nothing more, so one more look is enough.
-        if used != last_used || slack.idle.is_zero() || monitor.throttled_result().is_some() {
+        if used != last_used || slack.idle.is_zero() || is_unsettled || monitor.throttled_result().is_some() {
             // Anonymous memory comes first: it can be judged without the files, which can be slow to measure.
             let in_cgroup = monitor.cgroup.as_ref().map(|cgroup| cgroup.resident(u64::MAX));
-            enforce_memory(engine, in_cgroup.unwrap_or_else(|| sampler.read_anonymous(kernel)));
+            enforce_memory(engine, &mut victims, in_cgroup.unwrap_or_else(|| sampler.read_anonymous(kernel)));
             let (files, disk_room) = check_disk(engine);
-            slack.bytes = check_memory(engine, &mut sampler, &files).min(disk_room);
+            slack.bytes = check_memory(engine, &mut sampler, &mut victims, &files).min(disk_room);
         }
         if std::mem::replace(&mut last_used, used) != used {
             last_active = Instant::now();
@@ -164,6 +176,7 @@ fn check_disk(engine: &Engine) -> (Measured, u64) {
     let files = kernel.vfs.measure(&kernel.tasks);
     let (used, limit) = (files.store.saturating_add(files.host), monitor.quota.limit);
     let at_most = used.saturating_add(files.unconfirmed);
+    monitor.disk_used.store(used, Relaxed);
     if used > limit {
         monitor.has_throttled.store(true, Relaxed);
         kernel.vfs.store.ledger.note_full();
@@ -178,7 +191,7 @@ fn check_disk(engine: &Engine) -> (Measured, u64) {
 }
 
 /// Returns how much can be allocated before it matters.
-fn check_memory(engine: &Engine, sampler: &mut Sampler, files: &Measured) -> u64 {
+fn check_memory(engine: &Engine, sampler: &mut Sampler, victims: &mut Victims, files: &Measured) -> u64 {
     let (monitor, kernel) = (&engine.monitor, &engine.kernel);
     let (limit, stored) = (kernel.limits.memory, monitor.stored_in_memory(files));
     let memfds = files.memfds + kernel.ipc.segments.measure();
@@ -193,13 +206,25 @@ fn check_memory(engine: &Engine, sampler: &mut Sampler, files: &Measured) -> u64
         at_least = at_least.saturating_sub(stored_now.saturating_sub(stored));
     }
     kernel.note_memory_use(at_least);
-    enforce_memory(engine, at_least);
+    if at_least <= limit {
+        victims.note_within_limit();
+    }
+    enforce_memory(engine, victims, at_least);
     limit.saturating_sub(at_most)
 }
 
-fn enforce_memory(engine: &Engine, used: u64) {
-    engine.monitor.jobs.lock().values_mut().for_each(|tally| tally.peak_memory = tally.peak_memory.max(used));
-    if used > engine.kernel.limits.memory {
-        engine.request(Request::Kill(None, Some(Stop::Memory)));
+fn enforce_memory(engine: &Engine, victims: &mut Victims, used: u64) {
+    let mut jobs = engine.monitor.jobs.lock();
+    jobs.values_mut().for_each(|tally| tally.peak_memory = tally.peak_memory.max(used));
+    if used <= engine.kernel.limits.memory {
+        return;
+    }
+    // A lone job is killed without the delay of measuring it.
+    let lone =
+        (!engine.monitor.has_overlapped.load(Relaxed)).then(|| jobs.keys().map(|&job| (job, used)).collect());
+    drop(jobs);
+    let sizes = lone.unwrap_or_else(|| memory::sizes_of_jobs(&engine.kernel));
+    for job in victims.choose(used, sizes, Instant::now()) {
+        engine.request(Request::Kill(Some(job), Some(Stop::Memory)));
     }
 }

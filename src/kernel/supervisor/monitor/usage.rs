@@ -1,13 +1,14 @@
 //! What each job has used, and which limits it has run into.
 
 use std::collections::HashMap;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use super::Monitor;
 use crate::host::clock;
 use crate::kernel::syscalls::Kernel;
 use crate::kernel::vfs::Guests;
-use crate::protocol::{JobId, Usage};
+use crate::protocol::{Consumption, JobId, Usage};
 
 #[derive(Default)]
 pub struct Tally {
@@ -25,7 +26,9 @@ fn refusals(kernel: &Kernel) -> [u64; 2] {
 impl Monitor {
     pub fn begin_job(&self, kernel: &Kernel, job: JobId) {
         let tally = Tally { refusals_before: refusals(kernel), ..Tally::default() };
-        self.jobs.lock().insert(job, tally);
+        let mut jobs = self.jobs.lock();
+        self.has_overlapped.fetch_or(!jobs.is_empty(), Relaxed);
+        jobs.insert(job, tally);
         self.job_begun.notify_one();
     }
 
@@ -42,7 +45,9 @@ impl Monitor {
         *self.spent.lock() += tally.cpu_time;
         // A job can pass the limit and end between two of the monitor's measurements.
         let files = kernel.vfs.measure(&kernel.tasks);
-        if files.store.saturating_add(files.host) > self.quota.limit {
+        let disk_used = files.store.saturating_add(files.host);
+        self.disk_used.store(disk_used, Relaxed);
+        if disk_used > self.quota.limit {
             kernel.vfs.store.ledger.note_full();
         }
         let hit = refusals(kernel).into_iter().zip(tally.refusals_before).map(|(now, before)| now > before);
@@ -56,6 +61,18 @@ impl Monitor {
             peak_memory_bytes: tally.peak_memory,
             limits_hit: named(["disk", "pids"].into_iter().zip(hit)),
             exact_limits: named(exact),
+        }
+    }
+
+    pub fn consumption(&self, kernel: &Kernel) -> Consumption {
+        let spent = *self.spent.lock();
+        let (processes, memory) = (kernel.tasks.processes().len() as u64, kernel.tasks.memory());
+        Consumption {
+            processes,
+            cpu_ms: (spent + self.cpu_times(kernel).values().sum()).as_millis() as u64,
+            // Nothing is sampled while no job runs.
+            memory_bytes: if processes == 0 { 0 } else { memory.limit - memory.free },
+            disk_bytes: self.disk_used.load(Relaxed),
         }
     }
 
