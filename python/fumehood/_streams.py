@@ -37,7 +37,9 @@ class AsyncReader(_End, Generic[AnyStr]):
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace") if text else None
         self._empty: Any = "" if text else b""
         self._newline: Any = "\n" if text else b"\n"
-        # Read from the pipe and not yet returned. They are joined only when some are taken.
+        # Read from the pipe and not yet returned: `_front` from `_start` on, and then the parts.
+        self._front: AnyStr = self._empty
+        self._start = 0
         self._parts: list[AnyStr] = []
         self._held = 0
         self._has_ended = False
@@ -49,9 +51,9 @@ class AsyncReader(_End, Generic[AnyStr]):
 
     async def readline(self, *, timeout: float | None = None) -> AnyStr:
         """The next line with its newline. It is empty only at the end."""
-        self._merge()
-        await self._fill_until(lambda: any(self._newline in part for part in self._parts[-1:]), timeout)
-        return self._take(self._merge().find(self._newline) + 1 or self._held)
+        if not self._length_of_line():
+            await self._fill_until(lambda: any(self._newline in part for part in self._parts[-1:]), timeout)
+        return self._take(self._length_of_line() or self._held)
 
     async def __aiter__(self) -> AsyncIterator[AnyStr]:
         while line := await self.readline():
@@ -90,14 +92,23 @@ class AsyncReader(_End, Generic[AnyStr]):
         joined: AnyStr = self._empty.join(parts)
         return joined
 
-    def _merge(self) -> AnyStr:
-        self._parts = [self._join(self._parts)]
-        return self._parts[0]
+    def _merge(self) -> None:
+        if self._parts:
+            self._front, self._start = self._front[self._start :] + self._join(self._parts), 0
+            self._parts.clear()
+
+    def _length_of_line(self) -> int:
+        """0 if there is no whole line."""
+        self._merge()
+        return max(0, self._front.find(self._newline, self._start) + 1 - self._start)
 
     def _take(self, size: int) -> AnyStr:
-        whole = self._merge()
-        self._parts, self._held = [whole[size:]], max(0, len(whole) - size)
-        return whole[:size]
+        self._merge()
+        taken = self._front[self._start : self._start + size]
+        self._start, self._held = self._start + len(taken), self._held - len(taken)
+        if not self._held:
+            self._front, self._start = self._empty, 0
+        return taken
 
 
 class AsyncWriter(_End):

@@ -6,7 +6,7 @@ use fumehood::{Command, ErrorKind, FileKind, Outcome, Policy, Sandbox};
 use nix::sys::signal::Signal;
 use serde_json::{Value, json};
 
-use crate::support::{FUMEHOOD, Scratch, in_repository};
+use crate::support::{FUMEHOOD, Host, Scratch, in_repository};
 
 fn json_lines(text: &str) -> Vec<Value> {
     text.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
@@ -179,4 +179,31 @@ fn the_python_package_passes_its_tests() {
         .output()
         .complains("\nOK")
         .success();
+}
+
+#[test]
+fn lack_of_memory_kills_the_biggest_command_alone() {
+    let script = "import fumehood
+hold = 'import sys; held = b\"x\" * (int(sys.argv[1]) << 20); print(flush=True); input()'
+with fumehood.Sandbox(memory='200M', timeout=60) as box:
+    def holding(megabytes):
+        process = box.spawn(['python3', '-c', hold, str(megabytes)])
+        process.stdout.readline()
+        return process
+    # A cgroup's limit is the kernel's until a file has been written, and measured from then on.
+    for _ in range(2):
+        small, big, newcomer = holding(1), holding(130), holding(70)
+        big.wait()
+        runaway = holding(900)
+        runaway.wait()
+        box.run(['sh', '-c', 'echo > file'])
+        for process in small, newcomer:
+            process.communicate('\\n')
+        print(*(process.result.outcome for process in (small, big, newcomer, runaway)))";
+    for host in [Host::AsIs, Host::BAREST] {
+        let scratch = Scratch::new();
+        scratch.native("cp").arg("-r").arg(in_repository("python/fumehood")).arg(".").output().success();
+        let run = scratch.native("python3").args(["-Bc", script]).env("FUMEHOOD_BINARY", FUMEHOOD).on(host);
+        assert_eq!(run.output().success(), "exited memory exited memory\n".repeat(2), "{host:?}");
+    }
 }

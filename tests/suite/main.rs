@@ -15,12 +15,14 @@ mod lifecycle;
 mod limits;
 #[cfg(feature = "mcp")]
 mod mcp;
+mod named;
 mod network;
 mod policy;
 mod policy_lab;
 mod programs;
 mod report;
 mod run;
+mod services;
 mod settings;
 mod streams;
 pub mod support;

@@ -153,5 +153,5 @@ fn a_killed_front_leaves_a_whole_result() {
 #[test]
 fn an_interactive_shell_has_job_control_and_resizing() {
     let driver = crate::support::in_repository("tests/suite/terminal.py");
-    Scratch::new().native("python3").arg(driver).arg(FUMEHOOD).output().success();
+    Scratch::new().native("python3").arg(driver).args([FUMEHOOD, "run"]).output().success();
 }

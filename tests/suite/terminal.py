@@ -1,4 +1,4 @@
-"""Plays a user at a terminal, in front of `fumehood run -- bash`."""
+"""Plays a user at a terminal, in front of bash under the fumehood command that the arguments give."""
 
 import os
 import pty
@@ -7,11 +7,11 @@ import sys
 import termios
 
 # The outer shell keeps the terminal open, so that its settings can be read afterwards.
-SESSION = 'echo started; read go; "$0" run --env PS1=prompt: -- bash --norc; echo "status $?"; read go'
+SESSION = 'echo started; read go; "$@" --env PS1=prompt: -- bash --norc; echo "status $?"; read go'
 
 pid, terminal = pty.fork()
 if pid == 0:
-    os.execvp("sh", ["sh", "-c", SESSION, sys.argv[1]])
+    os.execvp("sh", ["sh", "-c", SESSION, "sh", *sys.argv[1:]])
 unseen = b""
 
 

@@ -2,6 +2,7 @@
 
 mod clients;
 mod closed;
+mod crowd;
 mod loopback;
 mod peer;
 mod relay;
