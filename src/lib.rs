@@ -36,6 +36,7 @@ mod front;
 #[doc(hidden)]
 pub mod fuzzing;
 mod host;
+mod image;
 mod kernel;
 mod lab;
 mod policy;

@@ -20,14 +20,34 @@ from fumehood._waiting import ASYNCIO
 T = TypeVar("T")
 
 
+def _working_directory() -> str | None:
+    try:
+        return os.getcwd()
+    except FileNotFoundError:
+        return None
+
+
 class AsyncSandbox:
     """`Sandbox` for asyncio, used with `async with`. Cancelling `run` kills its command."""
 
     _waiter = ASYNCIO
 
     def __init__(self, **options: Unpack[Options]) -> None:
-        self._connection = Connection(to_flags(options))
-        weakref.finalize(self, self._connection.close)
+        self._flags = to_flags(options)
+        self._directory = _working_directory()
+        self._connect(Connection(self._flags))
+
+    def _connect(self, connection: Connection) -> None:
+        self._connection = connection
+        weakref.finalize(self, connection.close)
+
+    @classmethod
+    def _with_flag(cls, flag: str, flags: list[str], directory: str | None) -> Self:
+        """A sandbox with one more flag, which its own forks do not get."""
+        box = cls.__new__(cls)
+        box._flags, box._directory = flags, directory
+        box._connect(Connection([*flags, flag], directory))
+        return box
 
     @property
     def ports(self) -> dict[int, int]:
@@ -103,13 +123,30 @@ class AsyncSandbox:
         return await self._ask(_requests.listdir(path))
 
     async def changes(self) -> list[Change]:
-        """Lists what has been changed in `cow` mounts."""
+        """Lists what has been changed in `cow` mounts, or since the image or snapshot."""
         return await self._ask(_requests.changes())
+
+    async def snapshot(self, directory: StrPath) -> None:
+        """Saves the whole writable filesystem to a new or empty directory, for `from_snapshot`."""
+        self._warn(await self._ask(_requests.snapshot(directory)))
+
+    async def fork(self) -> Self:
+        """Opens another sandbox with the files that this one has now, and none of its processes."""
+        request = _requests.fork()
+        number, answer = self._connection.send(request.message)
+        try:
+            snapshot = request.parse(await self._waiter.result(answer))
+            return await self._with_flag(f"--fork-of={snapshot}", self._flags, self._directory).__aenter__()
+        finally:
+            self._connection.tell(number, "kill")
 
     async def close(self) -> None:
         """Kills what still runs, saves what the options ask for, and removes the sandbox."""
-        for notice in await self._waiter.result(self._connection.close()):
-            warnings.warn(notice, RuntimeWarning, stacklevel=2 if self._waiter is ASYNCIO else 4)
+        self._warn(await self._waiter.result(self._connection.close()))
+
+    def _warn(self, notices: list[str]) -> None:
+        for notice in notices:
+            warnings.warn(notice, RuntimeWarning, stacklevel=3 if self._waiter is ASYNCIO else 5)
 
     async def __aenter__(self) -> Self:
         await self._waiter.result(self._connection.opened)
@@ -138,7 +175,7 @@ class AsyncSandbox:
     async def _run_once(cls, args: Args, text: bool, options: "OnceOptions") -> Result[Any]:
         own: Any = {name: options.pop(name) for name in _FOR_THE_COMMAND if name in options}  # type: ignore[misc]
         files, words = options.pop("files", None), _requests.words(args, own, RunOptions)
-        async with cls(**cast(Options, options)) as box:
+        async with cls._with_flag("--one-command", to_flags(cast(Options, options)), None) as box:
             for path, data in (files or {}).items():
                 await box.write(path, data)
             result: Result[Any] = await box.run(words, text=cast(Any, text), **own)
@@ -160,10 +197,12 @@ _FOR_THE_COMMAND = OnceOptions.__annotations__.keys() - Options.__annotations__.
 
 @overload
 async def run_async(
-    args: Args, *, text: Literal[True] = True, **options: Unpack[OnceOptions]
+    args: Args = (), *, text: Literal[True] = True, **options: Unpack[OnceOptions]
 ) -> Result[str]: ...
 @overload
-async def run_async(args: Args, *, text: Literal[False], **options: Unpack[OnceOptions]) -> Result[bytes]: ...
-async def run_async(args: Args, *, text: bool = True, **options: Unpack[OnceOptions]) -> Result[Any]:
+async def run_async(
+    args: Args = (), *, text: Literal[False], **options: Unpack[OnceOptions]
+) -> Result[bytes]: ...
+async def run_async(args: Args = (), *, text: bool = True, **options: Unpack[OnceOptions]) -> Result[Any]:
     """`run` for asyncio. Cancelling it removes the sandbox."""
     return await AsyncSandbox._run_once(args, text, options)

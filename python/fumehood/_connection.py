@@ -76,7 +76,9 @@ def _lend_descriptors(command: list[str], stack: contextlib.ExitStack) -> tuple[
 class Connection:
     """Any thread may send requests. One thread of its own reads the answers."""
 
-    def __init__(self, flags: list[str]) -> None:
+    def __init__(self, flags: list[str], directory: str | None = None) -> None:
+        """Relative paths in `flags` start from `directory`."""
+        self._directory = directory
         self.opened: Future[Any] = Future()
         self.closed: Future[list[str]] = Future()
         self.closed.set_running_or_notify_cancel()
@@ -171,6 +173,7 @@ class Connection:
                         stderr=complaints,
                         pass_fds=[*lent, inherited],
                         start_new_session=True,
+                        cwd=self._directory,
                     )
             except (OSError, OverflowError, ValueError) as error:
                 started.set_exception(Error(f"cannot start {command[0]}: {error}"))

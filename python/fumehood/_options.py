@@ -31,6 +31,10 @@ class Options(TypedDict, total=False):
     rootfs: StrPath | None
     changes: StrPath | None
     resume: StrPath | None
+    image: StrPath | None
+    entrypoint: str | None
+    snapshot: StrPath | None
+    from_snapshot: StrPath | None
     cwd: StrPath | None
     env: Mapping[str, str] | Words | None
     user: int | str | None
@@ -75,7 +79,8 @@ def to_flags(options: Options) -> list[str]:
         if name not in Options.__annotations__:
             nearest = difflib.get_close_matches(name, Options.__annotations__, n=1)
             raise TypeError(f"unknown option {name!r}" + "".join(f"; did you mean {n!r}?" for n in nearest))
-        flags += (f"--{name.replace('_', '-')}={word}" for word in _words(name, value))
+        flag = "from" if name == "from_snapshot" else name.replace("_", "-")
+        flags += (f"--{flag}={word}" for word in _words(name, value))
     return flags
 
 

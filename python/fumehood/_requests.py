@@ -53,7 +53,7 @@ def job(args: Sequence[str], options: CommandOptions) -> dict[str, Any]:
     cwd = options.get("cwd")
     env = to_variables(options.get("env") or {})
     return {
-        "command": [_pack(os.fsencode(word)) for word in args],
+        "command": [_pack(os.fsencode(word)) for word in args] or None,
         "timeout": _timeout(options.get("timeout")),
         "cwd": None if cwd is None else _path(cwd),
         "env": {name: _pack(os.fsencode(value)) for name, value in env.items()},
@@ -109,6 +109,14 @@ def changes() -> Request[list[Change]]:
         return [Change(os.fsdecode(_unpack(change["path"])), change["kind"]) for change in found]
 
     return Request({"changes": {}}, parse)
+
+
+def snapshot(path: StrPath) -> Request[list[str]]:
+    return Request({"snapshot": {"path": _path(os.path.abspath(path))}}, list)
+
+
+def fork() -> Request[str]:
+    return Request({"fork": {}}, lambda path: os.fsdecode(_unpack(path)))
 
 
 def result(args: tuple[str, ...], text: bool, reply: dict[str, Any]) -> Result[Any]:

@@ -24,8 +24,11 @@ class Sandbox:
     """
 
     def __init__(self, **options: Unpack[Options]) -> None:
-        self._inner = complete(_BlockingSandbox(**options).__aenter__())
-        self._connection = self._inner._connection
+        self._wrap(complete(_BlockingSandbox(**options).__aenter__()))
+
+    def _wrap(self, inner: _BlockingSandbox) -> Self:
+        self._inner, self._connection = inner, inner._connection
+        return self
 
     @property
     def ports(self) -> dict[int, int]:
@@ -77,8 +80,16 @@ class Sandbox:
         return complete(self._inner.listdir(path))
 
     def changes(self) -> list[Change]:
-        """Lists what has been changed in `cow` mounts."""
+        """Lists what has been changed in `cow` mounts, or since the image or snapshot."""
         return complete(self._inner.changes())
+
+    def snapshot(self, directory: StrPath) -> None:
+        """Saves the whole writable filesystem to a new or empty directory, for `from_snapshot`."""
+        complete(self._inner.snapshot(directory))
+
+    def fork(self) -> Self:
+        """Opens another sandbox with the files that this one has now, and none of its processes."""
+        return self.__new__(type(self))._wrap(complete(self._inner.fork()))
 
     def close(self) -> None:
         """Kills what still runs, saves what the options ask for, and removes the sandbox."""
@@ -92,10 +103,10 @@ class Sandbox:
 
 
 @overload
-def run(args: Args, *, text: Literal[True] = True, **options: Unpack[OnceOptions]) -> Result[str]: ...
+def run(args: Args = (), *, text: Literal[True] = True, **options: Unpack[OnceOptions]) -> Result[str]: ...
 @overload
-def run(args: Args, *, text: Literal[False], **options: Unpack[OnceOptions]) -> Result[bytes]: ...
-def run(args: Args, *, text: bool = True, **options: Unpack[OnceOptions]) -> Result[Any]:
+def run(args: Args = (), *, text: Literal[False], **options: Unpack[OnceOptions]) -> Result[bytes]: ...
+def run(args: Args = (), *, text: bool = True, **options: Unpack[OnceOptions]) -> Result[Any]:
     """Runs a command in a new sandbox that holds `files`, and removes the sandbox.
 
     A command that fails or meets a limit is reported in the result; with `check`, it raises `CommandFailed`.

@@ -117,7 +117,7 @@ class OneCommand(unittest.TestCase):
 
     def test_the_examples_in_the_manual(self):
         examples = re.findall(r"```python\n(.*?)```", (ROOT / "docs/python.md").read_text(), re.DOTALL)
-        self.assertEqual(len(examples), 5)
+        self.assertEqual(len(examples), 6)
         for example in examples:
             subprocess.run([sys.executable, "-c", example], cwd=ROOT, check=True)
 

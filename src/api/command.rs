@@ -44,6 +44,8 @@ pub struct Command {
     pub(crate) wait: Option<Wait>,
     /// Its output has the limit of captured output, wherever it goes.
     pub(crate) is_captured: bool,
+    /// The image's entrypoint and command apply, even in an open sandbox.
+    pub(crate) is_main: bool,
 }
 
 #[derive(Debug)]
@@ -72,7 +74,7 @@ impl Command {
         Self::at(Place::Fresh(Box::new(policy)), program.as_ref())
     }
 
-    /// The command that the policy itself holds, for a new sandbox. Fails if it holds none.
+    /// The command that the policy itself holds, or else its image, for a new sandbox. Fails if it holds none.
     ///
     /// ```
     /// let policy = fumehood::Policy::from_toml("command = ['echo', 'hello']")?;
@@ -83,10 +85,28 @@ impl Command {
         Ok(Self { argv: policy.command_or(&[])?, ..Self::with_policy("", policy) })
     }
 
+    /// Leaves the whole command to the image.
+    pub(crate) fn without_arguments(self) -> Self {
+        Self { argv: Vec::new(), ..self }
+    }
+
     pub(super) fn at(place: Place, program: &OsStr) -> Self {
         let (argv, env) = (vec![program.into()], BTreeMap::new());
-        let (cwd, timeout, stdin, stdout, stderr, wait, is_captured) = Default::default();
-        Self { place, argv, env, cwd, timeout, stdin, stdout, stderr, pty: Pty::Never, wait, is_captured }
+        let (cwd, timeout, stdin, stdout, stderr, wait, is_captured, is_main) = Default::default();
+        Self {
+            place,
+            argv,
+            env,
+            cwd,
+            timeout,
+            stdin,
+            stdout,
+            stderr,
+            pty: Pty::Never,
+            wait,
+            is_captured,
+            is_main,
+        }
     }
 
     /// Adds an argument.
@@ -230,6 +250,7 @@ impl Command {
             cwd: self.cwd.clone(),
             timeout: self.timeout,
             wait: self.wait,
+            is_main: self.is_main,
             is_captured: self.is_captured || is_kept,
             ..Launch::new(self.argv.clone(), wiring)
         };

@@ -3,12 +3,14 @@
 use std::collections::BTreeMap;
 use std::ffi::OsStr;
 use std::net::SocketAddr;
-use std::time::Duration;
+use std::path::Path;
 
 use parking_lot::Mutex;
 
 use super::command::Place;
+use crate::changes::NEVER;
 use crate::front::remote::{self, Closing, Remote};
+use crate::front::snapshot::Draft;
 use crate::policy::Publish;
 use crate::{Change, Command, Policy, Result};
 
@@ -29,8 +31,7 @@ use crate::{Change, Command, Policy, Result};
 #[derive(Debug)]
 pub struct Sandbox {
     pub(crate) remote: Remote,
-    /// The policy's.
-    pub(super) timeout: Option<Duration>,
+    pub(super) policy: Policy,
     thread: Mutex<Option<Closing>>,
 }
 
@@ -38,7 +39,7 @@ impl Sandbox {
     /// Opens a sandbox. The policy's timeout and limit on output apply to each command, the rest to the whole.
     pub fn new(policy: &Policy) -> Result<Self> {
         let (remote, thread) = Remote::open(policy)?;
-        Ok(Self { remote, timeout: policy.limits.timeout, thread: Mutex::new(Some(thread)) })
+        Ok(Self { remote, policy: policy.clone(), thread: Mutex::new(Some(thread)) })
     }
 
     /// A command to run in this sandbox. When it exits, its descendants are killed.
@@ -57,7 +58,7 @@ impl Sandbox {
         self.remote.published().map(|published| Publish::by_guest_port(&published))
     }
 
-    /// What differs from the host in the copy-on-write mounts, parents first.
+    /// What differs from the host in the copy-on-write mounts, or from the image or snapshot, parents first.
     ///
     /// This reads every changed file. While a command runs, the list may mix earlier and later states.
     ///
@@ -71,6 +72,30 @@ impl Sandbox {
     /// ```
     pub fn changes(&self) -> Result<Vec<Change>> {
         self.remote.lister()?.list()
+    }
+
+    /// Saves the guest's whole writable filesystem to a new or empty directory, for [`Policy::from_snapshot`].
+    ///
+    /// It holds files, not processes, and only what has changed since this sandbox's last snapshot, on which it
+    /// lies. A file that a command is writing may be saved half written. Returns a line for each thing left out.
+    pub fn snapshot(&self, directory: impl AsRef<Path>) -> Result<Vec<String>> {
+        self.remote.snapshots()?.save(Draft::named(directory.as_ref())?, NEVER)
+    }
+
+    /// Opens another sandbox with the files that this one has now, and none of its processes.
+    ///
+    /// It has the same policy, but no name, log or place to save to, and its published ports are picked anew.
+    ///
+    /// ```
+    /// let sandbox = fumehood::Sandbox::new(&Default::default())?;
+    /// sandbox.write("state", "set up")?;
+    /// let fork = sandbox.fork()?;
+    /// fork.write("state", "changed")?;
+    /// assert_eq!(sandbox.read("state")?, b"set up");
+    /// # Ok::<(), fumehood::Error>(())
+    /// ```
+    pub fn fork(&self) -> Result<Self> {
+        Self::new(&self.policy.for_fork(&self.remote.snapshots()?.temporary()?[0].path))
     }
 
     /// Kills what still runs, saves what the policy asks for, and removes the sandbox.

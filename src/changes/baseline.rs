@@ -1,4 +1,4 @@
-//! What a run starts from in one `--cow` mount.
+//! What a run starts from in one mount.
 
 use std::fs::{File, Metadata};
 use std::os::unix::fs::MetadataExt;
@@ -10,6 +10,7 @@ use nix::fcntl::AT_FDCWD;
 
 use super::disk;
 use super::format::{Mount, State};
+use super::former::Former;
 use super::saved::Saved;
 
 pub(super) const GIT_INDEX: &str = ".git/index";
@@ -24,6 +25,8 @@ pub struct Baseline {
     pub(super) root: Option<File>,
     /// [`GIT_INDEX`] at the start. Any `git status` on the host may replace it.
     pub(super) git_index: Option<File>,
+    /// In place of the host.
+    pub(super) former: Option<Former>,
     /// The save that is resumed, and the number of this mount in it.
     pub resumed: Option<(Arc<Saved>, usize)>,
 }
@@ -36,18 +39,30 @@ impl Baseline {
         let root = disk::open_directory(AT_FDCWD, host).ok();
         let (host, guest, single_file) = (host.into(), guest.into(), file.is_some());
         Self {
-            mount: Mount { host, guest, single_file, changes: Vec::new(), unsaved: Vec::new() },
+            mount: Mount { host, guest, single_file, ..Mount::default() },
             file_name: file_name.into(),
             started: SystemTime::now(),
             git_index: root.as_ref().and_then(|root| disk::open_regular(root, GIT_INDEX.as_ref()).ok()),
             root,
+            former: None,
             resumed: None,
         }
     }
 
+    /// For a mount of an image or a snapshot.
+    pub fn of_base(former: Former, guest: &Path) -> Self {
+        let file = guest.parent().zip(guest.file_name()).filter(|_| former.is_single_file());
+        let (host, file_name) = file.unwrap_or((guest, "".as_ref()));
+        let (host, guest, base) = (host.into(), guest.into(), Some(former.id.clone()));
+        let mount = Mount { host, guest, single_file: file.is_some(), base, ..Mount::default() };
+        let (file_name, started, former) = (file_name.into(), SystemTime::now(), Some(former));
+        Self { mount, file_name, started, root: None, git_index: None, former, resumed: None }
+    }
+
     /// Whether `saved` holds changes to the same host directory or file.
     pub fn is_source_of(&self, saved: &Mount) -> bool {
-        (&saved.host, saved.single_file) == (&self.mount.host, self.mount.single_file)
+        (&saved.host, saved.single_file, &saved.base)
+            == (&self.mount.host, self.mount.single_file, &self.mount.base)
             && saved.file_name().is_none_or(|name| name == self.file_name)
     }
 

@@ -47,7 +47,10 @@ impl<'a> Review<'a> {
         let changed = self.saved.mounts.iter().filter(|mount| self.changes(mount).next().is_some());
         let raced = self.named_changes().filter(|(_, change)| change.raced);
         changed
-            .map(|mount| format!("changes to {}", shown(&mount.host)))
+            .map(|mount| match mount.base {
+                Some(_) => format!("changes to {} in the image or snapshot", shown(&mount.guest)),
+                None => format!("changes to {}", shown(&mount.host)),
+            })
             .chain(self.unsaved_lines())
             .chain(raced.map(|(name, _)| format!("{} was changed on the host during the run", shown(&name))))
             .collect()

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::ChangeKind;
 use crate::protocol::MAX_ENTRY_PATH;
 
-pub const NEWEST_VERSION: u32 = 2;
+pub const NEWEST_VERSION: u32 = 3;
 pub const MANIFEST: &str = "changes.json";
 /// The directory of contents, each named by its digest.
 pub const CONTENTS: &str = "files";
@@ -25,8 +25,8 @@ pub struct Manifest {
     pub mounts: Vec<Mount>,
 }
 
-/// The changes to one `--cow` mount.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+/// The changes to one mount.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Mount {
     /// The host directory that paths are relative to. It is free of symlinks.
     #[serde(with = "as_text")]
@@ -36,9 +36,22 @@ pub struct Mount {
     /// The mount is one file in `host`, and `guest` is that file's path.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub single_file: bool,
+    /// The snapshot or the image that the changes are to. Then `host` is a guest path, and names nothing here.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub base: Option<String>,
     pub changes: Vec<Change>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub unsaved: Vec<Unsaved>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub dropped_attributes: Option<Dropped>,
+}
+
+/// The paths whose owner, or set-id or sticky bit, the format cannot hold.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Dropped {
+    #[serde(with = "as_text")]
+    pub first: PathBuf,
+    pub count: usize,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -157,7 +170,11 @@ impl Manifest {
     pub fn new(mounts: Vec<Mount>) -> Self {
         let manifest = Self { version: 1, mounts };
         let is_newer = |state: &State| state.is_file() && !matches!(state.digest(), Some(Digest::Plain(_)));
-        if manifest.states().any(is_newer) { Self { version: 2, ..manifest } } else { manifest }
+        let has_base = manifest.mounts.iter().any(|mount| mount.base.is_some());
+        Self {
+            version: if has_base { 3 } else { 1 + u32::from(manifest.states().any(is_newer)) },
+            ..manifest
+        }
     }
 
     pub fn states(&self) -> impl Iterator<Item = &State> {

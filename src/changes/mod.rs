@@ -12,6 +12,7 @@ pub mod diff;
 mod disk;
 mod flush;
 pub mod format;
+mod former;
 mod git;
 mod keeper;
 mod listed;
@@ -29,7 +30,8 @@ mod tests;
 
 pub use baseline::Baseline;
 pub use contents::{Cancel, NEVER};
-pub use disk::shown;
+pub use disk::{open_regular, shown};
+pub use former::Former;
 pub use git::Repository;
 pub use keeper::Keeper;
 pub use listed::{Change, ChangeKind};

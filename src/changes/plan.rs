@@ -48,7 +48,11 @@ impl<'a> Plan<'a> {
         let mut plan =
             Self { saved, steps: BTreeMap::new(), obstacles: Vec::new(), git_settings: Vec::new(), done: 0 };
         let (mut wanted, mut left_out, mut not_allowed) = (Wanted::new(), Vec::new(), HashSet::new());
-        for mount in &saved.mounts {
+        if saved.mounts.iter().all(|mount| mount.base.is_some()) && !saved.mounts.is_empty() {
+            return Err(Error::new("these are changes to an image or a snapshot, and not to the host")
+                .mend("make a patch with `fumehood diff --raw`"));
+        }
+        for mount in saved.mounts.iter().filter(|mount| mount.base.is_none()) {
             plan.refuse_unsaved(mount, exclusions);
             let mut allow_list = AllowList::new(&mount.host);
             for change in &mount.changes {

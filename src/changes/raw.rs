@@ -30,7 +30,9 @@ impl<'a> RawPatch<'a> {
             return Err(mend(Error::new(line)));
         }
         // Git reads paths from the top of the repository, wherever it runs.
-        let repository = Repository::containing(&review.root);
+        let is_on_host =
+            review.saved.mounts.iter().all(|mount| mount.base.is_none() || mount.changes.is_empty());
+        let repository = Repository::containing(&review.root).filter(|_| is_on_host);
         let sha256 = repository.as_ref().is_some_and(Repository::uses_sha256);
         review.root = repository.map_or(review.root, |repository| repository.top);
         review.omitted = in_git_directories(&review);

@@ -1,7 +1,9 @@
 //! Turns the entries that the supervisor exports into the changes to one mount.
 
 use std::collections::{BTreeMap, HashSet};
+use std::ffi::OsString;
 use std::io;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
@@ -10,7 +12,7 @@ use nix::fcntl::AT_FDCWD;
 use super::baseline::Baseline;
 use super::compare::Comparison;
 use super::disk;
-use super::format::{Change, Mount, PERMISSIONS, State, Unsaved, is_entry_path, is_link_target};
+use super::format::{Change, Dropped, Mount, PERMISSIONS, State, Unsaved, is_entry_path, is_link_target};
 use super::keeper::Keeper;
 use crate::Error;
 use crate::protocol::{Content, Entry, Seen};
@@ -23,6 +25,7 @@ pub struct Recorder<'a> {
     /// Paths beneath which the guest has nothing of the host's that `paths` does not list.
     replaced: HashSet<PathBuf>,
     unsaved: BTreeMap<PathBuf, String>,
+    dropped: Option<Dropped>,
 }
 
 struct GuestSide {
@@ -33,8 +36,8 @@ struct GuestSide {
 
 impl<'a> Recorder<'a> {
     pub fn new(baseline: &'a Baseline, is_hidden: &'a dyn Fn(&Path) -> bool) -> Self {
-        let (paths, replaced, unsaved) = Default::default();
-        Self { baseline, is_hidden, paths, replaced, unsaved }
+        let (paths, replaced, unsaved, dropped) = Default::default();
+        Self { baseline, is_hidden, paths, replaced, unsaved, dropped }
     }
 
     pub fn record(&mut self, entry: Entry, keeper: &mut Keeper) {
@@ -56,7 +59,13 @@ impl<'a> Recorder<'a> {
             Seen::Nothing if !was_looked_up => Seen::Unknown,
             seen => seen,
         };
-        let host_size = if let Seen::Found { stamp, .. } = &seen { stamp.size } else { 0 };
+        let host_size = match &seen {
+            Seen::Found { stamp, .. } => stamp.size,
+            _ => self.baseline.former.as_ref().map_or(0, |former| former.size(&path)),
+        };
+        if entry.loses_attributes {
+            self.dropped.get_or_insert_with(|| Dropped { first: path.clone(), count: 0 }).count += 1;
+        }
         let replaces = !matches!(entry.content, Content::Directory { whole: false, .. });
         let (after, modified) = match entry.content {
             Content::Gone | Content::Special => (None, None),
@@ -83,13 +92,17 @@ impl<'a> Recorder<'a> {
     /// The changes are in the order of their paths. `unsaved` has only what this run lost.
     pub fn finish(mut self, keeper: &mut Keeper) -> io::Result<Mount> {
         let staying = self.list_deletions(keeper)?;
-        let mut mount = self.baseline.mount.clone();
+        let mut mount = Mount { dropped_attributes: self.dropped.take(), ..self.baseline.mount.clone() };
         let mut comparison = Comparison::new(self.baseline);
         for (path, GuestSide { after, modified, seen }) in std::mem::take(&mut self.paths) {
             (keeper.cancel)()?;
             let stays = after.is_none() && staying.contains(&path);
             let mut change = Change { path, before: None, after, raced: false, modified };
-            match comparison.complete(&mut change, seen, keeper) {
+            let is_change = match &self.baseline.former {
+                Some(former) => former.complete(&mut change, keeper),
+                None => comparison.complete(&mut change, seen, keeper),
+            };
+            match is_change {
                 _ if stays => {}
                 Ok(true) => mount.changes.push(change),
                 Ok(false) => {}
@@ -135,18 +148,27 @@ impl<'a> Recorder<'a> {
         if !is_entry_path(path) || (self.is_hidden)(&mount.guest_path(path)) {
             return Ok(false);
         }
-        let host = mount.host.join(path);
-        let Some(metadata) = disk::metadata(AT_FDCWD, &host)? else { return Ok(true) };
-        if metadata.is_dir() {
-            queue.extend(disk::list(AT_FDCWD, &host)?.into_iter().map(|name| path.join(name)));
-        } else if !metadata.is_file() && !metadata.is_symlink() {
+        let Some((file_type, names)) = self.list_original(path)? else { return Ok(true) };
+        if ![libc::S_IFDIR, libc::S_IFREG, libc::S_IFLNK].contains(&file_type) {
             return Ok(false);
         }
+        queue.extend(names.into_iter().map(|name| path.join(name)));
         self.paths.entry(path.into()).or_insert(GuestSide {
             after: None,
             modified: None,
             seen: Seen::Unknown,
         });
         Ok(true)
+    }
+
+    /// The type bits of what is at `path` outside the sandbox, and the names in it.
+    fn list_original(&self, path: &Path) -> io::Result<Option<(u32, Vec<OsString>)>> {
+        if let Some(former) = &self.baseline.former {
+            return former.list(path);
+        }
+        let host = self.baseline.mount.host.join(path);
+        let Some(metadata) = disk::metadata(AT_FDCWD, &host)? else { return Ok(None) };
+        let names = if metadata.is_dir() { disk::list(AT_FDCWD, &host)? } else { Vec::new() };
+        Ok(Some((metadata.mode() & libc::S_IFMT, names)))
     }
 }

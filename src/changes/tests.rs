@@ -74,7 +74,12 @@ impl Run {
             (name.clone(), content)
         });
         gone.chain(kept)
-            .map(|(path, content)| Entry { path: path.as_path().into(), content, seen: Seen::Unknown })
+            .map(|(path, content)| Entry {
+                path: path.as_path().into(),
+                content,
+                seen: Seen::Unknown,
+                loses_attributes: false,
+            })
             .collect()
     }
 
@@ -239,6 +244,7 @@ fn out_takes_only_files_and_directories_and_follows_no_symlink() {
     let mut delivery = out.delivery(None, DISK, NEVER);
     run.entries().into_iter().for_each(|entry| delivery.copy(entry));
     delivery.copy(Entry {
+        loses_attributes: false,
         path: "../escape".into(),
         content: Content::Directory { mode: 0o755, whole: true },
         seen: Seen::Unknown,
@@ -269,7 +275,7 @@ fn a_forged_manifest_is_refused() {
     {
         assert!(forge(from, to).is_err(), "{to}");
     }
-    assert!(forge("\"version\":1", "\"version\":3").err().unwrap().to_string().contains("has version 3"));
+    assert!(forge("\"version\":1", "\"version\":4").err().unwrap().to_string().contains("has version 4"));
     run.refuses(&forge("d/f", "link/f").unwrap(), "not a directory");
 }
 

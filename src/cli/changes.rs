@@ -101,6 +101,10 @@ pub fn apply(args: &ApplyArgs) -> Result<ExitCode> {
         format!("left out {path}, through which git can run commands; --include-git-config applies it")
     };
     say_some(&plan.git_settings.iter().map(left_out).collect::<Vec<_>>());
+    let in_base = saved.mounts.iter().filter(|mount| mount.base.is_some()).map(|it| it.changes.len() as u64);
+    if let count @ 1.. = in_base.sum() {
+        say(format_args!("left out {} to the image or snapshot", counted(count, "change")));
+    }
     let verb = if args.dry_run { "would apply" } else { "applied" };
     let done = if plan.done > 0 { format!("; the host already had {}", plan.done) } else { String::new() };
     say(format_args!("{verb} {}{done}", counted(plan.pending().len() as u64, "change")));

@@ -22,13 +22,16 @@ pub struct Bytes(pub Vec<u8>);
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields, expecting = "an object with a \"command\"")]
 pub struct Job {
-    command: Vec<Bytes>,
+    command: Option<Vec<Bytes>>,
     #[serde(default)]
     stdin: Bytes,
     #[serde(default)]
     env: BTreeMap<String, Bytes>,
     cwd: Option<Bytes>,
     pub timeout: Option<Time>,
+    /// The sandbox was made for it, so the image's entrypoint and command apply.
+    #[serde(skip)]
+    pub is_main: bool,
 }
 
 #[derive(Serialize)]
@@ -40,12 +43,19 @@ pub struct Ending {
 }
 
 impl Job {
+    pub fn has_command(&self) -> bool {
+        self.command.is_some()
+    }
+
     /// `new` makes a command from the program's name.
     pub fn into_command(self, new: impl FnOnce(&OsStr) -> Command) -> Result<Command> {
-        let (program, arguments) =
-            self.command.split_first().ok_or_else(|| Error::new("the command is empty"))?;
-        let mut command = new(program.as_os_str());
-        command.args(arguments.iter().map(Bytes::as_os_str));
+        let mut command = match self.command.as_deref() {
+            Some([]) => return Err(Error::new("the command is empty")),
+            Some([program, ..]) => new(program.as_os_str()),
+            None => new("".as_ref()).without_arguments(),
+        };
+        command.is_main = self.is_main || self.command.is_none();
+        command.args(self.command.iter().flatten().skip(1).map(Bytes::as_os_str));
         for (name, value) in &self.env {
             command.env(name, value.as_os_str());
         }

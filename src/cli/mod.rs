@@ -3,6 +3,7 @@
 mod batch;
 mod changes;
 mod doctor;
+mod image;
 mod job_format;
 mod manual;
 #[cfg(feature = "mcp")]
@@ -52,6 +53,9 @@ enum Command {
     Exec(named::ExecArgs),
     /// Signal the main process of a named sandbox
     Kill(named::KillArgs),
+    /// Pull, list and remove container images
+    #[command(subcommand)]
+    Image(image::Command),
     /// Show what `run --changes` saved
     Diff(changes::DiffArgs),
     /// Carry out on the host what `run --changes` saved
@@ -86,6 +90,7 @@ impl Command {
             Self::Ps(args) => ps::execute(&args),
             Self::Exec(args) => named::exec(args),
             Self::Kill(args) => named::kill(&args),
+            Self::Image(command) => image::execute(command),
             Self::Policy(command) => policy::execute(&command),
             Self::Syscalls(args) => syscalls::execute(&args),
             Self::Batch(args) => batch::run(args),

@@ -21,8 +21,13 @@ pub struct Options {
 }
 
 impl Options {
-    /// The policy that the options describe. Warns of denials that leave a twin open.
+    /// The policy that the options describe, with its image in the cache. Warns of denials that leave a twin open.
     pub fn policy(&self) -> Result<Policy> {
+        let policy = self.checked_policy()?;
+        policy.base.image.as_deref().map_or(Ok(()), super::image::fetch).map(|()| policy)
+    }
+
+    fn checked_policy(&self) -> Result<Policy> {
         let policy = self.quiet_policy()?;
         policy.syscalls.open_twins().iter().for_each(|warning| say(format_args!("warning: {warning}")));
         Ok(policy)
@@ -31,7 +36,7 @@ impl Options {
     /// The policy of a server, none of whose files may be one of the `streams` that its client holds.
     pub fn server_policy(&self, streams: &[BorrowedFd]) -> Result<Policy> {
         check_apart("policy", self.policy.as_deref(), streams)?;
-        let policy = self.policy()?;
+        let policy = self.checked_policy()?;
         check_apart("audit", policy.account.log.as_deref(), streams).map(|()| policy)
     }
 

@@ -20,8 +20,8 @@ pub struct Args {
     /// Write how the run ended to FILE, as JSON
     #[arg(long, value_name = "FILE")]
     pub result: Option<PathBuf>,
-    /// The program, looked up on the guest's PATH, and its arguments [default: the policy's `command`]
-    #[arg(required_unless_present = "policy", trailing_var_arg = true, value_name = "CMD", value_hint = clap::ValueHint::CommandWithArguments)]
+    /// The program, looked up on the guest's PATH, and its arguments [default: the policy's `command`, or the image's]
+    #[arg(required_unless_present_any = ["policy", "image", "from"], trailing_var_arg = true, value_name = "CMD", value_hint = clap::ValueHint::CommandWithArguments)]
     pub command: Vec<OsString>,
 }
 

@@ -56,7 +56,7 @@ impl Dispatcher {
         mut on_wake: impl FnMut(&mut Session),
     ) -> Result<Output> {
         let (reply, promise) = std::sync::mpsc::channel();
-        self.start(MAIN_JOB, launch, reply, self.control.is_none());
+        self.start(MAIN_JOB, Launch { is_main: true, ..launch }, reply, self.control.is_none());
         let output = loop {
             if let Ok(output) = promise.try_recv() {
                 break output;
@@ -104,6 +104,7 @@ impl Dispatcher {
             }
             Request::File(path, request, reply) => self.session.file(&path, request, reply),
             Request::Lister(reply) => _ = reply.send(self.session.lister()),
+            Request::Snapshots(reply) => _ = reply.send(self.session.snapshots()),
             Request::Measure(reply) => self.session.measure(reply),
             Request::Failures(id, reply) => _ = reply.send(Ok(self.session.take_failures(id))),
             Request::Published(reply) => _ = reply.send(Ok(self.session.published())),

@@ -11,7 +11,7 @@ pub const DEFAULT_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
 pub type Environment = BTreeMap<OsString, OsString>;
 
 /// A name without a value takes the host's, and is left alone if the host has none.
-pub fn of(policy: &Policy) -> Environment {
+pub fn of(policy: &Policy, of_image: Environment) -> Environment {
     let term = std::env::var_os("TERM").unwrap_or_else(|| "dumb".into());
     let defaults = [
         ("PATH", DEFAULT_PATH.into()),
@@ -25,13 +25,13 @@ pub fn of(policy: &Policy) -> Environment {
         None => from_host(name),
     });
     let defaults = defaults.into_iter().map(|(name, value)| (name.into(), value));
-    defaults.chain(given).chain(policy.secrets.iter().filter_map(from_host)).collect()
+    defaults.chain(of_image).chain(given).chain(policy.secrets.iter().filter_map(from_host)).collect()
 }
 
 /// The values of the policy's secrets, for masking.
 pub fn secrets(policy: &Policy) -> Secrets {
     let mut secrets = Secrets::default();
-    secrets.add_from_env(&policy.secrets, &flatten(&of(policy)));
+    secrets.add_from_env(&policy.secrets, &flatten(&of(policy, Environment::new())));
     secrets
 }
 

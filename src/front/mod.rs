@@ -1,6 +1,8 @@
 //! The side of a sandbox that stays with its caller: streams, clocks, results and clean-up.
 
+mod accounts;
 mod audit;
+mod base;
 mod companion;
 pub mod console;
 pub mod control;
@@ -18,6 +20,7 @@ mod session;
 mod settings;
 mod signals;
 pub mod site;
+pub mod snapshot;
 mod status;
 mod streams;
 mod system_files;

@@ -14,6 +14,7 @@ use nix::sys::signal::SigSet;
 use super::dispatch::Dispatcher;
 use super::hints::Failures;
 use super::saver::Lister;
+use super::snapshot::Snapshots;
 use super::{Launch, Output, Steer};
 use crate::changes::NEVER;
 use crate::error::Context;
@@ -39,6 +40,7 @@ pub enum Request {
     SignalMain(i32, Reply<bool>),
     File(PathBuf, FileRequest, Reply<FileAnswer>),
     Lister(Reply<Lister>),
+    Snapshots(Reply<Arc<Snapshots>>),
     Measure(Reply<Consumption>),
     Failures(JobId, Reply<Failures>),
     Published(Reply<Vec<Publish>>),
@@ -124,6 +126,10 @@ impl Remote {
 
     pub fn lister(&self) -> Result<Lister> {
         self.ask(Request::Lister)
+    }
+
+    pub fn snapshots(&self) -> Result<Arc<Snapshots>> {
+        self.ask(Request::Snapshots)
     }
 
     /// All events so far have been delivered when this returns.

@@ -1,4 +1,4 @@
-//! `--changes`, `--resume` and `--out` of one sandbox: what is asked of the supervisor, and when.
+//! `--changes`, `--resume`, `--out` and `--snapshot` of one sandbox: what is asked of the supervisor, and when.
 
 use std::io;
 use std::os::fd::AsRawFd;
@@ -8,19 +8,20 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
+use super::snapshot::{Draft, Snapshots};
 use crate::audit::printable;
 use crate::changes::format::{Change, MANIFEST, Mount, State, is_directory};
-use crate::changes::{Baseline, Cancel, Keeper, NEVER, Out, Recorder, Saved, Store, and_more, shown};
+use crate::changes::{Baseline, Cancel, Former, Keeper, NEVER, Out, Recorder, Saved, Store, and_more, shown};
 use crate::error::Context;
 use crate::policy::{Access, Hidden, Policy};
 use crate::protocol::{Channel, Content, Entry, EntryStream, Layer, Passed, ToSupervisor, Transfer, View};
 use crate::{Error, Result};
 
-const OUT: &str = "/out";
+pub const OUT: &str = "/out";
 /// How long the supervisor may take over one batch of entries.
 const PATIENCE: Duration = Duration::from_secs(120);
 
-/// The `--cow` mounts.
+/// The `--cow` mounts, and those of the image or snapshot.
 struct Overlays {
     baselines: Vec<Baseline>,
     /// Where anything is mounted, which covers the host's file of that name.
@@ -40,11 +41,17 @@ pub struct Saver {
     resumed: Option<Arc<Saved>>,
     store: Option<Store>,
     out: Option<Out>,
+    snapshot: Option<Draft>,
 }
 
 impl Saver {
     /// Opens the directories that the policy names, and adds `/out` to the view.
-    pub fn new(policy: &Policy, view: &mut View) -> Result<Self> {
+    pub fn new(
+        policy: &Policy,
+        view: &mut View,
+        former: Vec<(PathBuf, Former)>,
+        snapshot: Option<Draft>,
+    ) -> Result<Self> {
         let is_rootfs = |layer: &Layer| layer.at == "/" && policy.rootfs.is_some();
         let mut baselines = Vec::new();
         for layer in
@@ -52,9 +59,15 @@ impl Saver {
         {
             baselines.push(Baseline::new(&host_path(layer)?, layer.at.as_ref()));
         }
+        // An image is only the surroundings of a `--cow` mount, as `--rootfs` is.
+        let follows_base = policy.base.from.is_some() || baselines.is_empty();
+        let is_uncovered = |at: &PathBuf| view.layers.iter().all(|layer| layer.at != *at);
+        let former = former.into_iter().filter(|(at, _)| follows_base && is_uncovered(at));
+        baselines.extend(former.map(|(at, former)| Baseline::of_base(former, &at)));
         let resumed = policy.resume.as_deref().map(|path| match_saved(path, &mut baselines)).transpose()?;
         let store = policy.changes.as_deref().map(|path| create_store(path, &baselines, view)).transpose()?;
-        let mount_points: Vec<PathBuf> = view.layers.iter().map(|layer| layer.at.clone().into()).collect();
+        let mut mount_points: Vec<PathBuf> =
+            view.layers.iter().map(|layer| layer.at.clone().into()).collect();
         if policy.out.is_some() {
             if mount_points.iter().any(|at| at == Path::new(OUT)) {
                 return Err(
@@ -63,15 +76,20 @@ impl Saver {
             }
             view.scratch.push(OUT.into());
         }
+        mount_points.extend(view.base.roots.iter().map(|root| root.at.to_path_buf()));
         let out = policy.out.as_deref().map(Out::create).transpose()?;
         let (hide, disk_limit) = (policy.hide.clone(), policy.limits.disk);
         let overlays = Overlays { baselines, mount_points, hide, disk_limit };
-        Ok(Self { overlays: Arc::new(overlays), resumed, store, out })
+        Ok(Self { overlays: Arc::new(overlays), resumed, store, out, snapshot })
     }
 
     /// Whether anything is to be brought out of the sandbox.
     pub fn saves(&self) -> bool {
-        self.store.is_some() || self.out.is_some()
+        self.store.is_some() || self.out.is_some() || self.snapshot.is_some()
+    }
+
+    pub fn warnings(&self) -> Vec<String> {
+        self.resumed.as_deref().and_then(describe_dropped).into_iter().collect()
     }
 
     pub fn lister(&self, channel: &Arc<Channel>) -> Lister {
@@ -100,18 +118,18 @@ impl Saver {
     }
 
     /// Saves all that it can. Gives a line for each sort of thing that was left out, and fails if work was lost.
-    pub fn save(&self, channel: &Channel, cancel: Cancel) -> Result<Vec<String>> {
+    pub fn save(mut self, channel: &Channel, snapshots: &Snapshots, cancel: Cancel) -> Result<Vec<String>> {
         let saved = self.store.as_ref().map_or(Ok(None), |store| self.save_changes(store, channel, cancel));
         let copied = self.out.as_ref().map_or(Ok(None), |out| {
             let mut delivery = out.delivery(self.store.as_ref(), self.overlays.disk_limit, cancel);
             export(channel, OUT.as_ref(), cancel, |entry| delivery.copy(entry)).context("--out")?;
             delivery.finish()
         });
-        let has_failed = saved.is_err() || copied.is_err();
-        let lines = [saved, copied]
-            .into_iter()
-            .filter_map(|line| line.unwrap_or_else(|error| Some(error.to_string())));
-        let lines: Vec<String> = lines.collect();
+        let mut lines = self.warnings();
+        let snapshot = self.snapshot.take().map_or(Ok(Vec::new()), |draft| snapshots.save(draft, cancel));
+        let results = [saved.map(Vec::from_iter), copied.map(Vec::from_iter), snapshot];
+        let has_failed = results.iter().any(Result::is_err);
+        lines.extend(results.into_iter().flat_map(|it| it.unwrap_or_else(|error| vec![error.to_string()])));
         if has_failed { Err(Error::new(lines.join("; "))) } else { Ok(lines) }
     }
 
@@ -138,6 +156,17 @@ impl Saver {
         }
         if has_lost { Err(Error::new(line)) } else { Ok(Some(line)) }
     }
+}
+
+fn describe_dropped(saved: &Saved) -> Option<String> {
+    let dropped =
+        || saved.mounts.iter().filter_map(|mount| Some((mount, mount.dropped_attributes.as_ref()?)));
+    let (mount, first) = dropped().next()?;
+    let count = dropped().fold(0_usize, |sum, (_, it)| sum.saturating_add(it.count));
+    let (path, more) = (shown(&mount.guest_path(&first.first)), and_more(count.saturating_sub(1)));
+    Some(format!(
+        "warning: --resume dropped the owner, or a set-id or sticky bit, of {path}{more}; --snapshot keeps them"
+    ))
 }
 
 fn describe_unsaved(mounts: &[Mount]) -> Option<String> {
@@ -190,7 +219,7 @@ impl Overlays {
     }
 }
 
-fn host_path(layer: &Layer) -> Result<PathBuf> {
+pub fn host_path(layer: &Layer) -> Result<PathBuf> {
     std::fs::read_link(format!("/proc/self/fd/{}", layer.source.0.as_raw_fd()))
         .context("cannot locate a mount")
 }
@@ -206,6 +235,10 @@ fn match_saved(path: &Path, baselines: &mut [Baseline]) -> Result<Arc<Saved>> {
             .iter_mut()
             .filter(|baseline| baseline.is_source_of(mount) && baseline.resumed.is_none());
         let Some(baseline) = free.max_by_key(|baseline| baseline.mount.guest == mount.guest) else {
+            if mount.base.is_some() {
+                let cause = format!("--resume {} holds changes to another image or snapshot", shown(path));
+                return Err(Error::new(cause).mend("give the --image or --from that they were saved with"));
+            }
             let host = mount.file_name().map_or(mount.host.clone(), |name| mount.host.join(name));
             let cause =
                 format!("--resume {} holds changes to {}, which is not mounted", shown(path), shown(&host));
@@ -257,6 +290,7 @@ fn entry(saved: &Saved, mount: &Mount, change: &Change) -> io::Result<Entry> {
         path: if mount.single_file { "".into() } else { change.path.as_path().into() },
         content,
         seen: Default::default(),
+        loses_attributes: false,
     })
 }
 
@@ -268,9 +302,17 @@ fn export(channel: &Channel, at: &Path, cancel: Cancel, mut take: impl FnMut(Ent
 }
 
 fn transfer(channel: &Channel, request: fn(Transfer) -> ToSupervisor, at: &Path) -> io::Result<EntryStream> {
+    open_stream(channel, |socket| request(Transfer { at: at.into(), socket }))
+}
+
+/// Sends the supervisor a request with the other end of the stream.
+pub fn open_stream(
+    channel: &Channel,
+    request: impl FnOnce(Passed) -> ToSupervisor,
+) -> io::Result<EntryStream> {
     let (near, far) = UnixStream::pair()?;
     near.set_read_timeout(Some(PATIENCE))?;
     near.set_write_timeout(Some(PATIENCE))?;
-    channel.send(&request(Transfer { at: at.into(), socket: Passed(far.into()) }))?;
+    channel.send(&request(Passed(far.into())))?;
     Ok(EntryStream::new(near))
 }

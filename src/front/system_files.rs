@@ -43,7 +43,7 @@ pub fn add_to(view: &mut View, policy: &Policy) {
     let mut texts = Vec::from(FIXED.map(|(at, text)| (at, text.to_owned())));
     let mut symlinks = Vec::from(SYMLINKS);
     // An image brings these itself.
-    if view.layers.iter().all(|layer| layer.at != "/") {
+    if !view.has_own_root() {
         texts.extend(accounts(policy.user));
         symlinks.push(("/etc/mtab", "/proc/self/mounts"));
     }
@@ -51,7 +51,7 @@ pub fn add_to(view: &mut View, policy: &Policy) {
     texts.push(("/proc/sys/kernel/threads-max", format!("{}\n", policy.limits.pids)));
     view.texts.extend(texts.into_iter().map(|(at, text)| (at.to_owned(), text)).chain(cgroup(policy)));
     view.links.extend(symlinks.into_iter().map(|(at, target)| (at.into(), target.into())));
-    view.scratch.extend([super::WORK, HOME].map(Into::into));
+    view.scratch.extend([super::WORK, HOME].map(Into::into).into_iter().filter(|_| !view.base.has_root()));
 }
 
 /// What describes the sandbox's network, and so replaces even an image's own files.

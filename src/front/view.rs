@@ -14,18 +14,19 @@ use super::default_view::{self, Entry};
 use super::site::Series;
 use crate::error::Context;
 use crate::policy::{Access, Mount, Policy};
-use crate::protocol::{Devices, Layer, Passed, View};
+use crate::protocol::{Base, Devices, Layer, Passed, View};
 use crate::{Error, Result};
 
-pub fn build(policy: &Policy) -> Result<View> {
+pub fn build(policy: &Policy, base: Base) -> Result<View> {
     let host_proc = essential("/proc")?;
     let (layers, links, scratch, texts) = Default::default();
-    let mut view = View { layers, links, scratch, texts, devices: devices()?, host_proc };
+    let mut view = View { base, layers, links, scratch, texts, devices: devices()?, host_proc };
     let defaults = match &policy.rootfs {
         Some(rootfs) => {
             view.layers.push(root_layer(rootfs)?);
             Arc::default()
         }
+        None if view.base.has_root() => Arc::default(),
         None => match Series::current() {
             Some(series) => series.default_view()?,
             None => default_view::open()?.into(),
@@ -40,7 +41,8 @@ pub fn build(policy: &Policy) -> Result<View> {
     }
     for entry in defaults.iter() {
         let (Entry::Layer { at, .. } | Entry::Link { at, .. }) = entry;
-        if !placed.iter().any(|(mounted, _)| at.starts_with(mounted)) {
+        let is_in_base = view.base.roots.iter().any(|root| at.starts_with(root.at.to_path_buf()));
+        if !is_in_base && !placed.iter().any(|(mounted, _)| at.starts_with(mounted)) {
             add_default(&mut view, entry)?;
         }
     }
@@ -73,7 +75,7 @@ fn place(guest: &Path, defaults: &[Entry]) -> PathBuf {
 }
 
 /// Absolute, and without `.` or `..`. A relative path starts from `/work`.
-fn normal(guest: &Path) -> PathBuf {
+pub fn normal(guest: &Path) -> PathBuf {
     let mut path = PathBuf::from(super::WORK);
     for component in guest.components() {
         match component {
@@ -98,7 +100,11 @@ fn root_layer(rootfs: &Path) -> Result<Layer> {
     let directory = open_source(rootfs)?;
     if !directory.metadata()?.is_dir() {
         return Err(Error::new(format_args!("--rootfs {} is not a folder", rootfs.display()))
-            .mend("unpack the image first"));
+            .mend("for an image's archive, use --image"));
+    }
+    if rootfs.join("oci-layout").exists() && rootfs.join("blobs").exists() {
+        let cause = format!("--rootfs {} is an image layout, and not a root filesystem", rootfs.display());
+        return Err(Error::new(cause).mend("use --image"));
     }
     Ok(Layer::new("/", directory, Access::CopyOnWrite))
 }
@@ -166,7 +172,7 @@ mod tests {
 
     #[test]
     fn the_default_view_is_public_sorted_and_without_secrets() {
-        let view = build(&Policy::default()).unwrap();
+        let view = build(&Policy::default(), Base::default()).unwrap();
         let places: Vec<_> = view.layers.iter().map(|layer| Path::new(&layer.at)).collect();
         assert!(places.contains(&Path::new("/usr")) && places.is_sorted());
         assert!(view.layers.iter().all(|layer| layer.public_only && layer.access == Access::ReadOnly));

@@ -2,6 +2,7 @@
 
 mod audit;
 mod files;
+mod image;
 mod input;
 mod net;
 mod policy;
@@ -10,6 +11,7 @@ mod world;
 
 pub use audit::{audit_log, trace_line};
 pub use files::{handlers, walk};
+pub use image::{index, layer};
 pub use net::net;
 pub use policy::{filter, policy, profile};
 pub use program::program;
@@ -33,5 +35,5 @@ mod tests {
         };
     }
 
-    replay!(audit_log, filter, handlers, net, policy, profile, program, trace_line, walk);
+    replay!(audit_log, filter, handlers, index, layer, net, policy, profile, program, trace_line, walk);
 }

@@ -36,6 +36,7 @@ impl World {
         let layer =
             |(at, access): (&str, Access)| Layer::new(at, open(&host.directory.join("layer")).0, access);
         let view = View {
+            base: Default::default(),
             layers: [("/cow", Access::CopyOnWrite), ("/ro", Access::ReadOnly)].map(layer).into(),
             links: Vec::new(),
             scratch: vec!["/work".into()],

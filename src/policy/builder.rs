@@ -52,7 +52,7 @@ impl Policy {
         self
     }
 
-    /// Saves what was written to copy-on-write mounts.
+    /// Saves what was written to copy-on-write mounts, or what differs from the image or snapshot.
     pub fn changes(mut self, directory: impl Into<PathBuf>) -> Self {
         self.changes = Some(directory.into());
         self
@@ -82,9 +82,10 @@ impl Policy {
         self
     }
 
-    /// Sets the virtual user, 1000:1000 by default.
+    /// Sets the virtual user, by default the image's or 1000:1000.
     pub fn user(mut self, uid: u32, gid: u32) -> Self {
         self.user = User { uid, gid };
+        self.base.user = (self.user == User::default()).then(|| self.user.to_string());
         self
     }
 

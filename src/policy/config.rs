@@ -10,6 +10,7 @@ impl Policy {
         let Limits { cpu_time, cpus, memory, disk, pids, timeout: _, max_output: _ } = self.limits;
         Ok(Config {
             user: self.user,
+            groups: Vec::new(),
             limits: protocol::Limits { cpu_time, cpus, memory, disk, pids },
             network: self.to_network(),
             hide: globs::each(&self.hide, globs::hidden)?,

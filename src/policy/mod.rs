@@ -1,6 +1,7 @@
 //! What a sandbox allows: parsed, validated and written back here. The supervisor gets only a `Config`.
 
 mod account;
+mod base;
 mod builder;
 mod calls;
 mod condition;
@@ -30,6 +31,7 @@ use clap::ValueEnum;
 use serde::{Deserialize, Serialize};
 
 pub use account::Listener;
+pub use base::local_image;
 pub use calls::select;
 pub use condition::parse_value;
 pub use file::read_text;
@@ -70,6 +72,8 @@ pub struct Policy {
     pub(crate) tools: Vec<PathBuf>,
     #[serde(serialize_with = "text::lossy_optional_path")]
     pub(crate) rootfs: Option<PathBuf>,
+    #[serde(default, skip_serializing_if = "base::Base::is_default")]
+    pub(crate) base: base::Base,
     pub(crate) hide: Vec<String>,
     #[serde(serialize_with = "text::lossy_optional_path")]
     pub(crate) out: Option<PathBuf>,
@@ -114,10 +118,10 @@ impl Policy {
         options::all().try_for_each(|setting| (setting.check)(self))
     }
 
-    /// The command to run: `given`, or if that is empty the policy's own.
+    /// The command to run: `given`, or if that is empty the policy's own. It is empty if an image is to say.
     pub(crate) fn command_or(&self, given: &[OsString]) -> Result<Vec<OsString>> {
         match (given, &self.command[..]) {
-            ([], []) => Err(Error::new("there is no command to run")
+            ([], []) if !self.base.is_set() => Err(Error::new("there is no command to run")
                 .mend("give <CMD> after --, or `command` in the policy")),
             ([], own) => Ok(own.iter().map(Into::into).collect()),
             _ => Ok(given.into()),

@@ -5,12 +5,13 @@
 
 use super::setting::{Setting, list, path, paths, switch, value};
 use super::values::{self, add, choice, count, name_of, number, set, texts, truth};
-use super::{Access, Fallback, Policy, Size, Time, User, check_name, globs, mount};
+use super::{Access, Fallback, Policy, Size, Time, base, check_name, globs, mount};
 use crate::{Error, Result};
 
 /// The options under their headings in `--help`.
 pub static SECTIONS: &[(&str, &[Setting])] = &[
     ("Files", FILES),
+    ("Images and snapshots", IMAGES),
     ("The guest", GUEST),
     ("Services", SERVICES),
     ("Limits", LIMITS),
@@ -48,7 +49,7 @@ const FILES: &[Setting] = &[
     path("rootfs", "DIR", "Use an unpacked image, copy-on-write, instead of the default view",
         |p, dir, base| set(&mut p.rootfs, base.join(dir)),
         |p, host| values::host_path(&p.rootfs, host)),
-    path("changes", "DIR", "Save what was written to --cow mounts",
+    path("changes", "DIR", "Save what was written to --cow mounts, or what differs from the image or snapshot",
         |p, dir, base| set(&mut p.changes, base.join(dir)),
         |p, host| values::host_path(&p.changes, host)),
     path("resume", "DIR", "Start from saved changes",
@@ -57,8 +58,24 @@ const FILES: &[Setting] = &[
 ];
 
 #[rustfmt::skip]
+const IMAGES: &[Setting] = &[
+    path("image", "REF", "Run a container image: an OCI layout (DIR[:TAG]), an OCI or `docker save` archive, or a registry's name",
+        |p, reference, directory| set(&mut p.base.image, base::image_in(directory, reference)),
+        |p, host| texts(p.base.image.iter().map(|image| base::image_with(image, host).display().to_string()))),
+    value("entrypoint", "PROGRAM", "Replace the image's entrypoint and drop its command; '' for none",
+        |p, program| set(&mut p.base.entrypoint, program.to_owned()),
+        |p| texts(&p.base.entrypoint)),
+    path("snapshot", "DIR", "Save the guest's whole writable filesystem at the end: files, not processes",
+        |p, dir, base| set(&mut p.base.snapshot, base.join(dir)),
+        |p, host| values::host_path(&p.base.snapshot, host)),
+    path("from", "DIR", "Start from a snapshot",
+        |p, dir, base| set(&mut p.base.from, base.join(dir)),
+        |p, host| values::host_path(&p.base.from, host)),
+];
+
+#[rustfmt::skip]
 const GUEST: &[Setting] = &[
-    path("cwd", "PATH", "The working directory [default: /work]",
+    path("cwd", "PATH", "The working directory [default: the image's, or /work]",
         |p, dir, _| set(&mut p.cwd, mount::guest_path(dir)),
         |p, _| texts(p.cwd.iter().map(|dir| dir.display()))),
     list("env", "NAME[=VALUE]", "Set a variable, or pass on the host's",
@@ -70,10 +87,10 @@ const GUEST: &[Setting] = &[
         |p, name| add(&mut p.secrets, name.into()),
         |p| texts(&p.secrets))
         .check(|p| p.secrets.iter().try_for_each(|name| values::check_variable(name, None))),
-    value("user", "UID[:GID]", "The virtual user; 0 is a virtual root [default: 1000:1000]",
-        |p, text| set(&mut p.user, text.parse::<User>()?),
-        |p| texts([p.user]))
-        .check(|p| p.user.to_string().parse::<User>().map(drop)),
+    value("user", "UID[:GID]", "The virtual user, in an image also by name; 0 is a virtual root [default: the image's, or 1000:1000]",
+        base::set_user,
+        |p| texts(p.user_text()))
+        .check(base::check_user),
     value("hostname", "NAME", "The machine's name, as the guest sees it [default: fumehood]",
         |p, text| values::check_hostname(text).map(|()| p.hostname = Some(text.into())),
         |p| texts(&p.hostname))

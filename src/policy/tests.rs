@@ -52,6 +52,7 @@ fn built() -> Result<Policy> {
     let files =
         Policy::new().read_only("/a", "a").copy_on_write("/b", "/b").read_write("/c", "c").tool("cargo");
     let files = files.out("/d").hide(".env").rootfs("/e").changes("/f").resume("/g");
+    let files = files.image("/i:v1").entrypoint("").snapshot("/j").from_snapshot("/k");
     let guest = files.cwd("/b").env("A", "1").secret("KEY").user(1, 2).hostname("web");
     let guest = guest.name("007").service(true).stop_timeout(Duration::ZERO).wait(Wait::All);
     let limits = guest.timeout(second).cpu_time(2 * second).max_output(3).cpus(4).memory(5).disk(6).pids(7);

@@ -13,7 +13,7 @@ pub type Remarks = BTreeMap<String, String>;
 const WIDTH: usize = 100;
 
 /// Options are written in the order of their table, but the guest's view comes first and the long lists last.
-const FIRST: &[&str] = &["rootfs", "ro", "cow", "rw", "tool", "hide"];
+const FIRST: &[&str] = &["image", "from", "rootfs", "ro", "cow", "rw", "tool", "hide"];
 const LAST: &[&str] =
     &["trap", "walls", "on-deny", "fault", "seed", "allow-exec", "deny", "default", "allow"];
 

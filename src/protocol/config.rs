@@ -12,6 +12,8 @@ use crate::kernel::table::Row;
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Config {
     pub user: User,
+    /// The user's supplementary groups.
+    pub groups: Vec<u32>,
     pub limits: Limits,
     pub network: NetworkPolicy,
     /// Patterns for [`Globs`](super::Globs), as are those of `allow_exec`.

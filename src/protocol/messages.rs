@@ -1,13 +1,15 @@
 //! What the front and the supervisor say to each other.
 
-use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::net::Ipv4Addr;
 use std::os::fd::OwnedFd;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Access, Config, Event, FileAnswer, FileRequest, HostSetup, Level, Passed, RelayEnds, Transfer};
+use super::{
+    Access, Base, CaptureRequest, Config, Event, FileAnswer, FileRequest, HostSetup, Level, Passed,
+    RelayEnds, Transfer,
+};
 
 pub type JobId = u32;
 
@@ -32,6 +34,8 @@ pub struct Setup {
 /// The parts of the host that the guest's tree is made from. The front opens them all, with `O_PATH`.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct View {
+    /// What an image and snapshots provide.
+    pub base: Base,
     /// Parents come before what is mounted inside them. `--rootfs` is a copy-on-write layer at `/`.
     pub layers: Vec<Layer>,
     /// Symlinks such as `/bin`, as (guest path, target).
@@ -51,36 +55,24 @@ pub struct Layer {
     pub at: OsString,
     /// A directory or a regular file.
     pub source: Passed,
-    pub index: Index,
-    /// Further layers of a copy-on-write mount, topmost first.
-    pub below: Vec<(Passed, Index)>,
     pub access: Access,
     /// Part of the default view: shows only what every user may read.
     pub public_only: bool,
+}
+
+impl View {
+    /// Whether an image, a snapshot or `--rootfs` provides `/`.
+    pub fn has_own_root(&self) -> bool {
+        self.base.has_root() || self.layers.iter().any(|layer| layer.at == "/")
+    }
 }
 
 impl Layer {
     /// A mount of one host directory or file, as it is.
     pub fn new(at: impl Into<OsString>, source: impl Into<OwnedFd>, access: Access) -> Self {
         let (at, source) = (at.into(), Passed(source.into()));
-        Self { at, source, index: Index::new(), below: Vec::new(), access, public_only: false }
+        Self { at, source, access, public_only: false }
     }
-}
-
-/// What a layer's files cannot say for themselves, since an ordinary user unpacked them. By their paths in it.
-pub type Index = BTreeMap<OsString, Indexed>;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Indexed {
-    Attributes {
-        mode: u32,
-        uid: u32,
-        gid: u32,
-        /// A directory that hides those of the same path in the layers below.
-        is_opaque: bool,
-    },
-    /// The name is deleted from the layers below.
-    Whiteout,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -142,6 +134,7 @@ pub enum ToSupervisor {
     Export(Transfer),
     /// Takes entries into a copy-on-write layer, before the first job.
     Import(Transfer),
+    Capture(CaptureRequest),
     /// Answered by `Measured`, after all events so far.
     Measure,
     /// Answered by `Pong`, which shows that the sandbox has been set up.

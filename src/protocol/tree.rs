@@ -22,6 +22,8 @@ pub struct Entry {
     pub content: Content,
     /// What the host had at this path when the guest first looked. Only an export fills it in.
     pub seen: Seen,
+    /// The guest gave it an owner, or a set-id or sticky bit, that an import would not bring back.
+    pub loses_attributes: bool,
 }
 
 #[derive(Debug, Default, Serialize, Deserialize)]
@@ -92,7 +94,9 @@ pub struct Transfer {
 pub struct EntryStream(Channel);
 
 /// `None` ends the stream.
-type Batch = Option<Vec<Entry>>;
+type Batch<T> = Option<Vec<T>>;
+/// The sender gives up with a reason.
+type Sent<T> = Result<Batch<T>, String>;
 type Answer = Result<(), String>;
 const BATCH: usize = 32;
 
@@ -102,11 +106,12 @@ impl EntryStream {
     }
 
     /// Returns once the other end has taken every entry, or has refused one.
-    pub fn send(&self, mut entries: impl Iterator<Item = io::Result<Entry>>) -> io::Result<()> {
+    pub fn send<T: Serialize>(&self, mut entries: impl Iterator<Item = io::Result<T>>) -> io::Result<()> {
         loop {
-            let batch = entries.by_ref().take(BATCH).collect::<io::Result<Vec<_>>>()?;
-            let batch: Batch = Some(batch).filter(|batch| !batch.is_empty());
-            self.0.send(&batch)?;
+            let batch = entries.by_ref().take(BATCH).collect::<io::Result<Vec<_>>>();
+            let batch = batch.inspect_err(|error| _ = self.0.send(&Sent::<T>::Err(error.to_string())))?;
+            let batch: Batch<T> = Some(batch).filter(|batch| !batch.is_empty());
+            self.0.send(&Ok::<_, String>(&batch))?;
             self.expect::<Answer>()?.map_err(io::Error::other)?;
             if batch.is_none() {
                 return Ok(());
@@ -115,8 +120,8 @@ impl EntryStream {
     }
 
     /// Hands each entry to `take`, whose error ends the transfer at both ends.
-    pub fn receive(&self, mut take: impl FnMut(Entry) -> Answer) -> io::Result<()> {
-        while let Some(batch) = self.expect::<Batch>()? {
+    pub fn receive<T: DeserializeOwned>(&self, mut take: impl FnMut(T) -> Answer) -> io::Result<()> {
+        while let Some(batch) = self.expect::<Sent<T>>()?.map_err(io::Error::other)? {
             let answer = batch.into_iter().try_for_each(&mut take);
             self.0.send(&answer)?;
             answer.map_err(io::Error::other)?;

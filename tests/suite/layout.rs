@@ -34,6 +34,7 @@ const ORDER: &[&str] = &[
     "audit",
     "policy",
     "changes",
+    "image",
     "report",
     "front",
     "api",

@@ -107,7 +107,7 @@ impl Sandbox {
         Ok(Interpreter {
             command,
             marker,
-            timeout: self.timeout,
+            timeout: self.policy.limits.timeout,
             process,
             last_failures: Failures::default(),
         })

@@ -40,7 +40,7 @@ pub fn ignored_changes(saved: &Saved) -> HashSet<PathBuf> {
         saved.mounts.iter().map(|mount| mount.changes.iter().map(|one| (mount.host.join(&one.path), one)));
     let changes = &by_mount.flatten().collect();
     let mut ignored = HashSet::new();
-    for mount in &saved.mounts {
+    for mount in saved.mounts.iter().filter(|mount| mount.base.is_none()) {
         let top = Repository::containing(&mount.host).map_or(mount.host.clone(), |repository| repository.top);
         let mut scopes = Scopes { saved, changes, top, known: HashMap::new() };
         for Change { path, before, after, .. } in &mount.changes {

@@ -7,6 +7,7 @@ use encoding_rs_io::DecodeReaderBytesBuilder;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
+use super::overrides::Overrides;
 use crate::cli::job_format::{Bytes, Job, id_as_written};
 use crate::error::Context;
 use crate::{Error, Result};
@@ -29,6 +30,7 @@ pub struct Line {
 
 pub struct Task {
     pub job: Job,
+    pub overrides: Overrides,
     pub files: BTreeMap<String, Bytes>,
 }
 
@@ -78,6 +80,7 @@ fn parse(text: &[u8], id: &mut Option<String>) -> Result<Task> {
     }
     let files = fields.remove("files").map(BTreeMap::deserialize).transpose().context("bad files")?;
     Ok(Task {
+        overrides: Overrides::take_from(&mut fields)?,
         job: Job::deserialize(Value::from(fields)).context("bad job")?,
         files: files.unwrap_or_default(),
     })
@@ -96,7 +99,7 @@ mod tests {
 
     #[test]
     fn every_way_of_saving_reads_the_same() {
-        let text = "\u{feff}{\"id\":\"é\",\"command\":[\"true\"]}\r\n \r\n{\"id\":2}";
+        let text = "\u{feff}{\"id\":\"é\",\"command\":[\"true\"]}\r\n \r\n{\"id\":2,\"cmd\":1}";
         let expected = [(1, Some("\"é\"".into()), true), (3, Some("2".into()), false)];
         assert_eq!(summary(text.into()), expected);
         assert_eq!(summary(text.encode_utf16().flat_map(u16::to_le_bytes).collect()), expected);

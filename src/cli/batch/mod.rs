@@ -1,6 +1,7 @@
 //! `fumehood batch`: JSON Lines of jobs in, results out.
 
 mod lines;
+mod overrides;
 
 use std::collections::HashMap;
 use std::fs::File;
@@ -17,6 +18,7 @@ use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use parking_lot::{Mutex, RwLock};
 
 use self::lines::{Line, Lines, Task};
+use self::overrides::Allowed;
 use super::job_format::Ending;
 use super::options::Options;
 use super::termination::Termination;
@@ -37,11 +39,14 @@ pub struct Args {
     #[arg(long, short, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=1024))]
     jobs: Option<u16>,
     #[command(flatten)]
+    allowed: Allowed,
+    #[command(flatten)]
     options: Options,
 }
 
 struct Batch {
     policy: Policy,
+    allowed: Allowed,
     lines: Mutex<Lines>,
     progress: ProgressBar,
     failed: AtomicU64,
@@ -52,9 +57,10 @@ struct Batch {
     busy: RwLock<()>,
 }
 
-pub fn run(args: Args) -> Result<ExitCode> {
+pub fn run(mut args: Args) -> Result<ExitCode> {
     let mut policy = args.options.policy()?;
     check_shareable(&policy)?;
+    args.allowed.prepare()?;
     policy.limits.max_output.get_or_insert(DEFAULT_MAX_OUTPUT);
     let input = open_input(args.file)?;
     let progress = progress_bar(&input)?;
@@ -65,6 +71,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     Sandbox::new(&policy)?.close()?;
     let batch = Arc::new(Batch {
         policy,
+        allowed: args.allowed,
         lines: Mutex::new(Lines::new(input)),
         progress,
         failed: 0.into(),
@@ -90,6 +97,7 @@ fn check_shareable(policy: &Policy) -> Result<()> {
     let single = [
         ("out", policy.out.is_some()),
         ("changes", policy.changes.is_some()),
+        ("snapshot", policy.base.snapshot.is_some()),
         ("audit", policy.account.log.is_some()),
         ("name", policy.lifetime.name.is_some()),
         ("publish", !policy.network.publish.is_empty()),
@@ -162,18 +170,23 @@ impl Batch {
         Ok(())
     }
 
-    fn carry_out(&self, number: u64, Task { job, files }: Task) -> Result<Output> {
+    fn carry_out(&self, number: u64, Task { mut job, overrides, files }: Task) -> Result<Output> {
         if job.timeout.as_ref().zip(self.policy.limits.timeout).is_some_and(|(own, limit)| own.0 > limit) {
             return Err(Error::new("the job's timeout is longer than --timeout"));
         }
-        if files.is_empty() {
-            return self
-                .follow(number, &job.into_command(|name| Command::with_policy(name, self.policy.clone()))?);
+        let policy = overrides.apply(self.policy.clone(), &self.allowed)?;
+        if !job.has_command() && !policy.base.is_set() {
+            return Err(Error::new("bad job: missing field `command`"));
         }
-        let sandbox = Sandbox::new(&self.policy)?;
+        if files.is_empty() {
+            return self.follow(number, &job.into_command(|name| Command::with_policy(name, policy))?);
+        }
+        let sandbox = Sandbox::new(&policy)?;
         files.iter().try_for_each(|(path, content)| sandbox.write(path, &content.0))?;
-        let output = self.follow(number, &job.into_command(|name| sandbox.command(name))?)?;
-        sandbox.close().map(|_| output)
+        job.is_main = true;
+        let mut output = self.follow(number, &job.into_command(|name| sandbox.command(name))?)?;
+        output.status.notices = sandbox.close()?;
+        Ok(output)
     }
 
     fn follow(&self, number: u64, command: &Command) -> Result<Output> {

@@ -4,14 +4,17 @@ mod commands;
 mod interpreters;
 mod wire;
 
+use std::collections::HashMap;
 use std::io::{self, BufRead};
 use std::os::fd::{AsFd, OwnedFd, RawFd};
+use std::path::PathBuf;
 use std::process::ExitCode;
 use std::sync::Arc;
 use std::thread::{self, Scope};
 
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::sys::signal::Signal;
+use parking_lot::Mutex;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -23,8 +26,10 @@ use super::options::Options;
 use super::termination::{Termination, close};
 use crate::error::Context;
 use crate::front::Steer;
+use crate::front::snapshot::Chain;
 use crate::host::{rights, streams};
-use crate::{Error, Result, Sandbox};
+use crate::image::{self, Cache, SILENT};
+use crate::{Error, Policy, Result, Sandbox};
 
 const PROTOCOL: u32 = 1;
 
@@ -36,6 +41,12 @@ pub struct Args {
     /// An inherited Unix socket, on which the client sends the streams of what it spawns
     #[arg(long, value_name = "FD", hide = true)]
     descriptors: Option<RawFd>,
+    /// The snapshot that a `fork` request gave. The options are those of the sandbox that was forked
+    #[arg(long, value_name = "DIR", hide = true)]
+    fork_of: Option<PathBuf>,
+    /// The sandbox is made for one command, to which the image's entrypoint applies
+    #[arg(long, hide = true)]
+    one_command: bool,
     #[command(flatten)]
     options: Options,
 }
@@ -45,16 +56,20 @@ struct Server {
     descriptors: Option<OwnedFd>,
     commands: Commands,
     interpreters: Interpreters,
+    /// The snapshots that forks are about to open, by request.
+    forks: Mutex<HashMap<u64, Chain>>,
+    is_for_one_command: bool,
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
     if args.protocol != PROTOCOL {
         return Err(Error::new("the client and this binary are of different releases").mend("reinstall them"));
     }
-    let termination = Termination::defer()?;
     // The end of the input does not show that the owner has gone, since the owner's forks may hold the pipe.
     nix::sys::prctl::set_pdeathsig(Signal::SIGTERM).context("cannot follow the parent process")?;
-    let server = Server::open(args)?;
+    let policy = policy_of(&args)?;
+    let termination = Termination::defer()?;
+    let server = Server::open(&args, policy)?;
     let sandbox = server.sandbox.clone();
     termination.on_signal(move || close(&sandbox))?;
     // Each running command takes a few. The guest has inherited the old limit by now.
@@ -70,14 +85,24 @@ pub fn run(args: Args) -> Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
+/// Pulls the image while a signal can still end the process.
+fn policy_of(args: &Args) -> Result<Policy> {
+    let policy =
+        args.options.server_policy(&[io::stdin().as_fd(), io::stdout().as_fd(), io::stderr().as_fd()])?;
+    let policy = args.fork_of.as_ref().map(|snapshot| policy.for_fork(snapshot)).unwrap_or(policy);
+    if let Some(reference) = &policy.base.image {
+        image::find(&Cache::locate()?, reference, SILENT)?;
+    }
+    Ok(policy)
+}
+
 impl Server {
-    fn open(args: Args) -> Result<Self> {
+    fn open(args: &Args, policy: Policy) -> Result<Self> {
         let descriptors = args.descriptors.map(streams::duplicate_inherited).transpose()?;
-        let policy =
-            args.options.server_policy(&[io::stdin().as_fd(), io::stdout().as_fd(), io::stderr().as_fd()])?;
         let commands = Commands::default();
         let sandbox = Arc::new(Sandbox::new(&commands.listen(policy))?);
-        Ok(Self { sandbox, descriptors, commands, interpreters: Interpreters::default() })
+        let (interpreters, forks) = Default::default();
+        Ok(Self { sandbox, descriptors, commands, interpreters, forks, is_for_one_command: args.one_command })
     }
 
     fn listen<'scope>(&'scope self, scope: &'scope Scope<'scope, '_>) -> Result<()> {
@@ -114,11 +139,13 @@ impl Server {
     ) -> Result<()> {
         let Self { sandbox, commands, interpreters, .. } = self;
         match request {
-            Request::Run(job) => {
+            Request::Run(mut job) => {
+                job.is_main = self.is_for_one_command;
                 let child = commands.run(id, job, sandbox)?;
                 in_background(scope, move || commands.finish(id, id, child))?;
             }
-            Request::Spawn(spawn) => {
+            Request::Spawn(mut spawn) => {
+                spawn.job.is_main = self.is_for_one_command;
                 let streams = streams.ok_or_else(|| Error::new("cannot receive the command's streams"))?;
                 let (end_id, mut child) = (spawn.end_id, commands.spawn(id, spawn, streams, sandbox)?);
                 in_background(scope, move || {
@@ -129,6 +156,7 @@ impl Server {
             Request::Kill => {
                 commands.steer(id, Steer::Kill);
                 interpreters.cancel(id);
+                self.forks.lock().remove(&id);
             }
             Request::Stop => commands.steer(id, Steer::AskToStop(libc::SIGTERM, None)),
             Request::Signal(signal) => commands.steer(id, Steer::Signal(signal, None)),
@@ -145,9 +173,20 @@ impl Server {
             Request::Write { path, content } => answer(id, sandbox.write(path.as_path(), content.0)),
             Request::List { path } => answer(id, self.list(&path)),
             Request::Changes {} => answer(id, self.changes()),
+            Request::Snapshot { path } => {
+                in_background(scope, move || answer(id, sandbox.snapshot(path.as_path())))?
+            }
+            Request::Fork {} => in_background(scope, move || answer(id, self.prepare_fork(id)))?,
             Request::Close => {}
         }
         Ok(())
+    }
+
+    fn prepare_fork(&self, id: u64) -> Result<Bytes> {
+        let chain = self.sandbox.remote.snapshots()?.temporary()?;
+        let path = Bytes::of(&chain[0].path);
+        self.forks.lock().insert(id, chain);
+        Ok(path)
     }
 
     fn list(&self, path: &Bytes) -> Result<Value> {

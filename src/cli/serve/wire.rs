@@ -48,6 +48,11 @@ pub enum Request {
         path: Bytes,
     },
     Changes {},
+    Snapshot {
+        path: Bytes,
+    },
+    /// Answered with a snapshot for `--fork-of`, which lasts until this request gets a `Kill`.
+    Fork {},
     Close,
 }
 

@@ -14,20 +14,29 @@ use crate::{Error, Result};
 pub fn open_log(path: &Path, appends: bool, policy: &mut Policy) -> Result<File> {
     let cannot = format!("cannot write a log to {}", path.display());
     let (given, real) = (absolute(path).context(&cannot)?, resolve(path).context(&cannot)?);
-    let mounts = policy.mounts.iter().map(|mount| (&*mount.host, &*mount.guest, mount.access));
-    let rootfs = policy.rootfs.iter().map(|root| (&**root, Path::new("/"), Access::CopyOnWrite));
     let out = policy.out.iter().map(|out| (&**out, Path::new("/out"), Access::ReadWrite));
-    for (host, guest, access) in mounts.chain(rootfs).chain(out) {
+    for (host, _, access) in mounts(policy).chain(out) {
         // A symlink on the way is as much the guest's to replace as the file is.
         if access == Access::ReadWrite && (beneath(&real, host).is_some() || passes_link_in(&given, host)) {
             let cause = format!("{cannot}: the guest can write to {}, and could forge it", host.display());
             return Err(Error::new(cause).mend("put the log outside that directory"));
         }
-        if let Some(rest) = beneath(&real, host) {
-            policy.hide.push(literal_pattern(guest.join(rest).as_os_str().as_encoded_bytes()));
-        }
     }
+    hide_from_guest(&real, policy);
     open(path, appends).context(cannot)
+}
+
+/// Hides a host path wherever a mount would show it.
+pub fn hide_from_guest(path: &Path, policy: &mut Policy) {
+    let real = mounts(policy).next().and_then(|_| resolve(path).ok()).unwrap_or_default();
+    let shown_at = mounts(policy).filter_map(|(host, guest, _)| Some(guest.join(beneath(&real, host)?)));
+    let patterns: Vec<_> = shown_at.map(|at| literal_pattern(at.as_os_str().as_encoded_bytes())).collect();
+    policy.hide.extend(patterns);
+}
+
+fn mounts(policy: &Policy) -> impl Iterator<Item = (&Path, &Path, Access)> {
+    let rootfs = policy.rootfs.iter().map(|root| (&**root, Path::new("/"), Access::CopyOnWrite));
+    policy.mounts.iter().map(|mount| (&*mount.host, &*mount.guest, mount.access)).chain(rootfs)
 }
 
 fn open(path: &Path, appends: bool) -> Result<File> {

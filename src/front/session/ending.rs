@@ -12,16 +12,19 @@ impl Session {
     fn save(&mut self, cancel: Cancel) -> Result<Vec<String>> {
         // A mistyped command must not replace an earlier save.
         let worth_saving = self.used || !self.never_started;
-        let Some(saver) = self.saver.take().filter(|saver| saver.saves() && worth_saving) else {
+        let Some(saver) = self.saver.take().filter(|_| worth_saving) else {
             return Ok(Vec::new());
         };
+        if !saver.saves() {
+            return Ok(saver.warnings());
+        }
         let running: Vec<JobId> = self.jobs.keys().copied().collect();
         running.into_iter().for_each(|id| self.kill(id));
         self.check().context("nothing was saved")?;
         while self.jobs.values().any(Job::is_running) {
             self.await_message()?;
         }
-        saver.save(&self.channel, cancel)
+        saver.save(&self.channel, &self.snapshots, cancel)
     }
 
     /// Kills what still runs, lets the companions save their part, and removes every trace. Gives the

@@ -13,6 +13,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub use self::steering::Steer;
+use super::audit::hide_from_guest;
+use super::base::{self, Opened, Startup};
 use super::companion::{self, Companions};
 use super::environment::{self, Environment};
 use super::hints::{Collector, Failures};
@@ -20,6 +22,7 @@ use super::job::{Job, Need};
 use super::remote::Reply;
 use super::saver::{Lister, Saver};
 use super::site::{HostResources, Supervisor};
+use super::snapshot::{Draft, Snapshots};
 use super::streams::{Allowance, Streams, Wiring};
 use super::watch::{Ready, Watch};
 use super::{Output, Status, tools, view};
@@ -36,8 +39,10 @@ const DEFAULT_MAX_CAPTURED: u64 = 256 << 20;
 /// A command to start.
 #[derive(Debug)]
 pub struct Launch {
-    /// Never empty.
+    /// Empty only for a main command.
     pub argv: Vec<OsString>,
+    /// The sandbox was made for it, so the image's entrypoint and command apply.
+    pub is_main: bool,
     /// Added to the policy's environment.
     pub env: Environment,
     /// Relative to the policy's working directory.
@@ -56,7 +61,7 @@ pub struct Launch {
 impl Launch {
     pub fn new(argv: Vec<OsString>, wiring: Wiring) -> Self {
         let (env, cwd, timeout, wait, is_captured, pid_reply) = Default::default();
-        Self { argv, env, cwd, timeout, wait, wiring, is_captured, pid_reply }
+        Self { argv, is_main: false, env, cwd, timeout, wait, wiring, is_captured, pid_reply }
     }
 }
 
@@ -69,6 +74,8 @@ pub struct Turn {
 pub struct Session {
     policy: Policy,
     environment: Environment,
+    startup: Startup,
+    snapshots: Arc<Snapshots>,
     channel: Arc<Channel>,
     jobs: BTreeMap<JobId, Job>,
     /// Those who wait for a file, in the order in which they asked.
@@ -102,12 +109,18 @@ impl Session {
         socket.set_read_timeout(Some(MESSAGE_PATIENCE))?;
         socket.set_write_timeout(Some(MESSAGE_PATIENCE))?;
         // This overlaps the supervisor's start.
-        let (mut view, mut environment) = (view::build(&policy)?, environment::of(&policy));
-        let saver = Saver::new(&policy, &mut view)?;
+        let snapshot = policy.base.snapshot.as_deref().map(Draft::named).transpose()?;
+        snapshot.iter().for_each(|draft| hide_from_guest(&draft.path, &mut policy));
+        let Opened { base, mut lineage, former, environment, groups, startup } = base::open(&mut policy)?;
+        let (mut view, mut environment) =
+            (view::build(&policy, base)?, environment::of(&policy, environment));
+        let saver = Saver::new(&policy, &mut view, former, snapshot)?;
+        let own_mounts: Vec<OsString> = view.layers.iter().map(|layer| layer.at.clone()).collect();
         tools::mount(&policy, &mut view, &mut environment)?;
+        lineage.add_mounts(&view, &own_mounts, policy.out.is_some())?;
         let plan = resources.plan()?;
         let mut setup = Setup {
-            config: policy.to_config()?,
+            config: protocol::Config { groups, ..policy.to_config()? },
             view,
             owner: resources.owner(),
             host: plan,
@@ -116,11 +129,14 @@ impl Session {
         };
         let mut companions = companion::for_policy(&policy)?;
         companions.iter_mut().try_for_each(|companion| companion.prepare(&mut setup))?;
+        let channel = Arc::new(Channel::new(socket));
         let mut session = Self {
             environment,
+            startup,
+            snapshots: Arc::new(Snapshots::new(lineage, &channel, policy.limits.disk)),
             output_allowance: policy.limits.max_output.map(Allowance::of),
             policy,
-            channel: Arc::new(Channel::new(socket)),
+            channel,
             jobs: BTreeMap::new(),
             file_replies: VecDeque::new(),
             measure_replies: VecDeque::new(),
@@ -152,7 +168,8 @@ impl Session {
     /// `last` promises that no job follows.
     pub fn start(&mut self, id: JobId, launch: Launch, last: bool) -> Result<()> {
         self.check()?;
-        let Launch { argv, env, cwd, timeout, wait, wiring, is_captured, pid_reply } = launch;
+        let Launch { argv, is_main, env, cwd, timeout, wait, wiring, is_captured, pid_reply } = launch;
+        let argv = if is_main { self.startup.argv(argv)? } else { argv };
         let mut environment = self.environment.clone();
         environment.extend(env);
         let env = environment::flatten(&environment);
@@ -208,6 +225,10 @@ impl Session {
     pub fn lister(&self) -> Result<Lister> {
         self.check()?;
         self.saver.as_ref().map(|saver| saver.lister(&self.channel)).ok_or_else(Error::closed)
+    }
+
+    pub fn snapshots(&self) -> Result<Arc<Snapshots>> {
+        self.check().map(|()| Arc::clone(&self.snapshots))
     }
 
     pub fn measure(&mut self, reply: Reply<Consumption>) {

@@ -49,6 +49,16 @@ impl Claim {
             })
     }
 
+    /// Shares the lock of a directory that `create` made. `None` for any other.
+    pub fn share(path: &Path) -> io::Result<Option<Self>> {
+        if !path.file_name().and_then(|name| name.to_str()).is_some_and(is_claim_name) {
+            return Ok(None);
+        }
+        let directory = File::open(path)?;
+        directory.try_lock_shared()?;
+        Ok(Some(Self { path: path.into(), directory }))
+    }
+
     fn take(path: &Path) -> io::Result<Option<Self>> {
         let directory =
             match File::options().read(true).custom_flags(libc::O_DIRECTORY | libc::O_NOFOLLOW).open(path) {

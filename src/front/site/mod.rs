@@ -11,9 +11,11 @@ pub mod survey;
 use std::os::unix::net::UnixStream;
 
 use self::cgroups::Cgroups;
+pub use self::claim::random;
 use self::identity::Identity;
 pub use self::keeper::Supervisor;
 pub use self::series::Series;
+pub use self::store::Shared;
 use self::store::Store;
 use self::survey::no_landlock;
 use crate::error::Context;

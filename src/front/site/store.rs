@@ -28,12 +28,7 @@ impl Store {
     /// Also returns the directory for the supervisor. It lies inside the claim, which stays the caller's, so that
     /// no other process with the sandbox's uid can reach it.
     pub fn create(size: u64, uid: Option<u32>) -> Result<(Self, OwnedFd)> {
-        let mut places: Vec<_> = places().filter_map(|place| Some((merit(&place, size)?, place))).collect();
-        places.sort_by_key(|(merit, _)| Reverse(*merit));
-        places.iter().find_map(|(_, place)| Self::create_in(place, uid).ok()).ok_or_else(|| {
-            Error::new("there is nowhere to keep the sandbox's files")
-                .mend("set TMPDIR to a writable directory that is not mounted noexec")
-        })
+        in_best_place(size, |place| Self::create_in(place, uid))
     }
 
     fn create_in(place: &Path, uid: Option<u32>) -> std::io::Result<(Self, OwnedFd)> {
@@ -57,6 +52,41 @@ impl Drop for Store {
             tracing::warn!("cannot remove {}: {error}", self.0.path.display());
         }
     }
+}
+
+/// A temporary directory that several sandboxes use, in this process or others. The last to let go removes it.
+pub struct Shared(Option<Claim>);
+
+impl Shared {
+    pub fn create(size: u64) -> Result<Self> {
+        let claim = in_best_place(size, Claim::create)?;
+        claim.directory.lock_shared()?;
+        Ok(Self(Some(claim)))
+    }
+
+    /// `None` if it is no such directory.
+    pub fn join(path: &Path) -> std::io::Result<Option<Self>> {
+        Ok(Claim::share(path)?.map(|claim| Self(Some(claim))))
+    }
+
+    pub fn path(&self) -> &Path {
+        self.0.as_ref().map_or("".as_ref(), |claim| &claim.path)
+    }
+}
+
+impl Drop for Shared {
+    fn drop(&mut self) {
+        drop(self.0.take().filter(|claim| claim.directory.try_lock().is_ok()).map(Store));
+    }
+}
+
+fn in_best_place<T>(size: u64, create: impl Fn(&Path) -> std::io::Result<T>) -> Result<T> {
+    let mut places: Vec<_> = places().filter_map(|place| Some((merit(&place, size)?, place))).collect();
+    places.sort_by_key(|(merit, _)| Reverse(*merit));
+    places.iter().find_map(|(_, place)| create(place).ok()).ok_or_else(|| {
+        Error::new("there is nowhere to keep the sandbox's files")
+            .mend("set TMPDIR to a writable directory that is not mounted noexec")
+    })
 }
 
 pub fn sweep() {

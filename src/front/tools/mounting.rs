@@ -17,8 +17,11 @@ pub fn mount(policy: &Policy, view: &mut View, environment: &mut Environment) ->
         return Ok(());
     }
     let mut tools = Tools::resolve(&policy.tools, &Shell::current())?;
-    if let Some(program) = tools.system_program.as_ref().filter(|_| policy.rootfs.is_some()) {
-        let cause = format!("--tool needs the host's {}, which --rootfs replaces", program.display());
+    if let Some(program) =
+        tools.system_program.as_ref().filter(|_| policy.rootfs.is_some() || view.base.has_root())
+    {
+        let cause =
+            format!("--tool needs the host's {}, which --rootfs or the image replaces", program.display());
         return Err(Error::new(cause).mend("install the tool in the image"));
     }
     let in_place =

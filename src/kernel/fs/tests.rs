@@ -16,7 +16,7 @@ use crate::host::proc_dir::ProcDir;
 use crate::kernel::abi::{Cause, Errno, OpenFlags, RenameFlags, Stat, SysResult, with_retries};
 use crate::kernel::vfs::{Caller, Guests, Handle, Last, NewInode, Quota, Vfs};
 use crate::protocol::{Access, User};
-use crate::protocol::{Content, Devices, Globs, Index, Indexed, Layer, Passed, Seen, View};
+use crate::protocol::{Content, Devices, Globs, Layer, Passed, Seen, View};
 
 const MIB: u64 = 1 << 20;
 const DISK: u64 = 16 * MIB;
@@ -59,6 +59,7 @@ impl Host {
         crate::host::launch::ignore_signal(nix::sys::signal::SIGIO, true).unwrap();
         let [null, zero, full, urandom] = std::array::from_fn(|_| Passed(self.open("/dev/null")));
         let view = View {
+            base: Default::default(),
             layers: layers.into(),
             links: Vec::new(),
             scratch: vec!["/work".into()],
@@ -202,56 +203,6 @@ fn eventually(mut condition: impl FnMut() -> bool) {
         !condition()
     };
     assert!((0..2000).take_while(wait).count() < 2000);
-}
-
-#[test]
-fn layers_are_merged_down_to_a_whiteout_a_file_or_an_opaque_directory() {
-    let host = Host::with(&[
-        "top/both",
-        "top/d/upper",
-        "top/opaque/upper",
-        "top/stops/upper",
-        "mid/d/middle",
-        "mid/stops",
-        "low/both",
-        "low/d/lower",
-        "low/d/deleted",
-        "low/opaque/lower",
-        "low/stops/lower",
-        "low/only",
-        "low/gone/lower",
-    ]);
-    let index = |entries: &[(&str, Indexed)]| {
-        entries.iter().map(|&(path, entry)| (path.into(), entry)).collect::<Index>()
-    };
-    let attributes = |mode, uid, is_opaque| Indexed::Attributes { mode, uid, gid: 7, is_opaque };
-    let guest = host.mount([Layer {
-        index: index(&[("opaque", attributes(0o700, 5, true)), ("gone", Indexed::Whiteout)]),
-        below: vec![
-            (Passed(host.open("mid")), index(&[("d/deleted", Indexed::Whiteout)])),
-            (
-                Passed(host.open("low")),
-                index(&[("only", attributes(0o4711, 6, false)), ("both", attributes(0, 9, false))]),
-            ),
-        ],
-        ..host.layer("top", "/m", Access::CopyOnWrite)
-    }]);
-    assert_eq!(guest.list("/m"), ["both", "d", "only", "opaque", "stops"]);
-    assert_eq!(guest.list("/m/d"), ["lower", "middle", "upper"]);
-    assert_eq!([guest.list("/m/opaque"), guest.list("/m/stops")], [["upper"]; 2]);
-    assert_eq!(
-        [guest.read("/m/both"), guest.read("/m/d/lower")],
-        [Ok("top/both".into()), Ok("low/d/lower".into())]
-    );
-    for hidden in ["/m/d/deleted", "/m/gone/lower", "/m/opaque/lower", "/m/stops/lower"] {
-        assert_eq!(guest.read(hidden), Err(Errno::ENOENT), "{hidden}");
-    }
-    let owners = ["/m/opaque", "/m/only", "/m/both"].map(|path| guest.stat(path).uid);
-    assert_eq!((owners, guest.stat("/m/only").mode), ([5, 6, 1000], libc::S_IFREG | 0o4711));
-
-    guest.open("/m/only", OpenFlags::WRONLY | OpenFlags::APPEND).unwrap().write_all(b"!").unwrap();
-    assert_eq!((guest.read("/m/only"), guest.stat("/m/only").uid), (Ok("low/only!".into()), 6));
-    assert_eq!(fs::read_to_string(host.path("low/only")).unwrap(), "low/only");
 }
 
 #[test]

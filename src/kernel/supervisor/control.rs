@@ -15,9 +15,9 @@ use crate::host::launch;
 use crate::kernel::abi::{Errno, Permission, SysResult, path};
 use crate::kernel::fs;
 use crate::kernel::task::{FsContext, Load};
-use crate::kernel::vfs::{Caller, Credentials, Dentry};
+use crate::kernel::vfs::{Caller, Dentry};
 use crate::protocol::ToSupervisor::{self, *};
-use crate::protocol::{EntryStream, Job, NotStarted, ToFront, Transfer};
+use crate::protocol::{CaptureRequest, EntryStream, Job, NotStarted, ToFront, Transfer};
 
 const UMASK: u32 = 0o022;
 
@@ -71,6 +71,7 @@ fn carry_out(engine: &Arc<Engine>, launcher: &Launcher, order: ToSupervisor) -> 
             engine.front.send(&ToFront::File(answer))?;
         }
         Export(transfer) => export(engine, transfer),
+        Capture(request) => capture(engine, request),
         Import(Transfer { at, socket }) => {
             _ = EntryStream::new(socket.0)
                 .receive(|entry| fs::import(&engine.kernel.vfs, at.as_bytes(), entry));
@@ -82,7 +83,7 @@ fn carry_out(engine: &Arc<Engine>, launcher: &Launcher, order: ToSupervisor) -> 
 
 /// The sandbox's user, outside any of its processes.
 pub fn outside_caller(engine: &Engine) -> Caller<'_> {
-    let credentials = Arc::new(Credentials::of(engine.user));
+    let credentials = Arc::clone(&engine.credentials);
     Caller { credentials, umask: UMASK, guests: &engine.kernel.tasks, ..engine.kernel.vfs.as_supervisor() }
 }
 
@@ -90,6 +91,20 @@ pub fn outside_caller(engine: &Engine) -> Caller<'_> {
 fn export(engine: &Arc<Engine>, Transfer { at, socket }: Transfer) {
     let _ = engine.spawn("export", move |engine| {
         let _ = EntryStream::new(socket.0).send(fs::Export::new(&engine.kernel.vfs, at.as_bytes()).map(Ok));
+        Ok(())
+    });
+}
+
+/// On a thread of its own too.
+fn capture(engine: &Arc<Engine>, CaptureRequest { is_first, excluded, socket }: CaptureRequest) {
+    let _ = engine.spawn("capture", move |engine| {
+        let numbers = &mut *engine.saved_numbers.lock();
+        let _ = EntryStream::new(socket.0).send(fs::Capture::new(
+            &engine.kernel.vfs,
+            numbers,
+            is_first,
+            &excluded,
+        ));
         Ok(())
     });
 }

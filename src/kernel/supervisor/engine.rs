@@ -17,14 +17,15 @@ use crate::host::proc_dir::ProcDir;
 use crate::host::ptrace::{Entry, StopKind, Stopped};
 use crate::host::{launch, processors};
 use crate::kernel::abi::{Cause, Fail, Pid};
-use crate::kernel::fs::{Boot, Filesystems};
+use crate::kernel::fs::{Boot, Filesystems, SavedNumbers};
 use crate::kernel::ipc::Ipc;
 use crate::kernel::net::Network;
 use crate::kernel::rules::Rules;
-use crate::kernel::sync::{Mutex, RwLock};
+use crate::kernel::sync::{Mutex, RwLock, rank};
 use crate::kernel::syscalls::Kernel;
 use crate::kernel::table::Row;
 use crate::kernel::task::{FsContext, Load, Restart, Slot, Task, Tasks};
+use crate::kernel::vfs::Credentials;
 use crate::protocol::{self, Channel, Event, Globs, JobId, Recipients, Setup, Stop, ToFront, User};
 
 /// The supervisor's exit status when it gives up.
@@ -38,7 +39,10 @@ pub struct Engine {
     pub account: Account,
     pub monitor: Monitor,
     pub front: Arc<Channel>,
-    pub user: User,
+    /// Those that a job starts with.
+    pub credentials: Arc<Credentials>,
+    /// Held during a capture.
+    pub saved_numbers: Mutex<SavedNumbers, { rank::CAPTURE }>,
     pub kill_on_deny: bool,
     /// If so, `refusal` may walk the VFS.
     pub has_path_faults: bool,
@@ -131,7 +135,8 @@ impl Engine {
             account: Account::new(front, audit, &config.secrets)?,
             monitor,
             front: Arc::clone(front),
-            user: config.user,
+            credentials: Arc::new(Credentials::of(config.user).with_groups(&config.groups)),
+            saved_numbers: Default::default(),
             kill_on_deny: config.kill_on_deny,
             has_path_faults: config.faults.iter().any(|fault| fault.path.is_some()),
             listener: OnceLock::new(),

@@ -48,7 +48,7 @@ fn get(call: &Call, file: &Handle, name: Addr, out: Addr, size: usize) -> SysRes
 }
 
 fn list(call: &Call, file: &Handle, out: Addr, size: usize) -> SysResult<Reply> {
-    copy_out(call, &file.list_xattrs(), out, size)
+    copy_out(call, &file.list_xattrs(&call.caller)?, out, size)
 }
 
 fn remove(call: &Call, file: &Handle, name: Addr) -> SysResult<Reply> {

@@ -20,7 +20,7 @@ impl InodeOps for Empty {}
 /// A program that is never run.
 pub fn load() -> Load {
     let fs_type = FsType { name: "empty", magic: 0, is_read_only: true };
-    let inode = Superblock::new(0, b"/", fs_type, None).new_inode(libc::S_IFDIR, (0, 0), Empty);
+    let inode = Arc::new(Superblock::new(0, b"/", fs_type, None)).new_inode(libc::S_IFDIR, (0, 0), Empty);
     Load {
         plan: Plan::new_zeroed(),
         segments: Vec::new(),

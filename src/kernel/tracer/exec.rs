@@ -23,7 +23,6 @@ use crate::kernel::supervisor::program::Resolver;
 use crate::kernel::supervisor::work_queue::queue_work;
 use crate::kernel::syscalls::{Call, LOOKUP_FLAGS, Notes, at_flags};
 use crate::kernel::task::{Activity, Load, ProcessState, Task};
-use crate::kernel::vfs::Credentials;
 use crate::protocol::{JobId, Stop, ToFront};
 
 /// In `/proc/PID/stat`. It is zero in a new address space until its program has been mapped.
@@ -160,7 +159,7 @@ impl Tracer<'_> {
         let state = process_state(&load, &registers, Rlimit { soft: 0, hard: libc::RLIM_INFINITY });
         engine.launchers.lock().remove(&pid);
         self.begin_job(job, pid, waits_for_all);
-        let task = Task::first(pid, job, state, fs, Arc::new(Credentials::of(engine.user)), slot);
+        let task = Task::first(pid, job, state, fs, Arc::clone(&engine.credentials), slot);
         engine.account.executed(&task, &load);
         task.set_activity(Activity::Loading(Arc::new(load)));
         self.add_guest(&Arc::new(task), Duration::ZERO);

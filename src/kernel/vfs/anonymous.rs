@@ -38,7 +38,7 @@ impl InodeOps for Foreign {
 
 pub fn foreign(vfs: &Vfs, stat: &Stat) -> Arc<Dentry> {
     let stat = Stat { uid: vfs.user.uid, gid: vfs.user.gid, ..*stat };
-    Dentry::new(Inode::new(&vfs.anonymous, stat, Foreign), None, b"", None)
+    Dentry::new(Inode::new(&vfs.scratch, stat, Foreign), None, b"", None)
 }
 
 struct Unopenable;
@@ -48,7 +48,7 @@ impl InodeOps for Unopenable {}
 /// Gives a file of the supervisor's a name and attributes for as long as the dentry is kept.
 /// No link in `/proc` opens it, so a descriptor of it can never lead to one that allows more.
 pub fn add_unopenable(vfs: &Vfs, id: FileId, name: &[u8], stat: Stat) -> Arc<Dentry> {
-    let dentry = Dentry::unlinked(Inode::new(&vfs.anonymous, stat, Unopenable), vfs.root(), name, None);
+    let dentry = Dentry::unlinked(Inode::new(&vfs.scratch, stat, Unopenable), vfs.root(), name, None);
     vfs.open_files.insert(id, &dentry);
     dentry
 }
@@ -92,7 +92,7 @@ pub fn recover_memfd(vfs: &Vfs, host_path: &[u8], stat: &Stat) -> Option<Arc<Den
 fn add_memfd(vfs: &Vfs, name: &[u8], host: &Stat, owner: (u32, u32)) -> Arc<Dentry> {
     // Far above the numbers of the sandbox's own inodes, and the same if the dentry is made again.
     let stat = Inode::initial_stat(1 << 46 | host.ino, host.mode & (libc::S_IFMT | 0o777), owner);
-    let inode = Inode::new(&vfs.anonymous, stat, Memfd(FileId::of(host)));
+    let inode = Inode::new(&vfs.scratch, stat, Memfd(FileId::of(host)));
     let dentry = Dentry::unlinked(inode, vfs.root(), name, None);
     vfs.open_files.insert(FileId::of(host), &dentry);
     dentry

@@ -122,7 +122,12 @@ impl Handle {
     fn change(&self, caller: &Caller, change: Change) -> SysResult<()> {
         self.inode().ops.change(caller, self, change)?;
         if !self.inode().ops.writes_through() {
-            self.dentry.modify(|attributes| change.apply(&mut attributes.stat));
+            self.dentry.modify(|attributes| {
+                let privileges = |stat: &Stat| (stat.uid, stat.gid, stat.mode & 0o7000);
+                let before = privileges(&attributes.stat);
+                change.apply(&mut attributes.stat);
+                attributes.has_new_privileges |= privileges(&attributes.stat) != before;
+            });
             caller.vfs.inotify.attributes_changed(&self.dentry, change);
         }
         Ok(())

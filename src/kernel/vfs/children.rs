@@ -68,6 +68,16 @@ pub struct Pinned {
     pub dentry: Option<Arc<Dentry>>,
     /// `lookup` finds this name too, so removing it must leave a whiteout.
     covers_lower: bool,
+    /// The latest snapshot has this entry.
+    is_saved: bool,
+}
+
+impl Pinned {
+    /// Returns whether it was saved already. The next snapshot needs a whiteout if the name goes.
+    pub fn mark_saved(&mut self) -> bool {
+        self.covers_lower = true;
+        std::mem::replace(&mut self.is_saved, true)
+    }
 }
 
 #[derive(Clone)]
@@ -103,7 +113,8 @@ impl Children {
     pub fn pin(&mut self, name: &[u8], dentry: Arc<Dentry>, is_from_lower: bool) -> Option<Arc<Dentry>> {
         let key = Key::new(name);
         let (displaced, covers_lower) = self.forget(&key);
-        self.pinned.insert(key, Pinned { dentry: Some(dentry), covers_lower: covers_lower || is_from_lower });
+        let covers_lower = covers_lower || is_from_lower;
+        self.pinned.insert(key, Pinned { dentry: Some(dentry), covers_lower, is_saved: false });
         displaced
     }
 
@@ -121,7 +132,7 @@ impl Children {
         let key = Key::new(name);
         let (displaced, covers_lower) = self.forget(&key);
         if covers_lower {
-            self.pinned.insert(key, Pinned { dentry: None, covers_lower });
+            self.pinned.insert(key, Pinned { dentry: None, covers_lower, is_saved: false });
         }
         displaced
     }

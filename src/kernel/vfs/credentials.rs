@@ -32,6 +32,10 @@ impl Credentials {
         Self { user: Ids::all(user.uid), group: Ids::all(user.gid), groups: Arc::new([]) }
     }
 
+    pub fn with_groups(self, groups: &[u32]) -> Self {
+        Self { groups: groups.into(), ..self }
+    }
+
     /// Whether file permissions and ownership do not bind.
     pub fn is_root(&self) -> bool {
         self.user.file == 0

@@ -74,7 +74,7 @@ impl Dentry {
     }
 
     pub fn hid_at_origin(&self, hidden: &Globs, name: &[u8]) -> bool {
-        let parent = self.inode.ops.origin().map(|origin| path::join(&self.superblock().at, &origin.path));
+        let parent = self.inode.ops.origin().map(|origin| self.superblock().guest_path(&origin.path));
         parent.is_some_and(|parent| hidden.matches(&path::join(&parent, name)))
     }
 
@@ -185,6 +185,13 @@ impl Dentry {
     /// The names of the pinned dentries and whiteouts in this directory.
     pub fn pinned_names(&self) -> SysResult<Vec<Box<[u8]>>> {
         Ok(self.children()?.lock().pinned.keys().map(|key| key.name.clone()).collect())
+    }
+
+    /// Each pinned name with its dentry, and whether an earlier call gave the same.
+    pub fn mark_entries_saved(&self) -> Vec<(Box<[u8]>, Option<Arc<Self>>, bool)> {
+        let Ok(mut children) = self.children().map(|children| children.lock()) else { return Vec::new() };
+        let pinned = children.pinned.iter_mut();
+        pinned.map(|(key, pinned)| (key.name.clone(), pinned.dentry.clone(), pinned.mark_saved())).collect()
     }
 
     /// Makes the next lookup of this dentry ask its filesystem again.

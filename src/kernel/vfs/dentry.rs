@@ -162,7 +162,7 @@ impl Dentry {
         let is_only_record = !self.inode.ops.writes_through();
         let mut attributes = self.inode.attributes.lock();
         attributes.stat.ctime = clock::wall_time();
-        attributes.is_dirty = is_only_record;
+        (attributes.is_dirty, attributes.is_saved) = (is_only_record, false);
         edit(&mut attributes);
         drop(attributes);
         if is_only_record {

@@ -10,6 +10,7 @@ use crate::host::clock;
 use crate::kernel::abi::{Errno, OpenFlags, Permission, Stat, SysResult};
 use crate::kernel::counter::Charge;
 use crate::kernel::sync::{Mutex, rank};
+use crate::protocol::pack_xattr;
 
 /// What a filesystem does for one inode. The defaults suit an inode that exists only in the dentry cache.
 ///
@@ -85,6 +86,11 @@ pub trait InodeOps: Send + Sync + 'static {
         false
     }
 
+    /// The extended attributes that it has until the guest changes one, as [`pack_xattr`] puts them.
+    fn packed_xattrs(&self) -> SysResult<Vec<u8>> {
+        Ok(Vec::new())
+    }
+
     fn origin(&self) -> Option<&Origin> {
         None
     }
@@ -150,7 +156,7 @@ pub enum InodeKey {
 
 /// The host file that an inode was found as. It stays the same when the guest moves the inode.
 pub struct Origin {
-    /// Relative to the root of the mount.
+    /// Relative to the root of the mount, or if an index has the file, its absolute guest path.
     pub path: Box<[u8]>,
     pub id: FileId,
 }
@@ -230,7 +236,12 @@ pub struct Attributes {
     pub is_dirty: bool,
     /// It was made with `O_TMPFILE` and may get its first name.
     pub is_linkable: bool,
-    pub xattrs: Vec<Xattr>,
+    /// The guest has changed its owner, or a set-id or sticky bit.
+    pub has_new_privileges: bool,
+    /// The latest snapshot has these attributes.
+    pub is_saved: bool,
+    /// `None` until the guest changes one.
+    pub xattrs: Option<Vec<Xattr>>,
     /// For a symlink's target.
     pub charge: Option<Charge>,
 }
@@ -286,12 +297,21 @@ impl Inode {
         self.attributes.lock().is_dirty
     }
 
+    pub fn packed_xattrs(&self) -> SysResult<Vec<u8>> {
+        if let Some(xattrs) = &self.attributes.lock().xattrs {
+            let mut packed = Vec::new();
+            xattrs.iter().for_each(|(name, value, _)| pack_xattr(&mut packed, name, value));
+            return Ok(packed);
+        }
+        self.ops.packed_xattrs()
+    }
+
     /// Accounts for a name that it has lost.
     pub(super) fn drop_link(&self) {
         let attributes = &mut *self.attributes.lock();
         attributes.names = attributes.names.saturating_sub(1);
         attributes.stat.nlink =
             if attributes.names == 0 { 0 } else { attributes.stat.nlink.saturating_sub(1) };
-        attributes.stat.ctime = clock::wall_time();
+        (attributes.stat.ctime, attributes.is_saved) = (clock::wall_time(), false);
     }
 }

@@ -58,7 +58,7 @@ pub use recover::{HostPaths, InMount};
 pub use rename::Rename;
 pub use setting::{Parse, Setting};
 pub use store::{Store, Stored};
-pub use superblock::{FsType, HostLayers, Superblock};
+pub use superblock::{FsType, HostLayers, Place, Superblock};
 pub use walk::{Last, Walk};
 
 use crate::host::proc_dir::ProcDir;
@@ -84,8 +84,8 @@ pub struct Vfs {
     pub budget: Arc<Counter>,
     /// The sandbox's user, who appears to own pipes and sockets.
     pub user: User,
-    /// Holds the inodes that no directory ever held, such as memfds.
-    anonymous: Arc<Superblock>,
+    /// Holds the scratch directories, and the inodes that no directory ever held, such as memfds.
+    pub scratch: Arc<Superblock>,
     streams: directory_streams::Streams,
     /// Roughly how many names have been cached since the dentry cache was last shrunk.
     cached: AtomicUsize,
@@ -106,7 +106,7 @@ pub struct Caller<'a> {
 impl Vfs {
     pub fn new(
         mounts: MountTable,
-        anonymous: Arc<Superblock>,
+        scratch: Arc<Superblock>,
         store: Arc<Store>,
         proc: Arc<ProcDir>,
         hidden: Globs,
@@ -125,7 +125,7 @@ impl Vfs {
             hidden,
             budget,
             user,
-            anonymous,
+            scratch,
             streams,
             cached,
         }

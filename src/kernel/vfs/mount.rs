@@ -38,7 +38,11 @@ impl MountTable {
         fs_type: FsType,
         host: Option<Arc<dyn HostLayers>>,
     ) -> Arc<Superblock> {
-        let superblock = Superblock::new(self.superblocks.len(), at, fs_type, host);
+        self.add_superblock(|number| Superblock::new(number, at, fs_type, host))
+    }
+
+    pub fn add_superblock(&mut self, make: impl FnOnce(usize) -> Superblock) -> Arc<Superblock> {
+        let superblock = Arc::new(make(self.superblocks.len()));
         self.superblocks.push(Arc::clone(&superblock));
         superblock
     }
@@ -87,12 +91,18 @@ impl MountTable {
         Ok(&self.mounts.iter().rfind(|(path, _)| **path == *at).ok_or(Errno::ENOENT)?.1)
     }
 
+    /// Each root with its path, unless another was mounted at that very path later.
+    pub fn uncovered(&self) -> impl Iterator<Item = (&[u8], &Arc<Dentry>)> {
+        let all = self.mounts.iter().map(|(at, root)| (&**at, root));
+        all.filter(|(at, root)| self.mounted_at(at).is_ok_and(|top| Arc::ptr_eq(top, root)))
+    }
+
     /// The root that is mounted as `name` in `directory`.
     pub fn root_in(&self, directory: &Dentry, name: &[u8]) -> Option<&Arc<Dentry>> {
         self.roots_in(directory)?.get(name)
     }
 
-    pub(super) fn entries_in(&self, directory: &Dentry) -> impl Iterator<Item = DirEntry> {
+    pub fn entries_in(&self, directory: &Dentry) -> impl Iterator<Item = DirEntry> {
         let roots = self.roots_in(directory).into_iter().flatten();
         roots.map(|(name, root)| DirEntry::new(name, root.inode.ino, root.kind()))
     }

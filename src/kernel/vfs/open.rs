@@ -112,11 +112,19 @@ impl Handle {
             FileType::Regular => {
                 if wanted.contains(Permission::WRITE) {
                     self.check_not_running(caller)?;
+                } else if flags.contains(OpenFlags::CREAT) && self.is_shared_and_empty() {
+                    // It is opened to be locked. A copy keeps other sandboxes from holding that lock.
+                    self.open_regular(caller, OpenFlags::WRONLY)?;
                 }
                 self.inode().ops.open(caller, self, flags & (STATUS_FLAGS | OpenFlags::TRUNC))
             }
             _ => self.inode().ops.open(caller, self, flags & STATUS_FLAGS),
         }
+    }
+
+    fn is_shared_and_empty(&self) -> bool {
+        let inode = self.inode();
+        inode.superblock.is_indexed() && inode.ops.stored().is_none() && inode.stat().size == 0
     }
 
     /// A change would show in the pages of a process that runs the file. On this error `cp -f` replaces it instead.

@@ -6,14 +6,13 @@
 use std::sync::Arc;
 
 use super::handle::Descriptor;
-use super::{Dentry, FileId, FileType, Superblock, Vfs, anonymous};
+use super::{Dentry, FileId, FileType, Place, Superblock, Vfs, anonymous};
 use crate::kernel::abi::path;
 
 /// Where a host path lies in a mount.
 pub struct InMount<'a> {
     pub superblock: &'a Arc<Superblock>,
-    layer: usize,
-    pub path: &'a [u8],
+    pub place: Place,
 }
 
 /// The host path of each layer of each mount.
@@ -35,7 +34,8 @@ impl<'a> HostPaths<'a> {
         self.0.iter().filter_map(move |(superblock, layer, root)| {
             let rest = host_path.strip_prefix(&root[..])?;
             let is_inside = rest.is_empty() || rest.starts_with(b"/") || root == b"/";
-            is_inside.then(|| InMount { superblock, layer: *layer, path: path::trim_leading_slashes(rest) })
+            let host = superblock.host.as_ref().filter(|_| is_inside)?;
+            Some(InMount { superblock, place: host.place(*layer, path::trim_leading_slashes(rest))? })
         })
     }
 }
@@ -56,8 +56,11 @@ pub fn dentry(vfs: &Vfs, descriptor: &Descriptor) -> Option<Arc<Dentry>> {
     let mut places: Vec<_> = host_paths.locate(host_path).collect();
     // A file that two mounts show is taken to be of the one that cannot change the host.
     places.sort_by_key(|place| root_of(vfs, place).is_none_or(|root| root.inode.ops.writes_through()));
-    let is_same = |dentry: &Arc<Dentry>| dentry.inode.ops.origin().is_some_and(|origin| origin.id == id);
-    let linked = places.iter().find_map(|place| walk(vfs, place, place.path).filter(is_same));
+    let is_same = |dentry: &Dentry, place: &Place| match place.ino {
+        Some(ino) => dentry.inode.ino == ino,
+        None => dentry.inode.ops.origin().is_some_and(|origin| origin.id == id),
+    };
+    let linked = places.iter().find_map(|it| walk(vfs, it).filter(|dentry| is_same(dentry, &it.place)));
     let dentry = linked.or_else(|| unlinked(vfs, places.first()?, descriptor))?;
     vfs.open_files.insert(id, &dentry);
     Some(dentry)
@@ -67,10 +70,11 @@ fn root_of<'a>(vfs: &'a Vfs, place: &InMount) -> Option<&'a Arc<Dentry>> {
     vfs.mounts.roots().find(|root| Arc::ptr_eq(root.superblock(), place.superblock))
 }
 
-fn walk(vfs: &Vfs, place: &InMount, path: &[u8]) -> Option<Arc<Dentry>> {
-    let (caller, root) = (vfs.as_supervisor(), root_of(vfs, place)?);
-    let found = path::components(path).try_fold(Arc::clone(root), |dentry, name| dentry.child(&caller, name));
-    found.ok().filter(|found| found.shares_superblock_with(root))
+fn walk(vfs: &Vfs, found: &InMount) -> Option<Arc<Dentry>> {
+    let (caller, path) = (vfs.as_supervisor(), &found.place.path);
+    let start = if path::is_absolute(path) { vfs.root() } else { root_of(vfs, found)? };
+    let end = path::components(path).try_fold(Arc::clone(start), |dentry, name| dentry.child(&caller, name));
+    end.ok().filter(|end| Arc::ptr_eq(end.superblock(), found.superblock))
 }
 
 /// The file is no longer at its path, so it has no name and the attributes that the host gives.
@@ -79,6 +83,8 @@ fn unlinked(vfs: &Vfs, place: &InMount, descriptor: &Descriptor) -> Option<Arc<D
     let root =
         root_of(vfs, place).filter(|root| !root.inode.ops.writes_through() || descriptor.stat.nlink == 0)?;
     let host = place.superblock.host.clone()?;
-    let inode = host.inode(place.superblock, (place.layer, place.path), &descriptor.stat).ok()?;
-    Some(Dentry::unlinked(inode, root, place.path, None))
+    let inode = host.inode(place.superblock, &place.place, &descriptor.stat).ok()?;
+    let path = &place.place.path;
+    let parent = if path::is_absolute(path) { vfs.root() } else { root };
+    Some(Dentry::unlinked(inode, parent, path::trim_leading_slashes(path), None))
 }

@@ -2,7 +2,8 @@
 
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use nix::fcntl::{AtFlags, openat};
 use nix::sys::stat::{Mode, UtimensatFlags, fstatat, mkdirat, utimensat};
@@ -35,6 +36,8 @@ pub struct Stored {
     pub id: FileId,
     /// A regular file's, by the clock of its other times.
     pub birth: Timespec,
+    /// The latest snapshot has these bytes.
+    is_saved: AtomicBool,
 }
 
 impl Store {
@@ -71,7 +74,8 @@ impl Store {
 
     fn new_entry(self: &Arc<Self>) -> Stored {
         let number = self.next_number.fetch_add(1, Relaxed);
-        Stored { store: Arc::clone(self), number, id: FileId::default(), birth: Timespec::default() }
+        let (id, birth, is_saved) = Default::default();
+        Stored { store: Arc::clone(self), number, id, birth, is_saved }
     }
 
     fn create_with(
@@ -101,8 +105,18 @@ impl Stored {
         }
         if flags.writes() && !flags.contains(OpenFlags::ACCESS_MODE) || flags.contains(OpenFlags::TRUNC) {
             self.store.ledger.opened_for_writing(self.number);
+            self.mark_unsaved();
         }
         Ok(file)
+    }
+
+    /// Returns whether it was saved already, and has not been opened for writing since.
+    pub fn mark_saved(&self) -> bool {
+        self.is_saved.swap(true, SeqCst)
+    }
+
+    pub fn mark_unsaved(&self) {
+        self.is_saved.store(false, SeqCst);
     }
 
     /// Opens a FIFO or a directory.

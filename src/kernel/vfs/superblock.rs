@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use super::{Inode, InodeOps};
-use crate::kernel::abi::{Errno, Fail, Stat, SysResult};
+use crate::kernel::abi::{Errno, Fail, Stat, SysResult, path};
 use crate::kernel::sync::{Mutex, RwLock, rank};
 use crate::protocol::Seen;
 
@@ -25,8 +25,13 @@ pub trait HostLayers: Send + Sync {
     /// Where each layer is on the host, topmost first. `/proc` gives the guest's open files by such paths.
     fn host_paths(&self) -> Vec<Option<Vec<u8>>>;
 
-    /// An inode for the file that a layer has or had at a path.
-    fn inode(self: Arc<Self>, _: &Arc<Superblock>, at: (usize, &[u8]), _: &Stat) -> SysResult<Arc<Inode>>;
+    /// Where the guest was shown the host's file that is at `path` in a layer.
+    fn place(&self, _layer: usize, path: &[u8]) -> Option<Place> {
+        Some(Place { path: path.into(), ino: None })
+    }
+
+    /// An inode for the file that is or was at a place.
+    fn inode(self: Arc<Self>, _: &Arc<Superblock>, _: &Place, _: &Stat) -> SysResult<Arc<Inode>>;
 
     /// The host filesystem whose free space `statfs` shows, if that is not the store's.
     fn backing(&self) -> Option<BorrowedFd<'_>> {
@@ -37,6 +42,23 @@ pub trait HostLayers: Send + Sync {
     fn first_seen(&self, _path: &[u8]) -> Seen {
         Seen::Nothing
     }
+
+    /// Whether it is an image or a snapshot, which nothing on the host changes.
+    fn is_indexed(&self) -> bool {
+        false
+    }
+
+    /// The inodes that it keeps because they have several names.
+    fn linked_inodes(&self) -> Vec<Arc<Inode>> {
+        Vec::new()
+    }
+}
+
+pub struct Place {
+    /// As in [`Origin`](super::Origin).
+    pub path: Vec<u8>,
+    /// The inode's number, if that is not the host's.
+    pub ino: Option<u64>,
 }
 
 pub struct Superblock {
@@ -50,20 +72,47 @@ pub struct Superblock {
     /// Written while a rename has reached the host but not yet the dentries. Read by whoever turns a dentry
     /// into a host path.
     pub renames: RwLock<(), { rank::RENAME }>,
-    next_ino: AtomicU64,
+    next_ino: Arc<AtomicU64>,
 }
 
 impl Superblock {
-    pub fn new(number: usize, at: &[u8], fs_type: FsType, host: Option<Arc<dyn HostLayers>>) -> Arc<Self> {
+    pub fn new(number: usize, at: &[u8], fs_type: FsType, host: Option<Arc<dyn HostLayers>>) -> Self {
         let dev = libc::makedev(0, 100 + number as u32);
-        let next_ino = if host.is_some() { FIRST_INO_BESIDE_HOST } else { 1 }.into();
+        let next_ino = Arc::new(if host.is_some() { FIRST_INO_BESIDE_HOST } else { 1 }.into());
         let (names, renames) = Default::default();
-        Arc::new(Self { dev, at: at.into(), fs_type, host, names, renames, next_ino })
+        Self { dev, at: at.into(), fs_type, host, names, renames, next_ino }
+    }
+
+    /// New inodes are numbered by `next_ino`. Those of one counter can keep their numbers in one snapshot.
+    pub fn numbered_by(self, next_ino: &Arc<AtomicU64>) -> Self {
+        Self { next_ino: Arc::clone(next_ino), ..self }
+    }
+
+    pub fn shares_numbers_with(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.next_ino, &other.next_ino)
+    }
+
+    pub fn take_ino(&self) -> u64 {
+        self.next_ino.fetch_add(1, Relaxed)
+    }
+
+    /// Where the guest first saw what has this path as its [`Origin`](super::Origin).
+    pub fn guest_path(&self, origin: &[u8]) -> Vec<u8> {
+        if path::is_absolute(origin) { origin.into() } else { path::join(&self.at, origin) }
+    }
+
+    pub fn is_indexed(&self) -> bool {
+        self.host.as_ref().is_some_and(|host| host.is_indexed())
+    }
+
+    /// Until the result is dropped, no name is added, removed or moved.
+    pub fn lock_names(&self) -> impl Sized {
+        self.names.lock()
     }
 
     /// An inode in which the host has no part. `mode` includes its type.
     pub fn new_inode(self: &Arc<Self>, mode: u32, owner: (u32, u32), ops: impl InodeOps) -> Arc<Inode> {
-        Inode::new(self, Inode::initial_stat(self.next_ino.fetch_add(1, Relaxed), mode, owner), ops)
+        Inode::new(self, Inode::initial_stat(self.take_ino(), mode, owner), ops)
     }
 
     pub fn check_writable(&self) -> SysResult<()> {

@@ -1,4 +1,4 @@
-//! A directory or file of the host, read-only or read-write. An overlay's lower layers are made of these too.
+//! A directory or file of the host, read-only or read-write. An overlay's lower layer is made of these too.
 
 mod tree;
 mod writing;
@@ -12,7 +12,7 @@ use crate::kernel::abi::path::PATH_MAX;
 use crate::kernel::abi::{Errno, Fail, OpenFlags, Permission, Stat, SysResult, Timespec, path};
 use crate::kernel::vfs::{
     Caching, Caller, Change, Create, Created, Credentials, Dentry, DirEntry, FileId, FileType, Found, Handle,
-    HostLayers, Inode, InodeOps, Last, Lookup, Opened, Origin, Rename, Superblock, Target,
+    HostLayers, Inode, InodeOps, Last, Lookup, Opened, Origin, Place, Rename, Superblock, Target,
 };
 
 /// How many milliseconds a change on the host can go unseen. An open always gets the current file.
@@ -32,7 +32,7 @@ impl HostLayers for HostTree {
     fn inode(
         self: Arc<Self>,
         superblock: &Arc<Superblock>,
-        (_, path): (usize, &[u8]),
+        Place { path, .. }: &Place,
         stat: &Stat,
     ) -> SysResult<Arc<Inode>> {
         let file = HostFile::new(&self, path, path, stat)?;
@@ -64,7 +64,7 @@ impl HostFile {
 
     /// The host's attributes as the guest sees them.
     pub fn present(&self, host: &Stat) -> Stat {
-        self.tree.present(&self.origin.path, *host)
+        self.tree.present(*host)
     }
 
     /// Returns `known`, with fresh attributes, if it is an inode of this same file.

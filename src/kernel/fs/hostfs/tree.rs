@@ -2,9 +2,8 @@
 //!
 //! Paths here are relative to that root, and are made of names that the walk has already resolved.
 
-use std::ffi::OsStr;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::os::unix::ffi::OsStringExt;
 use std::sync::Arc;
 
 use nix::sys::stat::{FchmodatFlags, Mode, fchmodat};
@@ -15,7 +14,7 @@ use crate::host::files;
 use crate::host::proc_dir::ProcDir;
 use crate::kernel::abi::{Errno, Fail, OpenFlags, Permission, Stat, SysResult};
 use crate::kernel::vfs::{DirEntry, FileId, FileType, Vfs};
-use crate::protocol::{Index, Indexed, User};
+use crate::protocol::User;
 
 /// Filesystems whose files are interfaces to the host kernel.
 const KERNEL_FILESYSTEMS: [i64; 17] = [
@@ -61,7 +60,6 @@ pub struct HostTree {
     root: OwnedFd,
     root_dev: u64,
     root_is_directory: bool,
-    index: Index,
     proc: Arc<ProcDir>,
     /// No mount may show the store.
     store: FileId,
@@ -71,13 +69,7 @@ pub struct HostTree {
 
 impl HostTree {
     /// Also returns the attributes of the root.
-    pub fn new(
-        vfs: &Vfs,
-        root: OwnedFd,
-        index: Index,
-        exposure: Exposure,
-        owners: Owners,
-    ) -> SysResult<(Arc<Self>, Stat)> {
+    pub fn new(vfs: &Vfs, root: OwnedFd, exposure: Exposure, owners: Owners) -> SysResult<(Arc<Self>, Stat)> {
         let stat = files::stat_with_birth(&root)?;
         let root_is_directory = match FileType::of(stat.mode) {
             FileType::Directory => true,
@@ -86,11 +78,7 @@ impl HostTree {
         };
         refuse_kernel_filesystem(root.as_fd())?;
         let (root_dev, proc, store) = (stat.dev, Arc::clone(&vfs.proc), vfs.store.id);
-        Ok((Arc::new(Self { root, root_dev, root_is_directory, index, proc, store, exposure, owners }), stat))
-    }
-
-    pub fn indexed(&self, path: &[u8]) -> Option<Indexed> {
-        self.index.get(OsStr::from_bytes(path)).copied()
+        Ok((Arc::new(Self { root, root_dev, root_is_directory, proc, store, exposure, owners }), stat))
     }
 
     /// An `O_PATH` descriptor, which never leaves the supervisor.
@@ -181,13 +169,11 @@ impl HostTree {
         Ok(fchmodat(&*self.proc, ProcDir::own_path(file).as_str(), mode, FchmodatFlags::FollowSymlink)?)
     }
 
-    /// The attributes that the guest sees of the file that was found at `path`, but for the device number.
-    pub fn present(&self, path: &[u8], mut stat: Stat) -> Stat {
+    /// The attributes that the guest sees of a file, but for the device number.
+    pub fn present(&self, mut stat: Stat) -> Stat {
         let Owners { invoker, guest, .. } = self.owners;
         stat.ino = self.present_ino(stat.dev, stat.ino);
-        if let Some(Indexed::Attributes { mode, uid, gid, .. }) = self.indexed(path) {
-            (stat.mode, stat.uid, stat.gid) = (stat.mode & libc::S_IFMT | mode & 0o7777, uid, gid);
-        } else if self.exposure == Exposure::Public {
+        if self.exposure == Exposure::Public {
             (stat.uid, stat.gid) = (0, 0);
         } else if !self.is_other_users(&stat) {
             // To a virtual root, groups such as an image's `shadow` mean something.

@@ -1,17 +1,17 @@
-//! A copy-on-write mount: a stack of read-only host layers, under a writable one in the sandbox.
+//! A copy-on-write mount: a host directory or file, under a writable layer in the sandbox.
 //!
 //! The upper layer is made of pinned dentries. What the guest creates are tmpfs inodes, so a new directory is
 //! opaque. A lower file keeps its inode when it is changed or moved, and its bytes are copied into the store
 //! when it is first opened for writing.
 
 mod baseline;
-mod stack;
+mod lower;
 
-use std::ops::Range;
 use std::os::fd::OwnedFd;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
-pub use self::stack::Stack;
+pub use self::lower::LowerTree;
+use super::copy_up::Upper;
 use super::hostfs::HostFile;
 use super::tmpfs;
 use crate::kernel::abi::{OpenFlags, Permission, Stat, SysResult, path};
@@ -20,14 +20,11 @@ use crate::kernel::vfs::{
     InodeOps, Last, Lookup, Opened, Origin, Rename, Stored, Target,
 };
 
-/// A file or directory of the lower layers.
+/// A file or directory of the host's.
 struct Lower {
-    stack: Arc<Stack>,
-    /// As the topmost layer that has it shows it.
+    tree: Arc<LowerTree>,
     file: HostFile,
-    /// For a directory, the layers whose entries are merged.
-    layers: Range<usize>,
-    upper: OnceLock<tmpfs::File>,
+    upper: Upper,
 }
 
 impl Lower {
@@ -40,44 +37,16 @@ impl Lower {
         self.file.origin().map_or(&[], |origin| &origin.path)
     }
 
-    /// The copy has the original's times, and the inode keeps its number.
-    fn copy_up(&self, caller: &Caller, handle: &Handle, is_truncated: bool) -> SysResult<()> {
-        let (store, inode) = (&caller.vfs.store, handle.inode());
-        self.keep_original(inode);
-        let copied = match is_truncated {
-            true => Ok(store.create_file(OpenFlags::RDONLY)?.0),
-            false => store
-                .copies
-                .advance(caller, inode, || self.file.open_regular(caller, handle, OpenFlags::RDONLY)),
-        };
-        // If threads copy it side by side, the first to finish ends the work of all.
-        if self.upper.get().is_none() {
-            let (stored, Stat { atime, mtime, .. }) = (copied?, inode.stat());
-            stored.set_times(&[atime, mtime])?;
-            _ = self.upper.set(tmpfs::File(stored));
-        }
-        store.copies.remove(inode);
-        // The guest is not to hear of this writing and closing.
-        caller.vfs.inotify.catch_up();
-        handle.dentry.modify(|_| ());
-        if !handle.dentry.pin() {
-            // The name has gone to another file meanwhile.
-            handle.dentry.invalidate();
-        }
-        Ok(())
-    }
-
     fn keep_original(&self, inode: &Inode) {
         if inode.kind == FileType::Regular {
-            self.stack.baseline.keep_original(self.path(), || self.file.open_original());
+            self.tree.baseline.keep_original(self.path(), || self.file.open_original());
         }
     }
 }
 
 impl InodeOps for Lower {
     fn lookup(&self, &Lookup { caller, directory, name, known }: &Lookup) -> Found {
-        let Some((lower, stat)) = self.stack.find(self.layers.clone(), &path::join(self.path(), name))?
-        else {
+        let Some((lower, stat)) = self.tree.find(&path::join(self.path(), name))? else {
             return Ok(None);
         };
         let known = lower.file.revalidate(caller, known, &stat);
@@ -85,7 +54,7 @@ impl InodeOps for Lower {
     }
 
     fn list(&self, _: &Caller, _: &Arc<Dentry>) -> SysResult<Vec<DirEntry>> {
-        self.stack.list(self.layers.clone(), self.path())
+        self.tree.list(self.path())
     }
 
     fn caching(&self) -> Caching {
@@ -107,10 +76,10 @@ impl InodeOps for Lower {
     }
 
     fn open(&self, caller: &Caller, handle: &Handle, flags: OpenFlags) -> SysResult<Opened> {
-        let is_changed =
-            handle.dentry.kind() == FileType::Regular && flags.permission().contains(Permission::WRITE);
-        if is_changed && self.upper.get().is_none() {
-            self.copy_up(caller, handle, flags.contains(OpenFlags::TRUNC))?;
+        if self.upper.is_needed(handle, flags) {
+            self.keep_original(handle.inode());
+            let open = || self.file.open_regular(caller, handle, OpenFlags::RDONLY);
+            self.upper.copy_up(caller, handle, flags, open)?;
         }
         self.bytes().open(caller, handle, flags)
     }

@@ -1,6 +1,5 @@
 //! A process's `maps` and `smaps`, with guest paths in place of the host's.
 
-use crate::kernel::abi::path;
 use crate::kernel::vfs::{FileId, Handle, HostPaths, InMount, Vfs};
 
 /// The column at which Linux starts a mapping's name.
@@ -29,7 +28,9 @@ fn translate_line(vfs: &Vfs, mounts: &HostPaths, line: &[u8]) -> Option<Vec<u8>>
     let known = vfs.open_files.get(id).and_then(|(dentry, _)| {
         Some((dentry.superblock().dev, dentry.inode.ino, Handle::from(dentry).describe(vfs).ok()?))
     });
-    let guest_path = |it: InMount| (it.superblock.dev, id.ino, path::join(&it.superblock.at, it.path));
+    let guest_path = |InMount { superblock, place }| {
+        (superblock.dev, place.ino.unwrap_or(id.ino), superblock.guest_path(&place.path))
+    };
     let in_mount = || mounts.locate(host_path).next().map(guest_path);
     let (dev, ino, name) = known.or_else(in_mount).unwrap_or_default();
     let head = format!("{range} {rights} {offset} {:02x}:{:02x} {ino} ", libc::major(dev), libc::minor(dev));

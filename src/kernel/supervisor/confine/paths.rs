@@ -24,11 +24,11 @@ pub fn restrict(
         .layers
         .iter()
         .map(|layer| (layer.source.0.as_fd(), if layer.access == Access::ReadWrite { write } else { read }));
-    let below = view.layers.iter().flat_map(|layer| &layer.below).map(|(root, _)| (root.0.as_fd(), read));
+    let data = view.base.layers.iter().flat_map(|layer| &layer.data).map(|it| (it.directory.as_fd(), read));
     let devices = &view.devices;
     let ptys = devices.ptys.iter().flat_map(|(ptmx, pts)| [ptmx, pts]);
     let devices = [&devices.null, &devices.zero, &devices.full, &devices.urandom].into_iter().chain(ptys);
     let devices = devices.map(|device| (device.0.as_fd(), read | WriteFile | Truncate | IoctlDev));
     let own = [(store, write), (proc, read), (view.host_proc.0.as_fd(), read)];
-    landlock.allow_only(layers.chain(below).chain(devices).chain(own))
+    landlock.allow_only(layers.chain(data).chain(devices).chain(own))
 }

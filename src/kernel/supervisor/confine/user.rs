@@ -5,11 +5,13 @@ use nix::sys::prctl;
 use nix::unistd::{getgroups, setgroups, setresgid, setresuid};
 
 use crate::host::capabilities::Capabilities;
-use crate::protocol::{Access, Layer, View};
+use crate::protocol::{Access, View};
 
 pub fn assume(uid: Option<u32>, view: &View) -> nix::Result<()> {
     let held = Capabilities::held()?;
-    let kept = view.layers.iter().map(|layer| needed(layer, held)).collect::<Capabilities>() & held;
+    let mounts = view.layers.iter().filter(|layer| !layer.public_only).map(|layer| layer.access);
+    let accesses = mounts.chain(view.base.layers.first().map(|_| Access::ReadOnly));
+    let kept = accesses.map(|access| needed(access, held)).collect::<Capabilities>() & held;
     if let Some(id) = uid {
         match setgroups(&[]) {
             // A user namespace may forbid the call, which is harmless when there is nothing to drop.
@@ -25,10 +27,9 @@ pub fn assume(uid: Option<u32>, view: &View) -> nix::Result<()> {
 }
 
 /// An explicit mount grants what the invoking user can do there, and what is made in it belongs to them.
-fn needed(layer: &Layer, held: Capabilities) -> Capabilities {
-    match layer.access {
+fn needed(access: Access, held: Capabilities) -> Capabilities {
+    match access {
         Access::ReadWrite => Capabilities::DAC_OVERRIDE | Capabilities::CHOWN | Capabilities::FOWNER,
-        _ if layer.public_only => Capabilities::empty(),
         _ if held.contains(Capabilities::DAC_READ_SEARCH) => Capabilities::DAC_READ_SEARCH,
         // A container's root has only the wider one.
         _ => Capabilities::DAC_OVERRIDE,
