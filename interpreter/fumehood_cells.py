@@ -5,6 +5,7 @@ may fork.
 """
 
 from __future__ import annotations
+import __future__
 
 import ast
 import builtins
@@ -73,6 +74,7 @@ class Interpreter:
         self.wire = wire
         self.pid = os.getpid()
         self.count = 0
+        self.flags = ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
         self.is_running = False
         self.loop: Any = None
         sys.modules["__main__"] = main = types.ModuleType("__main__")
@@ -141,11 +143,19 @@ class Interpreter:
         if isinstance(last, ast.Expr):
             tree.body.pop()
             parts.append((ast.Expression(last.value), "eval"))
-        flags, value = ast.PyCF_ALLOW_TOP_LEVEL_AWAIT, None
-        for compiled in [compile(part, name, mode, flags, dont_inherit=True) for part, mode in parts]:
+        codes = []
+        for part, mode in parts:
+            codes.append(compile(part, name, mode, self.flags, dont_inherit=True))
+            self.flags |= codes[-1].co_flags & __future__.annotations.compiler_flag
+        if any(compiled.co_flags & CO_COROUTINE for compiled in codes):
+            return self.wait_for(self.evaluate_in_loop(codes))
+        return [eval(compiled, self.namespace) for compiled in codes][-1]
+
+    async def evaluate_in_loop(self, codes: list[types.CodeType]) -> object:
+        for compiled in codes:
             value = eval(compiled, self.namespace)
             if compiled.co_flags & CO_COROUTINE:
-                value = self.wait_for(value)
+                value = await value
         return value
 
     def wait_for(self, coroutine: Any) -> object:

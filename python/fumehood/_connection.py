@@ -25,6 +25,7 @@ from fumehood._waiting import Waiter
 T = TypeVar("T")
 VERSION = 1
 _OPENING = 0
+_CANCEL = b"\x18\n"
 _STREAMS = {"stdin": 0, "stdout": 1, "stderr": 2}
 _NAMES_DESCRIPTOR = re.compile(r"(--audit|--policy)=(?:/dev/(std(?:in|out|err))|/(?:dev|proc/self)/fd/(\d+))")
 
@@ -86,6 +87,7 @@ class Connection:
         self._ids = itertools.count(_OPENING + 1)
         self._waiting: dict[int, tuple[Future[Any], object]] = {_OPENING: (self.opened, None)}
         self._accepting = True
+        self._is_torn = False
         self._lock = threading.RLock()
         command = [find_binary(), "serve", f"--protocol={VERSION}", *flags]
         self._descriptors: socket.socket
@@ -113,7 +115,7 @@ class Connection:
             if descriptors:
                 # If the process has died, the reading thread tells everyone why.
                 with contextlib.suppress(ConnectionError):
-                    socket.send_fds(self._descriptors, [b"\0"], descriptors)
+                    socket.send_fds(self._descriptors, [number.to_bytes(8, "little")], descriptors)
             self._write({"id": number, "request": message})
         answer.add_done_callback(functools.partial(self._kill_if_cancelled, number))
         return number, answer
@@ -152,8 +154,12 @@ class Connection:
         assert self._process.stdin
         # If the process has died, the reading thread tells everyone why.
         with contextlib.suppress(BrokenPipeError):
-            self._process.stdin.write(json.dumps(message).encode() + b"\n")
-            self._process.stdin.flush()
+            # A KeyboardInterrupt may have cut the last line short. The server skips one that ends so.
+            line = memoryview((_CANCEL if self._is_torn else b"") + json.dumps(message).encode() + b"\n")
+            self._is_torn = True
+            while line:
+                line = line[os.write(self._process.stdin.fileno(), line) :]
+            self._is_torn = False
 
     def _serve(self, command: list[str], started: Future[subprocess.Popen[bytes]]) -> None:
         # The process ends when the thread that started it does, so that thread has to be this one.

@@ -19,7 +19,7 @@ from fumehood._waiting import NEVER, Deadline, complete
 if TYPE_CHECKING:
     from fumehood._async import AsyncSandbox
 
-Stream = int | IO[Any]
+Stream = int | IO[Any] | None
 OnOutput = Callable[[Any], object]
 
 
@@ -69,6 +69,8 @@ class AsyncProcess(Generic[AnyStr]):
                 other = stack.enter_context(open(os.devnull, "r+b", buffering=0)).fileno()
             elif stream == subprocess.STDOUT and index == 2:
                 other = theirs[1]
+            elif stream is None:
+                other = index
             elif stream != subprocess.PIPE:
                 other = stream if isinstance(stream, int) else stream.fileno()
                 os.fstat(other)

@@ -34,9 +34,9 @@ class RunOptions(CommandOptions, total=False):
 
 
 class SpawnOptions(CommandOptions, total=False):
-    stdin: int | IO[Any]
-    stdout: int | IO[Any]
-    stderr: int | IO[Any]
+    stdin: int | IO[Any] | None
+    stdout: int | IO[Any] | None
+    stderr: int | IO[Any] | None
     pty: bool | tuple[int, int]
 
 
@@ -53,7 +53,7 @@ def job(args: Sequence[str], options: CommandOptions) -> dict[str, Any]:
     cwd = options.get("cwd")
     env = to_variables(options.get("env") or {})
     return {
-        "command": [_pack(os.fsencode(word)) for word in args] or None,
+        "command": [_pack(os.fsencode(word)) for word in args],
         "timeout": _timeout(options.get("timeout")),
         "cwd": None if cwd is None else _path(cwd),
         "env": {name: _pack(os.fsencode(value)) for name, value in env.items()},

@@ -44,10 +44,11 @@ class AsyncReader(_End, Generic[AnyStr]):
         self._held = 0
         self._has_ended = False
 
-    async def read(self, size: int = -1, *, timeout: float | None = None) -> AnyStr:
+    async def read(self, size: int | None = -1, *, timeout: float | None = None) -> AnyStr:
         """Waits for some output and returns up to `size` of it, or without a size, all up to the end."""
-        await self._fill_until(lambda: size >= 0 and self._held >= min(size, 1), timeout)
-        return self._take(size if size >= 0 else self._held)
+        most = -1 if size is None else size
+        await self._fill_until(lambda: most >= 0 and self._held >= min(most, 1), timeout)
+        return self._take(most if most >= 0 else self._held)
 
     async def readline(self, *, timeout: float | None = None) -> AnyStr:
         """The next line with its newline. It is empty only at the end."""
@@ -120,12 +121,13 @@ class AsyncWriter(_End):
         self._sending: Future[None] | None = None
         self._is_closing = False
 
-    def write(self, data: Data) -> None:
+    def write(self, data: Data) -> int:
         """Sends text as UTF-8. Raises BrokenPipeError once the process has ended."""
         self._queue(data)
         if self._awaits_sender():
             self._send()
             self._sending = self._waiter.start(self._send_all()) if self._unsent else None
+        return len(data)
 
     async def drain(self) -> None:
         """Waits until the pipe has taken all that was written."""
@@ -172,7 +174,7 @@ class Reader(Generic[AnyStr]):
         self.fileno = inner.fileno
         self.close = inner.close
 
-    def read(self, size: int = -1, *, timeout: float | None = None) -> AnyStr:
+    def read(self, size: int | None = -1, *, timeout: float | None = None) -> AnyStr:
         """Waits for some output and returns up to `size` of it, or without a size, all up to the end."""
         return complete(self._inner.read(size, timeout=timeout))
 

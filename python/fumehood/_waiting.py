@@ -7,6 +7,7 @@ without an event loop.
 import asyncio
 import contextlib
 import functools
+import os
 import select
 import time
 from collections.abc import Callable, Collection, Coroutine
@@ -15,11 +16,13 @@ from typing import Any, Protocol, TypeVar
 from weakref import WeakKeyDictionary
 
 T = TypeVar("T")
+# In seconds. `poll` takes no more, so a longer wait has no end.
+_LONGEST = 24 * 86400
 
 
 class Deadline:
     def __init__(self, seconds: float | None) -> None:
-        self._end = None if seconds is None else time.monotonic() + seconds
+        self._end = None if seconds is None or seconds > _LONGEST else time.monotonic() + seconds
 
     def left(self) -> float | None:
         return None if self._end is None else max(0, self._end - time.monotonic())
@@ -98,10 +101,16 @@ class _Asyncio:
     async def ready(self, readable: Collection[int], writable: Collection[int], deadline: Deadline) -> None:
         loop, woken = asyncio.get_running_loop(), asyncio.Event()
         with contextlib.ExitStack() as watches:
-            for descriptor in readable:
+
+            def copy(descriptor: int) -> int:
+                # A loop has one watcher for each number, and another task may watch or close this one.
+                watches.callback(os.close, own := os.dup(descriptor))
+                return own
+
+            for descriptor in map(copy, readable):
                 loop.add_reader(descriptor, woken.set)
                 watches.callback(loop.remove_reader, descriptor)
-            for descriptor in writable:
+            for descriptor in map(copy, writable):
                 loop.add_writer(descriptor, woken.set)
                 watches.callback(loop.remove_writer, descriptor)
             async with asyncio.timeout(deadline.left()):

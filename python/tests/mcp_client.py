@@ -70,6 +70,9 @@ async def serve_a_page(session):
     assert (await call("send_input", id=2, text="loud\n", wait=60)).text.endswith("LOUD\r\n")
     assert "exited with 0" in (await call("send_input", id=2, close=True, wait=60)).text
 
+    await call("start_process", command=r"printf 'a\xe2\x82'; read line; printf '\xac'", wait=60)
+    assert "€" in (await call("send_input", id=3, text="\n", wait=60)).text
+
 
 async def draw_a_chart(session):
     call = functools.partial(call_tool, session)

@@ -30,6 +30,15 @@ class Cells(unittest.TestCase):
         self.assertIsNone(self.value("# nothing"))
         self.assertIn("NameError", self.box.interpreter().run("x").error)
 
+    def test_cells_behave_as_one_script(self):
+        self.assertEqual(
+            self.value("import asyncio\nt = asyncio.create_task(asyncio.sleep(0, 5))\nawait t"), "5"
+        )
+        self.value("from __future__ import annotations")
+        self.value("def f(a: undefined): pass\nleft_open = open('file', 'w')\nleft_open.write('kept')")
+        self.python.close()
+        self.assertEqual(self.box.read("file"), b"kept")
+
     def test_all_output_belongs_to_its_cell(self):
         code = "import os, sys; print('a', end=''); os.system('echo b; echo c >&2'); os.write(1, b'\\0\\xff')"
         cell = self.python.run(code)

@@ -113,7 +113,8 @@ class OneCommand(unittest.TestCase):
     def test_every_flag_is_a_keyword(self):
         usage = subprocess.check_output([os.environ["FUMEHOOD_BINARY"], "serve", "--help"], text=True)
         flags = set(re.findall(r"^ +--([a-z-]+)", usage, re.MULTILINE)) - {"protocol"}
-        self.assertEqual({flag.replace("-", "_") for flag in flags}, set(fumehood.Options.__annotations__))
+        keywords = {"from_snapshot" if flag == "from" else flag.replace("-", "_") for flag in flags}
+        self.assertEqual(keywords, set(fumehood.Options.__annotations__))
 
     def test_the_examples_in_the_manual(self):
         examples = re.findall(r"```python\n(.*?)```", (ROOT / "docs/python.md").read_text(), re.DOTALL)

@@ -11,6 +11,7 @@ import tempfile
 import time
 import unittest
 import urllib.request
+from unittest import mock
 
 import fumehood
 
@@ -63,6 +64,22 @@ class Blocking(unittest.TestCase):
         time.sleep(0.3)
         self.assertEqual(self.box.listdir(), [])
         self.assertEqual((len(process.stdout.read()), process.wait()), (2_999_999, 0))
+
+    def test_one_that_has_ended_can_be_waited_for_before_it_is_read(self):
+        process = self.box.spawn(["seq", "20000"])
+        self.assertEqual((process.wait(math.inf), process.stop()), (0, 0))
+        self.assertEqual(process.stdout.read(None).split()[-1], "20000")
+
+    def test_an_interrupt_in_the_middle_of_a_request_spoils_nothing(self):
+        def write_half(descriptor, data):
+            write(descriptor, data[: len(data) // 2])
+            raise KeyboardInterrupt
+
+        write = os.write
+        for request in lambda: self.box.write("file", "lost"), lambda: self.box.spawn(["echo", "lost"]):
+            with mock.patch("os.write", write_half):
+                self.assertRaises(KeyboardInterrupt, request)
+        self.assertEqual((self.box.spawn(["echo", "next"]).stdout.read(), self.box.listdir()), ("next\n", []))
 
     def test_a_terminal(self):
         shell = self.box.spawn(
@@ -136,6 +153,20 @@ class Lifetimes(unittest.TestCase):
                 endless.stdout.readline()
             self.assertIn("after SIGTERM", endless.result.message)
 
+    def test_the_command_that_takes_the_memory_dies_and_no_bystander(self):
+        hold = "import sys, time; held = b'x' * (int(sys.argv[1]) << 20); print(flush=True); time.sleep(600)"
+        many = ["sh", "-c", 'for n in $(seq 40); do python3 -c "$0" 10 & sleep 0.1; done; wait', hold]
+        unseen = (
+            "import os, time\nf = os.memfd_create('a')\nwhile os.write(f, bytes(1 << 20)): time.sleep(.005)"
+        )
+        with fumehood.Sandbox(memory="200M", timeout=PATIENCE) as box:
+            bystanders = [box.spawn(["python3", "-c", hold, "15"]) for _ in range(3)]
+            for bystander in bystanders:
+                bystander.stdout.readline()
+            for culprit in many, ["python3", "-c", unseen]:
+                self.assertEqual(box.run(culprit).outcome, "memory")
+                self.assertEqual([it.poll() for it in bystanders], [None] * 3)
+
     def test_closing_the_sandbox_ends_every_wait(self):
         with fumehood.Sandbox() as box:
             process = box.spawn(["sleep", "600"])
@@ -184,6 +215,16 @@ class Asyncio(unittest.IsolatedAsyncioTestCase):
             self.assertEqual(len([line async for line in process.stdout]), 50_000)
             await process.stdin.drain()
             self.assertEqual(await process.wait(), 0)
+
+    async def test_no_reader_is_left_waiting(self):
+        async with fumehood.AsyncSandbox() as box, asyncio.timeout(PATIENCE):
+            process = await box.spawn(["sleep", "600"])
+            streams = process.stdout, process.stdout, process.stderr
+            reads = [asyncio.create_task(stream.readline()) for stream in streams]
+            await asyncio.sleep(0)
+            process.stderr.close()
+            await process.stop()
+            self.assertEqual(await asyncio.gather(*reads), [""] * 3)
 
     async def test_a_cancelled_wait_leaves_the_process_running(self):
         async with fumehood.AsyncSandbox(timeout=PATIENCE) as box:

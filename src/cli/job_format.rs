@@ -49,12 +49,12 @@ impl Job {
 
     /// `new` makes a command from the program's name.
     pub fn into_command(self, new: impl FnOnce(&OsStr) -> Command) -> Result<Command> {
-        let mut command = match self.command.as_deref() {
-            Some([]) => return Err(Error::new("the command is empty")),
-            Some([program, ..]) => new(program.as_os_str()),
-            None => new("".as_ref()).without_arguments(),
+        let mut command = match self.command.as_deref().unwrap_or_default() {
+            [] if self.is_main => new("".as_ref()).without_arguments(),
+            [] => return Err(Error::new("the command is empty")),
+            [program, ..] => new(program.as_os_str()),
         };
-        command.is_main = self.is_main || self.command.is_none();
+        command.is_main = self.is_main;
         command.args(self.command.iter().flatten().skip(1).map(Bytes::as_os_str));
         for (name, value) in &self.env {
             command.env(name, value.as_os_str());

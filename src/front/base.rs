@@ -42,9 +42,7 @@ impl Startup {
         let command = if given.is_empty() { self.command.iter().map(Into::into).collect() } else { given };
         let argv: Vec<OsString> = self.entrypoint.iter().map(Into::into).chain(command).collect();
         if argv.is_empty() {
-            return Err(
-                Error::new("there is no command to run, and no image names one").mend("give <CMD> after --")
-            );
+            return Err(Error::new("the command is empty, and no image names one").mend("give a command"));
         }
         Ok(argv)
     }

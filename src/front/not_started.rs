@@ -28,6 +28,10 @@ pub fn explain(why: &NotStarted, program: &OsStr, cwd: &Path) -> Error {
                     .mend("it must be an executable file (chmod +x), or name its interpreter first"),
                 (errno @ libc::ENOEXEC, None) => Error::new(format_args!("{name}: {}", reason(errno)))
                     .mend("it must be an x86-64 program, or a script that starts with #!"),
+                (errno @ libc::EAGAIN, None) => Error::new(format_args!("{name}: {}", reason(errno)))
+                    .mend("the sandbox has as many processes as --pids allows"),
+                (errno @ libc::E2BIG, None) => Error::new(format_args!("{name}: {}", reason(errno)))
+                    .mend("one argument may have 128 KiB, so put long code in a file"),
                 (errno, None) => Error::new(format_args!("{name}: {}", reason(errno))),
             };
             error.of_kind(if *errno == libc::ENOENT { ErrorKind::NotFound } else { ErrorKind::NotExecutable })

@@ -60,12 +60,16 @@ fn network(policy: &Policy) -> [(&'static str, String); 4] {
     let allowed: String =
         policy.to_network().made_up_hosts().iter().map(|(ip, name)| format!("{ip}\t{name}\n")).collect();
     let hostname = policy.guest_hostname();
+    // On a line of its own, a name is its own full name.
+    let before_name = if policy.hostname.is_some() { "\n127.0.0.1\t" } else { " " };
     [
         ("/etc/hostname", format!("{hostname}\n")),
         ("/proc/sys/kernel/hostname", format!("{hostname}\n")),
         (
             "/etc/hosts",
-            format!("127.0.0.1\tlocalhost {hostname}\n::1\tlocalhost ip6-localhost ip6-loopback\n{allowed}"),
+            format!(
+                "127.0.0.1\tlocalhost{before_name}{hostname}\n::1\tlocalhost ip6-localhost ip6-loopback\n{allowed}"
+            ),
         ),
         ("/etc/resolv.conf", format!("nameserver {NAME_SERVER}\noptions use-vc\n")),
     ]

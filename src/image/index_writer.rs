@@ -11,11 +11,14 @@ use crate::protocol::{
     name_hash,
 };
 
+/// A directory, a name's hash, and the name.
+type EntryKey = (u64, u64, Box<[u8]>);
+
 #[derive(Default)]
 pub struct IndexWriter {
     pub inodes: BTreeMap<u64, Described>,
-    /// From a directory, a name's hash and the name, to an inode and its mode.
-    entries: BTreeMap<(u64, u64, Box<[u8]>), (u64, u32)>,
+    /// Each has an inode and its mode.
+    entries: BTreeMap<EntryKey, (u64, u32)>,
     heap_bytes: u64,
 }
 

@@ -148,6 +148,7 @@ pub fn is_system(path: &str) -> bool {
 pub fn is_optional_write(path: &str) -> bool {
     mentions_any(path, &["__pycache__", ".pytest_cache", "coredump_filter"])
         || is_within(path, "/var/cache/fontconfig")
+        || path == "/var/cache"
 }
 
 /// Whether programs look for this as they start, and do without it.

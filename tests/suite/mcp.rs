@@ -42,14 +42,14 @@ fn a_hint_names_the_flag_and_does_not_tell_what_the_host_has() {
     let scratch = Scratch::new();
     scratch.write("canary", "");
     let mut server = start(&scratch, &[]);
-    run_command(&mut server, json!({"command": "cat canary /var/cache /var/nowhere"}));
+    run_command(&mut server, json!({"command": "cat canary /var/log /var/nowhere"}));
     server.wait_for("isError");
     let answers = answers(server);
     let text = answers[0]["result"]["content"][0]["text"].as_str().unwrap();
     let hint =
         |path| format!("[hint: {path} is not in the sandbox; --ro {path} would show it, if the host has it]");
     let hints: Vec<_> = text.lines().filter(|line| line.starts_with("[hint")).collect();
-    assert_eq!(hints, ["/var/cache", "/var/nowhere"].map(hint));
+    assert_eq!(hints, ["/var/log", "/var/nowhere"].map(hint));
 }
 
 #[test]

@@ -3,7 +3,7 @@
 use nix::sys::signal::Signal::*;
 use serde_json::json;
 
-use crate::support::{DEFAULTS, Host, Scratch};
+use crate::support::{DEFAULTS, Host, Scratch, eventually};
 
 /// Each process prints the signals that it gets. The parent asks its child at SIGUSR2 and at the end.
 const FAMILY: &str = "
@@ -76,6 +76,17 @@ fn the_stop_timeout_is_the_time_that_a_command_has_and_the_kill_is_explained() {
 }
 
 #[test]
+fn what_is_about_to_end_when_the_command_does_is_left_to_finish() {
+    let scratch = Scratch::new();
+    // A loaded machine may give it no turn in time.
+    eventually("the last output arrives", || {
+        let output = scratch.run(DEFAULTS, ["bash", "-c", "exec > >(tee log); echo last"]).output();
+        (output.success(), &*output.stderr) == ("last\n", "")
+    });
+    scratch.sh(DEFAULTS, "while :; do :; done &").output().complains("left running").success();
+}
+
+#[test]
 fn a_daemon_is_killed_with_a_hint_unless_the_run_waits_for_all() {
     let scratch = Scratch::new();
     let output = scratch.run(["--result=result"], ["python3", "-c", DAEMON]).output();
@@ -117,13 +128,13 @@ fn signals_find_a_daemon_whose_starter_has_gone() {
 fn a_policy_file_can_hold_the_command_and_the_host_name() {
     let scratch = Scratch::new();
     let script =
-        "uname -n; cat /etc/hostname /proc/sys/kernel/hostname; getent hosts web.example | head -c 9";
+        "uname -n; cat /etc/hostname /proc/sys/kernel/hostname; hostname -f; hostname -i | grep -o 127.0.0.1";
     scratch.write(
         "web.toml",
         format!("command = ['sh', '-c', '{script}']\nhostname = 'Web.example'\nservice = true"),
     );
     let output = scratch.fumehood(["run", "--policy", "web.toml"]).output();
-    assert_eq!(output.success(), "Web.example\n".repeat(3) + "127.0.0.1");
+    assert_eq!(output.success(), "Web.example\n".repeat(4) + "127.0.0.1\n");
     assert_eq!(scratch.run(["--policy", "web.toml"], ["echo", "other"]).output().success(), "other\n");
     let learned = scratch.fumehood(["policy", "learn", "--policy", "web.toml"]).output();
     assert!(learned.success().contains("\ncommand = ["));

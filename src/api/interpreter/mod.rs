@@ -183,6 +183,12 @@ impl Interpreter {
     }
 }
 
+impl Drop for Interpreter {
+    fn drop(&mut self) {
+        self.process.take().into_iter().for_each(Process::end);
+    }
+}
+
 impl std::fmt::Debug for Interpreter {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.debug_struct("Interpreter").field("is_running", &self.process.is_some()).finish_non_exhaustive()

@@ -18,6 +18,7 @@ use crate::{Child, Command, Error, Result};
 /// ignores that one, so the others go to its process group. After the last the interpreter is killed.
 const INTERRUPTS: [Recipients; 3] = [Recipients::Main, Recipients::Group, Recipients::Group];
 const BETWEEN_INTERRUPTS: Duration = Duration::from_secs(1);
+const EXIT_PATIENCE: Duration = Duration::from_secs(1);
 
 /// Takes the index of a stream, 0 for standard output, and bytes of it.
 pub type OnOutput<'a> = &'a mut dyn FnMut(usize, &[u8]);
@@ -114,6 +115,15 @@ impl Process {
                 (deadline, cancel, was_interrupted) = (Some(now + BETWEEN_INTERRUPTS), None, true);
             }
         }
+    }
+
+    /// Gives Python a moment to exit by itself, which flushes the files that cells left open.
+    pub fn end(mut self) {
+        self.child.stdin = None;
+        let mut watch = Watch::default();
+        self.child.stdout.iter().for_each(|pipe| watch.broken(pipe.as_fd()));
+        watch.until(Some(Instant::now() + EXIT_PATIENCE));
+        _ = watch.wait();
     }
 
     /// Writes as much as the pipe takes.

@@ -178,12 +178,12 @@ impl Batch {
         if !job.has_command() && !policy.base.is_set() {
             return Err(Error::new("bad job: missing field `command`"));
         }
+        job.is_main = true;
         if files.is_empty() {
             return self.follow(number, &job.into_command(|name| Command::with_policy(name, policy))?);
         }
         let sandbox = Sandbox::new(&policy)?;
         files.iter().try_for_each(|(path, content)| sandbox.write(path, &content.0))?;
-        job.is_main = true;
         let mut output = self.follow(number, &job.into_command(|name| sandbox.command(name))?)?;
         output.status.notices = sandbox.close()?;
         Ok(output)

@@ -87,7 +87,9 @@ pub fn cell(
 
 fn ending(subject: &str, status: Status, is_well: bool) -> String {
     let mut text = format!("[{subject}{}, after {} ms]", status.outcome, status.wall_time.as_millis());
-    let left_running = status.killed_at_exit().map(|line| line + "; start_process keeps a program running");
+    let left_running = status
+        .killed_at_exit()
+        .map(|line| line + "; start_process keeps one running, if it is not put in the background");
     status.kill_reason.iter().chain(&left_running).for_each(|line| _ = write!(text, "\n[{line}]"));
     text + &hints(status.failures, is_well)
 }

@@ -19,7 +19,7 @@ use crate::front::remote::JobRemote;
 use crate::front::watch::{can_read, can_write};
 use crate::{Child, Command, Error, Result, Status, Stdio};
 
-/// Those that have ended are forgotten to make room, the oldest first.
+/// Those that have ended are forgotten to make room: the oldest first, and one with unread output last.
 const MAX_PROCESSES: usize = 64;
 /// Output is taken for complete once there has been none for this long.
 const QUIET: Duration = Duration::from_millis(100);
@@ -140,8 +140,10 @@ impl Processes {
 impl Table {
     fn make_room(&mut self) -> Result<()> {
         if self.by_id.len() >= MAX_PROCESSES {
-            let ended = self.by_id.extract_if(.., |_, process| !process.is_running()).next();
-            ended.ok_or_else(|| {
+            let ended = self.by_id.iter().filter(|(_, process)| !process.is_running());
+            let chosen =
+                ended.min_by_key(|(_, process)| process.state.lock().unread.is_some()).map(|(id, _)| *id);
+            chosen.and_then(|id| self.by_id.remove(&id)).ok_or_else(|| {
                 Error::new(format_args!("{MAX_PROCESSES} processes are running")).mend("stop one")
             })?;
         }
@@ -155,18 +157,34 @@ impl Process {
     }
 
     fn follow(&self, mut child: Child, mut output: PipeReader) {
-        let mut chunk = vec![0; 64 << 10];
-        while let Ok(count @ 1..) = output.read(&mut chunk) {
-            let mut state = self.state.lock();
-            let mut excerpt =
-                state.unread.take().map_or_else(|| Excerpt::new(MAX_TEXT), |(excerpt, _)| excerpt);
-            excerpt.extend(&chunk[..count]);
-            state.unread = Some((excerpt, Instant::now()));
+        // A character that is not whole yet is held back, so that no two reads share one.
+        let (mut chunk, mut held) = (vec![0; 64 << 10], 0);
+        while let Ok(count @ 1..) = output.read(&mut chunk[held..]) {
+            let end = held + count;
+            let last = chunk[..end].utf8_chunks().last().map_or(&[][..], |last| last.invalid());
+            held = if str::from_utf8(last).is_err_and(|error| error.error_len().is_none()) {
+                last.len()
+            } else {
+                0
+            };
+            self.add_output(&chunk[..end - held]);
+            chunk.copy_within(end - held..end, 0);
         }
+        self.add_output(&chunk[..held]);
         let ending = child.wait();
         self.state.lock().ending = Some(ending);
         self.changed.notify_all();
         self.stdin.lock().take();
+    }
+
+    fn add_output(&self, bytes: &[u8]) {
+        if !bytes.is_empty() {
+            let mut state = self.state.lock();
+            let (excerpt, last) =
+                state.unread.get_or_insert_with(|| (Excerpt::new(MAX_TEXT), Instant::now()));
+            excerpt.extend(bytes);
+            *last = Instant::now();
+        }
     }
 
     /// Also returns at the process's end.

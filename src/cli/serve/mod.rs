@@ -32,6 +32,8 @@ use crate::image::{self, Cache, SILENT};
 use crate::{Error, Policy, Result, Sandbox};
 
 const PROTOCOL: u32 = 1;
+/// Ends a line that the client did not finish.
+const CANCEL: char = '\x18';
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -107,11 +109,11 @@ impl Server {
 
     fn listen<'scope>(&'scope self, scope: &'scope Scope<'scope, '_>) -> Result<()> {
         for line in io::stdin().lock().lines() {
-            let Line { id, request } = serde_json::from_str(&line?).context("bad request")?;
+            let Some(line) = Some(line?).filter(|line| !line.ends_with(CANCEL)) else { continue };
+            let Line { id, request } = serde_json::from_str(&line).context("bad request")?;
             let end_id =
                 ["/spawn/end_id", "/interpreter/end_id"].iter().find_map(|at| request.pointer(at)?.as_u64());
-            // They are taken even if the request is malformed, or the next one would get them.
-            let streams = request.get("spawn").and_then(|_| self.receive_streams());
+            let streams = request.get("spawn").and_then(|_| self.receive_streams(id));
             let taken = match Request::deserialize(request).map_err(Error::new) {
                 Ok(Request::Close) => break,
                 request => request.and_then(|request| self.take(id, request, streams, scope)),
@@ -123,10 +125,15 @@ impl Server {
         Ok(())
     }
 
-    fn receive_streams(&self) -> Option<[OwnedFd; 3]> {
-        let mut streams = Vec::new();
-        rights::receive(self.descriptors.as_ref()?.as_fd(), &mut [0], &mut streams).ok()?;
-        streams.try_into().ok()
+    /// They come with their request's id. Those of a request that was cancelled are dropped.
+    fn receive_streams(&self, id: u64) -> Option<[OwnedFd; 3]> {
+        loop {
+            let (mut tag, mut streams) = ([0; 8], Vec::new());
+            rights::receive(self.descriptors.as_ref()?.as_fd(), &mut tag, &mut streams).ok()?;
+            if streams.is_empty() || u64::from_le_bytes(tag) == id {
+                return streams.try_into().ok();
+            }
+        }
     }
 
     /// Answers, or leaves that to another thread, unless it fails.

@@ -86,6 +86,8 @@ pub struct Streams {
     terminal: Option<Terminal>,
     /// The master of a [`Pty::Sized`].
     sized_pty: Option<OwnedFd>,
+    /// The streams are this process's own, and not made for the job.
+    is_console: bool,
 }
 
 impl GuestEnds {
@@ -97,8 +99,9 @@ impl GuestEnds {
 
 impl Streams {
     pub fn open(wiring: Wiring, allowance: Allowance) -> io::Result<(Self, GuestEnds)> {
+        let is_console = matches!(wiring, Wiring::Relayed { pty: Pty::IfConsole, .. });
         let mut streams =
-            Self { input: None, outputs: Vec::new(), allowance, terminal: None, sized_pty: None };
+            Self { input: None, outputs: Vec::new(), allowance, terminal: None, sized_pty: None, is_console };
         let (stdin, stdout, stderr, pty) = match wiring {
             Wiring::Relayed { stdin, stdout, stderr, pty } => (stdin, stdout, stderr, pty),
             Wiring::Remote(ends) => return Ok((streams, ends)),
@@ -200,7 +203,7 @@ impl Streams {
     /// Stops feeding the guest and hands the terminal back once the output has been delivered.
     pub fn guest_is_gone(&mut self) {
         self.input = None;
-        self.outputs.iter_mut().for_each(Output::writers_are_gone);
+        self.outputs.iter_mut().for_each(|output| output.writers_are_gone(!self.is_console));
     }
 
     pub fn is_over_limit(&self) -> bool {

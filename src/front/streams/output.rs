@@ -5,6 +5,8 @@ use std::os::fd::AsFd;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
+use nix::fcntl::{FcntlArg, fcntl};
+
 use super::CHUNK;
 use super::port::{Port, is_transient};
 use crate::front::watch::{Ready, Watch};
@@ -45,11 +47,13 @@ pub struct Output {
     pending: Vec<u8>,
     /// Set once the job has ended: how much more may be read.
     left_behind: Option<usize>,
+    /// A pipe may be enlarged to take what an ended job left, so that its caller can wait first and read later.
+    may_enlarge: bool,
 }
 
 impl Output {
     pub fn new(source: Port, sink: Sink) -> Self {
-        Self { source: Some(source), sink, pending: Vec::new(), left_behind: None }
+        Self { source: Some(source), sink, pending: Vec::new(), left_behind: None, may_enlarge: false }
     }
 
     pub fn watch<'a>(&'a self, watch: &mut Watch<'a>) {
@@ -82,8 +86,8 @@ impl Output {
     }
 
     /// From now on an empty source is a finished one, whoever may still hold its other end.
-    pub fn writers_are_gone(&mut self) {
-        self.left_behind = Some(MAX_LEFT_BEHIND);
+    pub fn writers_are_gone(&mut self, may_enlarge: bool) {
+        (self.left_behind, self.may_enlarge) = (Some(MAX_LEFT_BEHIND), may_enlarge);
     }
 
     pub fn is_done(&self) -> bool {
@@ -129,6 +133,7 @@ impl Output {
         {
             match sink.write(&self.pending) {
                 Ok(count) => drop(self.pending.drain(..count)),
+                Err(error) if is_transient(&error) && self.may_enlarge && enlarge(sink) => {}
                 Err(error) if is_transient(&error) => break,
                 Err(error) => {
                     self.abandon();
@@ -140,4 +145,10 @@ impl Output {
         }
         Ok(())
     }
+}
+
+/// Doubles the size of a pipe. False for anything else, and for one that is large already.
+fn enlarge(pipe: &Port) -> bool {
+    let size = fcntl(pipe, FcntlArg::F_GETPIPE_SZ).ok().filter(|size| (*size as usize) < MAX_LEFT_BEHIND);
+    size.is_some_and(|size| fcntl(pipe, FcntlArg::F_SETPIPE_SZ(2 * size)).is_ok())
 }

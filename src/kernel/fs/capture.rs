@@ -13,7 +13,8 @@ use std::sync::Arc;
 use crate::kernel::abi::{Errno, OpenFlags, Stat, SysResult, Timespec, path};
 use crate::kernel::liveness;
 use crate::kernel::vfs::{
-    Caller, Dentry, FileType, Handle, Inode, Lookup, Superblock, Target, Vfs, with_size_and_times,
+    Caller, Dentry, FileType, Handle, Inode, Lookup, PinnedEntry, Superblock, Target, Vfs,
+    with_size_and_times,
 };
 use crate::protocol::{Captured, InodeRecord, Passed, Root, WHITEOUT, name_hash, unpack_xattrs};
 
@@ -90,9 +91,9 @@ impl<'a> Capture<'a> {
             self.work.push(Work::Send(Captured::Root(Root { at: at.into(), ino, is_scratch })));
         }
         while let Some((directory, number)) = directories.pop() {
-            for (name, dentry, was_saved) in directory.mark_entries_saved() {
+            for PinnedEntry { name, dentry, is_new } in directory.take_unsaved_entries(self.is_first) {
                 let ino = dentry.as_ref().map(|it| self.add_pinned(it, number, &name, &mut directories));
-                if self.is_first || !was_saved {
+                if is_new {
                     let mode = dentry.map_or(0, |dentry| dentry.kind().mode_bits());
                     self.send_entry(number, &name, ino.unwrap_or(WHITEOUT), mode);
                 }

@@ -6,7 +6,7 @@
 use std::io;
 use std::time::{Duration, Instant};
 
-use super::{State, Tracer};
+use super::{Job, State, Tracer};
 use crate::host::interrupt_timer::InterruptTimer;
 use crate::host::ptrace::{self, Event, Stopped};
 
@@ -39,6 +39,7 @@ impl Tracer<'_> {
 
     /// Stops the threads whose sleep is over, and sets the timer for the next deadline.
     pub(super) fn wake_sleepers(&mut self) -> io::Result<()> {
+        self.settle_jobs();
         let deadlines = self.tracees.iter().filter_map(|(&tid, tracee)| match &tracee.state {
             State::BeforeSleep(sleep) | State::Asleep(sleep, _) if !sleep.is_over() => sleep.deadline,
             State::Asleep(..) => {
@@ -47,7 +48,8 @@ impl Tracer<'_> {
             }
             _ => None,
         });
-        self.next_deadline = deadlines.chain(self.retry_at).min();
+        self.next_deadline =
+            deadlines.chain(self.jobs.values().filter_map(Job::deadline)).chain(self.retry_at).min();
         if let Some(deadline) = self.next_deadline {
             let timer = self.timer.take().map_or_else(InterruptTimer::for_this_thread, Ok)?;
             self.timer.insert(timer).fire_after(deadline.saturating_duration_since(Instant::now()));

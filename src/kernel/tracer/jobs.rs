@@ -5,8 +5,10 @@ use std::ffi::OsString;
 use std::io;
 use std::os::unix::ffi::OsStringExt;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use super::{Tracer, kill, send_signal};
+use crate::host::clock;
 use crate::kernel::abi::{Pid, path};
 use crate::kernel::task::Task;
 use crate::protocol::{JobEnd, JobId, Recipients, Stop, ToFront};
@@ -14,6 +16,10 @@ use crate::protocol::{JobEnd, JobId, Recipients, Stop, ToFront};
 /// Bounds what the front can queue for a job that has yet to start.
 const MAX_EARLY_SIGNALS: usize = 64;
 const MAX_LEFT_RUNNING: usize = 8;
+/// What the first process leaves behind is often about to end, as a `tee` is. So it is killed only once it has been
+/// idle for an interval, or after this many.
+const SETTLING_INTERVALS: u32 = 10;
+const SETTLING_INTERVAL: Duration = Duration::from_millis(10);
 
 #[derive(Default)]
 pub struct Job {
@@ -26,6 +32,20 @@ pub struct Job {
     stopped: Option<Stop>,
     /// Set if the end of the first process is what kills the others.
     left_running: Option<BTreeSet<OsString>>,
+    settling: Option<Settling>,
+}
+
+#[derive(Clone, Copy)]
+struct Settling {
+    next_look: Instant,
+    looks_left: u32,
+    cpu_time: Duration,
+}
+
+impl Job {
+    pub fn deadline(&self) -> Option<Instant> {
+        self.settling.filter(|_| !self.is_ending).map(|settling| settling.next_look)
+    }
 }
 
 impl Tracer<'_> {
@@ -40,9 +60,9 @@ impl Tracer<'_> {
         let Some(job) = self.jobs.get_mut(&id) else { return Ok(()) };
         if job.first == task.tid && job.wait_status.is_none() {
             job.wait_status = Some(wait_status);
-            if !job.waits_for_all {
-                job.left_running = (!job.is_ending).then(BTreeSet::new);
-                self.kill_jobs(Some(id), None);
+            if !job.waits_for_all && self.tasks().any(|other| other.process.job == id) {
+                self.settle(id, SETTLING_INTERVALS, None);
+                self.wake_sleepers()?;
             }
         } else if let Some(names) = job.left_running.as_mut().filter(|names| names.len() < MAX_LEFT_RUNNING)
             && task.is_leader()
@@ -65,9 +85,35 @@ impl Tracer<'_> {
         self.engine.front.send(&ToFront::Ended { job: id, end })
     }
 
+    /// Looks at the jobs whose first process has ended.
+    pub(super) fn settle_jobs(&mut self) {
+        let is_due = |job: &Job| job.deadline().is_some_and(|deadline| deadline <= Instant::now());
+        let due = self
+            .jobs
+            .iter()
+            .filter(|(_, job)| is_due(job))
+            .filter_map(|(&id, job)| Some((id, job.settling?)));
+        for (id, Settling { looks_left, cpu_time, .. }) in due.collect::<Vec<_>>() {
+            self.settle(id, looks_left - 1, Some(cpu_time));
+        }
+    }
+
+    fn settle(&mut self, id: JobId, looks_left: u32, earlier: Option<Duration>) {
+        let processes = self.tasks().filter(|task| task.is_leader() && task.process.job == id);
+        let cpu_time = processes.map(|task| clock::cpu_time(task.tid)).sum();
+        let Some(job) = self.jobs.get_mut(&id) else { return };
+        job.settling = Some(Settling { next_look: Instant::now() + SETTLING_INTERVAL, looks_left, cpu_time });
+        if looks_left == 0 || earlier == Some(cpu_time) {
+            job.left_running = Some(BTreeSet::new());
+            self.kill_jobs(Some(id), None);
+        }
+    }
+
     pub(super) fn signal_job(&self, id: JobId, signal: i32, to: Recipients) {
         self.signal_before_start(Some(id), signal);
-        let Some(job) = self.jobs.get(&id).filter(|job| !job.is_ending) else { return };
+        let Some(job) = self.jobs.get(&id).filter(|job| !job.is_ending && job.settling.is_none()) else {
+            return;
+        };
         let processes = self.tasks().filter(|task| task.is_leader() && task.process.job == id);
         let is_orphan = |task: &&Arc<Task>| self.engine.kernel.tasks.parent_of(task.tid).is_none();
         // All are found first, since a signal can make new orphans.

@@ -23,6 +23,14 @@ pub enum Caching {
     All(u64),
 }
 
+pub struct PinnedEntry {
+    pub name: Box<[u8]>,
+    /// `None` is a whiteout.
+    pub dentry: Option<Arc<Dentry>>,
+    /// No snapshot has the entry itself.
+    pub is_new: bool,
+}
+
 impl Caching {
     fn is_fresh(self, cached: &Cached) -> bool {
         let is_directory = || cached.dentry.as_ref().is_some_and(|it| it.is_directory());
@@ -187,11 +195,16 @@ impl Dentry {
         Ok(self.children()?.lock().pinned.keys().map(|key| key.name.clone()).collect())
     }
 
-    /// Each pinned name with its dentry, and whether an earlier call gave the same.
-    pub fn mark_entries_saved(&self) -> Vec<(Box<[u8]>, Option<Arc<Self>>, bool)> {
+    /// The pinned entries that may hold something unsaved, or with `wants_all` every one. They now count as saved.
+    pub fn take_unsaved_entries(&self, wants_all: bool) -> Vec<PinnedEntry> {
         let Ok(mut children) = self.children().map(|children| children.lock()) else { return Vec::new() };
-        let pinned = children.pinned.iter_mut();
-        pinned.map(|(key, pinned)| (key.name.clone(), pinned.dentry.clone(), pinned.mark_saved())).collect()
+        let unsaved = children.pinned.iter_mut().filter_map(|(key, pinned)| {
+            let is_new = !pinned.mark_saved() || wants_all;
+            let is_wanted =
+                is_new || pinned.dentry.as_ref().is_some_and(|it| it.is_directory() || !it.inode.is_saved());
+            is_wanted.then(|| PinnedEntry { name: key.name.clone(), dentry: pinned.dentry.clone(), is_new })
+        });
+        unsaved.collect()
     }
 
     /// Makes the next lookup of this dentry ask its filesystem again.

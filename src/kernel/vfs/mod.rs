@@ -41,7 +41,7 @@ pub use attributes::{Change, with_size_and_times};
 pub use children::{DirEntry, parse_number};
 pub use copy::copy_sparse;
 pub use credentials::{Credentials, Ids};
-pub use dcache::Caching;
+pub use dcache::{Caching, PinnedEntry};
 pub use dentry::Dentry;
 pub use directory_streams::Cursor;
 pub use fifo::PendingFifo;

@@ -37,7 +37,7 @@ pub struct Stored {
     /// A regular file's, by the clock of its other times.
     pub birth: Timespec,
     /// The latest snapshot has these bytes.
-    is_saved: AtomicBool,
+    pub(super) is_saved: AtomicBool,
 }
 
 impl Store {

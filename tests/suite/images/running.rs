@@ -85,7 +85,7 @@ fn the_settings_of_an_image_apply_and_flags_override_them() {
         assert_eq!(output.success().trim_end(), expected);
     }
     scratch.cached("run --image image --user nobody").output().exits(125).complains("has no user `nobody`");
-    scratch.cached("run --image image --entrypoint=").output().exits(125).complains("there is no command");
+    scratch.cached("run --image image --entrypoint=").output().exits(125).complains("the command is empty");
     scratch.cached("run --rootfs image -- true").output().exits(125).complains("use --image");
     scratch.cached("run --image image --rootfs cache").output().exits(125).complains("cannot be the root");
     scratch.write("sub/policy.toml", "image = '../image:v1'\nro = ['/usr']\nuser = 'app:staff'");

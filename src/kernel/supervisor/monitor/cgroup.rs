@@ -2,10 +2,10 @@
 
 use std::fs::File;
 use std::os::unix::fs::FileExt;
-use std::sync::Once;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use super::memory::field;
+use crate::kernel::sync::Mutex;
 use crate::protocol::MemoryFiles;
 
 pub struct Cgroup {
@@ -13,7 +13,8 @@ pub struct Cgroup {
     events: File,
     limits: Vec<File>,
     kills_seen: AtomicU64,
-    widened: Once,
+    /// The kernel's limit, or zero while it is the policy's.
+    widened: Mutex<u64>,
 }
 
 fn read(file: &File) -> Vec<u8> {
@@ -34,7 +35,7 @@ impl Cgroup {
     pub fn new(files: MemoryFiles) -> Self {
         let (stat, events) = (files.stat.0.into(), files.events.0.into());
         let limits = files.limits.into_iter().map(|file| file.0.into()).collect();
-        Self { stat, events, limits, kills_seen: 0.into(), widened: Once::new() }
+        Self { stat, events, limits, kills_seen: 0.into(), widened: Mutex::default() }
     }
 
     /// What cannot be dropped to make room, less the `stored` bytes of files on a tmpfs.
@@ -48,14 +49,18 @@ impl Cgroup {
         self.kills_seen.update(Relaxed, Relaxed, |seen| seen + u64::from(seen < kills)) < kills
     }
 
-    /// Raises the kernel's limit, once. If that fails, it stays the stricter one.
+    /// Raises the kernel's limit, and never lowers it. If that fails, it stays the stricter one.
     pub fn widen(&self, bytes: u64) {
         let write = |file: &File| _ = nix::unistd::write(file, bytes.to_string().as_bytes());
-        self.widened.call_once(|| self.limits.iter().for_each(write));
+        let mut widened = self.widened.lock();
+        if bytes > *widened {
+            self.limits.iter().for_each(write);
+            *widened = bytes;
+        }
     }
 
     pub fn is_widened(&self) -> bool {
-        self.widened.is_completed()
+        *self.widened.lock() > 0
     }
 }
 

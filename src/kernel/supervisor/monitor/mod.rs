@@ -37,6 +37,8 @@ use crate::protocol::{JobId, Limits, MemoryFiles, Stop};
 
 /// Room in the cgroup for files that pass a disk limit which is only measured.
 const DISK_OVERSHOOT: u64 = 128 << 20;
+/// The least by which a cgroup's limit is raised for commands that run side by side.
+const OVERLAP_MARGIN: u64 = 64 << 20;
 
 pub struct Monitor {
     cgroup: Option<Cgroup>,
@@ -125,7 +127,7 @@ pub fn watch(engine: &Arc<Engine>) -> io::Result<()> {
         monitor.jobs.lock().wait_while(&monitor.job_begun, |jobs| jobs.is_empty());
         let started = clock::thread_time();
         let used;
-        (used, slack.cpu_time) = check_cpu(engine);
+        (used, slack.cpu_time) = check_cpu(engine, &mut victims);
         let is_unsettled = !victims.is_settled();
         if victims.forget_ended(|job| monitor.jobs.lock().contains_key(&job)) {
             sampler.forget_walk();
@@ -157,7 +159,7 @@ fn renew_live_files(engine: &Engine) {
 }
 
 /// Returns the time that all jobs have used, and what is left to them.
-fn check_cpu(engine: &Engine) -> (Duration, Duration) {
+fn check_cpu(engine: &Engine, victims: &mut Victims) -> (Duration, Duration) {
     // Read first, so that a job which ends meanwhile is not counted twice.
     let spent = *engine.monitor.spent.lock();
     let times = engine.monitor.cpu_times(&engine.kernel);
@@ -166,6 +168,12 @@ fn check_cpu(engine: &Engine) -> (Duration, Duration) {
     if used >= limit {
         times.keys().for_each(|&job| engine.request(Request::Kill(Some(job), Some(Stop::Cpu))));
     }
+    // The kernel would kill the biggest process, which may be all of a small job. So the monitor must come first.
+    if let Some(cgroup) = engine.monitor.cgroup.as_ref().filter(|_| times.len() > 1) {
+        let memory = engine.kernel.limits.memory;
+        cgroup.widen(memory.saturating_add((memory / 4).max(OVERLAP_MARGIN)));
+    }
+    victims.note_cpu_times(times);
     (used, limit.saturating_sub(used))
 }
 

@@ -14,16 +14,33 @@ pub struct Victims {
     /// back, so no other job has to die for it.
     dying: HashMap<JobId, u64>,
     unexplained_since: Option<Instant>,
+    cpu_times: HashMap<JobId, Duration>,
+    /// The job that ran most when any last did.
+    busiest: Option<JobId>,
 }
 
 impl Victims {
     pub fn new(limit: u64) -> Self {
-        Self { limit, dying: HashMap::new(), unexplained_since: None }
+        Self {
+            limit,
+            dying: HashMap::new(),
+            unexplained_since: None,
+            cpu_times: HashMap::new(),
+            busiest: None,
+        }
     }
 
     /// If not, the memory has to be measured again even if the guest is idle.
     pub fn is_settled(&self) -> bool {
         self.dying.is_empty() && self.unexplained_since.is_none()
+    }
+
+    pub fn note_cpu_times(&mut self, times: HashMap<JobId, Duration>) {
+        let gain = |(job, time): (&JobId, &Duration)| {
+            (time.saturating_sub(self.cpu_times.get(job).copied().unwrap_or_default()), *job)
+        };
+        let most = times.iter().map(gain).max().filter(|(gain, _)| !gain.is_zero());
+        (self.busiest, self.cpu_times) = (most.map(|(_, job)| job).or(self.busiest), times);
     }
 
     pub fn note_within_limit(&mut self) {
@@ -39,14 +56,17 @@ impl Victims {
     pub fn choose(&mut self, used: u64, sizes: HashMap<JobId, u64>, now: Instant) -> Vec<JobId> {
         let mut excess = used.saturating_sub(self.limit).saturating_sub(self.dying.values().sum());
         let mut others: Vec<_> = sizes.into_iter().filter(|(job, _)| !self.dying.contains_key(job)).collect();
-        let is_explained = others.iter().map(|(_, size)| size).sum::<u64>() > self.limit;
+        let shown: u64 = others.iter().map(|(_, size)| size).sum();
+        let is_explained = shown > self.limit;
         if excess == 0
             || !is_explained && now < *self.unexplained_since.get_or_insert(now) + UNEXPLAINED_PATIENCE
         {
             return Vec::new();
         }
         self.unexplained_since = None;
-        others.sort_by_key(|&(job, size)| (size, job));
+        // Whoever fills a memfd is running, though none of its processes grows.
+        let unshown = |job| if self.busiest == Some(job) { used.saturating_sub(shown) } else { 0 };
+        others.sort_by_key(|&(job, size)| (size + unshown(job), job));
         let mut chosen = Vec::new();
         while excess > 0
             && let Some((job, size)) = others.pop()
@@ -83,5 +103,12 @@ mod tests {
         victims.note_within_limit();
         assert_eq!(victims.choose(500, sizes(), now + UNEXPLAINED_PATIENCE), [0; 0]);
         assert_eq!(victims.choose(500, sizes(), now + 2 * UNEXPLAINED_PATIENCE), [1]);
+
+        let mut victims = Victims::new(100);
+        for times in [[1, 50], [9, 51], [9, 51]] {
+            victims.note_cpu_times((0..).zip(times.map(Duration::from_millis)).collect());
+        }
+        victims.choose(500, sizes(), now);
+        assert_eq!(victims.choose(500, sizes(), now + UNEXPLAINED_PATIENCE), [0]);
     }
 }
