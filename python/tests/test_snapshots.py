@@ -157,6 +157,12 @@ class Snapshots(unittest.TestCase):
 
         mark = str(self.directory)
         self.enterContext(mock.patch.dict(os.environ, TMPDIR=mark, XDG_RUNTIME_DIR=mark))
+        box = self.sandbox(disk="4M")
+        for _ in range(9):
+            box.write("rewritten", b"x" * (3 << 20))
+            box.fork().close()
+            self.assertLess(sum(bytes_in(path.parent) for path in holders()), 8 << 20)
+        box.close()
         box = self.sandbox()
         forks = [box.fork() for _ in range(3)]
         for sandbox in [box, *forks]:

@@ -45,7 +45,7 @@ pub struct Command {
     /// Its output has the limit of captured output, wherever it goes.
     pub(crate) is_captured: bool,
     /// The image's entrypoint and command apply, even in an open sandbox.
-    pub(crate) is_main: bool,
+    is_main: bool,
 }
 
 #[derive(Debug)]
@@ -82,12 +82,13 @@ impl Command {
     /// # Ok::<(), fumehood::Error>(())
     /// ```
     pub fn from_policy(policy: Policy) -> Result<Self> {
-        Ok(Self { argv: policy.command_or(&[])?, ..Self::with_policy("", policy) })
+        let words = policy.command_or(&[])?;
+        Ok(Self::with_policy("", policy).into_main(words))
     }
 
-    /// Leaves the whole command to the image.
-    pub(crate) fn without_arguments(self) -> Self {
-        Self { argv: Vec::new(), ..self }
+    /// Makes it the command for which its sandbox was made. `words` may be empty if there is an image.
+    pub(crate) fn into_main(self, words: impl IntoIterator<Item: AsRef<OsStr>>) -> Self {
+        Self { argv: words.into_iter().map(|word| word.as_ref().into()).collect(), is_main: true, ..self }
     }
 
     pub(super) fn at(place: Place, program: &OsStr) -> Self {

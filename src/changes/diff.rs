@@ -24,6 +24,8 @@ pub struct Review<'a> {
     exclusions: &'a Exclusions,
     /// The host directory that names are relative to.
     pub(super) root: PathBuf,
+    /// A guest directory to which the changes are narrowed, and that names are relative to instead.
+    pub within: Option<PathBuf>,
     /// Further host paths to leave out.
     pub(super) omitted: HashSet<PathBuf>,
 }
@@ -39,7 +41,13 @@ impl<'a> Review<'a> {
         let mounts = || saved.mounts.iter().filter(|mount| !mount.changes.is_empty());
         let holds_all = |directory: &&Path| mounts().all(|mount| mount.host.starts_with(directory));
         let root = mounts().next().and_then(|first| first.host.ancestors().find(holds_all));
-        Self { saved, exclusions, root: root.unwrap_or("/".as_ref()).into(), omitted: HashSet::new() }
+        Self {
+            saved,
+            exclusions,
+            root: root.unwrap_or("/".as_ref()).into(),
+            within: None,
+            omitted: HashSet::new(),
+        }
     }
 
     /// What a reviewer should know beside the diff: where it applies, what it lacks, and what conflicts.
@@ -137,6 +145,9 @@ impl<'a> Review<'a> {
     pub(super) fn changes(&self, mount: &'a Mount) -> impl Iterator<Item = &'a Change> {
         mount.changes.iter().filter(|change| {
             !self.saved.leaves_out(mount, &change.path, self.exclusions)
+                && self.within.as_ref().is_none_or(|it| {
+                    mount.guest_path(&change.path).parent().is_some_and(|above| above.starts_with(it))
+                })
                 && !self.omitted.contains(&mount.host.join(&change.path))
         })
     }
@@ -145,7 +156,11 @@ impl<'a> Review<'a> {
     fn named_changes(&self) -> impl Iterator<Item = (PathBuf, &'a Change)> {
         self.saved.mounts.iter().flat_map(|mount| {
             let below = mount.host.strip_prefix(&self.root).unwrap_or(&mount.host);
-            self.changes(mount).map(|change| (below.join(&change.path), change))
+            self.changes(mount).map(|change| {
+                let guest = mount.guest_path(&change.path);
+                let within = self.within.as_ref().and_then(|within| guest.strip_prefix(within).ok());
+                (within.map_or_else(|| below.join(&change.path), Into::into), change)
+            })
         })
     }
 

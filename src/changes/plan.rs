@@ -50,7 +50,7 @@ impl<'a> Plan<'a> {
         let (mut wanted, mut left_out, mut not_allowed) = (Wanted::new(), Vec::new(), HashSet::new());
         if saved.mounts.iter().all(|mount| mount.base.is_some()) && !saved.mounts.is_empty() {
             return Err(Error::new("these are changes to an image or a snapshot, and not to the host")
-                .mend("make a patch with `fumehood diff --raw`"));
+                .mend("make a patch with `fumehood diff --raw --relative GUESTDIR`"));
         }
         for mount in saved.mounts.iter().filter(|mount| mount.base.is_none()) {
             plan.refuse_unsaved(mount, exclusions);

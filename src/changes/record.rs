@@ -15,7 +15,7 @@ use super::disk;
 use super::format::{Change, Dropped, Mount, PERMISSIONS, State, Unsaved, is_entry_path, is_link_target};
 use super::keeper::Keeper;
 use crate::Error;
-use crate::protocol::{Content, Entry, Seen};
+use crate::protocol::{Content, Entry, MAX_ENTRY_PATH, Seen};
 
 pub struct Recorder<'a> {
     baseline: &'a Baseline,
@@ -145,6 +145,10 @@ impl<'a> Recorder<'a> {
     /// Notes one replaced host path, and queues what is in it. False if it has to stay.
     fn visit(&mut self, path: &Path, queue: &mut Vec<PathBuf>) -> io::Result<bool> {
         let mount = &self.baseline.mount;
+        if let Some(parent) = path.parent().filter(|_| path.as_os_str().len() > MAX_ENTRY_PATH) {
+            self.lose(parent.into(), format_args!("it held a path of more than {MAX_ENTRY_PATH} bytes"));
+            return Ok(false);
+        }
         if !is_entry_path(path) || (self.is_hidden)(&mount.guest_path(path)) {
             return Ok(false);
         }

@@ -1,7 +1,7 @@
 //! `fumehood diff` and `fumehood apply`.
 
 use std::io::{self, IsTerminal};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use clap::Args;
@@ -10,6 +10,7 @@ use super::{print, say};
 use crate::Result;
 use crate::changes::diff::{Page, Review, counted};
 use crate::changes::{Exclusions, Plan, RawPatch, Saved};
+use crate::front::WORK;
 
 /// How many paths of one sort are named before the rest are counted.
 const MAX_LISTED: usize = 20;
@@ -42,6 +43,9 @@ impl Selection {
 pub struct DiffArgs {
     #[command(flatten)]
     selection: Selection,
+    /// Show only what is beneath this guest directory, and name it from there
+    #[arg(long, value_name = "GUESTDIR")]
+    relative: Option<PathBuf>,
     /// Show only how many lines changed in each file
     #[arg(long, group = "form")]
     stat: bool,
@@ -67,7 +71,8 @@ pub struct ApplyArgs {
 
 pub fn diff(args: &DiffArgs) -> Result<ExitCode> {
     let (saved, exclusions) = args.selection.open()?;
-    let review = Review::new(&saved, &exclusions);
+    let mut review = Review::new(&saved, &exclusions);
+    review.within = args.relative.as_ref().map(|directory| Path::new(WORK).join(directory));
     if args.raw {
         let patch = RawPatch::new(review)?;
         say_some(&patch.notes());

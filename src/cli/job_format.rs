@@ -49,13 +49,14 @@ impl Job {
 
     /// `new` makes a command from the program's name.
     pub fn into_command(self, new: impl FnOnce(&OsStr) -> Command) -> Result<Command> {
-        let mut command = match self.command.as_deref().unwrap_or_default() {
-            [] if self.is_main => new("".as_ref()).without_arguments(),
-            [] => return Err(Error::new("the command is empty")),
-            [program, ..] => new(program.as_os_str()),
+        let mut words = self.command.iter().flatten().map(Bytes::as_os_str);
+        let mut command = if self.is_main {
+            new("".as_ref()).into_main(words)
+        } else {
+            let mut command = new(words.next().ok_or_else(|| Error::new("the command is empty"))?);
+            command.args(words);
+            command
         };
-        command.is_main = self.is_main;
-        command.args(self.command.iter().flatten().skip(1).map(Bytes::as_os_str));
         for (name, value) in &self.env {
             command.env(name, value.as_os_str());
         }

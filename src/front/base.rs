@@ -5,13 +5,14 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::accounts;
-use super::audit::hide_from_guest;
+use super::audit::protect;
 use super::environment::Environment;
 use super::snapshot::{Copied, ImageName, Lineage, open_chain};
+use super::view::normal;
 use crate::changes::{Former, shown};
 use crate::error::Context;
 use crate::image::{self, Cache, Image, SILENT, Settings};
-use crate::policy::{Access, Policy, User};
+use crate::policy::{Access, Mount, Policy, User};
 use crate::protocol::{Base, Index, Stack};
 use crate::{Error, Result};
 
@@ -62,14 +63,15 @@ pub fn open(policy: &mut Policy) -> Result<Opened> {
         opened.base.roots.extend((!opened.base.has_root()).then_some(root));
         opened.base.layers.push(layer);
         (opened.lineage.image, settings) = (Some((name, highest)), Some(image.settings));
-        hide_from_guest(&cache.path, policy);
+        protect(&cache.path, policy)?;
     }
     let at_root = policy.mounts.iter().find(|mount| mount.guest == Path::new("/")).map(|mount| &mount.host);
     if let Some(rival) = policy.rootfs.as_ref().or(at_root).filter(|_| opened.base.has_root()) {
         let cause = format!("{} cannot be the root, since the image or the snapshot has one", shown(rival));
         return Err(Error::new(cause).mend("drop one"));
     }
-    opened.apply(settings, policy)?;
+    let source = policy.base.from.as_ref().or(policy.base.image.as_ref()).map(|path| shown(path));
+    opened.apply(settings, policy).context(source.unwrap_or_else(|| "--user".into()))?;
     Ok(opened)
 }
 
@@ -79,18 +81,24 @@ impl Opened {
         (self.base.roots, self.lineage.copied) = (top.manifest.roots.clone(), top.manifest.copied.clone());
         let is_copied = |host: &Path, guest: &Path| {
             let host = host.canonicalize().or_else(|_| std::path::absolute(host)).unwrap_or_default();
-            top.manifest
-                .copied
-                .contains(&Copied { host: (*host).into(), guest: (*super::view::normal(guest)).into() })
+            top.manifest.copied.contains(&Copied { host: (*host).into(), guest: (*normal(guest)).into() })
         };
-        policy
-            .mounts
-            .retain(|mount| mount.access != Access::CopyOnWrite || !is_copied(&mount.host, &mount.guest));
+        let is_repeated =
+            |mount: &mut Mount| mount.access == Access::CopyOnWrite && is_copied(&mount.host, &mount.guest);
+        let repeated: Vec<_> =
+            policy.mounts.extract_if(.., is_repeated).map(|mount| normal(&mount.guest)).collect();
+        let is_covered = |at: &Path| {
+            policy.mounts.iter().any(|it| at != Path::new("/") && at.starts_with(normal(&it.guest)))
+        };
+        self.base.roots.retain(|root| {
+            let at = root.at.to_path_buf();
+            root.is_scratch || repeated.contains(&at) || !is_covered(&at)
+        });
         policy.rootfs.take_if(|rootfs| is_copied(rootfs, "/".as_ref()));
         for snapshot in &self.lineage.start {
             let layer = snapshot.index().and_then(|_| snapshot.layer());
             self.base.layers.push(layer.context(format_args!("the snapshot {}", shown(&snapshot.path)))?);
-            hide_from_guest(&snapshot.path, policy);
+            protect(&snapshot.path, policy)?;
         }
         Ok(())
     }
@@ -103,8 +111,7 @@ impl Opened {
         let id =
             id.or(self.lineage.image.as_ref().map(|(name, _)| name.digest.to_string())).unwrap_or_default();
         for root in &self.base.roots {
-            let former =
-                Former::new(&stack, root.ino, &id).context("cannot read the image or the snapshot")?;
+            let former = Former::new(&stack, root.ino, &id)?;
             self.former.push((root.at.to_path_buf(), former));
         }
         let given = policy.user_text();
@@ -140,11 +147,11 @@ impl Opened {
         // A Dockerfile clears an inherited one so.
         entrypoint.pop_if(|only| only.is_empty());
         self.startup = Startup { entrypoint, command };
-        let mounted = policy.mounts.iter().map(|mount| super::view::normal(&mount.guest));
+        let mounted = policy.mounts.iter().map(|mount| normal(&mount.guest));
         let mut mounted = mounted.chain(self.lineage.copied.iter().map(|copied| copied.guest.to_path_buf()));
         let uses_work = workdir.is_empty() && mounted.any(|at| at.starts_with(super::WORK));
         let workdir = Path::new("/").join(if uses_work { super::WORK } else { &workdir });
-        self.base.workdir = Some(super::view::normal(&workdir).into());
+        self.base.workdir = Some(normal(&workdir).into());
         policy.cwd.get_or_insert(workdir);
     }
 }
@@ -173,7 +180,7 @@ fn find_image(policy: &Policy, lineage: &Lineage) -> Result<Option<(Cache, Image
                 Error::new(format_args!(
                     "the snapshot lies on the image {name} ({digest}), which is not in the cache"
                 ))
-                .mend("add --image, or run `fumehood image pull`")
+                .mend("add --image with that image's name or file")
             })?;
             (image, needed.clone())
         }

@@ -159,8 +159,8 @@ impl Job {
         self.streams.guest_is_gone();
     }
 
-    pub fn not_started(&mut self, why: &NotStarted) {
-        self.ended(Err(not_started::explain(why, &self.program, &self.cwd)));
+    pub fn not_started(&mut self, why: &NotStarted, has_image: bool) {
+        self.ended(Err(not_started::explain(why, &self.program, &self.cwd, has_image)));
     }
 
     pub fn into_output(self, resources: &HostResources) -> Result<Output> {

@@ -8,7 +8,8 @@ use std::path::{Path, PathBuf};
 use crate::protocol::NotStarted;
 use crate::{Error, ErrorKind};
 
-pub fn explain(why: &NotStarted, program: &OsStr, cwd: &Path) -> Error {
+/// With `has_image`, the host's programs would be of no use.
+pub fn explain(why: &NotStarted, program: &OsStr, cwd: &Path, has_image: bool) -> Error {
     let name = program.display();
     match why {
         NotStarted::Cwd { errno } => {
@@ -17,12 +18,15 @@ pub fn explain(why: &NotStarted, program: &OsStr, cwd: &Path) -> Error {
         }
         NotStarted::Exec { errno, interpreter } => {
             let error = match (*errno, interpreter) {
-                (libc::ENOENT, Some(interpreter)) => missing_interpreter(program, interpreter),
+                (libc::ENOENT, Some(interpreter)) if !has_image => missing_interpreter(program, interpreter),
                 (errno, Some(interpreter)) => Error::new(format_args!(
                     "{name}: its interpreter {}: {}",
                     interpreter.display(),
                     reason(errno)
                 )),
+                (libc::ENOENT, None) if has_image && on_host_path(program).is_some() => {
+                    Error::new(format_args!("{name}: command not found in the image"))
+                }
                 (libc::ENOENT, None) => missing_program(program),
                 (errno @ libc::EACCES, None) => Error::new(format_args!("{name}: {}", reason(errno)))
                     .mend("it must be an executable file (chmod +x), or name its interpreter first"),

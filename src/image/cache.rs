@@ -57,19 +57,12 @@ impl Cache {
     }
 
     pub fn image(&self, digest: &Digest) -> Result<Option<Image>> {
-        read_json(&self.place(IMAGES, digest).join(RECORD))
+        read_json(&self.place(IMAGES, digest).join(RECORD)).map_err(|error| damaged(digest, error))
     }
 
     /// The index with its data directories, and its root. The image cannot be removed while the index is open.
     pub fn open(&self, image: &Image) -> Result<(IndexedLayer, Root)> {
-        let damaged = |error: io::Error| {
-            Error::new(format_args!(
-                "the cached image {} is damaged: {}",
-                image.digest.short(),
-                Error::from(error)
-            ))
-            .mend(format_args!("run `fumehood image remove {}`", image.digest.short()))
-        };
+        let damaged = |error: io::Error| damaged(&image.digest, error.into());
         let index = File::open(self.place(IMAGES, &image.digest).join(INDEX)).map_err(damaged)?;
         index.lock_shared()?;
         let data = image.layers.iter().enumerate().map(|(number, layer)| {
@@ -83,13 +76,18 @@ impl Cache {
         Ok((layer, Root { at: "/".into(), ino: ROOT_INO, is_scratch: false }))
     }
 
+    pub(super) fn digests(&self) -> Result<Vec<Digest>> {
+        Ok(self.entries(IMAGES)?.iter().filter_map(|path| digest_of(path)).collect())
+    }
+
+    /// Leaves out an image that is damaged.
     pub fn list(&self) -> Result<Vec<Listed>> {
         let (names, mut listed) = (self.names()?, Vec::new());
-        for digest in self.entries(IMAGES)?.iter().filter_map(|path| digest_of(path)) {
+        for digest in self.digests()? {
             let own =
                 names.iter().filter(|(_, name)| name.image == digest).map(|(_, name)| name.reference.clone());
             let names = own.collect::<BTreeSet<_>>().into_iter().collect();
-            listed.extend(self.image(&digest)?.map(|image| Listed { image, names }));
+            listed.extend(self.image(&digest).unwrap_or(None).map(|image| Listed { image, names }));
         }
         listed.sort_by(|a, b| a.names.cmp(&b.names));
         Ok(listed)
@@ -209,6 +207,11 @@ pub fn open_data(directory: &Path) -> io::Result<File> {
 pub fn check_executable(directory: &Path) -> Result<()> {
     let is_noexec = statvfs(directory).is_ok_and(|found| found.flags().contains(FsFlags::ST_NOEXEC));
     if is_noexec { Err(Error::new("its filesystem is mounted noexec")) } else { Ok(()) }
+}
+
+fn damaged(image: &Digest, error: Error) -> Error {
+    Error::new(format_args!("the cached image {} is damaged: {error}", image.short()))
+        .mend(format_args!("run `fumehood image remove {}`", image.short()))
 }
 
 fn open_lock(path: &Path) -> io::Result<File> {

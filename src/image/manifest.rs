@@ -67,6 +67,9 @@ pub fn read_configuration(text: &[u8]) -> Result<(Settings, Vec<Digest>)> {
     if !is_native(image.os(), image.architecture()) {
         return Err(foreign(&format!("{}/{}", image.os(), image.architecture())));
     }
+    if image.config().iter().flat_map(|config| config.env().iter().flatten()).any(|it| it.contains('\0')) {
+        return Err(Error::new("a variable in its configuration holds a NUL byte"));
+    }
     let layers = image.rootfs().diff_ids();
     if layers.len() > MAX_LAYERS {
         return Err(over(format_args!("{MAX_LAYERS} layers")));

@@ -44,8 +44,7 @@ pub fn remove(cache: &Cache, typed: &Path) -> Result<()> {
     let named =
         spellings.iter().flatten().find_map(|reference| cache.name(reference).transpose()).transpose()?;
     let digits = typed.to_str().unwrap_or_default().trim_start_matches("sha256:");
-    let mut alike =
-        cache.list()?.into_iter().map(|listed| listed.image.digest).filter(|it| it.hex().starts_with(digits));
+    let mut alike = cache.digests()?.into_iter().filter(|it| it.hex().starts_with(digits));
     let (digest, reference) = match (named, alike.next().filter(|_| digits.len() >= 4), alike.next()) {
         (Some(name), ..) => (name.image, Some(name.reference)),
         (None, Some(digest), None) => (digest, None),
@@ -108,6 +107,11 @@ impl Origin {
     fn of(typed: &Path) -> Result<Self> {
         if let Some((path, tag)) = local_image(typed) {
             return Ok(Self::Local { path: path.canonicalize()?, tag: tag.map(Into::into) });
+        }
+        if typed.as_os_str().as_encoded_bytes().starts_with(b"sha256:") {
+            return Err(
+                Error::new("a digest does not say where the image is").mend("give its name or its file")
+            );
         }
         #[cfg(feature = "registry")]
         return typed.to_string_lossy().parse().map(Self::Registry).map_err(|error| {

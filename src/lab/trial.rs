@@ -54,11 +54,10 @@ impl Subject {
         let out =
             policy.out.is_some().then(tempfile::tempdir).transpose().context("cannot make a directory")?;
         policy.out = out.as_ref().map(|directory| directory.path().into());
-        (policy.changes, policy.account.log) = (None, None);
+        (policy.changes, policy.base.snapshot, policy.account.log) = (None, None, None);
 
         let sandbox = Sandbox::new(&policy)?;
-        let output =
-            sandbox.command(&self.command[0]).args(&self.command[1..]).input(&*self.input).output()?;
+        let output = sandbox.command("").into_main(&self.command).input(&*self.input).output()?;
         let streams = [output.stdout, output.stderr].into_iter().map(Some);
         let contents = streams.chain(files.iter().map(|path| sandbox.read(path).ok()));
         let outputs = contents.map(|bytes| bytes.as_deref().map(digest)).collect();

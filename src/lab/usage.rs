@@ -201,5 +201,6 @@ pub fn is_nested(mount: &Mount, mounts: &[Mount]) -> bool {
 
 /// Whether a mount's changes are saved or resumed.
 pub fn is_saved(mount: &Mount, policy: &Policy) -> bool {
-    mount.access == Access::CopyOnWrite && (policy.changes.is_some() || policy.resume.is_some())
+    mount.access == Access::CopyOnWrite
+        && [&policy.changes, &policy.resume, &policy.base.snapshot].iter().any(|it| it.is_some())
 }

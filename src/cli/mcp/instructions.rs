@@ -7,8 +7,12 @@ use crate::policy::{Access, Policy, Publish};
 
 /// Tells the model what it has to work with, and nothing of the host's paths.
 pub fn instructions(policy: &Policy, published: &[Publish]) -> String {
-    let mut text =
-        String::from("A Linux sandbox whose files last for this session. /work and /tmp are writable.");
+    let writable = match (&policy.base.image, &policy.base.from) {
+        (Some(_), _) => "It runs a container image, all of which is writable.",
+        (None, Some(_)) => "It starts from files that were set up for you.",
+        (None, None) => "/work and /tmp are writable.",
+    };
+    let mut text = format!("A Linux sandbox whose files last for this session. {writable}");
     if let Some(cwd) = &policy.cwd {
         let _ = write!(text, " The working directory is {}.", cwd.display());
     }

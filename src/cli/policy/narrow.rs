@@ -68,8 +68,8 @@ pub fn learn(args: &LearnArgs) -> Result<ExitCode> {
     let interrupts = Interrupts::catch(given.lifetime.is_service)?;
     let mut finished = true;
     for _ in 0..args.runs.get() {
-        let mut command = Command::with_policy(&words[0], learner.watch(given.clone()));
-        command.args(&words[1..]).stdin(Stdio::inherit()).stdout(io::stderr().as_fd().try_clone_to_owned()?);
+        let mut command = Command::with_policy("", learner.watch(given.clone())).into_main(&words);
+        command.stdin(Stdio::inherit()).stdout(io::stderr().as_fd().try_clone_to_owned()?);
         let outcome = interrupts.run(&mut command)?.outcome;
         if outcome != Outcome::Exited(0) {
             let ending = ending(&outcome);

@@ -14,8 +14,7 @@ use crate::{Error, Result};
 pub fn open_log(path: &Path, appends: bool, policy: &mut Policy) -> Result<File> {
     let cannot = format!("cannot write a log to {}", path.display());
     let (given, real) = (absolute(path).context(&cannot)?, resolve(path).context(&cannot)?);
-    let out = policy.out.iter().map(|out| (&**out, Path::new("/out"), Access::ReadWrite));
-    for (host, _, access) in mounts(policy).chain(out) {
+    for (host, _, access) in mounts(policy) {
         // A symlink on the way is as much the guest's to replace as the file is.
         if access == Access::ReadWrite && (beneath(&real, host).is_some() || passes_link_in(&given, host)) {
             let cause = format!("{cannot}: the guest can write to {}, and could forge it", host.display());
@@ -26,8 +25,19 @@ pub fn open_log(path: &Path, appends: bool, policy: &mut Policy) -> Result<File>
     open(path, appends).context(cannot)
 }
 
-/// Hides a host path wherever a mount would show it.
-pub fn hide_from_guest(path: &Path, policy: &mut Policy) {
+/// Keeps the guest from a directory that other sandboxes rely on.
+pub fn protect(directory: &Path, policy: &mut Policy) -> Result<()> {
+    let nearest = |out: &PathBuf| absolute(out).ok()?.ancestors().find_map(|it| it.canonicalize().ok());
+    if policy.out.as_ref().and_then(nearest).is_some_and(|out| beneath(&out, directory).is_some()) {
+        let cause = format!("--out lies in {}, which the guest must not change", directory.display());
+        return Err(Error::new(cause).mend("name another directory"));
+    }
+    hide_from_guest(directory, policy);
+    Ok(())
+}
+
+/// Hides a host path wherever a mount would show it, or `--out` would write to it.
+fn hide_from_guest(path: &Path, policy: &mut Policy) {
     let real = mounts(policy).next().and_then(|_| resolve(path).ok()).unwrap_or_default();
     let shown_at = mounts(policy).filter_map(|(host, guest, _)| Some(guest.join(beneath(&real, host)?)));
     let patterns: Vec<_> = shown_at.map(|at| literal_pattern(at.as_os_str().as_encoded_bytes())).collect();
@@ -36,7 +46,8 @@ pub fn hide_from_guest(path: &Path, policy: &mut Policy) {
 
 fn mounts(policy: &Policy) -> impl Iterator<Item = (&Path, &Path, Access)> {
     let rootfs = policy.rootfs.iter().map(|root| (&**root, Path::new("/"), Access::CopyOnWrite));
-    policy.mounts.iter().map(|mount| (&*mount.host, &*mount.guest, mount.access)).chain(rootfs)
+    let out = policy.out.iter().map(|out| (&**out, Path::new("/out"), Access::ReadWrite));
+    policy.mounts.iter().map(|mount| (&*mount.host, &*mount.guest, mount.access)).chain(rootfs).chain(out)
 }
 
 fn open(path: &Path, appends: bool) -> Result<File> {

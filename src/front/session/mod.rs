@@ -13,7 +13,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub use self::steering::Steer;
-use super::audit::hide_from_guest;
+use super::audit::protect;
 use super::base::{self, Opened, Startup};
 use super::companion::{self, Companions};
 use super::environment::{self, Environment};
@@ -75,6 +75,7 @@ pub struct Session {
     policy: Policy,
     environment: Environment,
     startup: Startup,
+    has_image: bool,
     snapshots: Arc<Snapshots>,
     channel: Arc<Channel>,
     jobs: BTreeMap<JobId, Job>,
@@ -110,7 +111,7 @@ impl Session {
         socket.set_write_timeout(Some(MESSAGE_PATIENCE))?;
         // This overlaps the supervisor's start.
         let snapshot = policy.base.snapshot.as_deref().map(Draft::named).transpose()?;
-        snapshot.iter().for_each(|draft| hide_from_guest(&draft.path, &mut policy));
+        snapshot.iter().try_for_each(|draft| protect(&draft.path, &mut policy))?;
         let Opened { base, mut lineage, former, environment, groups, startup } = base::open(&mut policy)?;
         let (mut view, mut environment) =
             (view::build(&policy, base)?, environment::of(&policy, environment));
@@ -133,6 +134,7 @@ impl Session {
         let mut session = Self {
             environment,
             startup,
+            has_image: setup.view.base.has_root(),
             snapshots: Arc::new(Snapshots::new(lineage, &channel, policy.limits.disk)),
             output_allowance: policy.limits.max_output.map(Allowance::of),
             policy,

@@ -59,7 +59,7 @@ impl Session {
             }
             ToFront::NotStarted { job, why } => {
                 self.never_started = true;
-                self.jobs.entry(job).and_modify(|job| job.not_started(&why));
+                self.jobs.entry(job).and_modify(|job| job.not_started(&why, self.has_image));
             }
             ToFront::Ended { job, end } => {
                 self.used = true;

@@ -58,8 +58,9 @@ impl Drop for Store {
 pub struct Shared(Option<Claim>);
 
 impl Shared {
-    pub fn create(size: u64) -> Result<Self> {
-        let claim = in_best_place(size, Claim::create)?;
+    /// In the place with most room, since its size is not known.
+    pub fn create() -> Result<Self> {
+        let claim = in_best_place(u64::MAX, Claim::create)?;
         claim.directory.lock_shared()?;
         Ok(Self(Some(claim)))
     }

@@ -6,12 +6,13 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use nix::fcntl::AT_FDCWD;
+use nix::unistd::AccessFlags;
 
 use super::manifest::{Manifest, Parent};
 use crate::changes::{open_regular, shown};
 use crate::error::Context;
 use crate::front::site::Shared;
-use crate::image::{INDEX, check_executable, open_data};
+use crate::image::{DATA, INDEX, check_executable, open_data};
 use crate::protocol::{DataDirectory, Index, IndexedLayer, Passed};
 use crate::{Error, Result};
 
@@ -26,6 +27,8 @@ pub struct Snapshot {
     /// Absolute, and free of symlinks.
     pub path: PathBuf,
     pub manifest: Manifest,
+    /// How much this process copied into it, unless that was merged with earlier ones.
+    pub(super) added_bytes: u64,
     /// Keeps a temporary one from being removed.
     pub(super) _hold: Option<Shared>,
 }
@@ -36,10 +39,11 @@ impl Snapshot {
         let manifest = Manifest::read(&path)?;
         check_executable(&path)?;
         let _hold = manifest.temporary.then(|| Shared::join(&path)).transpose()?.flatten();
-        Ok(Self { path, manifest, _hold })
+        Ok(Self { path, manifest, added_bytes: 0, _hold })
     }
 
     pub fn layer(&self) -> io::Result<IndexedLayer> {
+        nix::unistd::access(&self.path.join(DATA), AccessFlags::X_OK)?;
         let data = DataDirectory { first_ino: 0, directory: Passed(open_data(&self.path)?.into()) };
         Ok(IndexedLayer { index: Passed(self.index_file()?.into()), data: vec![data] })
     }

@@ -29,6 +29,7 @@ pub struct Draft {
     pub roots: Vec<Root>,
     /// What was left out and why, for the first few.
     pub left_out: Vec<String>,
+    pub added_bytes: u64,
     hold: Option<Shared>,
     /// Locked, if the user named it.
     directory: Option<File>,
@@ -58,16 +59,15 @@ impl Draft {
         open().context(format_args!("cannot save a snapshot to {}", shown(typed)))
     }
 
-    /// `size` is about the most that it will hold.
-    pub fn temporary(size: u64) -> Result<Self> {
-        let hold = Shared::create(size)?;
+    pub fn temporary() -> Result<Self> {
+        let hold = Shared::create()?;
         Self::begin(hold.path().canonicalize()?, Some(hold), None)
     }
 
     fn begin(path: PathBuf, hold: Option<Shared>, directory: Option<File>) -> Result<Self> {
         File::create_new(path.join(UNFINISHED))?;
-        let (index, roots, left_out) = Default::default();
-        let draft = Self { path, index, roots, left_out, hold, directory };
+        let (index, roots, left_out, added_bytes) = Default::default();
+        let draft = Self { path, index, roots, left_out, added_bytes, hold, directory };
         // It holds copies of files that may be private.
         DirBuilder::new().mode(0o700).create(draft.path.join(DATA))?;
         Ok(draft)
@@ -87,6 +87,7 @@ impl Draft {
                 let mut record = InodeRecord { has_bytes: 0, ..*record };
                 if let Some(bytes) = bytes {
                     self.copy(&bytes.0.into(), &mut record, cancel)?;
+                    self.added_bytes = self.added_bytes.saturating_add(record.size.min(record.blocks * 512));
                 }
                 self.index.add_inode(Described {
                     record,
@@ -179,7 +180,7 @@ impl Draft {
             }
             cancel()?;
         }
-        self.index.inodes = inodes;
+        (self.index.inodes, self.added_bytes) = (inodes, 0);
         Ok(())
     }
 
@@ -189,7 +190,12 @@ impl Draft {
         self.directory.iter().try_for_each(nix::unistd::syncfs)?;
         fs::rename(self.path.join(UNFINISHED), self.path.join(MANIFEST))?;
         _ = self.directory.as_ref().map(File::sync_all);
-        Ok(Snapshot { path: self.path.clone(), manifest, _hold: self.hold.take() })
+        Ok(Snapshot {
+            path: self.path.clone(),
+            manifest,
+            added_bytes: self.added_bytes,
+            _hold: self.hold.take(),
+        })
     }
 }
 

@@ -73,7 +73,7 @@ impl Snapshots {
 
     /// A snapshot to start forks from. It lasts as long as the result, or any sandbox that uses it.
     pub fn temporary(&self) -> Result<Chain> {
-        let taken = Draft::temporary(self.disk_limit).and_then(|draft| self.take(draft, NEVER));
+        let taken = Draft::temporary().and_then(|draft| self.take(draft, NEVER));
         taken.map(|(chain, _)| chain).context("cannot fork the sandbox")
     }
 
@@ -100,14 +100,20 @@ impl Snapshots {
 
     /// Finishes `draft` on top of `chain`.
     fn stack(&self, mut draft: Draft, chain: &[Arc<Snapshot>], cancel: Cancel) -> Result<Chain> {
-        // A mount of this sandbox's may have covered one of them.
-        let inherited = chain.first().into_iter().flat_map(|top| &top.manifest.roots);
-        let covered: Vec<Root> =
-            inherited.filter(|old| draft.roots.iter().all(|new| new.at != old.at)).cloned().collect();
-        draft.roots.extend(covered);
+        let old_roots = chain.first().map_or(&[][..], |top| &top.manifest.roots);
+        let replaces = |new: &Root, old: &Root| {
+            let is_new_mount = old_roots.iter().all(|it| it.ino != new.ino);
+            new.ino == old.ino || is_new_mount && old.at.to_path_buf().starts_with(new.at.to_path_buf())
+        };
+        // These were covered by a mount that no snapshot holds.
+        let covered = old_roots.iter().filter(|old| !draft.roots.iter().any(|new| replaces(new, old)));
+        draft.roots.extend(covered.cloned().collect::<Vec<_>>());
         draft.roots.sort_by(|a, b| a.at.cmp(&b.at));
         let temporary = chain.iter().take_while(|snapshot| snapshot.manifest.temporary).count();
-        let least = if draft.is_temporary() { 0 } else { temporary };
+        // Merging frees what has been overwritten, of which a guest could otherwise pile up any amount.
+        let added =
+            chain[..temporary].iter().fold(draft.added_bytes, |sum, it| sum.saturating_add(it.added_bytes));
+        let least = if draft.is_temporary() && added <= self.disk_limit { 0 } else { temporary };
         let count = [least, temporary].into_iter().find(|count| chain.len() - count < MAX_DEPTH);
         let (merged, below) = chain.split_at(count.unwrap_or(chain.len()));
         if !merged.is_empty() {

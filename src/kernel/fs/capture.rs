@@ -6,14 +6,14 @@
 use std::collections::{HashMap, HashSet};
 use std::ffi::OsString;
 use std::io;
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::sync::Arc;
 
 use crate::kernel::abi::{Errno, OpenFlags, Stat, SysResult, Timespec, path};
 use crate::kernel::liveness;
 use crate::kernel::vfs::{
-    Caller, Dentry, FileType, Handle, Inode, Lookup, PinnedEntry, Superblock, Target, Vfs,
+    Caller, Dentry, FileType, Handle, Inode, Lookup, PinnedEntry, Stored, Superblock, Target, Vfs,
     with_size_and_times,
 };
 use crate::protocol::{Captured, InodeRecord, Passed, Root, WHITEOUT, name_hash, unpack_xattrs};
@@ -88,7 +88,9 @@ impl<'a> Capture<'a> {
         let (mut directories, is_scratch) = (Vec::new(), Arc::ptr_eq(superblock, &self.caller.vfs.scratch));
         for &(at, root) in roots {
             let ino = self.add_pinned(root, 0, b"", &mut directories);
-            self.work.push(Work::Send(Captured::Root(Root { at: at.into(), ino, is_scratch })));
+            // The guest may have moved a directory above it.
+            let at = root.path().as_deref().unwrap_or(at).into();
+            self.work.push(Work::Send(Captured::Root(Root { at, ino, is_scratch })));
         }
         while let Some((directory, number)) = directories.pop() {
             for PinnedEntry { name, dentry, is_new } in directory.take_unsaved_entries(self.is_first) {
@@ -126,7 +128,7 @@ impl<'a> Capture<'a> {
         if is_new_from_host {
             let pinned = dentry.pinned_names().unwrap_or_default();
             self.work.push(Work::HostDirectory { directory: Arc::clone(dentry), number, pinned });
-        } else if is_changed && !self.caller.vfs.hidden.is_empty() && has_moved() {
+        } else if (is_changed || parent == 0) && !self.caller.vfs.hidden.is_empty() && has_moved() {
             self.work.push(Work::Conceal(Arc::clone(dentry)));
         }
         number
@@ -238,29 +240,34 @@ impl<'a> Capture<'a> {
         Ok(Dentry::new(found.ok_or(Errno::ENOENT)?, Some(directory), name, None))
     }
 
+    /// `None` for a file that the guest has moved or changed, but cannot read either.
+    fn open_on_host(&mut self, file: &Handle) -> SysResult<Option<OwnedFd>> {
+        match file.open_regular(&self.caller, OpenFlags::RDONLY) {
+            Err(fail) if matches!(fail.errno, Errno::EACCES | Errno::ENOENT) => {
+                let path = (*file.dentry.path().unwrap_or_default()).into();
+                self.work.push(Work::Send(Captured::Skipped { path, errno: fail.errno as i32 }));
+                Ok(None)
+            }
+            opened => opened.map(Some),
+        }
+    }
+
     fn describe(
         &mut self,
         inode: &Inode,
         mut record: InodeRecord,
         reach: Option<Handle>,
     ) -> SysResult<Captured> {
-        let bytes = match (inode.ops.stored(), reach) {
-            (Some(stored), Some(_)) => {
-                let file = stored.open(OpenFlags::RDONLY)?;
-                // Writes are not trapped, so a writer may change it again unseen.
-                if liveness::is_open_for_writing(file.as_fd()) != Some(false) {
-                    stored.mark_unsaved();
-                }
-                Some(file)
+        let bytes = match inode.ops.stored() {
+            Some(stored) => {
+                let InodeRecord { size, blocks, atime, mtime, ctime, .. } =
+                    record_of(&with_size_and_times(inode.stat(), &stored.stat()?));
+                record = InodeRecord { size, blocks, atime, mtime, ctime, ..record };
+                // If it has been opened for writing meanwhile, that size may not be the saved bytes'.
+                (reach.is_some() || !stored.is_saved()).then(|| open_to_save(stored)).transpose()?
             }
-            (None, Some(handle)) => Some(handle.open_regular(&self.caller, OpenFlags::RDONLY)?),
-            (_, None) => None,
+            None => reach.map_or(Ok(None), |handle| self.open_on_host(&handle))?,
         };
-        if let Some(stored) = inode.ops.stored() {
-            let InodeRecord { size, blocks, atime, mtime, ctime, .. } =
-                record_of(&with_size_and_times(inode.stat(), &stored.stat()?));
-            record = InodeRecord { size, blocks, atime, mtime, ctime, ..record };
-        }
         for (name, value) in unpack_xattrs(&inode.packed_xattrs()?) {
             self.work.push(Work::Send(Captured::Xattr {
                 ino: record.ino,
@@ -288,6 +295,15 @@ impl Iterator for Capture<'_> {
             }
         }
     }
+}
+
+fn open_to_save(stored: &Stored) -> SysResult<OwnedFd> {
+    let file = stored.open(OpenFlags::RDONLY)?;
+    // Writes are not trapped, so a writer may change it again unseen.
+    if liveness::is_open_for_writing(file.as_fd()) != Some(false) {
+        stored.mark_unsaved();
+    }
+    Ok(file)
 }
 
 /// What the guest could not read either is left out. Any other failure ends the capture.

@@ -1,7 +1,6 @@
 //! An inode: a file, directory or other object, apart from its names.
 
 use std::os::fd::OwnedFd;
-use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, OnceLock};
 
 use super::fifo::Fifo;
@@ -300,7 +299,7 @@ impl Inode {
 
     /// Whether the latest snapshot has its attributes and its bytes.
     pub(super) fn is_saved(&self) -> bool {
-        self.attributes.lock().is_saved && self.ops.stored().is_none_or(|stored| stored.is_saved.load(SeqCst))
+        self.attributes.lock().is_saved && self.ops.stored().is_none_or(|stored| stored.is_saved())
     }
 
     pub fn packed_xattrs(&self) -> SysResult<Vec<u8>> {

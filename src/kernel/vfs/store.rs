@@ -37,7 +37,7 @@ pub struct Stored {
     /// A regular file's, by the clock of its other times.
     pub birth: Timespec,
     /// The latest snapshot has these bytes.
-    pub(super) is_saved: AtomicBool,
+    is_saved: AtomicBool,
 }
 
 impl Store {
@@ -108,6 +108,10 @@ impl Stored {
             self.mark_unsaved();
         }
         Ok(file)
+    }
+
+    pub fn is_saved(&self) -> bool {
+        self.is_saved.load(SeqCst)
     }
 
     /// Returns whether it was saved already, and has not been opened for writing since.

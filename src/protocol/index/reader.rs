@@ -56,7 +56,7 @@ struct Table<R> {
 }
 
 pub(super) fn damaged() -> io::Error {
-    io::Error::new(io::ErrorKind::InvalidData, "its index is damaged")
+    io::Error::new(io::ErrorKind::InvalidData, "its index or its data is damaged")
 }
 
 impl Index {

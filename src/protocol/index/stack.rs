@@ -107,7 +107,9 @@ impl Stack {
         let (ino, has_bytes) = (inode.record.ino, |record: &InodeRecord| record.has_bytes != 0);
         let holder = if has_bytes(&inode.record) { *inode } else { self.find_inode(ino, has_bytes)? };
         let data = self.layers[holder.layer].1.iter().rfind(|data| data.first_ino <= ino);
-        data.ok_or_else(damaged)?.open(ino, flags)
+        let file = data.ok_or_else(damaged)?.open(ino, flags)?;
+        // A copy of a snapshot may have been cut short.
+        if file.metadata()?.len() == holder.record.size { Ok(file) } else { Err(damaged()) }
     }
 
     fn indexes(&self) -> impl Iterator<Item = &Index> {

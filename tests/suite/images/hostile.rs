@@ -97,6 +97,18 @@ fn a_guest_cannot_change_what_other_sandboxes_share() {
         ls /host /host/cache/fumehood";
     let output = scratch.in_image("--from saved --rw .:/host", script).output();
     assert_eq!(output.success(), "/host:\ncache\nimage\n\n/host/cache/fumehood:\n");
+    let script = "mkdir -p /out/x/fumehood/images-1/planted; mv /out/x /out/cache; ! mkdir /out/saved";
+    scratch
+        .in_image("--from saved --out .", script)
+        .output()
+        .complains("moved under --hide")
+        .complains("denied");
+    assert!(!scratch.tree("cache").contains("planted"));
+    scratch
+        .in_image("--from saved --out saved/data", "true")
+        .output()
+        .exits(125)
+        .complains("must not change");
     assert_eq!(
         scratch.in_image("--from saved --user app", "cat /text /more").output().success(),
         "sharedtoo\n"

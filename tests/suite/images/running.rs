@@ -88,8 +88,16 @@ fn the_settings_of_an_image_apply_and_flags_override_them() {
     scratch.cached("run --image image --entrypoint=").output().exits(125).complains("the command is empty");
     scratch.cached("run --rootfs image -- true").output().exits(125).complains("use --image");
     scratch.cached("run --image image --rootfs cache").output().exits(125).complains("cannot be the root");
+    scratch
+        .cached("run --image image --entrypoint python3")
+        .output()
+        .exits(127)
+        .complains("not found in the image");
     scratch.write("sub/policy.toml", "image = '../image:v1'\nro = ['/usr']\nuser = 'app:staff'");
     assert!(scratch.cached("run --policy sub/policy.toml").output().success().starts_with("70 50 /made"));
+    let learned = scratch.cached("policy learn --policy sub/policy.toml").output();
+    scratch.write("learned.toml", learned.success());
+    assert!(scratch.cached("run --policy learned.toml").output().success().starts_with("70 50 /made"));
 }
 
 #[test]
@@ -164,7 +172,15 @@ fn images_share_layers_which_go_with_the_last_that_has_them() {
     scratch.cached(&format!("image remove {:.15}", listed[1]["digest"].as_str().unwrap())).output().success();
     running.send("\n");
     assert_eq!((running.wait().success(), layers()), ("ready\na", 2));
-    scratch.cached("image remove a").output().success();
+    let digest = listed[0]["digest"].as_str().unwrap();
+    scratch.write(format!("cache/fumehood/images-1/images/{}/image.json", &digest[7..]), "{");
+    scratch.cached("image pull a").output().exits(125).complains("image remove");
+    scratch.cached(&format!("image remove {digest}")).output().success();
+    scratch
+        .cached("image pull sha256:0")
+        .env("HTTPS_PROXY", "127.0.0.1:1")
+        .output()
+        .complains("does not say where");
     assert_eq!(scratch.tree("cache/fumehood/images-1"), "images\nlayers\nlock\nnames\n");
     scratch.cached("image remove a").output().exits(125).complains("no one image in the cache");
 }

@@ -100,6 +100,42 @@ fn a_snapshot_holds_its_copy_on_write_mounts_but_not_what_was_hidden() {
 }
 
 #[test]
+fn a_saved_mount_is_where_the_guest_left_it_and_a_later_mount_covers_it() {
+    let scratch = Scratch::new();
+    for name in ["project/saved", "host/b/mounted/from-host"] {
+        scratch.write(name, "");
+    }
+    scratch.as_root("--cow project:/work/a/mounted --snapshot first", "mv a b").output().success();
+    let list = |options| scratch.as_root(options, "find . -type f").output().success().to_owned();
+    assert_eq!(list("--from first"), "./b/mounted/saved\n");
+    assert_eq!(list("--from first --rw host:/work"), "./b/mounted/from-host\n");
+}
+
+#[test]
+fn a_host_file_that_cannot_be_read_costs_only_itself() {
+    let scratch = Scratch::new();
+    for name in ["project/closed", "project/untouched"] {
+        scratch.write(name, "");
+        scratch.chmod(name, 0);
+    }
+    let run = |options, script| scratch.as_root(options, script).on(Host::User).output();
+    let saving = run("--cow project:/work --snapshot saved", "mv closed moved; echo work >new");
+    saving.complains("lacks /work/moved (Permission denied)").complains("lacks /work/untouched").success();
+    assert_eq!(run("--from saved", "cat new").success(), "work\n");
+}
+
+#[test]
+fn a_deletion_that_is_too_deep_to_save_is_an_error() {
+    let scratch = Scratch::new();
+    scratch.as_root("--snapshot saved", &format!("mkdir -p {}", "deep/".repeat(700))).output().success();
+    scratch
+        .as_root("--from saved --changes changes", "rm -r deep")
+        .output()
+        .exits(125)
+        .complains("3072 bytes");
+}
+
+#[test]
 fn moving_a_directory_before_a_snapshot_reveals_nothing_that_was_hidden() {
     let scratch = Scratch::new();
     scratch.image("image", &[Layer::base().file("a/b/key", "").file("a/b/other", "")], json!({}));
@@ -139,6 +175,8 @@ fn a_rollout_pays_for_and_shows_only_what_it_changed() {
             .success()
             .contains("+++ b/app/main\n@@ -1,2 +1,3 @@\n")
     );
+    let relative = scratch.fumehood(["diff", "--raw", "--relative", "/app/new", "changes"]).output();
+    assert!(relative.success().starts_with("diff --git a/a b/a\n") && !relative.stdout.contains("main"));
     scratch.fumehood(["apply", "changes"]).output().exits(125).complains("not to the host");
     assert_eq!(
         scratch.in_image("--from saved --resume changes", "cat main new/a").output().success(),
@@ -193,12 +231,19 @@ fn a_bad_directory_is_refused_before_the_run_and_loses_nothing() {
     assert_eq!([scratch.tree("taken"), scratch.tree("new")], ["file\n", ""]);
 
     let data = scratch.join("saved/data").read_dir().unwrap().next().unwrap().unwrap().path();
+    std::fs::remove_file(&data).and_then(|()| std::fs::write(&data, "x")).unwrap();
+    scratch.as_root("--from saved", "cat x").output().exits(1).complains("Input/output error");
+    scratch.write("taken/file", "me");
     std::fs::remove_file(&data)
         .and_then(|()| std::os::unix::fs::symlink(scratch.join("taken/file"), &data))
         .unwrap();
     scratch.as_root("--from saved", "cat x").output().exits(1).complains("Input/output error");
     scratch.write("saved/index", "short");
-    scratch.as_root("--from saved", "true").output().exits(125).complains("its index is damaged");
+    scratch
+        .as_root("--from saved", "true")
+        .output()
+        .exits(125)
+        .complains("saved: its index or its data is damaged");
     scratch.write("saved/snapshot.json", r#"{"version": 2}"#);
     scratch.as_root("--from saved", "true").output().exits(125).complains("it has version 2");
 }

@@ -54,7 +54,14 @@ impl IndexedTree {
         if found.record.nlink < 2 || found.record.is(libc::S_IFDIR) {
             return make();
         }
-        Arc::clone(self.linked.lock().entry(found.record.ino).or_insert_with(|| {
+        let mut linked = self.linked.lock();
+        // Only when it is about to grow, so that the cost is spread.
+        if linked.len() == linked.capacity() {
+            linked.retain(|_, inode| Arc::strong_count(inode) > 1 || inode.is_dirty());
+            let kept = linked.len();
+            linked.reserve(kept);
+        }
+        Arc::clone(linked.entry(found.record.ino).or_insert_with(|| {
             let inode = make();
             inode.attributes.lock().names = found.record.nlink;
             inode
