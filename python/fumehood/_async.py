@@ -10,8 +10,9 @@ from typing import Any, Literal, Self, TypeVar, Unpack, cast, overload
 
 from fumehood import _requests
 from fumehood._connection import Connection, Request
+from fumehood._errors import Error
 from fumehood._interpreter import AsyncInterpreter
-from fumehood._options import Options, StrPath, to_flags
+from fumehood._options import Options, StrPath, Words, to_flags
 from fumehood._process import AsyncProcess
 from fumehood._requests import Args, Data, RunOptions, SpawnOptions
 from fumehood._results import Change, Entry, Result
@@ -31,6 +32,8 @@ class AsyncSandbox:
     """`Sandbox` for asyncio, used with `async with`. Cancelling `run` kills its command."""
 
     _waiter = ASYNCIO
+    # What has replaced the rules of the options.
+    _network: Request[None] | None = None
 
     def __init__(self, **options: Unpack[Options]) -> None:
         self._flags = to_flags(options)
@@ -126,6 +129,18 @@ class AsyncSandbox:
         """Lists what has been changed in `cow` mounts, or since the image or snapshot."""
         return await self._ask(_requests.changes())
 
+    async def set_network(self, *, allow_net: Words | None = None, deny_net: Words | None = None) -> None:
+        """Replaces both lists of rules, and closes the connections that the new ones do not allow."""
+        request = _requests.network(allow_net, deny_net)
+        # Until it is answered, a fork cannot know which rules hold, and gets none.
+        earlier, self._network = self._network, _requests.network(None, None)
+        try:
+            await self._ask(request)
+        except Error:
+            self._network = earlier
+            raise
+        self._network = request
+
     async def snapshot(self, directory: StrPath) -> None:
         """Saves the whole writable filesystem to a new or empty directory, for `from_snapshot`."""
         self._warn(await self._ask(_requests.snapshot(directory)))
@@ -136,7 +151,11 @@ class AsyncSandbox:
         number, answer = self._connection.send(request.message)
         try:
             snapshot = request.parse(await self._waiter.result(answer))
-            return await self._with_flag(f"--fork-of={snapshot}", self._flags, self._directory).__aenter__()
+            fork = await self._with_flag(f"--fork-of={snapshot}", self._flags, self._directory).__aenter__()
+            if network := self._network:
+                fork._network = network
+                await fork._ask(network)
+            return fork
         finally:
             self._connection.tell(number, "kill")
 

@@ -53,6 +53,7 @@ class Options(TypedDict, total=False):
     pids: int | None
     net: Literal["none", "loopback", "unbuffered"] | None
     allow_net: Words | None
+    deny_net: Words | None
     publish: Words | None
     net_rate: Size | None
     net_bytes: Size | None
@@ -80,11 +81,11 @@ def to_flags(options: Options) -> list[str]:
             nearest = difflib.get_close_matches(name, Options.__annotations__, n=1)
             raise TypeError(f"unknown option {name!r}" + "".join(f"; did you mean {n!r}?" for n in nearest))
         flag = "from" if name == "from_snapshot" else name.replace("_", "-")
-        flags += (f"--{flag}={word}" for word in _words(name, value))
+        flags += (f"--{flag}={word}" for word in to_words(name, value))
     return flags
 
 
-def _words(name: str, value: object) -> list[str]:
+def to_words(name: str, value: object) -> list[str]:
     if value is None:
         return []
     if isinstance(value, Mapping) and name == "env":

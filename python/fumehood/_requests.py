@@ -9,7 +9,7 @@ from dataclasses import fields
 from typing import IO, Any, TypedDict
 
 from fumehood._connection import Request
-from fumehood._options import StrPath, Time, to_variables, to_word
+from fumehood._options import StrPath, Time, Words, to_variables, to_word, to_words
 from fumehood._results import Cell, Change, Denial, Entry, Image, Result, Usage
 
 Args = Sequence[StrPath]
@@ -109,6 +109,11 @@ def changes() -> Request[list[Change]]:
         return [Change(os.fsdecode(_unpack(change["path"])), change["kind"]) for change in found]
 
     return Request({"changes": {}}, parse)
+
+
+def network(allow: Words | None, deny: Words | None) -> Request[None]:
+    rules = {"allow": to_words("allow_net", allow), "deny": to_words("deny_net", deny)}
+    return Request({"network": rules}, lambda _: None)
 
 
 def snapshot(path: StrPath) -> Request[list[str]]:

@@ -5,7 +5,7 @@ from typing import Any, Literal, Self, Unpack, cast, overload
 
 from fumehood._async import AsyncSandbox, OnceOptions
 from fumehood._interpreter import Interpreter
-from fumehood._options import Options, StrPath
+from fumehood._options import Options, StrPath, Words
 from fumehood._process import Process
 from fumehood._requests import Args, Data, RunOptions, SpawnOptions
 from fumehood._results import Change, Entry, Result
@@ -82,6 +82,10 @@ class Sandbox:
     def changes(self) -> list[Change]:
         """Lists what has been changed in `cow` mounts, or since the image or snapshot."""
         return complete(self._inner.changes())
+
+    def set_network(self, *, allow_net: Words | None = None, deny_net: Words | None = None) -> None:
+        """Replaces both lists of rules, and closes the connections that the new ones do not allow."""
+        complete(self._inner.set_network(allow_net=allow_net, deny_net=deny_net))
 
     def snapshot(self, directory: StrPath) -> None:
         """Saves the whole writable filesystem to a new or empty directory, for `from_snapshot`."""

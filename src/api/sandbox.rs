@@ -12,6 +12,7 @@ use crate::changes::NEVER;
 use crate::front::remote::{self, Closing, Remote};
 use crate::front::snapshot::Draft;
 use crate::policy::Publish;
+use crate::protocol::NetRules;
 use crate::{Change, Command, Policy, Result};
 
 /// A sandbox that stays open for many commands, which share its files and its limits.
@@ -31,7 +32,8 @@ use crate::{Change, Command, Policy, Result};
 #[derive(Debug)]
 pub struct Sandbox {
     pub(crate) remote: Remote,
-    pub(super) policy: Policy,
+    /// With the present rules for the network.
+    pub(super) policy: Mutex<Policy>,
     thread: Mutex<Option<Closing>>,
 }
 
@@ -39,7 +41,7 @@ impl Sandbox {
     /// Opens a sandbox. The policy's timeout and limit on output apply to each command, the rest to the whole.
     pub fn new(policy: &Policy) -> Result<Self> {
         let (remote, thread) = Remote::open(policy)?;
-        Ok(Self { remote, policy: policy.clone(), thread: Mutex::new(Some(thread)) })
+        Ok(Self { remote, policy: Mutex::new(policy.clone()), thread: Mutex::new(Some(thread)) })
     }
 
     /// A command to run in this sandbox. When it exits, its descendants are killed.
@@ -56,6 +58,23 @@ impl Sandbox {
     /// ```
     pub fn ports(&self) -> Result<BTreeMap<u16, SocketAddr>> {
         self.remote.published().map(|published| Publish::by_guest_port(&published))
+    }
+
+    /// Replaces the rules of [`Policy::allow_net`] and [`Policy::deny_net`], and closes the connections that the new
+    /// ones do not allow. If one is malformed, nothing changes.
+    ///
+    /// ```
+    /// let sandbox = fumehood::Sandbox::new(&fumehood::Policy::new().allow_net("*:443")?)?;
+    /// // Install what is needed, and then go offline.
+    /// sandbox.set_network(&[], &[])?;
+    /// # Ok::<(), fumehood::Error>(())
+    /// ```
+    pub fn set_network(&self, allow: &[&str], deny: &[&str]) -> Result<()> {
+        let parse = |rules: &[&str]| rules.iter().map(|rule| rule.parse()).collect::<Result<Vec<_>>>();
+        let (rules, mut policy) = (NetRules { allow: parse(allow)?, deny: parse(deny)? }, self.policy.lock());
+        self.remote.set_rules(rules.clone())?;
+        (policy.network.allow, policy.network.deny) = (rules.allow, rules.deny);
+        Ok(())
     }
 
     /// What differs from the host in the copy-on-write mounts, or from the image or snapshot, parents first.
@@ -95,7 +114,9 @@ impl Sandbox {
     /// # Ok::<(), fumehood::Error>(())
     /// ```
     pub fn fork(&self) -> Result<Self> {
-        Self::new(&self.policy.for_fork(&self.remote.snapshots()?.temporary()?[0].path))
+        let snapshots = self.remote.snapshots()?.temporary()?;
+        let policy = self.policy.lock().for_fork(&snapshots[0].path);
+        Self::new(&policy)
     }
 
     /// Kills what still runs, saves what the policy asks for, and removes the sandbox.

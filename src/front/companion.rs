@@ -6,8 +6,9 @@ use super::Status;
 use super::audit::Auditor;
 use super::relay::Relay;
 use super::settings::SettingsServer;
+use crate::audit::Trail;
 use crate::policy::{Policy, Publish};
-use crate::protocol::{Channel, Job, Setup, ToFront};
+use crate::protocol::{Channel, Job, NetRules, Setup, ToFront};
 use crate::{Error, Result};
 
 /// Follows a sandbox from start to end.
@@ -23,6 +24,11 @@ pub trait Companion: Send {
     /// The ports that it has opened for the guest.
     fn published(&self) -> &[Publish] {
         &[]
+    }
+
+    /// Takes new rules for the network, and returns whether it is the one that enforces them.
+    fn set_rules(&mut self, _rules: &NetRules) -> bool {
+        false
     }
 
     fn job_starting(&mut self, _job: &Job) -> Result<()> {
@@ -51,14 +57,13 @@ pub trait Companion: Send {
 pub type Companions = Vec<Box<dyn Companion>>;
 
 /// The companions that `policy` calls for.
-pub fn for_policy(policy: &Policy) -> Result<Companions> {
+pub fn for_policy(policy: &Policy, trail: &Arc<Trail>) -> Result<Companions> {
     let mut companions: Companions = vec![Box::new(SettingsServer::default())];
-    let trail = Arc::default();
-    if let Some(relay) = Relay::for_policy(&policy.network, &trail)? {
+    if let Some(relay) = Relay::for_policy(&policy.network, trail)? {
         companions.push(Box::new(relay));
     }
     // The log closes last, after whatever the others record as they finish.
-    if let Some(auditor) = Auditor::for_policy(policy, &trail)? {
+    if let Some(auditor) = Auditor::for_policy(policy, trail)? {
         companions.push(Box::new(auditor));
     }
     Ok(companions)

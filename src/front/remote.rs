@@ -19,7 +19,7 @@ use super::{Launch, Output, Steer};
 use crate::changes::NEVER;
 use crate::error::Context;
 use crate::policy::{Policy, Publish};
-use crate::protocol::{Consumption, FileAnswer, FileRequest, JobId};
+use crate::protocol::{Consumption, FileAnswer, FileRequest, JobId, NetRules};
 use crate::{Error, Result};
 
 /// The job of a sandbox that is made for one command.
@@ -41,6 +41,7 @@ pub enum Request {
     File(PathBuf, FileRequest, Reply<FileAnswer>),
     Lister(Reply<Lister>),
     Snapshots(Reply<Arc<Snapshots>>),
+    SetRules(NetRules, Reply<()>),
     Measure(Reply<Consumption>),
     Failures(JobId, Reply<Failures>),
     Published(Reply<Vec<Publish>>),
@@ -130,6 +131,12 @@ impl Remote {
 
     pub fn snapshots(&self) -> Result<Arc<Snapshots>> {
         self.ask(Request::Snapshots)
+    }
+
+    pub fn set_rules(&self, rules: NetRules) -> Result<()> {
+        self.ask(|reply| Request::SetRules(rules, reply))?;
+        // The supervisor answers in order, so commands that run already get the new rules too.
+        self.measure().map(drop)
     }
 
     /// All events so far have been delivered when this returns.

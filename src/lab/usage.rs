@@ -10,6 +10,7 @@ use crate::audit::{Event, EventKind, FileAccess, Text, Verdict};
 use crate::kernel::rules::Rules;
 use crate::kernel::table::{self, Row};
 use crate::policy::{Access, CallRule, Destination, HostPattern, Mount, Policy};
+use crate::protocol::is_public;
 
 /// A guest can invent names without end, so only so many of each kind are kept.
 const MOST_NAMES: usize = 10_000;
@@ -141,12 +142,16 @@ impl Usage {
         let host = event.host.as_ref().map(Text::as_str);
         let address = event.address.as_ref().and_then(|address| address.as_str().parse::<SocketAddr>().ok());
         for rule in self.policy.network.allow.clone() {
-            let name = host.and_then(|host| match host.rsplit_once(':') {
-                Some((name, port)) => (port.parse() == Ok(rule.port)).then_some(name),
-                None => Some(host),
+            // A lookup has no port, and tells which one is needed only if the rule has just one.
+            let named = host.and_then(|host| match host.rsplit_once(':') {
+                Some((name, port)) => {
+                    Some((name, port.parse().ok().filter(|port| rule.matches_port(*port))?))
+                }
+                None => Some((host, rule.port?)),
             });
-            let by_name =
-                name.filter(|name| rule.matches_name(name)).map(|name| format!("{name}:{}", rule.port));
+            let by_name = named
+                .filter(|(name, _)| rule.matches_name(name))
+                .map(|(name, port)| format!("{name}:{port}"));
             let by_address =
                 address.filter(|address| rule.matches_address(*address)).map(|at| at.to_string());
             if let Some(Ok(narrowed)) = by_name.or(by_address).map(|text| text.parse()) {
@@ -186,10 +191,13 @@ pub fn allows_program(rules: &Rules, path: &[u8]) -> bool {
 
 /// Whether `rule` allows all that `narrow` does.
 pub fn includes(rule: &Destination, narrow: &Destination) -> bool {
-    rule.port == narrow.port
+    rule.port.is_none_or(|port| narrow.port == Some(port))
         && match (&rule.host, &narrow.host) {
             (_, HostPattern::Name(name)) => rule.matches_name(name),
             (HostPattern::Block(wide), HostPattern::Block(block)) => wide.contains(block),
+            (HostPattern::Any, HostPattern::Block(block)) => {
+                block.prefix_len() == block.max_prefix_len() && is_public(block.addr())
+            }
             (wide, host) => wide == host,
         }
 }

@@ -149,9 +149,16 @@ impl Policy {
         self
     }
 
-    /// Allows TCP to `HOST:PORT`, where HOST is a name, `*.name`, an address or a CIDR block.
+    /// Allows TCP to `HOST:PORT`, where HOST is a name, `*.name`, an address, a CIDR block or `*` for any public
+    /// host. PORT may be `*`.
     pub fn allow_net(mut self, destination: &str) -> Result<Self> {
         self.network.allow.push(destination.parse()?);
+        Ok(self)
+    }
+
+    /// Refuses TCP to `HOST:PORT`, whatever allows it.
+    pub fn deny_net(mut self, destination: &str) -> Result<Self> {
+        self.network.deny.push(destination.parse()?);
         Ok(self)
     }
 

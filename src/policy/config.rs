@@ -29,7 +29,7 @@ impl Policy {
             hostname: self.guest_hostname().into(),
             has_ip: self.network.mode != Net::None,
             buffers_loopback: self.network.mode == Net::Loopback,
-            allow: self.network.allow.clone(),
+            rules: self.network.rules(),
             has_published_ports: !self.network.publish.is_empty(),
         }
     }

@@ -10,7 +10,7 @@ use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
 use super::text::serde_as_text;
-use crate::protocol::{Destination, HostPattern, host_name};
+use crate::protocol::{Destination, HostPattern, NetRules, host_name};
 use crate::{Error, Result};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -18,6 +18,8 @@ pub struct Network {
     pub mode: Net,
     #[serde(with = "super::text::each")]
     pub allow: Vec<Destination>,
+    #[serde(with = "super::text::each", default, skip_serializing_if = "Vec::is_empty")]
+    pub deny: Vec<Destination>,
     pub publish: Vec<Publish>,
     /// Bytes a second.
     pub rate: Option<u64>,
@@ -58,7 +60,11 @@ impl Publish {
 }
 
 impl Network {
-    pub(super) fn validate(&self) -> Result<()> {
+    pub fn rules(&self) -> NetRules {
+        NetRules { allow: self.allow.clone(), deny: self.deny.clone() }
+    }
+
+    pub fn validate(&self) -> Result<()> {
         if self.mode == Net::None && !(self.allow.is_empty() && self.publish.is_empty()) {
             return Err(Error::new("--net none refuses the sockets that --allow-net and --publish need")
                 .mend("leave one or the other out"));
@@ -89,10 +95,11 @@ impl FromStr for Destination {
         let address = bare.parse::<IpAddr>().map(|address| address.to_canonical().into());
         let host = match (address.or_else(|_| bare.parse::<IpNet>()), host.strip_prefix("*.")) {
             (Ok(block), _) => HostPattern::Block(block.trunc()),
+            _ if host == "*" => HostPattern::Any,
             (_, Some(parent)) => HostPattern::Subdomains(host_name(parent).ok_or_else(malformed)?),
             (_, None) => HostPattern::Name(host_name(host).ok_or_else(malformed)?),
         };
-        Ok(Self { host, port: port(number)? })
+        Ok(Self { host, port: (number != "*").then(|| port(number)).transpose()? })
     }
 }
 

@@ -148,9 +148,12 @@ const NETWORK: &[Setting] = &[
         |p, text| choice(text).map(|mode| p.network.mode = mode),
         |p| texts([name_of(&p.network.mode)]))
         .check(|p| p.network.validate()),
-    list("allow-net", "HOST:PORT", "Allow TCP to a name, *.name, address or CIDR block",
+    list("allow-net", "HOST:PORT", "Allow TCP to a name, *.name, address, CIDR block or, with *, any public host; PORT may be *",
         |p, text| add(&mut p.network.allow, text.parse()?),
         |p| texts(&p.network.allow)),
+    list("deny-net", "HOST:PORT", "Refuse TCP to a destination, whatever allows it",
+        |p, text| add(&mut p.network.deny, text.parse()?),
+        |p| texts(&p.network.deny)),
     list("publish", "[ADDR:]PORT:GUESTPORT", "Let the host reach a listener of the guest's; PORT 0 picks a free one",
         |p, text| add(&mut p.network.publish, text.parse()?),
         |p| texts(&p.network.publish)),

@@ -56,7 +56,7 @@ fn built() -> Result<Policy> {
     let guest = files.cwd("/b").env("A", "1").secret("KEY").user(1, 2).hostname("web");
     let guest = guest.name("007").service(true).stop_timeout(Duration::ZERO).wait(Wait::All);
     let limits = guest.timeout(second).cpu_time(2 * second).max_output(3).cpus(4).memory(5).disk(6).pids(7);
-    let network = limits.net(Net::None).allow_net("example.org:1")?.publish("2:3")?;
+    let network = limits.net(Net::None).allow_net("example.org:1")?.deny_net("*:*")?.publish("2:3")?;
     let network = network.net_rate(8).net_bytes(9).net_connections(10);
     let calls = network.allow_exec("/bin/*").deny("mkdir")?.default_action("deny=EIO")?.allow("@io")?;
     let calls = calls.fault("read=EIO")?.seed(11).on_deny(OnDeny::Kill).trap(Trap::All).walls(Walls::None);
@@ -260,7 +260,8 @@ fn destinations_match_no_more_than_they_say() {
     for text in [
         "example.org",
         "http://example.org:80",
-        "*:80",
+        "**:80",
+        "a:**",
         "::1:80",
         "a:0",
         "a:65536",

@@ -7,6 +7,8 @@ use std::net::{Ipv4Addr, SocketAddr};
 use ipnet::{IpNet, Ipv4Net};
 use serde::{Deserialize, Serialize};
 
+use super::is_public;
+
 /// Where the addresses that stand for host names come from. RFC 2544 keeps it off real networks.
 pub const MADE_UP_BLOCK: Ipv4Net = Ipv4Net::new_assert(Ipv4Addr::new(198, 18, 0, 0), 15);
 
@@ -23,15 +25,23 @@ pub struct NetworkPolicy {
     pub has_ip: bool,
     /// Whether the supervisor carries the TCP connections between guest sockets.
     pub buffers_loopback: bool,
-    pub allow: Vec<Destination>,
+    pub rules: NetRules,
     pub has_published_ports: bool,
 }
 
-/// `HOST:PORT`, which may be reached over TCP.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct NetRules {
+    pub allow: Vec<Destination>,
+    /// These win.
+    pub deny: Vec<Destination>,
+}
+
+/// `HOST:PORT`, as a rule for TCP gives it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Destination {
     pub host: HostPattern,
-    pub port: u16,
+    /// `None` is any.
+    pub port: Option<u16>,
 }
 
 /// Names are in lower case, with no final dot.
@@ -42,6 +52,8 @@ pub enum HostPattern {
     Subdomains(String),
     /// A single address is a block of one.
     Block(IpNet),
+    /// `*`: every host that is public.
+    Any,
 }
 
 impl NetworkPolicy {
@@ -51,7 +63,7 @@ impl NetworkPolicy {
 
     /// The names that rules give in full, with the addresses that stand for them in the sandbox.
     pub fn made_up_hosts(&self) -> Vec<(Ipv4Addr, &str)> {
-        let names = self.allow.iter().filter_map(|rule| match &rule.host {
+        let names = self.rules.allow.iter().filter_map(|rule| match &rule.host {
             HostPattern::Name(name) if !self.is_own_name(name) => Some(name.as_str()),
             _ => None,
         });
@@ -69,14 +81,22 @@ impl Destination {
                 name.strip_suffix(parent).is_some_and(|rest| rest.ends_with('.'))
             }
             HostPattern::Block(_) => false,
+            HostPattern::Any => name.rsplit('.').next() != Some("localhost"),
         }
     }
 
     /// Whether the rule is for this address and port. An IPv4-mapped address counts as IPv4.
     pub fn matches_address(&self, address: SocketAddr) -> bool {
-        let inside =
-            matches!(&self.host, HostPattern::Block(block) if block.contains(&address.ip().to_canonical()));
-        inside && self.port == address.port()
+        let is_inside = match &self.host {
+            HostPattern::Block(block) => block.contains(&address.ip().to_canonical()),
+            HostPattern::Any => is_public(address.ip()),
+            HostPattern::Name(_) | HostPattern::Subdomains(_) => false,
+        };
+        is_inside && self.matches_port(address.port())
+    }
+
+    pub fn matches_port(&self, port: u16) -> bool {
+        self.port.is_none_or(|own| own == port)
     }
 }
 
@@ -94,15 +114,19 @@ pub fn host_name(text: &str) -> Option<String> {
 
 impl fmt::Display for Destination {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let port = self.port;
+        let is_single = |block: &IpNet| block.prefix_len() == block.max_prefix_len();
         match &self.host {
-            HostPattern::Name(name) => write!(f, "{name}:{port}"),
-            HostPattern::Subdomains(parent) => write!(f, "*.{parent}:{port}"),
-            HostPattern::Block(block) if block.prefix_len() == block.max_prefix_len() => {
-                SocketAddr::new(block.addr(), port).fmt(f)
-            }
-            HostPattern::Block(IpNet::V4(block)) => write!(f, "{block}:{port}"),
-            HostPattern::Block(IpNet::V6(block)) => write!(f, "[{block}]:{port}"),
+            HostPattern::Name(name) => write!(f, "{name}"),
+            HostPattern::Subdomains(parent) => write!(f, "*.{parent}"),
+            HostPattern::Block(block @ IpNet::V4(v4)) if is_single(block) => write!(f, "{}", v4.addr()),
+            HostPattern::Block(block @ IpNet::V6(v6)) if is_single(block) => write!(f, "[{}]", v6.addr()),
+            HostPattern::Block(IpNet::V4(block)) => write!(f, "{block}"),
+            HostPattern::Block(IpNet::V6(block)) => write!(f, "[{block}]"),
+            HostPattern::Any => write!(f, "*"),
+        }?;
+        match self.port {
+            Some(port) => write!(f, ":{port}"),
+            None => write!(f, ":*"),
         }
     }
 }

@@ -7,7 +7,7 @@ use std::os::fd::OwnedFd;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Access, Base, CaptureRequest, Config, Event, FileAnswer, FileRequest, HostSetup, Level, Passed,
+    Access, Base, CaptureRequest, Config, Event, FileAnswer, FileRequest, HostSetup, Level, NetRules, Passed,
     RelayEnds, Transfer,
 };
 
@@ -135,6 +135,11 @@ pub enum ToSupervisor {
     /// Takes entries into a copy-on-write layer, before the first job.
     Import(Transfer),
     Capture(CaptureRequest),
+    /// Replaces the rules. `relay` is set if the sandbox has had none so far.
+    Network {
+        rules: NetRules,
+        relay: Option<RelayEnds>,
+    },
     /// Answered by `Measured`, after all events so far.
     Measure,
     /// Answered by `Pong`, which shows that the sandbox has been set up.

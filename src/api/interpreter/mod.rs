@@ -107,7 +107,7 @@ impl Sandbox {
         Ok(Interpreter {
             command,
             marker,
-            timeout: self.policy.limits.timeout,
+            timeout: self.policy.lock().limits.timeout,
             process,
             last_failures: Failures::default(),
         })

@@ -33,6 +33,9 @@ pub fn instructions(policy: &Policy, published: &[Publish]) -> String {
         [] => write!(text, " There is no network."),
         list => write!(text, " The network reaches only {}.", list.join(", ")),
     };
+    for denied in &policy.network.deny {
+        let _ = write!(text, " {denied} is refused.");
+    }
     for Publish { host, guest_port } in published {
         let _ = write!(text, " The user reaches a server on your port {guest_port} at {host}.");
     }

@@ -48,6 +48,10 @@ pub enum Request {
         path: Bytes,
     },
     Changes {},
+    Network {
+        allow: Vec<String>,
+        deny: Vec<String>,
+    },
     Snapshot {
         path: Bytes,
     },

@@ -46,7 +46,8 @@ fn refusal(event: &Event, mounts: &[Mount], reader: Reader) -> Option<String> {
         }
         (Some(path), _) => (refused(&format_args!("{} of {path}", event.syscall.as_deref()?)), None),
         (None, Some(destination)) => {
-            (refused(&format_args!("reaching {destination}")), network_flag(destination))
+            let flag = network_flag(destination).filter(|_| !rule.as_str().starts_with("--deny-net"));
+            (refused(&format_args!("reaching {destination}")), flag)
         }
         (None, None) => (refused(&event.syscall.as_deref()?), None),
     };

@@ -1,76 +1,11 @@
 //! Decides which addresses a connection may go to. Pure: names are resolved by a function that is passed in.
 
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::net::{IpAddr, SocketAddr};
 
-use ipnet::{Ipv4Net, Ipv6Net};
 use nix::errno::Errno;
 
-use crate::kernel::net::rules::{NO_RULE, NOT_PUBLIC, REFUSED, failure, rule_for};
-use crate::protocol::{Destination, DialFailure, Target};
-
-/// What IANA's special-purpose registries do not mark as globally reachable, and multicast.
-const NOT_PUBLIC_V4: &[Ipv4Net] = &[
-    v4([0, 0, 0, 0], 8),
-    v4([10, 0, 0, 0], 8),
-    v4([100, 64, 0, 0], 10),
-    v4([127, 0, 0, 0], 8),
-    // Azure's host agent, which lies in public space.
-    v4([168, 63, 129, 16], 32),
-    v4([169, 254, 0, 0], 16),
-    v4([172, 16, 0, 0], 12),
-    v4([192, 0, 0, 0], 24),
-    v4([192, 0, 2, 0], 24),
-    v4([192, 88, 99, 0], 24),
-    v4([192, 168, 0, 0], 16),
-    v4([198, 18, 0, 0], 15),
-    v4([198, 51, 100, 0], 24),
-    v4([203, 0, 113, 0], 24),
-    v4([224, 0, 0, 0], 4),
-    v4([240, 0, 0, 0], 4),
-];
-/// The same within [`GLOBAL_UNICAST`]. The first holds Teredo.
-const NOT_PUBLIC_V6: &[Ipv6Net] =
-    &[v6([0x2001, 0, 0], 23), v6([0x2001, 0xdb8, 0], 32), v6([0x3fff, 0, 0], 20)];
-/// The globally reachable blocks inside those.
-const PUBLIC_V4: &[Ipv4Net] = &[v4([192, 0, 0, 9], 32), v4([192, 0, 0, 10], 32)];
-const PUBLIC_V6: &[Ipv6Net] = &[
-    Ipv6Net::new_assert(Ipv6Addr::new(0x2001, 1, 0, 0, 0, 0, 0, 1), 128),
-    Ipv6Net::new_assert(Ipv6Addr::new(0x2001, 1, 0, 0, 0, 0, 0, 2), 127),
-    v6([0x2001, 3, 0], 32),
-    v6([0x2001, 4, 0x112], 48),
-    v6([0x2001, 0x20, 0], 27),
-];
-const GLOBAL_UNICAST: Ipv6Net = v6([0x2000, 0, 0], 3);
-const SIX_TO_FOUR: Ipv6Net = v6([0x2002, 0, 0], 16);
-const NAT64: Ipv6Net = v6([0x64, 0xff9b, 0], 96);
-
-const fn v4([a, b, c, d]: [u8; 4], prefix: u8) -> Ipv4Net {
-    Ipv4Net::new_assert(Ipv4Addr::new(a, b, c, d), prefix)
-}
-
-const fn v6([a, b, c]: [u16; 3], prefix: u8) -> Ipv6Net {
-    Ipv6Net::new_assert(Ipv6Addr::new(a, b, c, 0, 0, 0, 0, 0), prefix)
-}
-
-/// An IPv6 address that stands for an IPv4 one is judged as that.
-fn is_public(address: IpAddr) -> bool {
-    let embedded = |bits: u128| is_public(Ipv4Addr::from_bits(bits as u32).into());
-    // An ISATAP interface identifier, under any prefix, is tunnelled to the IPv4 address that ends it.
-    let is_isatap = |v6: Ipv6Addr| matches!(v6.segments(), [.., 0 | 0x200, 0x5efe, _, _]);
-    match address.to_canonical() {
-        IpAddr::V4(v4) => {
-            let among = |blocks: &[Ipv4Net]| blocks.iter().any(|block| block.contains(&v4));
-            among(PUBLIC_V4) || !among(NOT_PUBLIC_V4)
-        }
-        IpAddr::V6(v6) if NAT64.contains(&v6) => embedded(v6.to_bits()),
-        IpAddr::V6(v6) if is_isatap(v6) && !embedded(v6.to_bits()) => false,
-        IpAddr::V6(v6) if SIX_TO_FOUR.contains(&v6) => embedded(v6.to_bits() >> 80),
-        IpAddr::V6(v6) => {
-            let among = |blocks: &[Ipv6Net]| blocks.iter().any(|block| block.contains(&v6));
-            among(PUBLIC_V6) || (GLOBAL_UNICAST.contains(&v6) && !among(NOT_PUBLIC_V6))
-        }
-    }
-}
+use crate::kernel::net::rules::{NOT_PUBLIC, REFUSED, denial_of, failure, judge};
+use crate::protocol::{DialFailure, NetRules, Target, is_public};
 
 pub fn refusal(rule: &str) -> DialFailure {
     DialFailure { errno: REFUSED as i32, rule: Some(rule.to_owned()), address: None }
@@ -78,35 +13,59 @@ pub fn refusal(rule: &str) -> DialFailure {
 
 /// The addresses that may be tried for `target`, at least one. Only a name that a rule allows is resolved.
 pub fn addresses_for(
-    rules: &[Destination],
+    rules: &NetRules,
     target: &Target,
     resolve: impl FnOnce(&str) -> Vec<IpAddr>,
 ) -> Result<Vec<SocketAddr>, DialFailure> {
-    rule_for(rules, target).ok_or_else(|| refusal(NO_RULE))?;
+    judge(rules, target).map_err(|rule| refusal(&rule))?;
     let found: Vec<_> = match target {
         Target::Address(address) => vec![(address.ip(), address.port())],
         Target::Name(name, port) => resolve(name).into_iter().map(|ip| (ip, *port)).collect(),
     };
-    let (allowed, refused): (Vec<_>, Vec<_>) =
-        found.into_iter().map(|(ip, port)| SocketAddr::new(ip.to_canonical(), port)).partition(|&address| {
-            is_public(address.ip()) || rule_for(rules, &Target::Address(address)).is_some()
-        });
-    match (allowed.is_empty(), refused.first()) {
-        (false, _) => Ok(allowed),
-        (true, Some(&address)) => Err(DialFailure { address: Some(address), ..refusal(NOT_PUBLIC) }),
-        (true, None) => Err(failure(Errno::EHOSTUNREACH)),
+    let judged = found.into_iter().map(|(ip, port)| check(rules, SocketAddr::new(ip.to_canonical(), port)));
+    let (allowed, refused): (Vec<_>, Vec<_>) = judged.partition(Result::is_ok);
+    match refused.into_iter().find_map(Result::err) {
+        _ if !allowed.is_empty() => Ok(allowed.into_iter().flatten().collect()),
+        first => Err(first.unwrap_or(failure(Errno::EHOSTUNREACH))),
     }
+}
+
+/// Fails unless the rules allow `target` where it has been found to be.
+pub fn confirm(rules: &NetRules, target: &Target, address: SocketAddr) -> Result<(), DialFailure> {
+    addresses_for(rules, target, |_| vec![address.ip()]).map(drop)
+}
+
+fn check(rules: &NetRules, address: SocketAddr) -> Result<SocketAddr, DialFailure> {
+    let target = Target::Address(address);
+    let is_reachable = is_public(address.ip()) || judge(rules, &target).is_ok();
+    let rule = denial_of(rules, &target).or((!is_reachable).then(|| NOT_PUBLIC.into()));
+    rule.map_or(Ok(address), |rule| Err(DialFailure { address: Some(address), ..refusal(&rule) }))
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::kernel::net::rules::NO_RULE;
+
+    /// A rule that starts with `!` denies.
+    fn parse(rules: &[&str]) -> NetRules {
+        let allow =
+            rules.iter().filter(|rule| !rule.starts_with('!')).map(|rule| rule.parse().unwrap()).collect();
+        NetRules {
+            allow,
+            deny: rules.iter().filter_map(|rule| Some(rule.strip_prefix('!')?.parse().unwrap())).collect(),
+        }
+    }
 
     fn decide(rules: &[&str], target: Target, found: &[&str]) -> Result<Vec<String>, Option<String>> {
-        let rules: Vec<_> = rules.iter().map(|rule| rule.parse().unwrap()).collect();
+        let rules = parse(rules);
         let resolve = |_: &str| found.iter().map(|ip| ip.parse().unwrap()).collect();
         let addresses = addresses_for(&rules, &target, resolve).map_err(|failure| failure.rule)?;
         Ok(addresses.iter().map(SocketAddr::to_string).collect())
+    }
+
+    fn address(ip: &str) -> Target {
+        Target::Address((ip.parse::<IpAddr>().unwrap(), 443).into())
     }
 
     fn name(text: &str) -> Target {
@@ -131,7 +90,41 @@ mod tests {
                 "{ip}"
             );
             assert!(decide(&["a.test:443", &format!("[{ip}]:443")], name("a.test"), &[ip]).is_ok(), "{ip}");
+            assert_eq!(decide(&["*:*"], name("a.test"), &[ip]), refused, "{ip}");
+            assert_eq!(decide(&["*:*"], address(ip), &[]), Err(Some(NO_RULE.to_owned())), "{ip}");
         }
+    }
+
+    #[test]
+    fn any_host_is_any_public_one_on_that_port() {
+        for target in [name("a.test"), address("203.0.114.7")] {
+            assert_eq!(decide(&["*:443"], target.clone(), &["203.0.114.7"]).unwrap(), ["203.0.114.7:443"]);
+            assert_eq!(decide(&["*:80"], target, &["203.0.114.7"]), Err(Some(NO_RULE.to_owned())));
+        }
+        assert_eq!(decide(&["*:443"], name("a.localhost"), &[]), Err(Some(NO_RULE.to_owned())));
+    }
+
+    #[test]
+    fn a_denial_wins_by_name_and_by_every_form_of_an_address() {
+        let denied = |rule: &str| Err(Some(format!("--deny-net {rule}")));
+        let rules = parse(&["b.a.test:*", "!*.a.test:443"]);
+        assert!(addresses_for(&rules, &name("B.a.test."), |_| panic!("it was resolved")).is_err());
+        assert!(
+            confirm(&rules, &Target::Name("b.a.test".into(), 80), "203.0.114.7:80".parse().unwrap()).is_ok()
+        );
+        for ip in ["203.0.114.7", "::ffff:203.0.114.7", "64:ff9b::203.0.114.7", "2002:cb00:7207::"] {
+            for target in [name("a.test"), address(ip)] {
+                assert_eq!(
+                    decide(&["*:443", "!203.0.114.0/24:*"], target, &[ip]),
+                    denied("203.0.114.0/24:*")
+                );
+            }
+        }
+        let both = ["203.0.114.7", "203.0.115.7"];
+        assert_eq!(decide(&["*:*", "!203.0.114.7:443"], name("a.test"), &both).unwrap(), ["203.0.115.7:443"]);
+        assert_eq!(decide(&["10.0.0.1:443", "!*:443"], address("10.0.0.1"), &[]), denied("*:443"));
+        let rules = ["a.test:443", "0.0.0.0/0:*", "!127.0.0.1:443"];
+        assert_eq!(decide(&rules, name("a.test"), &["0.0.0.0"]), denied("127.0.0.1:443"));
     }
 
     #[test]
@@ -149,7 +142,7 @@ mod tests {
 
     #[test]
     fn a_name_without_a_rule_is_never_resolved() {
-        let rules = ["a.test:80", "*.b.test:443", "0.0.0.0/0:443"].map(|rule| rule.parse().unwrap());
+        let rules = parse(&["a.test:80", "*.b.test:443", "0.0.0.0/0:443"]);
         for asked in ["a.test", "b.test", "xb.test", "a.b.test.evil.test", "203.0.113.7", "a\0.b.test"] {
             let decided = addresses_for(&rules, &name(asked), |_| panic!("{asked} was resolved"));
             assert_eq!(decided, Err(refusal(NO_RULE)));

@@ -35,6 +35,7 @@ struct Carrier<'a, R> {
 }
 
 /// Carries the connections that arrive on `handover`, until that ends. Each is reported once it is closed.
+/// An id that comes a second time closes its connection.
 pub fn run(handover: &OwnedFd, traffic: &Traffic, report: impl Fn(Id, Carried)) {
     let epoll = Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC).and_then(|epoll| {
         epoll.add(handover, EpollEvent::new(EpollFlags::EPOLLIN, HANDOVER)).map(|()| epoll)
@@ -85,7 +86,14 @@ impl<R: Fn(Id, Carried)> Carrier<'_, R> {
             if event.data() == HANDOVER {
                 for _ in (0..ROUND).take_while(|_| sockets::is_ready(handover, PollFlags::POLLIN)) {
                     let Some((id, sockets)) = receive(handover) else { return false };
-                    self.add(id, sockets).unwrap_or_else(|errno| (self.report)(id, Carried::nothing(errno)));
+                    match self.pumps.remove(&id) {
+                        Some(pump) => {
+                            (self.report)(id, pump.finish(Some(Errno::ECONNABORTED), &mut self.buffer))
+                        }
+                        None => self
+                            .add(id, sockets)
+                            .unwrap_or_else(|errno| (self.report)(id, Carried::nothing(errno))),
+                    }
                 }
             } else if let Some(pump) = self.pumps.get_mut(&id) {
                 pump.note(side, event.events());

@@ -119,6 +119,14 @@ impl Carriers {
         ended.try_iter().filter_map(find).collect()
     }
 
+    pub fn close(&self, is_meant: impl Fn(&Connection) -> bool) {
+        let State { threads, carried, .. } = &*self.state.lock();
+        for (id, (_, index)) in carried.iter().filter(|(_, (connection, _))| is_meant(connection)) {
+            // It fails only if the thread has ended, and its connections with it.
+            _ = rights::send_all(threads[*index].handover.as_fd(), &id.to_ne_bytes(), &[]);
+        }
+    }
+
     /// Ends every connection.
     pub fn stop(&self) {
         let state = &mut *self.state.lock();

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use nix::errno::Errno;
 
-use super::addresses::{addresses_for, refusal};
+use super::addresses::{addresses_for, confirm, refusal};
 use super::dial;
 use super::hub::Hub;
 use super::meter::{Direction, Limit};
@@ -20,7 +20,7 @@ use crate::host::files::errno_of;
 use crate::host::sockets;
 use crate::kernel::net::rules;
 use crate::kernel::net::sentinel::Sentinel;
-use crate::protocol::{Dial, DialFailure, FromRelay, JobId, PADDING, Passed, Target};
+use crate::protocol::{Dial, DialFailure, FromRelay, JobId, NetRules, PADDING, Passed, Target};
 
 /// What is kept of a connection until it has ended.
 pub struct Connection {
@@ -29,6 +29,8 @@ pub struct Connection {
     host: Option<Text>,
     address: Option<Text>,
     rule: Option<Text>,
+    /// Where an outgoing one leads, as the guest named it and as it was found.
+    route: Option<(Target, SocketAddr)>,
     _place: Place,
 }
 
@@ -54,16 +56,23 @@ impl Hub {
     fn dial(&self, Dial { id, target, pid, job, socket }: Dial, place: Place) {
         let text = Some(target.to_string().into());
         let (host, address) = if matches!(target, Target::Name(..)) { (text, None) } else { (None, text) };
-        let rule = rules::rule_for(&self.rules, &target).map(|rule| rules::describe(rule).into());
-        let connection = Connection { pid, job, host, address, rule, _place: place };
+        let rule = rules::judge(&self.rules.read(), &target).ok().map(|rule| rules::describe(rule).into());
+        let connection = Connection { pid, job, host, address, rule, route: None, _place: place };
 
         let reached = self.reach(&target, socket.as_fd());
+        // They may have changed meanwhile.
+        let rules = self.rules.read();
+        let reached = reached.and_then(|reached| confirm(&rules, &target, reached.1).map(|()| reached));
         self.tell(&FromRelay::Dialed { id, failure: reached.as_ref().err().cloned() });
         match reached {
             Ok((stream, address)) => {
                 _ = sockets::receive(&socket, &mut vec![0; PADDING]);
                 self.carry(
-                    Connection { address: Some(address.to_string().into()), ..connection },
+                    Connection {
+                        address: Some(address.to_string().into()),
+                        route: Some((target, address)),
+                        ..connection
+                    },
                     socket.0,
                     stream,
                 );
@@ -77,8 +86,18 @@ impl Hub {
     }
 
     fn reach(&self, target: &Target, guest: BorrowedFd) -> Result<(TcpStream, SocketAddr), DialFailure> {
-        let addresses = addresses_for(&self.rules, target, dial::resolve)?;
+        let rules = self.rules.read().clone();
+        let addresses = addresses_for(&rules, target, dial::resolve)?;
         dial::connect(&addresses, [guest, self.stop.as_fd()]).map_err(rules::failure)
+    }
+
+    /// Closes the connections that the new rules would not allow.
+    pub fn set_rules(&self, new: &NetRules) {
+        let mut rules = self.rules.write();
+        rules.clone_from(new);
+        let is_refused =
+            |(target, address): &(Target, SocketAddr)| confirm(&rules, target, *address).is_err();
+        self.carriers.close(|connection| connection.route.as_ref().is_some_and(is_refused));
     }
 
     /// Returns whether the client has been handed to the supervisor.
@@ -98,7 +117,7 @@ impl Hub {
         };
         let rule = Some(Text::from(format!("--publish {}", port.publish)));
         self.trail.record([Event { rule: rule.clone(), ..arrival }]);
-        let connection = Connection { pid: 0, job: 0, host: None, address, rule, _place: place };
+        let connection = Connection { pid: 0, job: 0, host: None, address, rule, route: None, _place: place };
         match pair_with_sentinel() {
             Ok((ours, theirs)) => {
                 self.carry(connection, ours.into(), stream);
@@ -128,7 +147,7 @@ impl Hub {
             self.reached(Limit::Bytes);
         }
         let failure = carried.failure.or(carried.ran_out_of_bytes.then_some(Errno::EDQUOT));
-        let Connection { pid, job, host, address, rule, _place } = connection;
+        let Connection { pid, job, host, address, rule, _place, .. } = connection;
         self.trail.record([Event {
             job,
             host,

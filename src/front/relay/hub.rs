@@ -6,7 +6,7 @@ use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
 use std::sync::Arc;
 
-use parking_lot::Mutex;
+use parking_lot::{Mutex, RwLock};
 
 use super::carriers::Carriers;
 use super::meter::{Direction, Limit};
@@ -14,11 +14,12 @@ use super::port::Port;
 use super::traffic::Traffic;
 use crate::audit::Trail;
 use crate::front::watch::Watch;
-use crate::policy::{Destination, Network};
-use crate::protocol::{Channel, FromRelay};
+use crate::policy::Network;
+use crate::protocol::{Channel, FromRelay, NetRules};
 
 pub struct Hub {
-    pub rules: Vec<Destination>,
+    /// Read-locked while a connection is handed to a carrier, so that a change of rules misses none.
+    pub rules: RwLock<NetRules>,
     pub trail: Arc<Trail>,
     pub traffic: Arc<Traffic>,
     pub carriers: Carriers,
@@ -37,7 +38,7 @@ impl Hub {
     ) -> io::Result<Self> {
         let traffic = Arc::new(Traffic::new(policy));
         Ok(Self {
-            rules: policy.allow.clone(),
+            rules: RwLock::new(policy.rules()),
             trail: Arc::clone(trail),
             carriers: Carriers::new(&traffic)?,
             traffic,

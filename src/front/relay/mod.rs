@@ -33,7 +33,7 @@ use crate::audit::Trail;
 use crate::error::Context;
 use crate::host::threads::spawn_without_signals;
 use crate::policy::{Network, Publish};
-use crate::protocol::{MAX_OUTGOING, Passed, RelayEnds, Setup};
+use crate::protocol::{MAX_OUTGOING, NetRules, Passed, RelayEnds, Setup};
 use crate::{Error, Result};
 
 /// What the guest wrote just before it exited has this long to leave, and what the rate needs besides.
@@ -48,7 +48,7 @@ pub struct Relay {
     hub: Arc<Hub>,
     published: Vec<Publish>,
     /// The supervisor's, until they have been sent.
-    far_ends: Option<RelayEnds>,
+    pub far_ends: Option<RelayEnds>,
     /// Closing it stops every thread.
     running: Option<PipeWriter>,
     dispatcher: Option<JoinHandle<()>>,
@@ -98,6 +98,11 @@ impl Companion for Relay {
     fn prepare(&mut self, setup: &mut Setup) -> Result<()> {
         setup.relay = self.far_ends.take();
         Ok(())
+    }
+
+    fn set_rules(&mut self, rules: &NetRules) -> bool {
+        self.hub.set_rules(rules);
+        true
     }
 
     fn published(&self) -> &[Publish] {

@@ -1,6 +1,7 @@
 //! One sandbox from start to end, served by one `poll` loop.
 
 mod ending;
+mod network;
 mod steering;
 mod talk;
 
@@ -26,6 +27,7 @@ use super::snapshot::{Draft, Snapshots};
 use super::streams::{Allowance, Streams, Wiring};
 use super::watch::{Ready, Watch};
 use super::{Output, Status, tools, view};
+use crate::audit::Trail;
 use crate::error::Context;
 use crate::policy::{Policy, Publish, Wait};
 use crate::protocol::{self, Channel, Consumption, FileAnswer, FileRequest, JobId, Setup, ToSupervisor};
@@ -85,6 +87,7 @@ pub struct Session {
     /// The policy's limit, which all jobs share.
     output_allowance: Option<Allowance>,
     companions: Companions,
+    trail: Arc<Trail>,
     hints: Option<Collector>,
     /// Gone once it has saved.
     saver: Option<Saver>,
@@ -128,7 +131,8 @@ impl Session {
             audit: None,
             relay: None,
         };
-        let mut companions = companion::for_policy(&policy)?;
+        let trail = Arc::default();
+        let mut companions = companion::for_policy(&policy, &trail)?;
         companions.iter_mut().try_for_each(|companion| companion.prepare(&mut setup))?;
         let channel = Arc::new(Channel::new(socket));
         let mut session = Self {
@@ -143,6 +147,7 @@ impl Session {
             file_replies: VecDeque::new(),
             measure_replies: VecDeque::new(),
             companions,
+            trail,
             hints,
             saver: None,
             failure: None,

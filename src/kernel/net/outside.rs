@@ -15,7 +15,8 @@ use super::{Address, Attempt, Kind, Progress, SocketId, Sockets, interfaces, rul
 use crate::host::sockets;
 use crate::kernel::abi::{Errno, Fail, SysResult};
 use crate::protocol::{
-    Channel, Dial, DialFailure, Event, FromRelay, MAX_OUTGOING, PADDING, Passed, RelayEnds, Target, Verdict,
+    Channel, Dial, DialFailure, Event, FromRelay, MAX_OUTGOING, NetRules, PADDING, Passed, RelayEnds, Target,
+    Verdict,
 };
 
 pub struct Outside {
@@ -55,11 +56,17 @@ pub fn pad(near: &OwnedFd) -> Result<(), Errno> {
 }
 
 impl Sockets {
+    pub fn set_rules(&mut self, rules: NetRules, relay: Option<RelayEnds>) {
+        self.policy.rules = rules;
+        if relay.is_some() {
+            self.outside = Outside::new(relay);
+        }
+    }
+
     /// Whether a rule means the host's own port by this local address.
     pub(super) fn leads_outside(&self, address: SocketAddr) -> bool {
         let targets = [Target::Address(address), Target::Name("localhost".into(), address.port())];
-        address.ip().is_loopback()
-            && targets.iter().any(|to| rules::rule_for(&self.policy.allow, to).is_some())
+        address.ip().is_loopback() && targets.iter().any(|to| rules::judge(&self.policy.rules, to).is_ok())
     }
 
     /// Says where an attempt at `address` leads, and under which rule.
@@ -69,7 +76,7 @@ impl Sockets {
             None => Target::Address(address),
         };
         attempt.destination = Some(target.to_string());
-        attempt.rule = rules::rule_for(&self.policy.allow, &target).map(rules::describe);
+        attempt.rule = rules::judge(&self.policy.rules, &target).ok().map(rules::describe);
         target
     }
 
@@ -91,9 +98,15 @@ impl Sockets {
         attempt: &mut Attempt,
     ) -> SysResult<Progress> {
         let target = self.describe(address, attempt);
-        if attempt.rule.is_none() {
-            let rule = if self.is_local(address.ip()) { rules::NOT_PUBLIC } else { rules::NO_RULE };
-            return Err(Fail::denied(rules::REFUSED, rule));
+        if let Err(rule) = rules::judge(&self.policy.rules, &target) {
+            let is_inward = rule == rules::NO_RULE && self.is_local(address.ip());
+            return Err(Fail::denied(
+                rules::REFUSED,
+                if is_inward { rules::NOT_PUBLIC.into() } else { rule },
+            ));
+        }
+        if !self.table.get(id)?.is_padded {
+            return Err(Fail::denied(rules::REFUSED, "the socket is older than the rule"));
         }
         self.read_relay();
         if self.outside.dialing.len() >= MAX_OUTGOING {

@@ -57,20 +57,23 @@ impl Sockets {
         let spelling = String::from_utf8_lossy(&question.name);
         let name = spelling.to_ascii_lowercase();
         let mut event = Event { host: Some(question.name[..].into()), ..asker.event(EventKind::Lookup) };
-        let rule = self.policy.allow.iter().find(|rule| rule.matches_name(&name));
+        let rule = rules::judge_name(&self.policy.rules, &name);
         let found = match rule {
             _ if self.policy.is_own_name(&name) => {
                 Ok(vec![Ipv4Addr::LOCALHOST.into(), Ipv6Addr::LOCALHOST.into()])
             }
-            Some(rule) => {
+            Ok(rule) => {
                 event.rule = Some(rules::describe(rule).into());
-                self.hosts.address_of(&spelling).map(|ip| vec![ip.into()]).ok_or("host name limit")
+                self.hosts
+                    .address_of(&spelling)
+                    .map(|ip| vec![ip.into()])
+                    .ok_or_else(|| "host name limit".into())
             }
             _ if is_own_reverse_name(&name) => Ok(Vec::new()),
-            _ => Err(rules::NO_RULE),
+            Err(rule) => Err(rule),
         };
-        if let Err(rule) = found {
-            (event.verdict, event.rule) = (Verdict::Deny, Some(rule.into()));
+        if let Err(rule) = &found {
+            (event.verdict, event.rule) = (Verdict::Deny, Some(rule.as_str().into()));
         }
         // Clients ask for both kinds of address at once, which makes one lookup.
         let last = self.last_lookup.replace((asker.pid, question.name.clone(), question.kind));

@@ -71,6 +71,7 @@ fn carry_out(engine: &Arc<Engine>, launcher: &Launcher, order: ToSupervisor) -> 
             engine.front.send(&ToFront::File(answer))?;
         }
         Export(transfer) => export(engine, transfer),
+        Network { rules, relay } => engine.kernel.network.lock().set_rules(rules, relay),
         Capture(request) => capture(engine, request),
         Import(Transfer { at, socket }) => {
             _ = EntryStream::new(socket.0)
