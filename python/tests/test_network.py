@@ -39,7 +39,7 @@ class Rules(unittest.TestCase):
             self.connect(box, "127.0.0.1", second_port),
         )
         closed_end, kept_end = (self.enterContext(listener.accept()[0]) for listener in (first, second))
-        closed_end.settimeout(PATIENCE)
+        closed_end.settimeout(PATIENCE / 2)
 
         self.assertRaisesRegex(fumehood.Error, "not HOST:PORT", box.set_network, allow_net="nonsense")
         box.set_network(allow_net=["127.0.0.1:*", "a.localhost:*"], deny_net=f"127.0.0.1:{first_port}")
