@@ -9,6 +9,8 @@ use std::net::SocketAddr;
 use std::os::fd::OwnedFd;
 use std::sync::{Arc, Weak};
 
+use nix::sys::socket::Shutdown;
+
 use super::loopback::{self, End, Loopback};
 use super::socket::{Socket, State};
 use super::table::Held;
@@ -79,6 +81,15 @@ impl Socket {
     fn make_readable(&self) {
         if let Some(far) = self.far.as_ref().filter(|far| !sockets::has_unread_output(far)) {
             _ = sockets::send(far, &[0]);
+        }
+    }
+
+    /// Each connection has to wake the pollers, since the one that the last woke may never accept.
+    fn announce_connection(&self) {
+        match self.far.as_ref().filter(|far| sockets::has_unread_output(far)) {
+            // That wakes them however often it is done, and a listener has nothing to write.
+            Some(far) => sockets::shut_down(far, Shutdown::Read),
+            None => self.make_readable(),
         }
     }
 }
@@ -318,7 +329,7 @@ impl Sockets {
             State::Listening { queue, .. } if queue.len() <= MAX_BACKLOG => queue.push_back((id, end)),
             _ => return Err(Errno::ECONNREFUSED.into()),
         }
-        listener.make_readable();
+        listener.announce_connection();
         listener.waiters.wake_all();
         Ok(id)
     }

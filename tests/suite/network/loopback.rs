@@ -53,3 +53,19 @@ fn connections_are_unbuffered_on_request_and_when_descriptors_run_short() {
     let limited = python(&scratch, &[], &script).under(&["prlimit", "--nofile=1024:1024"]);
     assert_eq!(limited.output().success(), "ECONNRESET\nb''\n");
 }
+
+#[test]
+fn each_connection_wakes_a_listeners_pollers_as_on_linux() {
+    let script = "
+import select, socket
+door, poller, clients = socket.create_server(('127.0.0.1', 0)), select.epoll(), []
+poller.register(door, select.EPOLLIN | select.EPOLLET)
+for _ in range(3):
+    clients.append(socket.create_connection(door.getsockname()))
+    print([events for _, events in poller.poll(10)], poller.poll(0))
+print(len([door.accept() for _ in clients]), select.select([door], [], [], 0)[0])";
+    let scratch = Scratch::new();
+    let expected = "[1] []\n".repeat(3) + "3 []\n";
+    assert_eq!(scratch.native("python3").args(["-c", script]).output().success(), expected);
+    assert_eq!(python(&scratch, &[], script).output().success(), expected);
+}
