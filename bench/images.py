@@ -103,6 +103,9 @@ def main() -> None:
         "snapshot": {"from_snapshot": "snapshot"},
     }
     starts(kinds)
+    if os.geteuid() != 0:
+        print("memory was not measured, since only root may look into fumehood's processes")
+        return
     print("each of 100 sandboxes, KB:", {kind: kilobytes_each(options) for kind, options in kinds.items()})
 
 
