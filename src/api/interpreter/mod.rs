@@ -17,7 +17,7 @@ const MAX_OUTPUT: usize = 16 << 20;
 const START_PATIENCE: Duration = Duration::from_secs(60);
 
 /// Python in a [`Sandbox`], whose variables last from one cell to the next. It needs only the guest's `python3`,
-/// 3.8 or later. Dropping it kills the interpreter and all that it started.
+/// 3.8 or later. Dropping it gives the interpreter a second to exit, then kills it and all that it started.
 ///
 /// ```
 /// let sandbox = fumehood::Sandbox::new(&Default::default())?;

@@ -21,6 +21,8 @@ pub struct Allowed {
     /// Let a job name a registry's `image` that matches
     #[arg(long, value_name = "GLOB")]
     allow_image: Vec<String>,
+    #[arg(skip)]
+    image_globs: Globs,
 }
 
 #[derive(Deserialize)]
@@ -66,7 +68,7 @@ impl Overrides {
 impl Allowed {
     /// Finds the operator's mistakes before any job runs.
     pub fn prepare(&mut self) -> Result<()> {
-        Globs::new(&self.allow_image).context("--allow-image")?;
+        self.image_globs = Globs::new(&self.allow_image).context("--allow-image")?;
         if let Some(outputs) = &self.outputs {
             std::fs::create_dir_all(outputs).context(format_args!("--outputs {}", outputs.display()))?;
         }
@@ -77,9 +79,7 @@ impl Allowed {
     }
 
     fn image(&self, reference: &Path) -> Result<PathBuf> {
-        let is_listed = Globs::new(&self.allow_image)
-            .map_err(Error::new)?
-            .matches(reference.as_os_str().as_encoded_bytes());
+        let is_listed = self.image_globs.matches(reference.as_os_str().as_encoded_bytes());
         if is_listed && local_image(reference).is_none() {
             return Ok(reference.into());
         }

@@ -288,10 +288,10 @@ impl Session {
         let is_visitor = job.is_visitor;
         let mut output = job.into_output(&self.resources);
         if let Ok(Output { status, .. }) = &mut output {
-            status
-                .left_running
-                .iter_mut()
-                .for_each(|name| environment::secrets(&self.policy).mask_text(name));
+            if !status.left_running.is_empty() {
+                let secrets = environment::secrets(&self.policy);
+                status.left_running.iter_mut().for_each(|name| secrets.mask_text(name));
+            }
             self.companions.iter_mut().for_each(|companion| companion.job_ended(status, self.no_job_follows));
         }
         if let Some(hints) = &self.hints {
