@@ -35,6 +35,7 @@ mod front;
 #[cfg(any(test, feature = "fuzzing"))]
 #[doc(hidden)]
 pub mod fuzzing;
+mod gateway;
 mod host;
 mod image;
 mod kernel;
@@ -55,4 +56,4 @@ pub use policy::{Net, OnDeny, Policy, Trap, Wait, Walls};
 #[doc = include_str!("../docs/rust.md")]
 struct Manual;
 
-host::reexec::supervisor_entry!(kernel::start::main);
+host::reexec::entry_points!(kernel::start::main, gateway::main);

@@ -129,11 +129,13 @@ class AsyncSandbox:
         """Lists what has been changed in `cow` mounts, or since the image or snapshot."""
         return await self._ask(_requests.changes())
 
-    async def set_network(self, *, allow_net: Words | None = None, deny_net: Words | None = None) -> None:
-        """Replaces both lists of rules, and closes the connections that the new ones do not allow."""
-        request = _requests.network(allow_net, deny_net)
+    async def set_network(
+        self, *, allow_net: Words | None = None, deny_net: Words | None = None, allow_http: Words | None = None
+    ) -> None:
+        """Replaces all the network's rules, and closes the connections that the new ones do not allow."""
+        request = _requests.network(allow_net, deny_net, allow_http)
         # Until it is answered, a fork cannot know which rules hold, and gets none.
-        earlier, self._network = self._network, _requests.network(None, None)
+        earlier, self._network = self._network, _requests.network(None, None, None)
         try:
             await self._ask(request)
         except Error:

@@ -54,6 +54,10 @@ class Options(TypedDict, total=False):
     net: Literal["none", "loopback", "unbuffered"] | None
     allow_net: Words | None
     deny_net: Words | None
+    allow_http: Words | None
+    credential: Mapping[str, str] | Words | None
+    net_proxy: str | None
+    net_ca: StrPath | Sequence[StrPath] | None
     publish: Words | None
     net_rate: Size | None
     net_bytes: Size | None
@@ -88,7 +92,7 @@ def to_flags(options: Options) -> list[str]:
 def to_words(name: str, value: object) -> list[str]:
     if value is None:
         return []
-    if isinstance(value, Mapping) and name == "env":
+    if isinstance(value, Mapping) and name in ("env", "credential"):
         return [f"{key}={word}" for key, word in to_variables(value).items()]
     if isinstance(value, Mapping):
         return [f"{to_word(name, key)}:{to_word(f'{name}[{key!r}]', item)}" for key, item in value.items()]

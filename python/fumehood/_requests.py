@@ -111,9 +111,9 @@ def changes() -> Request[list[Change]]:
     return Request({"changes": {}}, parse)
 
 
-def network(allow: Words | None, deny: Words | None) -> Request[None]:
+def network(allow: Words | None, deny: Words | None, http: Words | None) -> Request[None]:
     rules = {"allow": to_words("allow_net", allow), "deny": to_words("deny_net", deny)}
-    return Request({"network": rules}, lambda _: None)
+    return Request({"network": rules | {"http": to_words("allow_http", http)}}, lambda _: None)
 
 
 def snapshot(path: StrPath) -> Request[list[str]]:

@@ -27,6 +27,8 @@ class Denial:
     path: str | None
     address: str | None
     host: str | None
+    method: str | None = None
+    url: str | None = None
 
 
 @dataclass(frozen=True)

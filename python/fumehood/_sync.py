@@ -83,9 +83,11 @@ class Sandbox:
         """Lists what has been changed in `cow` mounts, or since the image or snapshot."""
         return complete(self._inner.changes())
 
-    def set_network(self, *, allow_net: Words | None = None, deny_net: Words | None = None) -> None:
-        """Replaces both lists of rules, and closes the connections that the new ones do not allow."""
-        complete(self._inner.set_network(allow_net=allow_net, deny_net=deny_net))
+    def set_network(
+        self, *, allow_net: Words | None = None, deny_net: Words | None = None, allow_http: Words | None = None
+    ) -> None:
+        """Replaces all the network's rules, and closes the connections that the new ones do not allow."""
+        complete(self._inner.set_network(allow_net=allow_net, deny_net=deny_net, allow_http=allow_http))
 
     def snapshot(self, directory: StrPath) -> None:
         """Saves the whole writable filesystem to a new or empty directory, for `from_snapshot`."""

@@ -1,7 +1,9 @@
 """Changing the network rules of an open sandbox. Every destination is a listener of the test's own."""
 
+import os
 import socket
 import unittest
+import unittest.mock
 
 import fumehood
 
@@ -64,6 +66,35 @@ class Rules(unittest.TestCase):
             self.assertIsNotNone(self.connect(box, "a.localhost", port))
         with fumehood.Sandbox(net="none") as box:
             self.assertRaisesRegex(fumehood.Error, "--net none", box.set_network, allow_net="a.localhost:1")
+
+    def test_new_rules_replace_those_for_requests_and_a_credential_opens_nothing_any_more(self):
+        listener, port = self.listen()
+        self.enterContext(unittest.mock.patch.dict(os.environ, TOKEN="the real value"))
+        site = f"http://127.0.0.1:{port}"
+        box = self.enterContext(fumehood.Sandbox(credential={"TOKEN": f"127.0.0.1:{port}"}, timeout=PATIENCE))
+
+        def begin(path):
+            client = box.spawn(["sh", "-c", f'curl -s -H "Key: $TOKEN" {site}{path}'])
+            end = self.enterContext(listener.accept()[0])
+            end.settimeout(PATIENCE / 2)
+            self.assertIn(b"Key: the real value", end.recv(999))
+            return client, end
+
+        client, end = begin("/anything")
+        box.set_network(allow_http=f"GET {site}/a")
+        self.assertEqual((end.recv(1), client.wait()), (b"", 52))
+        client, end = begin("/a")
+        box.set_network(allow_http=f"GET {site}/a", allow_net="a.invalid:1")
+        end.send(b"HTTP/1.1 200 OK\r\nContent-Length: 4\r\n\r\nkept")
+        self.assertEqual(client.communicate()[0], "kept")
+        denials = box.run(["curl", f"{site}/b"]).denials
+        self.assertEqual([(denial.method, denial.url) for denial in denials], [("GET", f"{site}/b")])
+
+        box.set_network()
+        for sandbox in box, self.enterContext(box.fork()):
+            self.assertIsNone(self.connect(sandbox, "127.0.0.1", port))
+        with fumehood.Sandbox() as plain:
+            self.assertRaisesRegex(fumehood.Error, "not trust a gateway", plain.set_network, allow_http=site)
 
     def test_any_host_does_not_include_this_one(self):
         _, port = self.listen()

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::ffi::OsStr;
 use std::net::SocketAddr;
 use std::path::Path;
+use std::str::FromStr;
 
 use parking_lot::Mutex;
 
@@ -11,9 +12,8 @@ use super::command::Place;
 use crate::changes::NEVER;
 use crate::front::remote::{self, Closing, Remote};
 use crate::front::snapshot::Draft;
-use crate::policy::Publish;
-use crate::protocol::NetRules;
-use crate::{Change, Command, Policy, Result};
+use crate::policy::{Network, Publish};
+use crate::{Change, Command, Error, Policy, Result};
 
 /// A sandbox that stays open for many commands, which share its files and its limits.
 ///
@@ -60,8 +60,10 @@ impl Sandbox {
         self.remote.published().map(|published| Publish::by_guest_port(&published))
     }
 
-    /// Replaces the rules of [`Policy::allow_net`] and [`Policy::deny_net`], and closes the connections that the new
-    /// ones do not allow. If one is malformed, nothing changes.
+    /// Replaces all the network's rules with those of [`Policy::allow_net`] and [`Policy::deny_net`], and closes the
+    /// connections that the new ones do not allow. If one is malformed, nothing changes.
+    ///
+    /// A [credential](Policy::credential) is still added, but no longer allows its destination by itself.
     ///
     /// ```
     /// let sandbox = fumehood::Sandbox::new(&fumehood::Policy::new().allow_net("*:443")?)?;
@@ -70,10 +72,21 @@ impl Sandbox {
     /// # Ok::<(), fumehood::Error>(())
     /// ```
     pub fn set_network(&self, allow: &[&str], deny: &[&str]) -> Result<()> {
-        let parse = |rules: &[&str]| rules.iter().map(|rule| rule.parse()).collect::<Result<Vec<_>>>();
-        let (rules, mut policy) = (NetRules { allow: parse(allow)?, deny: parse(deny)? }, self.policy.lock());
-        self.remote.set_rules(rules.clone())?;
-        (policy.network.allow, policy.network.deny) = (rules.allow, rules.deny);
+        self.set_network_and_http(allow, deny, &[])
+    }
+
+    /// The same, with rules of [`Policy::allow_http`] too. The sandbox must have been opened with such a rule,
+    /// or with a credential.
+    pub fn set_network_and_http(&self, allow: &[&str], deny: &[&str], allow_http: &[&str]) -> Result<()> {
+        fn parse<T: FromStr<Err = Error>>(rules: &[&str]) -> Result<Vec<T>> {
+            rules.iter().map(|rule| rule.parse()).collect()
+        }
+        let (allow, deny, allow_http) = (parse(allow)?, parse(deny)?, parse(allow_http)?);
+        let mut policy = self.policy.lock();
+        let is_replaced = !policy.network.credentials.is_empty();
+        let network = Network { allow, deny, allow_http, is_replaced, ..policy.network.clone() };
+        self.remote.set_rules(network.clone())?;
+        policy.network = network;
         Ok(())
     }
 

@@ -67,6 +67,11 @@ impl Trail {
         self.state.lock().secrets.add_from_env(names, env);
     }
 
+    /// The same for a value that no job has.
+    pub fn mask(&self, value: &[u8]) {
+        self.state.lock().secrets.add(value);
+    }
+
     pub fn secrets(&self) -> Secrets {
         self.state.lock().secrets.clone()
     }

@@ -1,13 +1,9 @@
 //! Finds a user in an image's `/etc/passwd` and `/etc/group`, as Docker does.
 
-use std::io::{self, Read};
-
-use crate::kernel::abi::{OpenFlags, path};
-use crate::protocol::{Indexed, Stack, User};
+use super::root_files::read_indexed;
+use crate::protocol::{Stack, User};
 use crate::{Error, Result};
 
-const MAX_FILE: u64 = 4 << 20;
-const MAX_SYMLINKS: usize = 40;
 /// Linux's own limit.
 const MAX_GROUPS: usize = 65_536;
 
@@ -21,7 +17,7 @@ pub struct Account {
 /// `spec` is `USER[:GROUP]`, by name or number. `root` is the inode of `/`.
 pub fn find(stack: &Stack, root: u64, spec: &str) -> Result<Account> {
     let text = |path: &str| {
-        read(stack, root, path.as_bytes()).map(|bytes| String::from_utf8_lossy(&bytes).into_owned())
+        read_indexed(stack, root, path).map(|bytes| String::from_utf8_lossy(&bytes).into_owned())
     };
     choose(&text("/etc/passwd")?, &text("/etc/group")?, spec)
 }
@@ -60,36 +56,6 @@ fn entries(text: &str) -> impl Iterator<Item = [&str; 6]> {
         let mut fields = line.trim().split(':');
         std::array::from_fn(|_| fields.next().unwrap_or_default())
     })
-}
-
-/// Empty unless there is a regular file.
-fn read(stack: &Stack, root: u64, path: &[u8]) -> io::Result<Vec<u8>> {
-    let mut bytes = Vec::new();
-    if let Some(file) = resolve(stack, root, path)?.filter(|found| found.record.is(libc::S_IFREG)) {
-        stack.open(&file, OpenFlags::RDONLY)?.take(MAX_FILE).read_to_end(&mut bytes)?;
-    }
-    Ok(bytes)
-}
-
-fn resolve(stack: &Stack, root: u64, path: &[u8]) -> io::Result<Option<Indexed>> {
-    let mut left: Vec<Vec<u8>> = path::components(path).rev().map(Into::into).collect();
-    let (mut trail, mut symlinks) = (Vec::<Indexed>::new(), 0..MAX_SYMLINKS);
-    while let Some(name) = left.pop() {
-        if matches!(&*name, b"." | b"..") {
-            trail.pop_if(|_| name == b"..");
-            continue;
-        }
-        match stack.lookup(trail.last().map_or(root, |here| here.record.ino), &name)? {
-            Some(found) if !found.record.is(libc::S_IFLNK) => trail.push(found),
-            Some(link) if symlinks.next().is_some() => {
-                let target = stack.target(&link)?;
-                trail.retain(|_| !path::is_absolute(&target));
-                left.extend(path::components(&target).rev().map(Into::into));
-            }
-            _ => return Ok(None),
-        }
-    }
-    Ok(trail.pop())
 }
 
 #[cfg(test)]

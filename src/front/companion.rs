@@ -4,11 +4,12 @@ use std::sync::Arc;
 
 use super::Status;
 use super::audit::Auditor;
+use super::gateway::Gateway;
 use super::relay::Relay;
 use super::settings::SettingsServer;
 use crate::audit::Trail;
-use crate::policy::{Policy, Publish};
-use crate::protocol::{Channel, Job, NetRules, Setup, ToFront};
+use crate::policy::{Network, Policy, Publish};
+use crate::protocol::{Channel, Job, Setup, ToFront};
 use crate::{Error, Result};
 
 /// Follows a sandbox from start to end.
@@ -27,7 +28,7 @@ pub trait Companion: Send {
     }
 
     /// Takes new rules for the network, and returns whether it is the one that enforces them.
-    fn set_rules(&mut self, _rules: &NetRules) -> bool {
+    fn set_rules(&mut self, _network: &Network) -> bool {
         false
     }
 
@@ -57,9 +58,9 @@ pub trait Companion: Send {
 pub type Companions = Vec<Box<dyn Companion>>;
 
 /// The companions that `policy` calls for.
-pub fn for_policy(policy: &Policy, trail: &Arc<Trail>) -> Result<Companions> {
+pub fn for_policy(policy: &Policy, trail: &Arc<Trail>, gateway: Option<Gateway>) -> Result<Companions> {
     let mut companions: Companions = vec![Box::new(SettingsServer::default())];
-    if let Some(relay) = Relay::for_policy(&policy.network, trail)? {
+    if let Some(relay) = Relay::for_policy(&policy.network, trail, gateway)? {
         companions.push(Box::new(relay));
     }
     // The log closes last, after whatever the others record as they finish.

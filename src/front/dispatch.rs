@@ -105,7 +105,7 @@ impl Dispatcher {
             Request::File(path, request, reply) => self.session.file(&path, request, reply),
             Request::Lister(reply) => _ = reply.send(self.session.lister()),
             Request::Snapshots(reply) => _ = reply.send(self.session.snapshots()),
-            Request::SetRules(rules, reply) => _ = reply.send(self.session.set_rules(rules)),
+            Request::SetRules(network, reply) => _ = reply.send(self.session.set_rules(*network)),
             Request::Measure(reply) => self.session.measure(reply),
             Request::Failures(id, reply) => _ = reply.send(Ok(self.session.take_failures(id))),
             Request::Published(reply) => _ = reply.send(Ok(self.session.published())),

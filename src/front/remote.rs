@@ -18,8 +18,8 @@ use super::snapshot::Snapshots;
 use super::{Launch, Output, Steer};
 use crate::changes::NEVER;
 use crate::error::Context;
-use crate::policy::{Policy, Publish};
-use crate::protocol::{Consumption, FileAnswer, FileRequest, JobId, NetRules};
+use crate::policy::{Network, Policy, Publish};
+use crate::protocol::{Consumption, FileAnswer, FileRequest, JobId};
 use crate::{Error, Result};
 
 /// The job of a sandbox that is made for one command.
@@ -41,7 +41,7 @@ pub enum Request {
     File(PathBuf, FileRequest, Reply<FileAnswer>),
     Lister(Reply<Lister>),
     Snapshots(Reply<Arc<Snapshots>>),
-    SetRules(NetRules, Reply<()>),
+    SetRules(Box<Network>, Reply<()>),
     Measure(Reply<Consumption>),
     Failures(JobId, Reply<Failures>),
     Published(Reply<Vec<Publish>>),
@@ -133,8 +133,8 @@ impl Remote {
         self.ask(Request::Snapshots)
     }
 
-    pub fn set_rules(&self, rules: NetRules) -> Result<()> {
-        self.ask(|reply| Request::SetRules(rules, reply))?;
+    pub fn set_rules(&self, network: Network) -> Result<()> {
+        self.ask(|reply| Request::SetRules(network.into(), reply))?;
         // The supervisor answers in order, so commands that run already get the new rules too.
         self.measure().map(drop)
     }

@@ -19,8 +19,8 @@ use crate::{Error, Result};
 
 pub fn build(policy: &Policy, base: Base) -> Result<View> {
     let host_proc = essential("/proc")?;
-    let (layers, links, scratch, texts) = Default::default();
-    let mut view = View { base, layers, links, scratch, texts, devices: devices()?, host_proc };
+    let (layers, links, scratch, texts, overrides) = Default::default();
+    let mut view = View { base, layers, links, scratch, texts, overrides, devices: devices()?, host_proc };
     let defaults = match &policy.rootfs {
         Some(rootfs) => {
             view.layers.push(root_layer(rootfs)?);

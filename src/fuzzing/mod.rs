@@ -2,6 +2,7 @@
 
 mod audit;
 mod files;
+mod http;
 mod image;
 mod input;
 mod net;
@@ -11,6 +12,7 @@ mod world;
 
 pub use audit::{audit_log, trace_line};
 pub use files::{handlers, walk};
+pub use http::http;
 pub use image::{index, layer};
 pub use net::net;
 pub use policy::{filter, policy, profile};
@@ -35,5 +37,5 @@ mod tests {
         };
     }
 
-    replay!(audit_log, filter, handlers, index, layer, net, policy, profile, program, trace_line, walk);
+    replay!(audit_log, filter, handlers, http, index, layer, net, policy, profile, program, trace_line, walk);
 }

@@ -41,6 +41,7 @@ impl World {
             links: Vec::new(),
             scratch: vec!["/work".into()],
             texts: vec![("/etc/passwd".into(), "text".into())],
+            overrides: Vec::new(),
             devices: Devices { null, zero, full, urandom, ptys: None },
             host_proc: open("/proc".as_ref()),
         };

@@ -1,6 +1,8 @@
 //! The calling thread's capabilities.
 
 use nix::errno::Errno;
+use nix::sys::prctl;
+use nix::unistd::{getgroups, setgroups, setresgid, setresuid};
 
 bitflags::bitflags! {
     /// The capabilities that fumehood cares about, which all lie in the lower word.
@@ -41,6 +43,22 @@ impl Capabilities {
     /// Drops every other capability for good, and empties the inheritable and ambient sets.
     pub fn keep_only(self) -> nix::Result<()> {
         self.install(Self::empty())
+    }
+
+    /// The same, after a change to `id` as user and group if there is one.
+    pub fn keep_as(self, id: Option<u32>) -> nix::Result<()> {
+        if let Some(id) = id {
+            match setgroups(&[]) {
+                // A user namespace may forbid the call, which is harmless when there is nothing to drop.
+                Err(Errno::EPERM) if getgroups()?.is_empty() => {}
+                done => done?,
+            }
+            setresgid(id.into(), id.into(), id.into())?;
+            prctl::set_keepcaps(true)?;
+            setresuid(id.into(), id.into(), id.into())?;
+            prctl::set_keepcaps(false)?;
+        }
+        self.keep_only()
     }
 
     /// Drops every other capability, and makes these ambient.

@@ -1,4 +1,4 @@
-//! Starts a supervisor by executing the running program again, and catches that start before `main`.
+//! Starts a supervisor or a gateway by executing the running program again, and catches that start before `main`.
 //!
 //! So a program that links the library needs no second binary, and the supervisor never runs in a copy of a
 //! threaded caller.
@@ -18,6 +18,7 @@ use super::{mounts, nursery};
 
 /// The supervisor's `argv[0]`, by which the hook knows it.
 const NAME: &CStr = c"fumehood-supervisor";
+const GATEWAY: &CStr = c"fumehood-gateway";
 const PROGRAM: &CStr = c"/proc/self/exe";
 const CHANNEL: RawFd = 3;
 const STACK_SIZE: usize = 64 << 10;
@@ -58,6 +59,11 @@ struct Shared<'a> {
 /// Starts a supervisor, which is killed when the calling thread ends. Leaves that thread's signals blocked.
 pub fn launch(launch: &Launch<'_>) -> Result<Child, LaunchError> {
     launch_as(NAME, launch)
+}
+
+/// The same for a gateway.
+pub fn launch_gateway(launch: &Launch<'_>) -> Result<Child, LaunchError> {
+    launch_as(GATEWAY, launch)
 }
 
 pub(super) fn launch_as(name: &CStr, launch: &Launch<'_>) -> Result<Child, LaunchError> {
@@ -177,27 +183,31 @@ pub fn is_in_program() -> bool {
     unsafe { libc::dl_iterate_phdr(Some(first_holds), child_main as *mut c_void) == 1 }
 }
 
-/// Runs `main` and exits if this process was started by [`launch`]. Otherwise does nothing.
-pub fn catch(main: fn(UnixStream) -> i32) {
+/// Takes the channel to the front, and returns the exit status.
+type Main = fn(UnixStream) -> i32;
+
+/// Runs one of the two and exits if this process was started by [`launch`] or [`launch_gateway`]. Otherwise does nothing.
+pub fn catch(supervisor: Main, gateway: Main) {
     unsafe extern "C" {
         static program_invocation_name: *const c_char;
     }
     // SAFETY: the C library sets the name, to null or a C string, before it runs any constructor.
     let name =
         unsafe { (!program_invocation_name.is_null()).then(|| CStr::from_ptr(program_invocation_name)) };
-    let supervise = || {
+    let run = |name, main: Main| {
         // SAFETY: ignoring a signal runs no code. Rust's runtime would have done this before `main`.
         unsafe { libc::signal(libc::SIGPIPE, libc::SIG_IGN) };
-        _ = nix::sys::prctl::set_name(NAME);
+        _ = nix::sys::prctl::set_name(name);
         channel().map_or(GAVE_UP, main)
     };
     let status = match name {
         // Whoever chose `argv[0]` also chose the channel, and must not command rights that are not theirs.
-        Some(name) if [NAME, nursery::NAME].contains(&name) && is_set_id() => GAVE_UP,
-        Some(name) if name == NAME => supervise(),
+        Some(name) if [NAME, GATEWAY, nursery::NAME].contains(&name) && is_set_id() => GAVE_UP,
+        Some(name) if name == NAME => run(NAME, supervisor),
+        Some(name) if name == GATEWAY => run(GATEWAY, gateway),
         Some(name) if name == nursery::NAME => {
             _ = nix::sys::prctl::set_name(name);
-            _ = channel().map(|channel| nursery::serve(&channel, &supervise));
+            _ = channel().map(|channel| nursery::serve(&channel, &|| run(NAME, supervisor)));
             GAVE_UP
         }
         _ => return,
@@ -213,12 +223,12 @@ fn channel() -> Option<UnixStream> {
     }
 }
 
-/// Makes `$main` the body of every supervisor that [`launch`] starts.
-macro_rules! supervisor_entry {
-    ($main:path) => {
+/// Names the bodies of the processes that [`launch`] and [`launch_gateway`] start.
+macro_rules! entry_points {
+    ($supervisor:path, $gateway:path) => {
         const _: () = {
             extern "C" fn hook() {
-                $crate::host::reexec::catch($main);
+                $crate::host::reexec::catch($supervisor, $gateway);
             }
             // The priority puts it after the standard library's constructor, and before the program's own.
             #[allow(unsafe_code)]
@@ -228,4 +238,4 @@ macro_rules! supervisor_entry {
         };
     };
 }
-pub(crate) use supervisor_entry;
+pub(crate) use entry_points;

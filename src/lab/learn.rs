@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
+use super::requests;
 use super::usage::{Usage, allows_program, includes, is_nested, is_saved, selector};
 use crate::audit::Level;
 use crate::kernel::abi::Errno;
@@ -80,6 +81,13 @@ impl Learner {
                 usage.add_destination(destination.clone());
             } else {
                 refused.push(destination.to_string());
+            }
+        }
+        for rule in &earlier.network.allow_http {
+            if requests::is_within(rule, &bound.network) {
+                usage.requests.keep(rule.clone());
+            } else {
+                refused.push(rule.to_string());
             }
         }
         Ok(refused)
@@ -207,7 +215,10 @@ impl Learned {
         let network = &mut self.policy.network;
         network.allow = usage.destinations.clone();
         network.allow.sort_by_cached_key(ToString::to_string);
+        network.allow_http = usage.requests.rules();
+        requests::keep_closed(network, &usage.policy.network);
         self.remark("allow-net", "Where it connected.");
+        self.remark("allow-http", "The requests that it made.");
     }
 }
 

@@ -5,6 +5,7 @@ pub mod learn;
 pub mod minimize;
 pub mod pool;
 pub mod profile;
+mod requests;
 pub mod survival;
 pub mod trace;
 pub mod trial;

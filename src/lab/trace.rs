@@ -44,6 +44,11 @@ impl Printer {
                     _ => call,
                 }
             }
+            (EventKind::Request, _) if self.only.is_empty() => {
+                let status = event.status.map_or("?".into(), |status| status.to_string());
+                let denial = (event.verdict == Verdict::Deny).then(|| format!(" [denied: {}]", rule()));
+                format!("--- {} = {status}{} ---", event.request()?, denial.unwrap_or_default())
+            }
             (EventKind::Signal, Some(signal)) => format!("--- {} ---", signal_name(signal)),
             (EventKind::Exit, Some(signal)) => format!("+++ killed by {} +++", signal_name(signal)),
             (EventKind::Exit, None) => format!("+++ exited with {} +++", event.exit_code?),

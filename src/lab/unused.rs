@@ -82,6 +82,8 @@ impl Unused {
         }
         let idle = |rule: &&_| !usage.destinations.iter().any(|used| includes(rule, used));
         self.destinations = usage.policy.network.allow.iter().filter(idle).map(ToString::to_string).collect();
+        let idle = usage.policy.network.allow_http.iter().filter(|rule| !usage.requests.was_used(rule));
+        self.destinations.extend(idle.map(ToString::to_string));
         Ok(())
     }
 

@@ -6,6 +6,7 @@ use std::net::SocketAddr;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 
+use super::requests::Requests;
 use crate::audit::{Event, EventKind, FileAccess, Text, Verdict};
 use crate::kernel::rules::Rules;
 use crate::kernel::table::{self, Row};
@@ -32,6 +33,7 @@ pub struct Usage {
     ancestors: BTreeSet<PathBuf>,
     /// The `allow-net` rules that were needed, each narrowed to one name or address.
     pub destinations: Vec<Destination>,
+    pub requests: Requests,
     pub threaded: bool,
     /// Some process was killed, as those are that outlive the command, and might have done more.
     pub cut_off: bool,
@@ -65,6 +67,7 @@ impl Usage {
             mounts: BTreeMap::new(),
             ancestors: BTreeSet::new(),
             destinations: Vec::new(),
+            requests: Requests::default(),
             threaded: false,
             cut_off: false,
             incomplete: false,
@@ -96,6 +99,7 @@ impl Usage {
         event.interpreters.iter().for_each(|path| self.touch(&path.to_path_buf(), FileAccess::Execute));
         if event.verdict == Verdict::Allow {
             self.add_destinations(event);
+            self.requests.add(event, &self.policy.network);
         }
     }
 

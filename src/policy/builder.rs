@@ -162,6 +162,32 @@ impl Policy {
         Ok(self)
     }
 
+    /// Allows requests, as in `GET,HEAD https://example.org/simple/**`. Any others to that host and port are refused.
+    pub fn allow_http(mut self, rule: &str) -> Result<Self> {
+        self.network.allow_http.push(rule.parse()?);
+        Ok(self)
+    }
+
+    /// Takes `NAME=HOST[:PORT]`. The guest's variable NAME holds a placeholder, which the value of this process's
+    /// replaces in the headers of requests to that destination.
+    pub fn credential(mut self, credential: &str) -> Result<Self> {
+        self.network.credentials.push(credential.parse()?);
+        Ok(self)
+    }
+
+    /// Connects through an HTTP proxy, as in `http://proxy.example.org:3128`.
+    pub fn net_proxy(mut self, url: &str) -> Result<Self> {
+        self.network.proxy = Some(url.parse()?);
+        Ok(self)
+    }
+
+    /// Trusts the authorities in a PEM file too, for the sites of [`allow_http`](Self::allow_http) and
+    /// [`credential`](Self::credential).
+    pub fn net_ca(mut self, file: impl Into<PathBuf>) -> Self {
+        self.network.authorities.push(file.into());
+        self
+    }
+
     /// Lets the host reach a guest's listener, as `[ADDR:]PORT:GUESTPORT`. A PORT of 0 picks a free one.
     pub fn publish(mut self, ports: &str) -> Result<Self> {
         self.network.publish.push(ports.parse()?);

@@ -43,6 +43,7 @@ fn flag(setting: &Setting) -> Arg {
         Arity::Switch => flag.num_args(0..=1).require_equals(true).default_missing_value("true"),
     };
     match setting.form {
+        Form::Text(..) if setting.is_sensitive => flag,
         // A trial on an empty policy lets clap name the flag whose value is malformed.
         Form::Text(set, _) => {
             flag.value_parser(move |text: &str| set(&mut Policy::new(), text).map(|()| text.to_owned()))

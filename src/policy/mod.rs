@@ -10,16 +10,19 @@ mod fault;
 mod file;
 mod flags;
 mod globs;
+mod http;
 mod lifetime;
 mod mount;
 mod network;
 mod options;
+mod proxy;
 mod setting;
 #[cfg(test)]
 mod tests;
 mod text;
 mod twins;
 mod units;
+mod url_path;
 mod values;
 mod write;
 
@@ -37,12 +40,15 @@ pub use condition::parse_value;
 pub use file::read_text;
 pub use flags::Flags;
 pub use globs::{Hidden, literal_pattern};
+pub use http::{Credential, HttpRule, MAX_TARGET, Scheme, Url, WEBSOCKET};
 pub use lifetime::{Wait, check_name};
 pub use mount::Mount;
 pub use network::{Net, Network, Publish};
+pub use proxy::Proxy;
 pub use text::errno;
 pub use twins::{EFFECTS, Effect};
 pub use units::{Size, Time};
+pub use url_path::UrlPath;
 pub use values::variable;
 pub use write::Remarks;
 

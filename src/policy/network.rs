@@ -2,7 +2,8 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
-use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::path::PathBuf;
 use std::str::FromStr;
 
 use clap::ValueEnum;
@@ -10,6 +11,7 @@ use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
 use super::text::serde_as_text;
+use super::{Credential, HttpRule, Proxy};
 use crate::protocol::{Destination, HostPattern, NetRules, host_name};
 use crate::{Error, Result};
 
@@ -20,6 +22,18 @@ pub struct Network {
     pub allow: Vec<Destination>,
     #[serde(with = "super::text::each", default, skip_serializing_if = "Vec::is_empty")]
     pub deny: Vec<Destination>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub allow_http: Vec<HttpRule>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub credentials: Vec<Credential>,
+    /// The owner of an open sandbox has given new rules, so a credential no longer allows its destination.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_replaced: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub proxy: Option<Proxy>,
+    /// Files of certificates that the gateway trusts beside the host's.
+    #[serde(default, skip_serializing_if = "Vec::is_empty", serialize_with = "super::text::lossy_paths")]
+    pub authorities: Vec<PathBuf>,
     pub publish: Vec<Publish>,
     /// Bytes a second.
     pub rate: Option<u64>,
@@ -61,16 +75,47 @@ impl Publish {
 
 impl Network {
     pub fn rules(&self) -> NetRules {
-        NetRules { allow: self.allow.clone(), deny: self.deny.clone() }
+        let http = self.allow_http.iter().map(|rule| (&rule.destination, rule.describe()));
+        let credentials = self.credentials.iter().filter(|_| !self.is_replaced);
+        let mut sites = Vec::new();
+        for (site, rule) in http.chain(credentials.map(|it| (&it.destination, format!("--credential {it}"))))
+        {
+            if !sites.iter().any(|(known, _)| known == site) {
+                sites.extend(with_addresses(site).map(|site| (site, rule.clone())));
+            }
+        }
+        NetRules { allow: self.allow.clone(), sites, deny: self.deny.clone() }
+    }
+
+    pub fn has_gateway(&self) -> bool {
+        !(self.allow_http.is_empty() && self.credentials.is_empty())
+    }
+
+    /// Whether nothing may go out.
+    pub fn is_closed(&self) -> bool {
+        !self.rules().allows_any()
     }
 
     pub fn validate(&self) -> Result<()> {
-        if self.mode == Net::None && !(self.allow.is_empty() && self.publish.is_empty()) {
-            return Err(Error::new("--net none refuses the sockets that --allow-net and --publish need")
+        if self.mode == Net::None && !(self.is_closed() && self.publish.is_empty()) {
+            let options = if self.has_gateway() {
+                "--allow-http and --credential"
+            } else {
+                "--allow-net and --publish"
+            };
+            return Err(Error::new(format_args!("--net none refuses the sockets that {options} need"))
                 .mend("leave one or the other out"));
         }
         Ok(())
     }
+}
+
+/// A guest reaches `localhost` by its addresses, which no resolver can change.
+fn with_addresses(site: &Destination) -> impl Iterator<Item = Destination> {
+    let is_localhost = site.host == HostPattern::Name("localhost".into());
+    let addresses = [IpAddr::from(Ipv4Addr::LOCALHOST), Ipv6Addr::LOCALHOST.into()].into_iter();
+    let hosts = addresses.filter(move |_| is_localhost).map(|ip| HostPattern::Block(ip.into()));
+    hosts.chain([site.host.clone()]).map(|host| Destination { host, port: site.port })
 }
 
 fn port(text: &str) -> Result<u16> {

@@ -5,7 +5,7 @@
 
 use super::setting::{Setting, list, path, paths, switch, value};
 use super::values::{self, add, choice, count, name_of, number, set, texts, truth};
-use super::{Access, Fallback, Policy, Size, Time, base, check_name, globs, mount};
+use super::{Access, Fallback, Policy, Proxy, Size, Time, base, check_name, globs, mount};
 use crate::{Error, Result};
 
 /// The options under their headings in `--help`.
@@ -154,6 +154,22 @@ const NETWORK: &[Setting] = &[
     list("deny-net", "HOST:PORT", "Refuse TCP to a destination, whatever allows it",
         |p, text| add(&mut p.network.deny, text.parse()?),
         |p| texts(&p.network.deny)),
+    list("allow-http", "RULE", "Allow only such requests to a site, as in 'GET,HEAD https://example.org/simple/**'",
+        |p, text| add(&mut p.network.allow_http, text.parse()?),
+        |p| texts(&p.network.allow_http))
+        .sensitive(),
+    list("credential", "NAME=HOST[:PORT]", "Give the guest a placeholder for a variable, and put in its value in requests to HOST",
+        |p, text| add(&mut p.network.credentials, text.parse()?),
+        |p| texts(&p.network.credentials))
+        .sensitive()
+        .check(check_credentials_stay_outside),
+    value("net-proxy", "URL", "Connect through this HTTP proxy",
+        |p, text| set(&mut p.network.proxy, text.parse::<Proxy>()?),
+        |p| texts(&p.network.proxy))
+        .sensitive(),
+    paths("net-ca", "FILE", "Trust these authorities too, for the sites of --allow-http and --credential",
+        |p, file, base| add(&mut p.network.authorities, base.join(file)),
+        |p, host| texts(p.network.authorities.iter().map(|file| host(file).display().to_string()))),
     list("publish", "[ADDR:]PORT:GUESTPORT", "Let the host reach a listener of the guest's; PORT 0 picks a free one",
         |p, text| add(&mut p.network.publish, text.parse()?),
         |p| texts(&p.network.publish)),
@@ -229,4 +245,13 @@ fn check_allow_has_effect(policy: &Policy) -> Result<()> {
     let is_idle = policy.syscalls.default == Fallback::Allow && !policy.syscalls.allow.is_empty();
     refuse_if(is_idle, "`allow` has no effect while syscalls are allowed by default")
         .map_err(|error| error.mend("set `default` to \"deny\""))
+}
+
+fn check_credentials_stay_outside(policy: &Policy) -> Result<()> {
+    let mut passed = policy.env.iter().map(|(name, _)| name).chain(&policy.secrets);
+    match passed.find(|name| policy.network.credentials.iter().any(|credential| credential.name == **name)) {
+        Some(name) => Err(Error::new(format_args!("{name} is a credential, so it cannot be passed on too"))
+            .mend("leave out its --env or --secret")),
+        None => Ok(()),
+    }
 }

@@ -21,6 +21,8 @@ pub struct Setting {
     pub help: &'static str,
     pub arity: Arity,
     pub form: Form,
+    /// A malformed value may hold a secret, so no error quotes it.
+    pub is_sensitive: bool,
     /// Judges the finished policy, however that was made.
     pub check: fn(&Policy) -> Result<()>,
 }
@@ -46,8 +48,12 @@ pub enum Form {
 
 type Str = &'static str;
 
+const fn single(name: Str, value_name: Str, help: Str, form: Form) -> Setting {
+    Setting { name, value_name, help, arity: Arity::One, form, is_sensitive: false, check: |_| Ok(()) }
+}
+
 pub const fn value(name: Str, value_name: Str, help: Str, set: SetText, get: GetText) -> Setting {
-    Setting { name, value_name, help, arity: Arity::One, form: Form::Text(set, get), check: |_| Ok(()) }
+    single(name, value_name, help, Form::Text(set, get))
 }
 
 pub const fn list(name: Str, value_name: Str, help: Str, add: SetText, get: GetText) -> Setting {
@@ -59,7 +65,7 @@ pub const fn switch(name: Str, help: Str, set: SetText, get: GetText) -> Setting
 }
 
 pub const fn path(name: Str, value_name: Str, help: Str, set: SetPath, get: GetPath) -> Setting {
-    Setting { name, value_name, help, arity: Arity::One, form: Form::Path(set, get), check: |_| Ok(()) }
+    single(name, value_name, help, Form::Path(set, get))
 }
 
 pub const fn paths(name: Str, value_name: Str, help: Str, add: SetPath, get: GetPath) -> Setting {
@@ -69,6 +75,10 @@ pub const fn paths(name: Str, value_name: Str, help: Str, add: SetPath, get: Get
 impl Setting {
     pub const fn check(self, check: fn(&Policy) -> Result<()>) -> Self {
         Self { check, ..self }
+    }
+
+    pub const fn sensitive(self) -> Self {
+        Self { is_sensitive: true, ..self }
     }
 
     /// The option's values in `policy`, as a flag or a policy file gives them.

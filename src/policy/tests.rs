@@ -57,7 +57,8 @@ fn built() -> Result<Policy> {
     let guest = guest.name("007").service(true).stop_timeout(Duration::ZERO).wait(Wait::All);
     let limits = guest.timeout(second).cpu_time(2 * second).max_output(3).cpus(4).memory(5).disk(6).pids(7);
     let network = limits.net(Net::None).allow_net("example.org:1")?.deny_net("*:*")?.publish("2:3")?;
-    let network = network.net_rate(8).net_bytes(9).net_connections(10);
+    let network = network.allow_http("GET https://a.test/*")?.credential("A_KEY=a.test")?.net_ca("/l");
+    let network = network.net_proxy("http://me@b.test:1")?.net_rate(8).net_bytes(9).net_connections(10);
     let calls = network.allow_exec("/bin/*").deny("mkdir")?.default_action("deny=EIO")?.allow("@io")?;
     let calls = calls.fault("read=EIO")?.seed(11).on_deny(OnDeny::Kill).trap(Trap::All).walls(Walls::None);
     Ok(calls.audit("/h", crate::Level::Trace).audit_max(12).audit_append(true))
@@ -93,6 +94,8 @@ fn the_builder_is_checked_as_the_flags_are() {
         (new().env("A", "\0"), "NUL byte"),
         (new().name("../a"), "cannot be the name"),
         (new().hostname("a\nb"), "is not a host name"),
+        (new().credential("A=a.test").unwrap().secret("A"), "cannot be passed on too"),
+        (new().credential("A=a.test").unwrap().net(Net::None), "--allow-http and --credential need"),
         (new().hide(".."), "can match nothing"),
         (new().allow("read").unwrap(), "has no effect"),
     ] {

@@ -7,7 +7,7 @@ use std::net::{Ipv4Addr, SocketAddr};
 use ipnet::{IpNet, Ipv4Net};
 use serde::{Deserialize, Serialize};
 
-use super::is_public;
+use super::{Target, is_public};
 
 /// Where the addresses that stand for host names come from. RFC 2544 keeps it off real networks.
 pub const MADE_UP_BLOCK: Ipv4Net = Ipv4Net::new_assert(Ipv4Addr::new(198, 18, 0, 0), 15);
@@ -32,6 +32,9 @@ pub struct NetworkPolicy {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct NetRules {
     pub allow: Vec<Destination>,
+    /// What the gateway's options allow besides, each with how events name its option. Unlike `allow`, an
+    /// address here lets no name lead to it.
+    pub sites: Vec<(Destination, String)>,
     /// These win.
     pub deny: Vec<Destination>,
 }
@@ -63,7 +66,7 @@ impl NetworkPolicy {
 
     /// The names that rules give in full, with the addresses that stand for them in the sandbox.
     pub fn made_up_hosts(&self) -> Vec<(Ipv4Addr, &str)> {
-        let names = self.rules.allow.iter().filter_map(|rule| match &rule.host {
+        let names = self.rules.allowed().filter_map(|rule| match &rule.host {
             HostPattern::Name(name) if !self.is_own_name(name) => Some(name.as_str()),
             _ => None,
         });
@@ -71,7 +74,35 @@ impl NetworkPolicy {
     }
 }
 
+impl NetRules {
+    pub fn allowed(&self) -> impl Iterator<Item = &Destination> {
+        self.sites.iter().map(|(site, _)| site).chain(&self.allow)
+    }
+
+    pub fn allows_any(&self) -> bool {
+        self.allowed().next().is_some()
+    }
+}
+
 impl Destination {
+    pub fn matches(&self, target: &Target) -> bool {
+        match target {
+            Target::Address(address) => self.matches_address(*address),
+            Target::Name(name, port) => self.matches_port(*port) && self.matches_name(name),
+        }
+    }
+
+    /// The one place that it names, unless it is a pattern for more.
+    pub fn single(&self) -> Option<Target> {
+        match &self.host {
+            HostPattern::Name(name) => Some(Target::Name(name.clone(), self.port?)),
+            HostPattern::Block(block) if block.prefix_len() == block.max_prefix_len() => {
+                Some(Target::Address((block.addr(), self.port?).into()))
+            }
+            _ => None,
+        }
+    }
+
     /// Whether the rule is for this host name, on whichever port.
     pub fn matches_name(&self, name: &str) -> bool {
         let Some(name) = host_name(name) else { return false };
@@ -81,7 +112,7 @@ impl Destination {
                 name.strip_suffix(parent).is_some_and(|rest| rest.ends_with('.'))
             }
             HostPattern::Block(_) => false,
-            HostPattern::Any => name.rsplit('.').next() != Some("localhost"),
+            HostPattern::Any => !is_localhost(&name),
         }
     }
 
@@ -98,6 +129,11 @@ impl Destination {
     pub fn matches_port(&self, port: u16) -> bool {
         self.port.is_none_or(|own| own == port)
     }
+}
+
+/// As RFC 6761 has it, `localhost` and all beneath it are loopback.
+pub fn is_localhost(name: &str) -> bool {
+    name.rsplit('.').next().is_some_and(|last| last.eq_ignore_ascii_case("localhost"))
 }
 
 /// The normal form of a well-formed name. One that a resolver would read as an address is not a name.

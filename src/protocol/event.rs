@@ -59,13 +59,28 @@ pub struct Event {
     /// A host name: `example.org` in a lookup, `example.org:443` in a connection.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub host: Option<Text>,
+    /// A request's method, or `WEBSOCKET` for one that opens a WebSocket.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub method: Option<Text>,
+    /// A request's URL, with its path in normal form.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub url: Option<Text>,
+    /// The status of the response that the guest got.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub status: Option<u16>,
+    /// The names of the credentials that were added to a request.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub credentials: Vec<Text>,
+    /// Why an allowed request or connection failed, where an errno does not say.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub failure: Option<Text>,
     /// The rule that denied, faulted or explicitly allowed the call, or the name of a limit.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub rule: Option<Text>,
-    /// Bytes that the guest sent over a connection.
+    /// Bytes that the guest sent over a connection, or as the body of a request.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub bytes_sent: Option<u64>,
-    /// Bytes that the guest received over a connection.
+    /// Bytes that the guest received over a connection, or as the body of a response.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub bytes_received: Option<u64>,
     /// The process that started this one.
@@ -129,6 +144,8 @@ pub enum EventKind {
     Limit,
     /// `count` events could not be recorded.
     Dropped,
+    /// A request through the HTTP gateway has ended.
+    Request,
     /// A kind that a later release added.
     #[serde(other)]
     Other,
@@ -237,6 +254,7 @@ impl Event {
             }
             EventKind::Limit | EventKind::Dropped => Level::Denials,
             EventKind::Signal => Level::Trace,
+            _ if self.failure.is_some() => Level::Failures,
             EventKind::Call
                 if self.errno.is_some() && (self.path.is_some() || self.destination().is_some()) =>
             {
@@ -252,6 +270,14 @@ impl Event {
     /// The host name of a network event, or else its address.
     pub fn destination(&self) -> Option<&Text> {
         self.host.as_ref().or(self.address.as_ref())
+    }
+
+    /// How a request is named: by its method and URL or, if it had none, by its destination.
+    pub(crate) fn request(&self) -> Option<Text> {
+        (self.kind == EventKind::Request).then(|| match (&self.method, &self.url) {
+            (Some(method), Some(url)) => [method.to_bytes(), url.to_bytes()].join(&b' ')[..].into(),
+            _ => self.destination().cloned().unwrap_or_else(|| "the gateway".into()),
+        })
     }
 
     /// The limit that was reached, or that the call was denied for.
@@ -277,6 +303,9 @@ impl Event {
             &mut self.asked,
             &mut self.address,
             &mut self.host,
+            &mut self.method,
+            &mut self.url,
+            &mut self.failure,
             &mut self.rule,
             &mut self.unimplemented,
         ]

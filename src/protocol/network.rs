@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 
 use serde::{Deserialize, Serialize};
 
-use super::{JobId, Passed};
+use super::{Event, JobId, Passed};
 
 /// How many bytes lie at the start of a dialing socket, to keep it from polling as writable. The relay
 /// discards them once it has sent its answer.
@@ -54,6 +54,12 @@ pub enum FromRelay {
         peer: SocketAddr,
         socket: Passed,
     },
+    /// The gateway has refused a request, which counts as any other denial.
+    Refused {
+        event: Box<Event>,
+        /// A pipe that is closed once it has been counted.
+        receipt: Passed,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -63,6 +69,31 @@ pub struct DialFailure {
     pub rule: Option<String>,
     /// What a name resolved to, if that was the reason.
     pub address: Option<SocketAddr>,
+}
+
+impl Target {
+    pub fn port(&self) -> u16 {
+        match self {
+            Self::Address(address) => address.port(),
+            Self::Name(_, port) => *port,
+        }
+    }
+
+    /// Without the port, and without brackets.
+    pub fn host(&self) -> String {
+        match self {
+            Self::Address(address) => address.ip().to_canonical().to_string(),
+            Self::Name(name, _) => name.to_ascii_lowercase(),
+        }
+    }
+
+    /// Whether it is this machine, whatever a resolver might say.
+    pub fn is_loopback(&self) -> bool {
+        match self {
+            Self::Address(address) => address.ip().to_canonical().is_loopback(),
+            Self::Name(name, _) => super::is_localhost(name),
+        }
+    }
 }
 
 impl fmt::Display for Target {

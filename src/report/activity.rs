@@ -65,6 +65,9 @@ pub struct Destination {
 
 impl Network {
     pub fn add(&mut self, event: &Event) {
+        if event.kind == EventKind::Request {
+            return;
+        }
         // The C library tries the name service cache's socket whenever it looks up a user.
         let name = event.destination().filter(|name| !name.as_str().ends_with("/nscd/socket"));
         let Some(row) = name.and_then(|name| self.0.row(name)) else { return };
@@ -76,6 +79,36 @@ impl Network {
             row.denied += u64::from(event.verdict == Verdict::Deny);
             row.failed += u64::from(event.verdict != Verdict::Deny && has_failed(event));
         }
+    }
+}
+
+/// The requests through the gateway, by method and URL.
+#[derive(Default, Serialize)]
+pub struct Requests(pub Tally<Request>);
+
+#[derive(Default, Serialize)]
+pub struct Request {
+    #[serde(flatten)]
+    pub times: Count,
+    pub statuses: BTreeSet<u16>,
+    pub denied: u64,
+    /// Of the first that failed.
+    pub failure: Option<String>,
+    pub bytes_sent: u64,
+    pub bytes_received: u64,
+}
+
+impl Requests {
+    pub fn add(&mut self, event: &Event) {
+        const MAX_STATUSES: usize = 8;
+        let Some(row) = event.request().and_then(|name| self.0.row(&name)) else { return };
+        row.times.add(event);
+        row.statuses.extend(event.status.filter(|_| row.statuses.len() < MAX_STATUSES));
+        row.denied += u64::from(event.verdict == Verdict::Deny);
+        row.failure =
+            row.failure.take().or(event.failure.as_ref().map(|why| format!("{:.200}", why.as_str())));
+        row.bytes_sent = row.bytes_sent.saturating_add(event.bytes_sent.unwrap_or(0));
+        row.bytes_received = row.bytes_received.saturating_add(event.bytes_received.unwrap_or(0));
     }
 }
 

@@ -44,7 +44,10 @@ impl FindingKind {
     /// What an event shows by itself, or `None` if it is routine.
     pub fn of(event: &Event) -> Option<Self> {
         let denied = event.verdict == Verdict::Deny;
-        if event.limit().is_some() {
+        if event.kind == EventKind::Request {
+            // Its connection is a finding already.
+            denied.then_some(Self::Network)
+        } else if event.limit().is_some() {
             Some(Self::Limit)
         } else if let Some(path) = &event.path {
             Self::of_file(event, path.as_str())
@@ -98,8 +101,8 @@ fn leaves_mounts(event: &Event, path: &str) -> bool {
 
 /// What an event is about: a path, a destination, a process, a limit or else the call itself.
 pub fn subject(event: &Event) -> Cow<'_, Text> {
-    if let Some(limit) = event.limit() {
-        return Cow::Owned(limit.into());
+    if let Some(name) = event.request().or_else(|| event.limit().map(Text::from)) {
+        return Cow::Owned(name);
     }
     match (event.path.as_ref().or(event.destination()), event.target) {
         (Some(name), _) => Cow::Borrowed(name),

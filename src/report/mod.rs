@@ -14,7 +14,7 @@ use std::io;
 use serde::Serialize;
 use serde_json::Value;
 
-use self::activity::{Files, Network, Timeline};
+use self::activity::{Files, Network, Requests, Timeline};
 pub use self::findings::FindingKind;
 use self::findings::Findings;
 pub use self::html::Page;
@@ -43,6 +43,7 @@ pub struct Report {
     processes: Processes,
     files: Files,
     network: Network,
+    requests: Requests,
     /// Refusals and lookups outside the view that are not findings.
     routine: Tally<Count>,
     unimplemented: Tally<Count>,
@@ -92,6 +93,7 @@ impl Report {
         self.processes.add(event);
         self.files.add(event);
         self.network.add(event);
+        self.requests.add(event);
 
         let finding = self.finding(event);
         self.timeline.add(event.time_ns, finding.is_some());

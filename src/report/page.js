@@ -102,7 +102,8 @@ function showTimeline() {
 }
 
 const processEnd = ({ signal, exit_code }) => (signal ? `signal ${signal}` : exit_code == null ? "" : `status ${exit_code}`);
-const subjects = (event) => [event.path, event.new_path, event.host, event.address, event.path ? null : event.syscall];
+const requestLine = (event) => event.url && `${event.method} ${event.url}`;
+const subjects = (event) => [requestLine(event), event.path, event.new_path, event.host, event.address, event.path ? null : event.syscall];
 const subjectLink = (item) => eventLink(counted(item.count, "event"), item.name, (event) => subjects(event).includes(item.name));
 
 function showFiles() {
@@ -127,16 +128,25 @@ function showNetwork() {
   byId("network").append(items.length ? table(headings, items, row, 10) : make("p.aside", "No attempts recorded."), omittedNote(report.network.omitted));
 }
 
+function showRequests() {
+  const items = report.requests.items.toSorted((a, b) => !a.denied - !b.denied || a.first - b.first);
+  const status = (item) => make(item.denied ? "span.alarm" : "span", [...item.statuses, item.denied && "refused", item.failure].filter(Boolean).join(", "));
+  const row = (item) => [code(item.name), status(item), subjectLink(item), number(item.bytes_sent), number(item.bytes_received)];
+  byId("requests-section").hidden = !items.length;
+  byId("requests").append(table(["Request", "Status", "Times", "Bytes out", "Bytes in"], items, row, 15), omittedNote(report.requests.omitted));
+}
+
 const linked = new Set(report.findings.flatMap((finding) => finding.items.flatMap((item) => item.events)));
 const CLASSES = {
   "All events": () => true,
   Findings: (event) => linked.has(event.seq),
   Denied: (event) => event.verdict === "deny",
-  Failed: (event) => event.errno,
+  Failed: (event) => event.errno || event.failure,
   "Outside the view": (event) => event.outside_view,
   "Not implemented": (event) => event.unimplemented,
   Writes: (event) => event.access && !["inspect", "read", "execute"].includes(event.access),
   Network: (event) => event.host || event.address,
+  Requests: (event) => event.kind === "request",
   Processes: (event) => event.argv || event.kind === "spawn" || event.kind === "exit",
 };
 let focused = null;
@@ -144,14 +154,15 @@ let focused = null;
 function details(event) {
   return event.decoded ?? [
     event.path, event.new_path && `→ ${event.new_path}`, event.access && `(${event.access})`,
-    event.asked && `asked for as ${event.asked}`, event.argv && commandLine(event.argv), event.host, event.address,
+    event.asked && `asked for as ${event.asked}`, event.argv && commandLine(event.argv), requestLine(event) ?? event.host, event.address,
+    event.credentials && `with ${event.credentials.join(", ")}`,
     event.parent && `child of ${event.parent}`, event.target != null && `to process ${event.target}`, processEnd(event),
     event.bytes_sent != null && `${event.bytes_sent} bytes out, ${event.bytes_received} in`, event.count && counted(event.count, "event"),
   ].filter(Boolean).join(" ");
 }
 
 const verdict = (event) =>
-  [event.verdict !== "allow" && event.verdict, event.errno, event.outside_view && "outside the view", event.rule,
+  [event.verdict !== "allow" && event.verdict, event.status, event.errno, event.failure, event.outside_view && "outside the view", event.rule,
     event.unimplemented && `${event.unimplemented} is not implemented`].filter(Boolean).join(" · ") || "ok";
 
 function showEvents() {
@@ -181,4 +192,4 @@ function focusEvents(focus) {
 byId("class").append(...Object.keys(CLASSES).map((name) => make("option", name)));
 byId("search").oninput = byId("class").onchange = showEvents;
 byId("focus").onclick = () => focusEvents(null);
-for (const show of [showHeader, showFindings, showTimeline, showFiles, showNetwork, showEvents]) show();
+for (const show of [showHeader, showFindings, showTimeline, showFiles, showNetwork, showRequests, showEvents]) show();

@@ -5,7 +5,7 @@ use std::fmt::{self, Display, Formatter};
 use anstyle::{AnsiColor, Style};
 
 use super::Report;
-use super::activity::Destination;
+use super::activity::{Destination, Request};
 use super::findings::Attempts;
 use super::processes::Process;
 use crate::audit::{Level, Text, printable, shell_word};
@@ -47,6 +47,9 @@ impl Display for Report {
             let rows: Vec<_> = network.rows.iter().filter(|(_, row)| row.outside == outside).collect();
             section(f, title, rows.into_iter().map(destination_line), network.omitted)?;
         }
+        let mut requests: Vec<_> = self.requests.0.rows.iter().collect();
+        requests.sort_by_key(|(_, row)| (row.denied == 0, row.failure.is_none(), row.times.first));
+        section(f, "Requests", requests.into_iter().map(request_line), self.requests.0.omitted)?;
         let written = files.written.rows.iter().map(|(path, written)| {
             let access: Vec<_> = written.access.iter().map(|access| access.name()).collect();
             format!("{}  {ASIDE}{}{ASIDE:#}", shorten(path), access.join(", "))
@@ -172,15 +175,26 @@ fn process_line(process: &Process) -> String {
 
 fn destination_line((name, row): (&Text, &Destination)) -> String {
     let mut facts = vec![counted(row.attempts.count, "call")];
-    for (count, what) in [
+    facts.extend(those_above_zero([
         (row.denied, "refused"),
         (row.failed, "failed"),
         (row.bytes_sent, "bytes sent"),
         (row.bytes_received, "bytes received"),
-    ] {
-        facts.extend((count > 0).then(|| format!("{count} {what}")));
-    }
+    ]));
     format!("{:<34}  {}", shorten(name), facts.join(", "))
+}
+
+fn request_line((name, row): (&Text, &Request)) -> String {
+    let mut facts: Vec<_> = row.statuses.iter().map(u16::to_string).collect();
+    facts.extend((row.times.count > 1).then(|| format!("{} times", row.times.count)));
+    let counts =
+        [(row.denied, "refused"), (row.bytes_sent, "bytes sent"), (row.bytes_received, "bytes received")];
+    facts.extend(those_above_zero(counts).chain(row.failure.iter().map(printable)));
+    format!("{:<34}  {}", shorten(name), facts.join(", "))
+}
+
+fn those_above_zero<const N: usize>(counts: [(u64, &str); N]) -> impl Iterator<Item = String> {
+    counts.into_iter().filter(|(count, _)| *count > 0).map(|(count, what)| format!("{count} {what}"))
 }
 
 fn command_line(argv: &[Text]) -> String {

@@ -33,6 +33,7 @@ const ORDER: &[&str] = &[
     "error",
     "audit",
     "policy",
+    "gateway",
     "changes",
     "image",
     "report",

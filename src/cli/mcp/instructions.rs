@@ -3,7 +3,7 @@
 use std::fmt::Write;
 
 use super::tools::DEFAULT_TIMEOUT;
-use crate::policy::{Access, Policy, Publish};
+use crate::policy::{Access, Credential, Destination, Policy, Publish};
 
 /// Tells the model what it has to work with, and nothing of the host's paths.
 pub fn instructions(policy: &Policy, published: &[Publish]) -> String {
@@ -28,12 +28,21 @@ pub fn instructions(policy: &Policy, published: &[Publish]) -> String {
     if policy.out.is_some() {
         text += " Files in /out are handed to the user at the end.";
     }
-    let reachable: Vec<_> = policy.network.allow.iter().map(ToString::to_string).collect();
+    let network = &policy.network;
+    let has_rules = |site: &Destination| network.allow_http.iter().any(|rule| rule.destination == *site);
+    let sites =
+        network.credentials.iter().map(|credential| &credential.destination).filter(|it| !has_rules(it));
+    let mut reachable: Vec<_> = network.allow.iter().chain(sites).map(ToString::to_string).collect();
+    reachable.extend(network.allow_http.iter().map(ToString::to_string));
     let _ = match reachable.as_slice() {
         [] => write!(text, " There is no network."),
         list => write!(text, " The network reaches only {}.", list.join(", ")),
     };
-    for denied in &policy.network.deny {
+    for Credential { name, destination } in &network.credentials {
+        let _ =
+            write!(text, " ${name} is a placeholder that works in the headers of requests to {destination}.");
+    }
+    for denied in &network.deny {
         let _ = write!(text, " {denied} is refused.");
     }
     for Publish { host, guest_port } in published {

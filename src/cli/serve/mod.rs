@@ -183,10 +183,10 @@ impl Server {
             Request::Snapshot { path } => {
                 in_background(scope, move || answer(id, sandbox.snapshot(path.as_path())))?
             }
-            Request::Network { allow, deny } => {
-                let [allow, deny] =
-                    [&allow, &deny].map(|rules| Vec::from_iter(rules.iter().map(String::as_str)));
-                answer(id, sandbox.set_network(&allow, &deny));
+            Request::Network { allow, deny, http } => {
+                let [allow, deny, http] =
+                    [&allow, &deny, &http].map(|rules| Vec::from_iter(rules.iter().map(String::as_str)));
+                answer(id, sandbox.set_network_and_http(&allow, &deny, &http));
             }
             Request::Fork {} => in_background(scope, move || answer(id, self.prepare_fork(id)))?,
             Request::Close => {}

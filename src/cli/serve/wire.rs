@@ -51,6 +51,8 @@ pub enum Request {
     Network {
         allow: Vec<String>,
         deny: Vec<String>,
+        #[serde(default)]
+        http: Vec<String>,
     },
     Snapshot {
         path: Bytes,

@@ -119,12 +119,18 @@ impl Failures {
 }
 
 fn subject(event: &Event) -> [Option<&Text>; 3] {
-    [event.unimplemented.as_ref().or(event.path.as_ref()), event.destination(), event.rule.as_ref()]
+    [
+        event.unimplemented.as_ref().or(event.path.as_ref()).or(event.url.as_ref()),
+        event.destination(),
+        event.rule.as_ref(),
+    ]
 }
 
 fn is_telling(event: &Event) -> bool {
     match event.path.as_ref().map(Text::as_str) {
         _ if event.verdict == Verdict::Deny => FindingKind::of(event).is_some(),
+        // A client that has seen enough closes its connection, which tells nothing.
+        _ if event.failure.is_some() => event.url.is_none() || event.status == Some(502),
         _ if let Some(feature) = &event.unimplemented => !ROUTINE.contains(&feature.as_str()),
         Some(path) => {
             let is_missing = event.errno.as_deref() == Some("ENOENT") && !places::is_system(path);

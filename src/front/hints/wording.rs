@@ -7,7 +7,8 @@ use std::path::{Path, PathBuf};
 use super::{Reader, host_files};
 use crate::audit::{Event, FileAccess, Text, Verdict, printable, shell_word};
 use crate::front::WORK;
-use crate::policy::{Mount, literal_pattern};
+use crate::gateway::NO_RULE;
+use crate::policy::{HttpRule, Mount, literal_pattern};
 use crate::report::places;
 
 pub fn hint(event: &Event, mounts: &[Mount], reader: Reader) -> Option<String> {
@@ -18,6 +19,11 @@ pub fn hint(event: &Event, mounts: &[Mount], reader: Reader) -> Option<String> {
     }
     match (&event.unimplemented, &event.path, event.destination()) {
         _ if event.verdict == Verdict::Deny => refusal(event, mounts, reader),
+        _ if let Some(why) = &event.failure => {
+            let is_untrusted = why.as_str().contains("the site") && why.as_str().contains("UnknownIssuer");
+            let flag = if is_untrusted { "; --net-ca FILE adds an authority" } else { "" };
+            Some(format!("{} failed: {why}{flag}", event.request().as_ref().or(event.destination())?))
+        }
         (Some(feature), ..) => Some(format!("{feature} failed: not implemented in the sandbox")),
         (_, Some(path), _) if mount_of(path, mounts).is_some() => {
             let is_hidden = event.outside_view && reader == Reader::Operator;
@@ -37,6 +43,14 @@ fn refusal(event: &Event, mounts: &[Mount], reader: Reader) -> Option<String> {
     let refused = |what: &dyn Display| format!("{what} was refused ({rule})");
     let is_exec = event.access == Some(FileAccess::Execute) && rule.as_str().contains("allow-exec");
     let (what, flag) = match (&event.path, event.destination()) {
+        _ if let Some(request) = event.request() => {
+            // A query can be long, and no rule sees it.
+            let request = request.as_str().split('?').next().unwrap_or_default();
+            let is_exact =
+                rule.as_str() == NO_RULE && !request.contains('*') && request.parse::<HttpRule>().is_ok();
+            let flag = is_exact.then(|| format!("--allow-http {}", shell_word(request.as_bytes())));
+            (refused(&format_args!("{:.200}", printable(request))), flag.filter(|flag| flag.len() < 300))
+        }
         (Some(path), _) if is_exec => {
             let pattern = shell_word(literal_pattern(&path.to_bytes()).as_bytes());
             (refused(&format_args!("running {path}")), Some(format!("--allow-exec {pattern}")))

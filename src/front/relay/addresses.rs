@@ -5,14 +5,62 @@ use std::net::{IpAddr, SocketAddr};
 use nix::errno::Errno;
 
 use crate::kernel::net::rules::{NOT_PUBLIC, REFUSED, denial_of, failure, judge};
-use crate::protocol::{DialFailure, NetRules, Target, is_public};
+use crate::policy::Proxy;
+use crate::protocol::{DialFailure, HostPattern, NetRules, Target, is_public};
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum Way<'a> {
+    /// At least one address, to be tried in turn.
+    Direct(Vec<SocketAddr>),
+    /// With no address, the proxy is given the name.
+    Proxy(&'a Proxy, Option<SocketAddr>),
+}
 
 pub fn refusal(rule: &str) -> DialFailure {
     DialFailure { errno: REFUSED as i32, rule: Some(rule.to_owned()), address: None }
 }
 
-/// The addresses that may be tried for `target`, at least one. Only a name that a rule allows is resolved.
-pub fn addresses_for(
+/// Only a name that a rule allows is resolved.
+pub fn way_to<'a>(
+    rules: &NetRules,
+    proxy: Option<&'a Proxy>,
+    target: &Target,
+    resolve: impl FnOnce(&str) -> Vec<IpAddr>,
+) -> Result<Way<'a>, DialFailure> {
+    let mut count = 0;
+    let found =
+        addresses_for(rules, target, |name| resolve(name).into_iter().inspect(|_| count += 1).collect());
+    let Some(proxy) = proxy else { return found.map(Way::Direct) };
+    match found {
+        // To a proxy on another machine, loopback means that machine.
+        Ok(addresses) if addresses[0].ip().is_loopback() && !proxy.at.is_loopback() => {
+            Ok(Way::Direct(addresses))
+        }
+        // The proxy might pick any of them.
+        Ok(addresses) if addresses.len() == count && proxy_may_resolve(rules, target) => {
+            Ok(Way::Proxy(proxy, None))
+        }
+        Ok(addresses) => Ok(Way::Proxy(proxy, Some(addresses[0]))),
+        // Behind a proxy, many hosts cannot resolve the names outside.
+        Err(DialFailure { rule: None, .. }) if proxy_may_resolve(rules, target) => {
+            Ok(Way::Proxy(proxy, None))
+        }
+        Err(failure) => Err(failure),
+    }
+}
+
+/// What a proxy finds cannot be checked. So it is given a name only from a domain that a rule names, or if a
+/// rule allows every address. Under `*` alone the guest could pick a name that leads inward.
+fn proxy_may_resolve(rules: &NetRules, target: &Target) -> bool {
+    let Target::Name(_, port) = target else { return false };
+    let is_everything =
+        |host: &HostPattern| matches!(host, HostPattern::Block(block) if block.prefix_len() == 0);
+    rules.allowed().any(|rule| rule.host != HostPattern::Any && rule.matches(target))
+        || rules.allow.iter().any(|rule| is_everything(&rule.host) && rule.matches_port(*port))
+}
+
+/// The addresses that may be tried for `target`, at least one.
+fn addresses_for(
     rules: &NetRules,
     target: &Target,
     resolve: impl FnOnce(&str) -> Vec<IpAddr>,
@@ -22,7 +70,8 @@ pub fn addresses_for(
         Target::Address(address) => vec![(address.ip(), address.port())],
         Target::Name(name, port) => resolve(name).into_iter().map(|ip| (ip, *port)).collect(),
     };
-    let judged = found.into_iter().map(|(ip, port)| check(rules, SocketAddr::new(ip.to_canonical(), port)));
+    let judged =
+        found.into_iter().map(|(ip, port)| check(rules, target, SocketAddr::new(ip.to_canonical(), port)));
     let (allowed, refused): (Vec<_>, Vec<_>) = judged.partition(Result::is_ok);
     match refused.into_iter().find_map(Result::err) {
         _ if !allowed.is_empty() => Ok(allowed.into_iter().flatten().collect()),
@@ -30,14 +79,20 @@ pub fn addresses_for(
     }
 }
 
-/// Fails unless the rules allow `target` where it has been found to be.
-pub fn confirm(rules: &NetRules, target: &Target, address: SocketAddr) -> Result<(), DialFailure> {
-    addresses_for(rules, target, |_| vec![address.ip()]).map(drop)
+/// Fails unless the rules allow `target` where it has been found to be, or wherever a proxy has found it.
+pub fn confirm(rules: &NetRules, target: &Target, address: Option<SocketAddr>) -> Result<(), DialFailure> {
+    match addresses_for(rules, target, |_| address.iter().map(SocketAddr::ip).collect()) {
+        Err(DialFailure { rule: None, .. }) if proxy_may_resolve(rules, target) => Ok(()),
+        found => found.map(drop),
+    }
 }
 
-fn check(rules: &NetRules, address: SocketAddr) -> Result<SocketAddr, DialFailure> {
+fn check(rules: &NetRules, asked: &Target, address: SocketAddr) -> Result<SocketAddr, DialFailure> {
     let target = Target::Address(address);
-    let is_reachable = is_public(address.ip()) || judge(rules, &target).is_ok();
+    // An address that only the gateway's options allow has rules for its requests, which a name would get around.
+    let is_reachable = matches!(asked, Target::Address(_))
+        || is_public(address.ip())
+        || rules.allow.iter().any(|rule| rule.matches(&target));
     let rule = denial_of(rules, &target).or((!is_reachable).then(|| NOT_PUBLIC.into()));
     rule.map_or(Ok(address), |rule| Err(DialFailure { address: Some(address), ..refusal(&rule) }))
 }
@@ -53,6 +108,7 @@ mod tests {
             rules.iter().filter(|rule| !rule.starts_with('!')).map(|rule| rule.parse().unwrap()).collect();
         NetRules {
             allow,
+            sites: Vec::new(),
             deny: rules.iter().filter_map(|rule| Some(rule.strip_prefix('!')?.parse().unwrap())).collect(),
         }
     }
@@ -109,9 +165,7 @@ mod tests {
         let denied = |rule: &str| Err(Some(format!("--deny-net {rule}")));
         let rules = parse(&["b.a.test:*", "!*.a.test:443"]);
         assert!(addresses_for(&rules, &name("B.a.test."), |_| panic!("it was resolved")).is_err());
-        assert!(
-            confirm(&rules, &Target::Name("b.a.test".into(), 80), "203.0.114.7:80".parse().unwrap()).is_ok()
-        );
+        assert!(confirm(&rules, &Target::Name("b.a.test".into(), 80), "203.0.114.7:80".parse().ok()).is_ok());
         for ip in ["203.0.114.7", "::ffff:203.0.114.7", "64:ff9b::203.0.114.7", "2002:cb00:7207::"] {
             for target in [name("a.test"), address(ip)] {
                 assert_eq!(
@@ -147,6 +201,48 @@ mod tests {
             let decided = addresses_for(&rules, &name(asked), |_| panic!("{asked} was resolved"));
             assert_eq!(decided, Err(refusal(NO_RULE)));
         }
+    }
+
+    #[test]
+    fn the_gateways_rules_let_no_name_lead_inward() {
+        let policy =
+            crate::Policy::new().allow_net("*:443").unwrap().allow_http("https://10.0.0.1/a").unwrap();
+        let rules =
+            policy.allow_http("https://a.test/").unwrap().credential("A=b.test").unwrap().network.rules();
+        assert!(confirm(&rules, &address("10.0.0.1"), "10.0.0.1:443".parse().ok()).is_ok());
+        for asked in ["a.test", "b.test", "c.test"] {
+            let refused = confirm(&rules, &name(asked), "10.0.0.1:443".parse().ok()).unwrap_err();
+            assert_eq!(refused.rule.unwrap(), NOT_PUBLIC);
+        }
+    }
+
+    #[test]
+    fn a_proxy_resolves_only_names_that_the_guest_cannot_choose_freely() {
+        let (remote, local) = ("proxy.test:3128".parse().unwrap(), "127.0.0.1:3128".parse().unwrap());
+        let (public, both) = (&["203.0.114.7"][..], &["10.0.0.1", "203.0.114.7"][..]);
+        for (rules, proxy, found, expected) in [
+            (&["a.test:443"][..], &remote, public, "by name"),
+            (&["*.test:443"], &remote, &[], "by name"),
+            (&["a.test:443"], &remote, both, "203.0.114.7:443"),
+            (&["a.test:443"], &remote, &["10.0.0.1"], NOT_PUBLIC),
+            (&["a.test:443", "!a.test:*"], &remote, &[], "--deny-net a.test:*"),
+            (&["*:443"], &remote, public, "203.0.114.7:443"),
+            (&["*:443"], &remote, &[], "unknown"),
+            (&["*:443", "0.0.0.0/0:443"], &remote, &[], "by name"),
+            (&["0.0.0.0/0:443"], &remote, &[], NO_RULE),
+            (&["a.test:443", "127.0.0.1:443"], &remote, &["127.0.0.1"], "direct"),
+            (&["a.test:443", "127.0.0.1:443"], &local, &["127.0.0.1"], "by name"),
+        ] {
+            let resolve = |_: &str| found.iter().map(|ip| ip.parse().unwrap()).collect();
+            let way = match way_to(&parse(rules), Some(proxy), &name("a.test"), resolve) {
+                Ok(Way::Direct(_)) => "direct".into(),
+                Ok(Way::Proxy(_, address)) => address.map_or("by name".into(), |address| address.to_string()),
+                Err(failure) => failure.rule.unwrap_or("unknown".into()),
+            };
+            assert_eq!(way, expected, "{rules:?} {found:?}");
+        }
+        assert!(confirm(&parse(&["a.test:443"]), &name("a.test"), None).is_ok());
+        assert!(confirm(&parse(&["*:443"]), &name("a.test"), None).is_err());
     }
 
     #[test]

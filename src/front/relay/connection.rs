@@ -8,19 +8,21 @@ use std::sync::Arc;
 
 use nix::errno::Errno;
 
-use super::addresses::{addresses_for, confirm, refusal};
-use super::dial;
-use super::hub::Hub;
+use super::addresses::{Way, confirm, refusal, way_to};
+use super::hub::{Hub, Rules};
 use super::meter::{Direction, Limit};
 use super::port::Port;
 use super::pump::Carried;
 use super::traffic::Place;
+use super::{dial, proxy};
 use crate::audit::{Event, EventKind, Text, Verdict};
+use crate::gateway::Terms;
 use crate::host::files::errno_of;
 use crate::host::sockets;
 use crate::kernel::net::rules;
 use crate::kernel::net::sentinel::Sentinel;
-use crate::protocol::{Dial, DialFailure, FromRelay, JobId, NetRules, PADDING, Passed, Target};
+use crate::policy::Network;
+use crate::protocol::{Dial, DialFailure, FromRelay, JobId, PADDING, Passed, Target};
 
 /// What is kept of a connection until it has ended.
 pub struct Connection {
@@ -29,9 +31,31 @@ pub struct Connection {
     host: Option<Text>,
     address: Option<Text>,
     rule: Option<Text>,
-    /// Where an outgoing one leads, as the guest named it and as it was found.
-    route: Option<(Target, SocketAddr)>,
+    /// Where an outgoing one leads.
+    route: Option<Route>,
+    failure: Option<Text>,
     _place: Place,
+}
+
+struct Route {
+    /// As the guest named it.
+    target: Target,
+    /// As it was found. `None` if a proxy was left to find it.
+    address: Option<SocketAddr>,
+    /// Set if it goes through the gateway.
+    terms: Option<Terms>,
+}
+
+/// Why there is no connection, with what its errno cannot say.
+type Unreached = (DialFailure, Option<String>);
+
+impl Route {
+    /// Fails unless the rules allow it.
+    fn new(rules: &Rules, target: Target, address: Option<SocketAddr>) -> Result<Self, DialFailure> {
+        confirm(&rules.net, &target, address)?;
+        let is_loopback = address.map_or(target.is_loopback(), |address| address.ip().is_loopback());
+        Ok(Self { terms: Terms::of(&rules.policy, &target, is_loopback), target, address })
+    }
 }
 
 impl Hub {
@@ -53,51 +77,77 @@ impl Hub {
         }
     }
 
-    fn dial(&self, Dial { id, target, pid, job, socket }: Dial, place: Place) {
+    fn dial(self: &Arc<Self>, Dial { id, target, pid, job, socket }: Dial, place: Place) {
         let text = Some(target.to_string().into());
         let (host, address) = if matches!(target, Target::Name(..)) { (text, None) } else { (None, text) };
-        let rule = rules::judge(&self.rules.read(), &target).ok().map(|rule| rules::describe(rule).into());
-        let connection = Connection { pid, job, host, address, rule, route: None, _place: place };
+        let rules = Arc::clone(&self.rules.read());
+        let rule = rules::judge(&rules.net, &target).ok().map(Text::from);
+        let connection =
+            Connection { pid, job, host, address, rule, route: None, failure: None, _place: place };
 
-        let reached = self.reach(&target, socket.as_fd());
+        let reached = self.reach(&rules, &target, socket.as_fd());
         // They may have changed meanwhile.
         let rules = self.rules.read();
-        let reached = reached.and_then(|reached| confirm(&rules, &target, reached.1).map(|()| reached));
-        self.tell(&FromRelay::Dialed { id, failure: reached.as_ref().err().cloned() });
+        let reached = reached.and_then(|(stream, address)| {
+            Ok((stream, Route::new(&rules, target, address).map_err(|failure| (failure, None))?))
+        });
+        self.tell(&FromRelay::Dialed { id, failure: reached.as_ref().err().map(|(it, _)| it.clone()) });
         match reached {
-            Ok((stream, address)) => {
+            Ok((stream, route)) => {
                 _ = sockets::receive(&socket, &mut vec![0; PADDING]);
-                self.carry(
-                    Connection {
-                        address: Some(address.to_string().into()),
-                        route: Some((target, address)),
-                        ..connection
-                    },
-                    socket.0,
-                    stream,
-                );
+                let (terms, address) = (route.terms.clone(), route.address.map(|it| it.to_string().into()));
+                let event = connection.event(EventKind::Request);
+                let connection = Connection { address, route: Some(route), ..connection };
+                let Some(terms) = terms else { return self.carry(connection, socket.0, stream) };
+                match pair_with_sentinel() {
+                    Ok((ours, gateways)) => {
+                        self.carry(connection, ours.into(), stream);
+                        // The gateway may have to start first, and a change of rules must not wait for that.
+                        drop(rules);
+                        self.hand_to_gateway(terms, event, socket.0.into(), gateways);
+                    }
+                    Err(error) => self.ended(connection, &Carried::nothing(errno_of(&error))),
+                }
             }
             // The supervisor records a refusal, since it also has to count it.
-            Err(DialFailure { rule: Some(_), .. }) => {}
-            Err(DialFailure { errno, .. }) => {
-                self.ended(connection, &Carried::nothing(Errno::from_raw(errno)))
+            Err((DialFailure { rule: Some(_), .. }, _)) => {}
+            Err((DialFailure { errno, .. }, why)) => {
+                let connection = Connection { failure: why.map(Text::from), ..connection };
+                self.ended(connection, &Carried::nothing(Errno::from_raw(errno)));
             }
         }
     }
 
-    fn reach(&self, target: &Target, guest: BorrowedFd) -> Result<(TcpStream, SocketAddr), DialFailure> {
-        let rules = self.rules.read().clone();
-        let addresses = addresses_for(&rules, target, dial::resolve)?;
-        dial::connect(&addresses, [guest, self.stop.as_fd()]).map_err(rules::failure)
+    /// The address is `None` if a proxy has looked it up.
+    fn reach(
+        &self,
+        rules: &Rules,
+        target: &Target,
+        guest: BorrowedFd,
+    ) -> Result<(TcpStream, Option<SocketAddr>), Unreached> {
+        let (proxy, cancels) = (rules.policy.proxy.as_ref(), [guest, self.stop.as_fd()]);
+        match way_to(&rules.net, proxy, target, dial::resolve).map_err(|failure| (failure, None))? {
+            Way::Direct(addresses) => dial::connect(&addresses, cancels)
+                .map(|(stream, address)| (stream, Some(address)))
+                .map_err(|errno| (rules::failure(errno), None)),
+            Way::Proxy(proxy, address) => {
+                let asked = address.map_or(target.clone(), Target::Address);
+                let tunnel = proxy::connect(proxy, &asked, cancels);
+                tunnel
+                    .map(|stream| (stream, address))
+                    .map_err(|(errno, why)| (rules::failure(errno), Some(why)))
+            }
+        }
     }
 
-    /// Closes the connections that the new rules would not allow.
-    pub fn set_rules(&self, new: &NetRules) {
+    /// Closes the connections that the new rules would not allow, or whose requests they would judge otherwise.
+    pub fn set_rules(&self, new: &Network) {
         let mut rules = self.rules.write();
-        rules.clone_from(new);
-        let is_refused =
-            |(target, address): &(Target, SocketAddr)| confirm(&rules, target, *address).is_err();
-        self.carriers.close(|connection| connection.route.as_ref().is_some_and(is_refused));
+        *rules = Rules::of(new);
+        let stays = |old: &Route| {
+            Route::new(&rules, old.target.clone(), old.address).is_ok_and(|new| new.terms == old.terms)
+        };
+        self.carriers.close(|connection| !connection.route.as_ref().is_none_or(stays));
     }
 
     /// Returns whether the client has been handed to the supervisor.
@@ -117,7 +167,16 @@ impl Hub {
         };
         let rule = Some(Text::from(format!("--publish {}", port.publish)));
         self.trail.record([Event { rule: rule.clone(), ..arrival }]);
-        let connection = Connection { pid: 0, job: 0, host: None, address, rule, route: None, _place: place };
+        let connection = Connection {
+            pid: 0,
+            job: 0,
+            host: None,
+            address,
+            rule,
+            route: None,
+            failure: None,
+            _place: place,
+        };
         match pair_with_sentinel() {
             Ok((ours, theirs)) => {
                 self.carry(connection, ours.into(), stream);
@@ -147,21 +206,24 @@ impl Hub {
             self.reached(Limit::Bytes);
         }
         let failure = carried.failure.or(carried.ran_out_of_bytes.then_some(Errno::EDQUOT));
-        let Connection { pid, job, host, address, rule, _place, .. } = connection;
         self.trail.record([Event {
-            job,
-            host,
-            address,
-            rule,
             errno: failure.map(|errno| format!("{errno:?}").into()),
             bytes_sent: Some(carried.sent),
             bytes_received: Some(carried.received),
-            ..Event::now(EventKind::Connection, pid)
+            ..connection.event(EventKind::Connection)
         }]);
     }
 }
 
-/// The second end is the guest's.
+impl Connection {
+    fn event(&self, kind: EventKind) -> Event {
+        let [host, address, rule, failure] =
+            [&self.host, &self.address, &self.rule, &self.failure].map(Clone::clone);
+        Event { job: self.job, host, address, rule, failure, ..Event::now(kind, self.pid) }
+    }
+}
+
+/// The second end is the guest's, or the gateway's.
 fn pair_with_sentinel() -> io::Result<(UnixStream, UnixStream)> {
     let (far, near) = UnixStream::pair()?;
     Sentinel::place(&near)?;

@@ -9,15 +9,19 @@ use nix::sys::socket::{self, AddressFamily, SockFlag, SockType, SockaddrStorage,
 
 use crate::front::watch::Watch;
 use crate::host::files::errno_of;
+use crate::protocol::is_localhost;
 
 /// How long an address may stay silent while there is another to try.
 const ATTEMPT_TIMEOUT: Duration = Duration::from_secs(3);
 
-/// Asks the host's resolver. As RFC 6761 has it, `localhost` and all beneath it are loopback.
+/// Asks the host's resolver, but not about the names that RFC 6761 has settled.
 pub fn resolve(name: &str) -> Vec<IpAddr> {
     let name = name.to_ascii_lowercase();
-    if name.rsplit('.').next() == Some("localhost") {
+    if is_localhost(&name) {
         return vec![Ipv4Addr::LOCALHOST.into(), Ipv6Addr::LOCALHOST.into()];
+    }
+    if name.ends_with(".invalid") {
+        return Vec::new();
     }
     (name, 0).to_socket_addrs().into_iter().flatten().map(|address| address.ip()).collect()
 }

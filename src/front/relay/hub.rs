@@ -13,13 +13,15 @@ use super::meter::{Direction, Limit};
 use super::port::Port;
 use super::traffic::Traffic;
 use crate::audit::Trail;
+use crate::front::gateway::Gateway;
 use crate::front::watch::Watch;
 use crate::policy::Network;
 use crate::protocol::{Channel, FromRelay, NetRules};
 
 pub struct Hub {
     /// Read-locked while a connection is handed to a carrier, so that a change of rules misses none.
-    pub rules: RwLock<NetRules>,
+    pub rules: RwLock<Arc<Rules>>,
+    pub gateway: Option<Gateway>,
     pub trail: Arc<Trail>,
     pub traffic: Arc<Traffic>,
     pub carriers: Carriers,
@@ -29,16 +31,30 @@ pub struct Hub {
     limits_hit: Mutex<BTreeSet<&'static str>>,
 }
 
+pub struct Rules {
+    pub policy: Network,
+    /// What follows from it for connections.
+    pub net: NetRules,
+}
+
+impl Rules {
+    pub fn of(policy: &Network) -> Arc<Self> {
+        Arc::new(Self { policy: policy.clone(), net: policy.rules() })
+    }
+}
+
 impl Hub {
     pub fn new(
         policy: &Network,
         trail: &Arc<Trail>,
+        gateway: Option<Gateway>,
         socket: UnixStream,
         stop: PipeReader,
     ) -> io::Result<Self> {
         let traffic = Arc::new(Traffic::new(policy));
         Ok(Self {
-            rules: RwLock::new(policy.rules()),
+            rules: RwLock::new(Rules::of(policy)),
+            gateway,
             trail: Arc::clone(trail),
             carriers: Carriers::new(&traffic)?,
             traffic,

@@ -12,7 +12,9 @@ mod dial;
 mod hub;
 mod meter;
 mod port;
+mod proxy;
 mod pump;
+mod requests;
 mod resettable;
 mod traffic;
 
@@ -28,12 +30,13 @@ use self::hub::Hub;
 pub use self::meter::max_clients;
 use self::port::Port;
 use super::companion::Companion;
+use super::gateway::Gateway;
 use super::{Outcome, Status};
 use crate::audit::Trail;
 use crate::error::Context;
 use crate::host::threads::spawn_without_signals;
 use crate::policy::{Network, Publish};
-use crate::protocol::{MAX_OUTGOING, NetRules, Passed, RelayEnds, Setup};
+use crate::protocol::{MAX_OUTGOING, Passed, RelayEnds, Setup};
 use crate::{Error, Result};
 
 /// What the guest wrote just before it exited has this long to leave, and what the rate needs besides.
@@ -56,25 +59,32 @@ pub struct Relay {
 
 impl Relay {
     /// `None` if nothing may go out or come in. Published ports are open from here on.
-    pub fn for_policy(policy: &Network, trail: &Arc<Trail>) -> Result<Option<Self>> {
-        if policy.allow.is_empty() && policy.publish.is_empty() {
+    pub fn for_policy(
+        policy: &Network,
+        trail: &Arc<Trail>,
+        gateway: Option<Gateway>,
+    ) -> Result<Option<Self>> {
+        if policy.is_closed() && policy.publish.is_empty() && gateway.is_none() {
             return Ok(None);
         }
         let opened = policy.publish.iter().enumerate().map(|(index, &publish)| Port::open(publish, index));
         let (ports, receipts) = opened.collect::<Result<_>>()?;
-        Self::start(policy, trail, ports, receipts).map(Some).context("cannot start the network relay")
+        Self::start(policy, trail, gateway, ports, receipts)
+            .map(Some)
+            .context("cannot start the network relay")
     }
 
     fn start(
         policy: &Network,
         trail: &Arc<Trail>,
+        gateway: Option<Gateway>,
         ports: Vec<Port>,
         receipts: Vec<Passed>,
     ) -> io::Result<Self> {
         let ((near_end, far_end), (stop, running)) = (UnixStream::pair()?, io::pipe()?);
         // Room for every request, so that the supervisor never waits to send one.
         setsockopt(&far_end, sockopt::SndBuf, &(MAX_OUTGOING * 2048))?;
-        let hub = Arc::new(Hub::new(policy, trail, near_end, stop)?);
+        let hub = Arc::new(Hub::new(policy, trail, gateway, near_end, stop)?);
         let (shared, published) = (Arc::clone(&hub), ports.iter().map(|port| port.publish).collect());
         let dispatcher = Some(spawn_without_signals("relay", move || shared.dispatch(ports))?);
         let far_ends = Some(RelayEnds { channel: Passed(far_end.into()), receipts });
@@ -91,6 +101,7 @@ impl Relay {
         drop(running);
         _ = self.dispatcher.take().map(JoinHandle::join);
         self.hub.traffic.await_connections(LAST_WORDS);
+        self.hub.gateway.iter().for_each(Gateway::stop);
     }
 }
 
@@ -100,8 +111,8 @@ impl Companion for Relay {
         Ok(())
     }
 
-    fn set_rules(&mut self, rules: &NetRules) -> bool {
-        self.hub.set_rules(rules);
+    fn set_rules(&mut self, network: &Network) -> bool {
+        self.hub.set_rules(network);
         true
     }
 

@@ -18,6 +18,7 @@ use super::audit::protect;
 use super::base::{self, Opened, Startup};
 use super::companion::{self, Companions};
 use super::environment::{self, Environment};
+use super::gateway::Gateway;
 use super::hints::{Collector, Failures};
 use super::job::{Job, Need};
 use super::remote::Reply;
@@ -78,6 +79,7 @@ pub struct Session {
     environment: Environment,
     startup: Startup,
     has_image: bool,
+    has_gateway: bool,
     snapshots: Arc<Snapshots>,
     channel: Arc<Channel>,
     jobs: BTreeMap<JobId, Job>,
@@ -115,13 +117,17 @@ impl Session {
         // This overlaps the supervisor's start.
         let snapshot = policy.base.snapshot.as_deref().map(Draft::named).transpose()?;
         snapshot.iter().try_for_each(|draft| protect(&draft.path, &mut policy))?;
-        let Opened { base, mut lineage, former, environment, groups, startup } = base::open(&mut policy)?;
+        let Opened { base, mut lineage, former, mut environment, groups, startup } = base::open(&mut policy)?;
+        let trail = Arc::default();
+        let gateway = Gateway::for_policy(&policy, &trail)?;
+        environment.extend(gateway.iter().flat_map(Gateway::variables));
         let (mut view, mut environment) =
             (view::build(&policy, base)?, environment::of(&policy, environment));
         let saver = Saver::new(&policy, &mut view, former, snapshot)?;
         let own_mounts: Vec<OsString> = view.layers.iter().map(|layer| layer.at.clone()).collect();
         tools::mount(&policy, &mut view, &mut environment)?;
         lineage.add_mounts(&view, &own_mounts, policy.out.is_some())?;
+        gateway.iter().try_for_each(|gateway| gateway.add_to(&mut view))?;
         let plan = resources.plan()?;
         let mut setup = Setup {
             config: protocol::Config { groups, ..policy.to_config()? },
@@ -131,14 +137,15 @@ impl Session {
             audit: None,
             relay: None,
         };
-        let trail = Arc::default();
-        let mut companions = companion::for_policy(&policy, &trail)?;
+        let has_gateway = gateway.is_some();
+        let mut companions = companion::for_policy(&policy, &trail, gateway)?;
         companions.iter_mut().try_for_each(|companion| companion.prepare(&mut setup))?;
         let channel = Arc::new(Channel::new(socket));
         let mut session = Self {
             environment,
             startup,
             has_image: setup.view.base.has_root(),
+            has_gateway,
             snapshots: Arc::new(Snapshots::new(lineage, &channel, policy.limits.disk)),
             output_allowance: policy.limits.max_output.map(Allowance::of),
             policy,

@@ -12,7 +12,7 @@ use std::os::unix::net::UnixStream;
 
 use self::cgroups::Cgroups;
 pub use self::claim::random;
-use self::identity::Identity;
+pub use self::identity::Identity;
 pub use self::keeper::Supervisor;
 pub use self::series::Series;
 pub use self::store::Shared;

@@ -42,7 +42,7 @@ pub fn mount(policy: &Policy, view: &mut View, environment: &mut Environment) ->
     view.scratch.extend(tools.scratch.into_iter().filter(is_needed).map(Into::into));
 
     // Without a lock file, Cargo would wait for the index and never try the crates that it has.
-    if tools.env.contains_key("CARGO_HOME") && policy.network.allow.is_empty() {
+    if tools.env.contains_key("CARGO_HOME") && policy.network.is_closed() {
         tools.env.insert("CARGO_NET_OFFLINE", "true".into());
     }
     for (name, value) in tools.env {

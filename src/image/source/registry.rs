@@ -3,7 +3,6 @@
 use std::cell::RefCell;
 use std::io::Read;
 use std::net::IpAddr;
-use std::sync::Arc;
 use std::time::Duration;
 
 use oci_spec::distribution::Reference;
@@ -13,6 +12,7 @@ use ureq::{Agent, Body};
 
 use super::{Blob, Parts, Source, login, read_document};
 use crate::error::Context;
+use crate::gateway::cryptography;
 use crate::image::Digest;
 use crate::image::manifest::resolve;
 use crate::{Error, Result};
@@ -107,10 +107,8 @@ impl Source for Registry {
 
 fn agent(is_local: bool) -> Agent {
     let authorities = rustls_native_certs::load_native_certs().certs;
-    #[expect(deprecated, reason = "the provider with post-quantum key exchange needs a large C library")]
-    let provider = rustls::crypto::ring::default_provider();
     let tls = TlsConfig::builder()
-        .unversioned_rustls_crypto_provider(Arc::new(provider))
+        .unversioned_rustls_crypto_provider(cryptography())
         .root_certs(authorities.iter().map(|der| Certificate::from_der(der).to_owned()).into());
     let config = Agent::config_builder()
         .tls_config(tls.build())

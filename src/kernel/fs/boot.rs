@@ -22,7 +22,9 @@ use crate::kernel::ipc::Ipc;
 use crate::kernel::vfs::{
     Caller, Dentry, FileType, FsType, HostLayers, Inode, MountTable, Place, Quota, Store, Superblock, Vfs,
 };
-use crate::protocol::{Access, Base, Channel, Devices, Globs, Layer, Root, Stack, User, View, printable};
+use crate::protocol::{
+    Access, Base, Channel, Devices, Globs, Layer, Root, Stack, Text, User, View, printable,
+};
 
 const ROOT: (u32, u32) = (0, 0);
 const DIRECTORY: u32 = libc::S_IFDIR | 0o755;
@@ -109,9 +111,14 @@ impl Boot {
         let cannot_lay_out =
             |fail: Fail| format!("cannot lay out the guest's directories: {}", fail.errno.desc());
         tree.add_scratch(&view.scratch, &saved_scratch).map_err(cannot_lay_out)?;
+        let overrides = std::mem::take(&mut view.overrides);
         tree.add_defaults(view, &ptys, &sockets).map_err(cannot_lay_out)?;
         procfs::ipc::add_to(&mut tree, &ipc).map_err(cannot_lay_out)?;
         sources.into_iter().try_for_each(|source| tree.add_source(source))?;
+        overrides
+            .iter()
+            .try_for_each(|(paths, text)| tree.add_override(paths, text))
+            .map_err(cannot_lay_out)?;
         // If this fails, so does the job, with a better message.
         _ = workdir.map(|at| tree.directory(path::components(at.as_bytes())));
         front.into_iter().for_each(|front| tree.settings.enable(front));
@@ -148,6 +155,14 @@ impl Builder {
         }
         view.links.iter().try_for_each(|(at, target)| {
             self.add(at.as_bytes(), |superblock| tmpfs::symlink(superblock, target.as_bytes(), ROOT))
+        })
+    }
+
+    fn add_override(&mut self, paths: &[String], text: &Text) -> SysResult<()> {
+        let Some((file, links)) = paths.split_first() else { return Ok(()) };
+        self.add(file.as_bytes(), |superblock| generated::text(superblock, text.to_bytes().into()))?;
+        links.iter().try_for_each(|at| {
+            self.add(at.as_bytes(), |superblock| tmpfs::symlink(superblock, file.as_bytes(), ROOT))
         })
     }
 

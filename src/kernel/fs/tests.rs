@@ -64,6 +64,7 @@ impl Host {
             links: Vec::new(),
             scratch: vec!["/work".into()],
             texts: vec![("/etc/hosts".into(), "text".into())],
+            overrides: Vec::new(),
             devices: Devices { null, zero, full, urandom, ptys: None },
             host_proc: Passed(self.open("/proc")),
         };

@@ -23,7 +23,7 @@ const NAME_SIZE: usize = 16;
 pub(super) fn addresses(policy: &NetworkPolicy) -> Vec<IpNet> {
     let loopback =
         [Ipv4Net::new_assert(Ipv4Addr::LOCALHOST, 8).into(), Ipv6Net::from(Ipv6Addr::LOCALHOST).into()];
-    let own = (!policy.rules.allow.is_empty()).then(|| Ipv4Net::from(OWN_ADDRESS).into());
+    let own = policy.rules.allows_any().then(|| Ipv4Net::from(OWN_ADDRESS).into());
     loopback.into_iter().chain(own).collect()
 }
 

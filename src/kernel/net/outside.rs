@@ -76,7 +76,7 @@ impl Sockets {
             None => Target::Address(address),
         };
         attempt.destination = Some(target.to_string());
-        attempt.rule = rules::judge(&self.policy.rules, &target).ok().map(rules::describe);
+        attempt.rule = rules::judge(&self.policy.rules, &target).ok();
         target
     }
 
@@ -157,6 +157,7 @@ impl Sockets {
                     let receipt = self.outside.receipts.get(index).cloned().map(Receipt);
                     _ = self.on_incoming(guest_port, peer, self.table.hold(socket.0).with_receipt(receipt));
                 }
+                Ok(Some(FromRelay::Refused { event, receipt: _receipt })) => (self.report)(*event),
                 Ok(None) | Err(_) => {
                     self.outside.relay = None;
                     for id in self.outside.dialing.clone() {

@@ -63,7 +63,7 @@ impl Sockets {
                 Ok(vec![Ipv4Addr::LOCALHOST.into(), Ipv6Addr::LOCALHOST.into()])
             }
             Ok(rule) => {
-                event.rule = Some(rules::describe(rule).into());
+                event.rule = Some(rule.into());
                 self.hosts
                     .address_of(&spelling)
                     .map(|ip| vec![ip.into()])

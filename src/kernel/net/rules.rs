@@ -11,18 +11,23 @@ pub const NO_RULE: &str = "no --allow-net rule";
 pub const TOO_MANY: &str = "open connection limit";
 pub const NOT_PUBLIC: &str = "the name leads to an address that is not public";
 
-/// The first rule that allows `target`, or how events name what refuses it.
-pub fn judge<'a>(rules: &'a NetRules, target: &Target) -> Result<&'a Destination, String> {
-    let allowed = || rules.allow.iter().find(|rule| names(rule, target)).ok_or_else(|| NO_RULE.into());
-    denial_of(rules, target).map_or_else(allowed, Err)
+/// How events name the first rule that allows `target`, or what refuses it.
+pub fn judge(rules: &NetRules, target: &Target) -> Result<String, String> {
+    denial_of(rules, target).map_or_else(|| allowance(rules, |rule| rule.matches(target)), Err)
 }
 
 /// The same for a lookup, which has no port yet.
-pub fn judge_name<'a>(rules: &'a NetRules, name: &str) -> Result<&'a Destination, String> {
+pub fn judge_name(rules: &NetRules, name: &str) -> Result<String, String> {
     match rules.deny.iter().find(|rule| rule.port.is_none() && rule.matches_name(name)) {
         Some(denial) => Err(describe_denial(denial)),
-        None => rules.allow.iter().find(|rule| rule.matches_name(name)).ok_or_else(|| NO_RULE.into()),
+        None => allowance(rules, |rule| rule.matches_name(name)),
     }
+}
+
+fn allowance(rules: &NetRules, matches: impl Fn(&Destination) -> bool) -> Result<String, String> {
+    let site = rules.sites.iter().find(|(site, _)| matches(site)).map(|(_, rule)| rule.clone());
+    let plain = || rules.allow.iter().find(|rule| matches(rule)).map(|rule| format!("--allow-net {rule}"));
+    site.or_else(plain).ok_or_else(|| NO_RULE.into())
 }
 
 /// A denial covers more than the same rule would allow: for `*` every host, and for an address what leads there.
@@ -33,7 +38,7 @@ pub fn denial_of(rules: &NetRules, target: &Target) -> Option<String> {
     };
     let covers = |rule: &&Destination| {
         rule.host == HostPattern::Any && rule.matches_port(port)
-            || names(rule, target)
+            || rule.matches(target)
             || alias.is_some_and(|ip| rule.matches_address((ip, port).into()))
     };
     rules.deny.iter().find(covers).map(describe_denial)
@@ -47,20 +52,8 @@ fn alias_of(ip: IpAddr) -> Option<IpAddr> {
     }
 }
 
-fn names(rule: &Destination, target: &Target) -> bool {
-    match target {
-        Target::Address(address) => rule.matches_address(*address),
-        Target::Name(name, port) => rule.matches_port(*port) && rule.matches_name(name),
-    }
-}
-
 fn describe_denial(rule: &Destination) -> String {
     format!("--deny-net {rule}")
-}
-
-/// How events name a rule that allowed something.
-pub fn describe(rule: &Destination) -> String {
-    format!("--allow-net {rule}")
 }
 
 pub fn failure(errno: Errno) -> DialFailure {

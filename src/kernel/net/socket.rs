@@ -203,7 +203,7 @@ impl Sockets {
         let state =
             if shape.kind == Kind::Datagram { State::Datagrams(Box::default()) } else { State::Fresh };
         let mut socket = Socket::new(shape, state, owner);
-        socket.is_padded = shape.is_tcp() && !self.policy.rules.allow.is_empty();
+        socket.is_padded = shape.is_tcp() && self.policy.rules.allows_any();
         if socket.is_padded {
             super::outside::pad(&near)?;
         } else if shape.is_tcp() {

@@ -188,7 +188,9 @@ impl Engine {
     /// Records what the network did outside any call, and applies `--on-deny` to it.
     pub fn on_network_event(&self, event: Event) {
         let stop = (event.verdict == protocol::Verdict::Deny && self.kill_on_deny).then(|| {
-            let what = event.syscall.as_deref().unwrap_or("a name lookup");
+            let other =
+                if event.kind == protocol::EventKind::Request { "a request" } else { "a name lookup" };
+            let what = event.syscall.as_deref().unwrap_or(other);
             Stop::Policy(format!("{what} was denied ({})", event.rule.clone().unwrap_or_default()))
         });
         let job = event.job;

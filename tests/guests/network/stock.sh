@@ -2,7 +2,8 @@
 set -e
 echo hello >page
 openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes -days 2 -subj /CN=site.localhost \
-    -addext subjectAltName=DNS:site.localhost -keyout key.pem -out certificate.pem
+    -addext subjectAltName=DNS:site.localhost,DNS:localhost,IP:127.0.0.1 \
+    -keyout key.pem -out certificate.pem
 if command -v git; then
     git init -q source
     cp page source/

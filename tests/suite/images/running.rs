@@ -197,3 +197,27 @@ os.fchmod(file, 0o600)
 print(os.readlink(f'/proc/self/fd/{file}'), os.fstat(file).st_ino == before.st_ino, oct(os.stat('/text').st_mode))\"";
     assert_eq!(scratch.in_image("--image image", script).output().success(), "/text True 0o100600\n");
 }
+
+#[test]
+fn an_images_trust_store_gains_the_gateways_authority_which_no_snapshot_keeps() {
+    let (scratch, own) = (Scratch::new(), "-----BEGIN CERTIFICATE-----\nown\n-----END CERTIFICATE-----\n");
+    let layer =
+        Layer::base().file("etc/own", &format!("hidden\n{own}")).symlink("etc/ssl/cert.pem", "../own");
+    scratch.image("image", &[layer], json!({ "Env": ["SSL_CERT_FILE=/etc/own"] }));
+    scratch.write("root/etc/own", format!("hidden\n{own}"));
+    let links = "mkdir root/etc/ssl; ln -s /etc/own root/etc/ssl/cert.pem; for name in bin lib lib64; do ln -s usr/$name root; done";
+    scratch.native("sh").args(["-ec", links]).output().success();
+    let script = "cmp /etc/ssl/cert.pem $SSL_CERT_FILE; head -n 3 $SSL_CERT_FILE; tail -n +4 $SSL_CERT_FILE | cmp /etc/fumehood-ca.pem";
+    for root in ["--image ./image --snapshot saved --changes changes", "--from saved", "--rootfs root"] {
+        let options = format!("{root} --hide /etc/own --allow-http https://a.invalid");
+        assert_eq!(scratch.in_image(&options, script).output().success(), own, "{root}");
+    }
+    assert_eq!(scratch.cached("diff changes").output().success(), "");
+    assert_eq!(
+        scratch
+            .in_image("--from saved", "readlink /etc/ssl/cert.pem; ls /etc | grep -c fumehood || true")
+            .output()
+            .success(),
+        "../own\n0\n"
+    );
+}

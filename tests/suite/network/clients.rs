@@ -2,11 +2,11 @@
 
 use crate::support::{DEFAULTS, Host, Running, Scratch, in_repository, not_tested};
 
-const HOSTS: [Host; 2] = [Host::BAREST, Host::AsIs];
-const GUEST_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
+pub const HOSTS: [Host; 2] = [Host::BAREST, Host::AsIs];
+pub const GUEST_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
 
 /// Whether `probe` succeeds with the programs that a guest would find.
-fn has(scratch: &Scratch, probe: &str) -> bool {
+pub fn has(scratch: &Scratch, probe: &str) -> bool {
     let found = scratch.native("sh").args(["-c", probe]).env("PATH", GUEST_PATH).output().code == Some(0);
     if !found {
         not_tested(&format!("the network with a program for which `{probe}` fails"));
@@ -14,14 +14,18 @@ fn has(scratch: &Scratch, probe: &str) -> bool {
     found
 }
 
-/// A web server on the host's loopback, and its ports for HTTP and HTTPS.
-fn serve(site: &Scratch) -> (Running, [String; 2]) {
+/// Starts a server of `tests/guests/network` on the host's loopback. Returns its ports for HTTP and HTTPS.
+pub fn serve(site: &Scratch, server: &str, token: &str) -> (Running, [String; 2]) {
     site.native("sh")
         .arg(in_repository("tests/guests/network/stock.sh"))
         .env("PATH", GUEST_PATH)
         .output()
         .success();
-    let mut server = site.native("python3").arg(in_repository("tests/guests/network/serve.py")).spawn();
+    let mut server = site
+        .native("python3")
+        .arg(in_repository("tests/guests/network").join(server))
+        .env("TOKEN", token)
+        .spawn();
     let ready = server.wait_for("ready");
     (server, [0, 1].map(|index| ready.split(' ').nth(index).unwrap().to_owned()))
 }
@@ -32,7 +36,7 @@ fn fetches(scratch: &Scratch, probe: &str, script: &str) {
         return;
     }
     let site = Scratch::new();
-    let (mut server, [plain, secure]) = serve(&site);
+    let (mut server, [plain, secure]) = serve(&site, "serve.py", "");
     scratch.write("certificate.pem", site.read("certificate.pem"));
     let options = [
         "--ro=.:/opt".to_owned(),
@@ -135,17 +139,25 @@ fn pip_install() {
     fetches(&Scratch::new(), "python3 -m pip --version", script);
 }
 
-#[test]
-fn a_static_go_program() {
-    let scratch = Scratch::new();
-    if !has(&scratch, "go version") {
-        return;
+/// Builds `fetch`, and returns whether it could.
+pub fn build_go_client(scratch: &Scratch) -> bool {
+    if !has(scratch, "go version") {
+        return false;
     }
     scratch.copy("tests/guests/network/fetch.go");
     let cache = std::path::Path::new(env!("CARGO_TARGET_TMPDIR")).join("go");
     let build =
         scratch.native("go").args(["build", "fetch.go"]).env("CGO_ENABLED", "0").env("GOCACHE", cache);
     build.limit(std::time::Duration::from_secs(300)).output().success();
+    true
+}
+
+#[test]
+fn a_static_go_program() {
+    let scratch = Scratch::new();
+    if !build_go_client(&scratch) {
+        return;
+    }
     for host in HOSTS {
         assert_eq!(scratch.run(["--ro=fetch"], ["./fetch"]).on(host).output().success(), "hello lo\n");
     }

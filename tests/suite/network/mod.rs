@@ -3,8 +3,10 @@
 mod clients;
 mod closed;
 mod crowd;
+mod gateway;
 mod loopback;
 mod peer;
+mod proxy;
 mod relay;
 
 use serde_json::{Value, json};

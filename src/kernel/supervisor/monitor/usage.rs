@@ -69,7 +69,7 @@ impl Monitor {
         let (processes, memory) = (kernel.tasks.processes().len() as u64, kernel.tasks.memory());
         Consumption {
             processes,
-            cpu_ms: (spent + self.cpu_times(kernel).values().sum()).as_millis() as u64,
+            cpu_ms: (spent + self.cpu_times(kernel).values().sum::<Duration>()).as_millis() as u64,
             // Nothing is sampled while no job runs.
             memory_bytes: if processes == 0 { 0 } else { memory.limit - memory.free },
             disk_bytes: self.disk_used.load(Relaxed),

@@ -1,0 +1,125 @@
+//! The front's side of the [gateway](crate::gateway): what it needs to start, and what the guest sees of it.
+
+mod process;
+mod trust;
+
+use std::collections::BTreeSet;
+use std::io;
+use std::path::Path;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use rustls::pki_types::CertificateDer;
+use rustls::pki_types::pem::PemObject;
+
+use self::process::Process;
+use super::environment::Environment;
+use super::site::Identity;
+use crate::audit::{Event, Trail};
+use crate::error::Context;
+use crate::gateway::{Authority, Order, Secret, Setup};
+use crate::host::landlock::Landlock;
+use crate::policy::{OnDeny, Policy, Walls, read_text};
+use crate::protocol::{Passed, View};
+use crate::{Error, Result};
+
+pub struct Gateway {
+    authority: Authority,
+    certificate: rcgen::Certificate,
+    secrets: Vec<Secret>,
+    /// Those of `--net-ca`, in DER.
+    roots: Vec<Vec<u8>>,
+    kill_on_deny: bool,
+    walls: Walls,
+    state: Mutex<State>,
+}
+
+enum State {
+    /// No connection has needed it yet.
+    Idle,
+    Running(Process),
+    Stopped,
+}
+
+impl Gateway {
+    /// `None` if the policy has no use for one. Starts no process.
+    pub fn for_policy(policy: &Policy, trail: &Trail) -> Result<Option<Self>> {
+        let network = &policy.network;
+        if !network.has_gateway() {
+            return Ok(None);
+        }
+        let names: BTreeSet<_> = network.credentials.iter().map(|credential| &credential.name).collect();
+        let secrets = names.into_iter().map(|name| Secret::from_env(name)).collect::<Result<Vec<_>>>()?;
+        // The guest may have a value by another way, such as a file that was mounted.
+        secrets.iter().for_each(|secret| trail.mask(&secret.value));
+        let roots =
+            network.authorities.iter().map(|file| read_certificates(file)).collect::<Result<Vec<_>>>()?;
+        let (authority, certificate) = Authority::generate()?;
+        let (kill_on_deny, walls, state) = (policy.on_deny == OnDeny::Kill, policy.walls, State::Idle.into());
+        Ok(Some(Self { authority, certificate, secrets, roots: roots.concat(), kill_on_deny, walls, state }))
+    }
+
+    /// The placeholders, and the variables that lead clients to the authority.
+    pub fn variables(&self) -> Environment {
+        let placeholders = self.secrets.iter().map(|secret| (&*secret.name, &*secret.placeholder));
+        trust::VARIABLES
+            .into_iter()
+            .chain(placeholders)
+            .map(|(name, value)| (name.into(), value.into()))
+            .collect()
+    }
+
+    /// Call once the view has its layers.
+    pub fn add_to(&self, view: &mut View) -> Result<()> {
+        trust::add_to(view, &self.certificate).context("cannot read the guest's trust stores")
+    }
+
+    /// Starts the process if there is none, or if it has died. `record` then gets its events.
+    pub fn serve(&self, order: &Order, record: impl Fn(Event) + Send + Sync + 'static) -> Result<()> {
+        let state = &mut *self.state.lock();
+        match state {
+            State::Stopped => return Err(Error::closed()),
+            State::Running(process) if process.send(order).is_ok() => return Ok(()),
+            State::Running(_) | State::Idle => *state = State::Idle,
+        }
+        let process = Process::start(|events| self.setup(events), Arc::new(record))?;
+        process.send(order)?;
+        *state = State::Running(process);
+        Ok(())
+    }
+
+    fn setup(&self, events: Passed) -> Result<Setup> {
+        let of_host = rustls_native_certs::load_native_certs().certs.into_iter().map(|root| root.to_vec());
+        Ok(Setup {
+            uid: Identity::choose()?.sandbox_uid,
+            has_landlock: self.walls != Walls::None && Landlock::probe().is_ok(),
+            authority: self.authority.clone(),
+            roots: of_host.chain(self.roots.iter().cloned()).collect(),
+            secrets: self.secrets.clone(),
+            kill_on_deny: self.kill_on_deny,
+            events,
+        })
+    }
+
+    /// Returns once its last event has been recorded.
+    pub fn stop(&self) {
+        let _earlier = std::mem::replace(&mut *self.state.lock(), State::Stopped);
+    }
+}
+
+fn read_certificates(file: &Path) -> Result<Vec<Vec<u8>>> {
+    let text = read_text(file).context("--net-ca")?;
+    let mut store = rustls::RootCertStore::empty();
+    let mut check = |certificate: CertificateDer<'static>| {
+        store.add(certificate.clone()).map(|()| certificate.to_vec()).map_err(io::Error::other)
+    };
+    let found =
+        CertificateDer::pem_slice_iter(text.as_bytes()).map(|it| check(it.map_err(io::Error::other)?));
+    match found.collect::<io::Result<Vec<_>>>().context(format_args!("--net-ca {}", file.display()))? {
+        none if none.is_empty() => {
+            Err(Error::new(format_args!("--net-ca {} holds no certificate", file.display()))
+                .mend("give a PEM file, with a line -----BEGIN CERTIFICATE-----"))
+        }
+        certificates => Ok(certificates),
+    }
+}
