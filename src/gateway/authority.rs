@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use rcgen::{
     BasicConstraints, CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer,
-    KeyPair, KeyUsagePurpose,
+    KeyPair, KeyUsagePurpose, SignatureAlgorithm,
 };
 use rustls::ServerConfig;
 use rustls::crypto::CryptoProvider;
@@ -17,6 +17,9 @@ use crate::error::Context;
 /// The only protocol that is offered, to the guest and to sites.
 pub const HTTP_1_1: &[u8] = b"http/1.1";
 
+/// These keys last for one run and never leave the machine, and a larger curve would slow each connection.
+const SIGNATURE: &SignatureAlgorithm = &rcgen::PKCS_ECDSA_P256_SHA256;
+
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Authority {
     /// In PKCS #8.
@@ -27,7 +30,7 @@ impl Authority {
     /// Returns a new authority, with its certificate.
     pub fn generate() -> Result<(Self, rcgen::Certificate)> {
         let cannot = "cannot make the sandbox's certificate authority";
-        let key = KeyPair::generate().context(cannot)?;
+        let key = KeyPair::generate_for(SIGNATURE).context(cannot)?;
         let certificate = own_parameters().self_signed(&key).context(cannot)?;
         Ok((Self { key: key.serialize_der() }, certificate))
     }
@@ -43,7 +46,7 @@ impl Authority {
         // Python's strict verification asks for it.
         parameters.use_authority_key_identifier_extension = true;
         // The serial number follows from the key, and browsers refuse one that is used twice.
-        let key = KeyPair::generate().context(cannot)?;
+        let key = KeyPair::generate_for(SIGNATURE).context(cannot)?;
         let certificate = parameters.signed_by(&key, &issuer).context(cannot)?;
         let key = PrivatePkcs8KeyDer::from(key.serialize_der()).into();
         let mut server = ServerConfig::builder_with_provider(cryptography())

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     Access, Base, CaptureRequest, Config, Event, FileAnswer, FileRequest, HostSetup, Level, NetRules, Passed,
-    RelayEnds, Text, Transfer,
+    RelayEnds, Transfer,
 };
 
 pub type JobId = u32;
@@ -44,9 +44,9 @@ pub struct View {
     pub scratch: Vec<OsString>,
     /// Read-only files, as (guest path, text).
     pub texts: Vec<(String, String)>,
-    /// Read-only files that lie over whatever the layers have, as (guest paths, contents). Each path but the
+    /// Read-only files that lie over whatever the layers have, as (guest paths, a memfd). Each path but the
     /// first is a symlink to that.
-    pub overrides: Vec<(Vec<String>, Text)>,
+    pub overrides: Vec<(Vec<String>, Passed)>,
     pub devices: Devices,
     /// The host's `/proc`, for facts about the machine such as `cpuinfo`.
     pub host_proc: Passed,

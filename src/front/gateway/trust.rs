@@ -1,13 +1,15 @@
 //! Makes the guest's TLS clients trust the sandbox's authority, beside those that they trusted before.
 
-use std::io;
+use std::fs::File;
+use std::io::{self, Seek};
 use std::path::Path;
 
 use sha1::{Digest, Sha1};
 
 use crate::front::root_files::{read_beneath, read_indexed};
 use crate::front::view::open_path;
-use crate::protocol::{Stack, View};
+use crate::host::files::memory_file;
+use crate::protocol::{Passed, Stack, View};
 
 /// The authority alone.
 const AUTHORITY: &str = "/etc/fumehood-ca.pem";
@@ -52,12 +54,19 @@ pub fn add_to(view: &mut View, authority: &rcgen::Certificate) -> io::Result<()>
         None => BUNDLES.iter().find_map(|path| std::fs::read(path).ok()).unwrap_or_default(),
     };
     let paths = [BUNDLE].into_iter().chain(bundles.iter().map(|(path, _)| *path)).map(String::from);
-    view.overrides.push((paths.collect(), (certificates_in(&known) + &authority.pem()).into()));
-    view.overrides.push((vec![AUTHORITY.into()], authority.pem().into()));
+    add_file(view, paths.collect(), (certificates_in(&known) + &authority.pem()).as_bytes())?;
+    add_file(view, vec![AUTHORITY.into()], authority.pem().as_bytes())?;
     for (path, store) in find(view, &JAVA_STORES)? {
-        view.overrides
-            .extend(with_java_entry(&store, authority.der()).map(|it| (vec![path.into()], it[..].into())));
+        with_java_entry(&store, authority.der())
+            .map_or(Ok(()), |it| add_file(view, vec![path.into()], &it))?;
     }
+    Ok(())
+}
+
+fn add_file(view: &mut View, paths: Vec<String>, contents: &[u8]) -> io::Result<()> {
+    let mut file = File::from(memory_file("trust", contents)?);
+    file.rewind()?;
+    view.overrides.push((paths, Passed(file.into())));
     Ok(())
 }
 

@@ -2,6 +2,8 @@
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
+use std::fs::File;
+use std::io::Read;
 use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
@@ -23,7 +25,7 @@ use crate::kernel::vfs::{
     Caller, Dentry, FileType, FsType, HostLayers, Inode, MountTable, Place, Quota, Store, Superblock, Vfs,
 };
 use crate::protocol::{
-    Access, Base, Channel, Devices, Globs, Layer, Root, Stack, Text, User, View, printable,
+    Access, Base, Channel, Devices, Globs, Layer, Passed, Root, Stack, User, View, printable,
 };
 
 const ROOT: (u32, u32) = (0, 0);
@@ -116,8 +118,8 @@ impl Boot {
         procfs::ipc::add_to(&mut tree, &ipc).map_err(cannot_lay_out)?;
         sources.into_iter().try_for_each(|source| tree.add_source(source))?;
         overrides
-            .iter()
-            .try_for_each(|(paths, text)| tree.add_override(paths, text))
+            .into_iter()
+            .try_for_each(|(paths, file)| tree.add_override(&paths, file))
             .map_err(cannot_lay_out)?;
         // If this fails, so does the job, with a better message.
         _ = workdir.map(|at| tree.directory(path::components(at.as_bytes())));
@@ -158,9 +160,11 @@ impl Builder {
         })
     }
 
-    fn add_override(&mut self, paths: &[String], text: &Text) -> SysResult<()> {
+    fn add_override(&mut self, paths: &[String], contents: Passed) -> SysResult<()> {
         let Some((file, links)) = paths.split_first() else { return Ok(()) };
-        self.add(file.as_bytes(), |superblock| generated::text(superblock, text.to_bytes().into()))?;
+        let mut text = Vec::new();
+        File::from(contents.0).read_to_end(&mut text)?;
+        self.add(file.as_bytes(), |superblock| generated::text(superblock, text))?;
         links.iter().try_for_each(|at| {
             self.add(at.as_bytes(), |superblock| tmpfs::symlink(superblock, file.as_bytes(), ROOT))
         })
