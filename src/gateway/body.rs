@@ -20,10 +20,14 @@ pub struct Transfer<'a, S> {
 impl<S: Sink> Transfer<'_, S> {
     /// Chunks are written anew, without extensions or trailers.
     pub async fn body(&mut self, framing: Framing) -> Result<(), Broken> {
-        let is_chunked = framing == Framing::Chunked;
+        self.body_as(framing, framing == Framing::Chunked).await
+    }
+
+    /// Precondition: a body that comes in chunks also leaves in chunks.
+    pub async fn body_as(&mut self, framing: Framing, is_chunked: bool) -> Result<(), Broken> {
         match framing {
-            Framing::Length(length) => self.pass(Some(length), false).await?,
-            Framing::UntilClose => self.pass(None, false).await?,
+            Framing::Length(length) => self.pass(Some(length), is_chunked).await?,
+            Framing::UntilClose => self.pass(None, is_chunked).await?,
             Framing::Chunked => self.chunks().await?,
         }
         write_piece(self.to, self.scrubber.finish(), is_chunked).await?;

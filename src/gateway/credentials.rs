@@ -1,5 +1,6 @@
 //! Placeholders, and how their values get into a request.
 
+use std::collections::BTreeSet;
 use std::os::unix::ffi::OsStringExt;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -40,28 +41,39 @@ impl Secret {
         }
         Ok(Self { name: name.into(), placeholder: placeholder(name, value.len()), value: value.into() })
     }
+}
 
-    /// Replaces the placeholder in the fields. Returns whether there was one.
-    ///
-    /// `scrubber` learns the encoded forms that this makes.
-    pub(super) fn put_into(&self, fields: &mut Fields, scrubber: &mut Scrubber) -> bool {
-        let (placeholder, mut was_found) = (Finder::new(&self.placeholder), false);
-        // These have been judged, and must stay as they are.
-        let is_fixed = |name: &str| is_framing(name) || name.eq_ignore_ascii_case("host");
-        for (_, text) in fields.0.iter_mut().filter(|(name, _)| !is_fixed(name)) {
-            was_found |= replace(text, &placeholder, &self.value);
-            let Some(encoded) = basic_login(text) else { continue };
-            let mut login = BASE64_STANDARD.decode(&encoded).unwrap_or_default();
-            if replace(&mut login, &placeholder, &self.value) {
-                let real = BASE64_STANDARD.encode(login);
-                let unpadded = real.trim_end_matches('=').as_bytes();
-                scrubber.add(unpadded, &encoded[..unpadded.len()]);
-                encoded.copy_from_slice(real.as_bytes());
-                was_found = true;
-            }
+/// Replaces the placeholders in the fields. Returns the names of those that were there.
+///
+/// `scrubber` learns the encoded forms that this makes.
+pub fn put_into<'a>(
+    fields: &mut Fields,
+    secrets: &[&'a Secret],
+    scrubber: &mut Scrubber,
+) -> BTreeSet<&'a str> {
+    let mut names = BTreeSet::new();
+    let mut replace_all = |text: &mut [u8]| {
+        let found = secrets.iter().filter(|it| replace(text, &Finder::new(&it.placeholder), &it.value));
+        found.inspect(|secret| _ = names.insert(&*secret.name)).count() > 0
+    };
+    // These have been judged, and must stay as they are.
+    let is_fixed = |name: &str| is_framing(name) || name.eq_ignore_ascii_case("host");
+    for (_, text) in fields.0.iter_mut().filter(|(name, _)| !is_fixed(name)) {
+        let login =
+            basic_login(text).and_then(|encoded| Some((BASE64_STANDARD.decode(&encoded).ok()?, encoded)));
+        if let Some((mut login, encoded)) = login
+            && replace_all(&mut login)
+        {
+            // In one step, so that what the guest gets back is what it sent, with no value in it.
+            let real = BASE64_STANDARD.encode(login);
+            let unpadded = real.trim_end_matches('=').as_bytes();
+            scrubber.add(unpadded, &encoded[..unpadded.len()]);
+            encoded.copy_from_slice(real.as_bytes());
+        } else {
+            replace_all(text);
         }
-        was_found
     }
+    names
 }
 
 /// What follows `Basic `.

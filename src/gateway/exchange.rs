@@ -4,9 +4,11 @@ use std::fmt::Write;
 use std::future::pending;
 
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, sink};
+use tokio::sync::oneshot;
 
 use super::body::Transfer;
 use super::connection::Connection;
+use super::credentials::{Secret, put_into};
 use super::head::{Fields, Framing, Request, Response};
 use super::judge::{Allowed, NO_RULE, Refusal, method_of, split_target};
 use super::peer::{Broken, Peer, Reader, Writer, flush, write};
@@ -85,20 +87,17 @@ impl<'a, 'b> Exchange<'a, 'b> {
         let mut outgoing = Request { target, ..request.clone() };
         let fields = &mut outgoing.fields;
         HOP_BY_HOP.iter().for_each(|name| fields.remove(name));
-        for secret in &shared.secrets {
-            let mut own =
-                terms.credentials.iter().filter(|credential| credential.name == secret.name).peekable();
-            if own.peek().is_some() {
-                self.scrubber.add(&secret.value, secret.placeholder.as_bytes());
-            }
-            let is_meant = own.any(|credential| credential.destination.matches(&allowed.url.host));
-            if is_meant && secret.put_into(fields, &mut self.scrubber) {
-                if allowed.url.scheme == Scheme::Http && !terms.is_loopback {
-                    return Err(Refusal::forbidden("--credential needs TLS, or a loopback address"));
-                }
-                self.event.credentials.push(secret.name.as_str().into());
-            }
+        let own = |secret: &Secret| {
+            terms.credentials.iter().filter(|it| it.name == secret.name).collect::<Vec<_>>()
+        };
+        let mut secrets: Vec<_> = shared.secrets.iter().filter(|secret| !own(secret).is_empty()).collect();
+        secrets.iter().for_each(|secret| self.scrubber.add(&secret.value, secret.placeholder.as_bytes()));
+        secrets.retain(|secret| own(secret).iter().any(|it| it.destination.matches(&allowed.url.host)));
+        let added = put_into(fields, &secrets, &mut self.scrubber);
+        if !added.is_empty() && allowed.url.scheme == Scheme::Http && !terms.is_loopback {
+            return Err(Refusal::forbidden("--credential needs TLS, or a loopback address"));
         }
+        self.event.credentials = added.into_iter().map(Into::into).collect();
         // A value cannot be found in what is compressed.
         if !self.scrubber.is_idle() {
             fields.set("Accept-Encoding", "identity");
@@ -119,10 +118,12 @@ impl<'a, 'b> Exchange<'a, 'b> {
         let site = site.as_mut().map_err(|error| Failure::BadResponse(error.to_string()))?;
         let Event { status, bytes_sent, bytes_received, .. } = &mut self.event;
         let (sent, received, scrubber) = (bytes_sent.insert(0), bytes_received.insert(0), &mut self.scrubber);
-        let mut is_sent = false;
+        let (report, is_sent) = oneshot::channel();
         let upload = async {
-            match send(request, framing, &mut guest.reader, &mut site.writer, sent).await {
-                Ok(()) => is_sent = true,
+            let uploaded = send(request, framing, &mut guest.reader, &mut site.writer, sent).await;
+            _ = report.send(uploaded.is_ok());
+            match uploaded {
+                Ok(()) => {}
                 // What the site said before it left may tell why.
                 Err(Broken::Receiver) => return pending().await,
                 Err(broken) => return guest_failure(broken),
@@ -140,13 +141,13 @@ impl<'a, 'b> Exchange<'a, 'b> {
         let next = tokio::select! {
             biased;
             failure = upload => return Err(failure),
-            next = receive(request, &mut download, status) => next?,
+            next = receive(request, &mut download, status, is_sent) => next?,
         };
         if *status == Some(101) {
             websocket::carry(guest, site, scrubber, [sent, received]).await;
             return Ok(Next::Close);
         }
-        Ok(if is_sent { next } else { Next::Close })
+        Ok(next)
     }
 
     /// `unread` is the request, if none of its body has been read.
@@ -159,7 +160,6 @@ impl<'a, 'b> Exchange<'a, 'b> {
             Failure::BadResponse(cause) => (502, self.event.failure.insert(cause.into()).clone()),
             Failure::Refused(Refusal { status, rule }) => {
                 self.event.verdict = Verdict::Deny;
-                self.event.credentials.retain(|_| unread.is_none());
                 (status, self.event.rule.insert(rule.into()).clone())
             }
         };
@@ -231,42 +231,67 @@ async fn send(
     Transfer { from, to, scrubber: &mut Scrubber::default(), count }.body(framing).await
 }
 
-/// Passes on the interim responses and the final one. `status` is set once the guest has been sent a part of that.
+/// Passes on the interim responses and the final one, and then waits until the request `is_sent`.
+///
+/// `status` is set once the guest has been sent a part of the final one.
 async fn receive(
     request: &Request,
     transfer: &mut Transfer<'_, Writer>,
     status: &mut Option<u16>,
+    is_sent: oneshot::Receiver<bool>,
 ) -> Result<Next, Failure> {
-    let bad = |why: &str| Failure::BadResponse(why.into());
+    let mut awaits_consent = request.fields.all("expect").count() > 0;
     loop {
         let mut response = Response::read(transfer.from).await.map_err(site_failure)?;
-        let framing = response.framing(request).ok_or_else(|| bad("the response's framing is ambiguous"))?;
-        let is_compressed = |coding: &[u8]| !coding.is_empty() && !coding.eq_ignore_ascii_case(b"identity");
-        if !transfer.scrubber.is_idle()
-            && framing != Framing::Length(0)
-            && response.fields.all("content-encoding").any(is_compressed)
-        {
-            return Err(bad("the response is compressed, so it cannot be searched for a credential"));
-        }
-        if response.status == 101
-            && !(request.opens_websocket() && response.fields.lists("upgrade", "websocket"))
-        {
-            return Err(bad("the site switched to another protocol"));
-        }
+        let framing =
+            check(request, &response, transfer.scrubber).map_err(|why| Failure::BadResponse(why.into()))?;
         let is_final = !matches!(response.status, 100 | 102..200);
-        let is_last = is_final && (request.is_last() || response.is_last() || framing == Framing::UntilClose);
-        if is_last {
+        awaits_consent &= response.status != 100;
+        // The site may now take the rest of the body for another request.
+        let is_declined = awaits_consent && is_sent.is_empty();
+        let is_last =
+            request.is_last() || response.is_last() || framing == Framing::UntilClose || is_declined;
+        if is_final && is_last {
             response.fields.set("Connection", "close");
+        }
+        // A reset cannot be passed on, and only with chunks can the guest tell it from the end.
+        let is_chunked =
+            framing == Framing::Chunked || (framing == Framing::UntilClose && request.minor == 1);
+        if is_chunked {
+            response.minor = 1;
+            response.fields.set("Transfer-Encoding", "chunked");
         }
         let mut head = response.to_bytes();
         transfer.scrubber.scrub(&mut head);
         *status = is_final.then_some(response.status);
         write(transfer.to, &head).await.map_err(site_failure)?;
-        transfer.body(framing).await.map_err(site_failure)?;
+        transfer.body_as(framing, is_chunked).await.map_err(site_failure)?;
         if is_final {
-            return Ok(if is_last { Next::Close } else { Next::Request });
+            let is_whole = tokio::select! {
+                biased;
+                sent = is_sent, if !is_declined => sent == Ok(true),
+                _ = transfer.from.fill_buf(), if !is_declined => false,
+                else => false,
+            };
+            return Ok(if is_whole && !is_last { Next::Request } else { Next::Close });
         }
     }
+}
+
+/// The error is why the response cannot be passed on.
+fn check(request: &Request, response: &Response, scrubber: &Scrubber) -> Result<Framing, &'static str> {
+    let framing = response.framing(request).ok_or("the response's framing is ambiguous")?;
+    let is_compressed = |coding: &[u8]| !coding.is_empty() && !coding.eq_ignore_ascii_case(b"identity");
+    let has_coded_body =
+        framing != Framing::Length(0) && response.fields.all("content-encoding").any(is_compressed);
+    if has_coded_body && !scrubber.is_idle() {
+        return Err("the response is compressed, so it cannot be searched for a credential");
+    }
+    if response.status == 101 && !(request.opens_websocket() && response.fields.lists("upgrade", "websocket"))
+    {
+        return Err("the site switched to another protocol");
+    }
+    Ok(framing)
 }
 
 /// Answers in the site's place. With `rest`, it skips the request's body, so that another can follow.

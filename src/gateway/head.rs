@@ -110,7 +110,12 @@ impl Response {
     pub async fn read(from: &mut Reader) -> Result<Self, Broken> {
         let (head, mut fields) = (read(from).await?, vec![httparse::EMPTY_HEADER; MAX_FIELDS]);
         let mut response = httparse::Response::new(&mut fields);
-        parsed(response.parse(&head))?;
+        // As clients do. Its fields are written anew, so the guest cannot read them otherwise.
+        let mut lenient = httparse::ParserConfig::default();
+        lenient
+            .allow_spaces_after_header_name_in_responses(true)
+            .allow_obsolete_multiline_headers_in_responses(true);
+        parsed(lenient.parse_response(&mut response, &head))?;
         Ok(Self {
             status: response.code.unwrap_or_default(),
             reason: response.reason.unwrap_or_default().into(),
@@ -140,7 +145,8 @@ pub fn is_framing(name: &str) -> bool {
 
 impl Fields {
     fn of(parsed: &[httparse::Header]) -> Self {
-        Self(parsed.iter().map(|field| (field.name.into(), field.value.into())).collect())
+        let unfolded = |value: &[u8]| value.iter().copied().filter(|byte| !b"\r\n".contains(byte)).collect();
+        Self(parsed.iter().map(|field| (field.name.into(), unfolded(field.value))).collect())
     }
 
     pub fn all(&self, name: &str) -> impl Iterator<Item = &[u8]> {

@@ -2,6 +2,7 @@
 
 use super::Terms;
 use super::head::{Framing, Request};
+use crate::kernel::net::rules::describe_denial;
 use crate::policy::{MAX_TARGET, Scheme, Url, UrlPath, WEBSOCKET};
 use crate::protocol::{Target, host_name};
 
@@ -84,6 +85,12 @@ impl Opening {
         let is_site = |site: Target| self.scheme == Scheme::Http || site.host() == host.host();
         if !(terms.agrees_with(&host) && self.site(terms).is_some_and(is_site)) {
             return Err(Refusal::forbidden(DISAGREEMENT));
+        }
+        if let Some(rule) = terms.denied.iter().find(|rule| rule.matches(&host)) {
+            return Err(Refusal::forbidden(&describe_denial(rule)));
+        }
+        if request.method == WEBSOCKET {
+            return Err(Refusal::malformed("a WebSocket is opened with GET"));
         }
         if request.method.eq_ignore_ascii_case("CONNECT") || !request.target.starts_with('/') {
             return Err(Refusal::forbidden("the site is not to be used as a proxy"));

@@ -14,6 +14,8 @@ pub struct Terms {
     /// If there are none, every request is allowed.
     pub rules: Vec<HttpRule>,
     pub credentials: Vec<Credential>,
+    /// Names of this address that `--deny-net` refuses.
+    pub denied: Vec<Destination>,
 }
 
 impl Terms {
@@ -23,8 +25,9 @@ impl Terms {
         let credentials = network.credentials.iter().filter(|it| concerns(&it.destination, target));
         let (rules, credentials): (Vec<_>, Vec<_>) =
             (rules.cloned().collect(), credentials.cloned().collect());
+        let denied = network.deny.iter().filter(|rule| concerns(rule, target)).cloned().collect();
         let is_named = !(rules.is_empty() && credentials.is_empty());
-        is_named.then(|| Self { target: target.clone(), is_loopback, rules, credentials })
+        is_named.then(|| Self { target: target.clone(), is_loopback, rules, credentials, denied })
     }
 
     /// Whether a request for `host` belongs on this connection.

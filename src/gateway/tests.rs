@@ -213,7 +213,7 @@ fn a_value_is_turned_back_wherever_a_response_repeats_it() {
         format!("Transfer-Encoding: chunked\r\n\r\na\r\n{head}\r\n11\r\n{tail}\r\n0\r\nA: {VALUE}\r\n\r\n");
     for (rest, ending) in [
         (format!("Content-Length: 27\r\n\r\n{VALUE}"), "\r\n\r\n$T"),
-        (format!("\r\n<{VALUE}"), "Connection: close\r\n\r\n<$T"),
+        (format!("\r\n<{VALUE}"), "\r\n0\r\n\r\n"),
         (chunked, "\r\n0\r\n\r\n"),
     ] {
         let response = format!("HTTP/1.1 103 {VALUE}\r\n\r\nHTTP/1.1 200 OK\r\n{VALUE}: {VALUE}\r\n{rest}");
@@ -259,4 +259,55 @@ fn a_placeholder_is_as_long_as_its_value_and_the_same_in_every_run() {
     for value in ["1234567", "1234\r\nA: b", &"a".repeat(20_000)] {
         assert!(placeholder("T", value).is_err());
     }
+}
+
+#[test]
+fn a_login_of_two_credentials_comes_back_as_it_was_sent() {
+    use base64::prelude::{BASE64_STANDARD, Engine};
+    let secrets = [("T", VALUE), ("U", "another value")]
+        .map(|(name, value)| Secret::new(name, value.as_bytes()).unwrap());
+    let sent = BASE64_STANDARD.encode(format!("{}:{}", secrets[0].placeholder, secrets[1].placeholder));
+    let real = BASE64_STANDARD.encode(format!("{VALUE}:another value"));
+    let echo = |login: &str| format!("HTTP/1.1 204 \r\nEcho: {login}\r\n\r\n");
+    let (terms, request) = (
+        terms("a.test:80", true, &["T=a.test:80", "U=a.test:80"]),
+        get("/", &format!("Authorization: Basic {sent}\r\n")),
+    );
+    let transcript = scripted::run(&terms, &secrets, request.as_bytes(), &[echo(&real).as_bytes()], 999);
+    assert!(String::from_utf8(transcript.to_site).unwrap().contains(&real));
+    assert_eq!(String::from_utf8(transcript.to_guest).unwrap(), echo(&sent));
+}
+
+#[test]
+fn an_early_answer_cuts_no_upload_short_unless_it_declines_one() {
+    let post = |fields: &str| {
+        get("/public/a", &format!("Content-Length: 999\r\n{fields}")).replace("GET", "POST")
+            + &"a".repeat(999)
+    };
+    let run = |first: String| {
+        scripted::run(&public(), &[], (first + &get("/public/b", "")).as_bytes(), &[OK.as_bytes(); 2], 64)
+    };
+    let accepted = run(post(""));
+    assert_eq!((accepted.events[0].bytes_sent, statuses(&accepted.events)), (Some(999), vec![200, 200]));
+    let declined = run(post("Expect: 100-continue\r\n"));
+    assert!(declined.events.len() == 1 && declined.events[0].bytes_sent < Some(999));
+    assert!(String::from_utf8(declined.to_guest).unwrap().contains("Connection: close"));
+}
+
+#[test]
+fn a_body_without_a_length_gets_chunks_and_an_old_fashioned_field_is_mended() {
+    let response = "HTTP/1.0 200 OK\r\nA : b\r\n c\r\n\r\nok";
+    let expected = "HTTP/1.1 200 OK\r\nA: b c\r\nConnection: close\r\nTransfer-Encoding: chunked\r\n\r\n2\r\nok\r\n0\r\n\r\n";
+    assert_eq!(run(&public(), &get("/public/a", ""), &[response]).1, expected);
+}
+
+#[test]
+fn a_denied_name_of_loopback_and_a_made_up_method_are_refused() {
+    let policy = Policy::new().allow_http("http://*.localhost").unwrap().deny_net("b.localhost:80").unwrap();
+    let terms =
+        Terms::of(&policy.network, &crate::protocol::Target::Address("127.0.0.1:80".parse().unwrap()), true)
+            .unwrap();
+    let to = |host| get("/", "").replace("a.test", host);
+    let requests = [to("b.localhost"), to("a.localhost"), to("a.localhost").replace("GET", "WEBSOCKET")];
+    assert_eq!(statuses(&run(&terms, &requests.concat(), &[OK, OK]).2), [403, 200, 400]);
 }

@@ -41,7 +41,15 @@ impl Requests {
             // With no rule to fall back on, the destination was open to every request.
             let whole_site =
                 || format!("{}/**", url.splitn(4, '/').take(3).collect::<Vec<_>>().join("/")).parse().ok();
-            by.cloned().or_else(whole_site).into_iter().for_each(|rule| self.keep(rule));
+            let wider: Option<HttpRule> = by.cloned().or_else(whole_site);
+            let only_method =
+                format!("{method} https://*").parse::<HttpRule>().ok().filter(|it| it.methods == [method]);
+            if let Some(wider) = wider {
+                self.keep(HttpRule {
+                    methods: only_method.map_or(wider.methods.clone(), |it| it.methods),
+                    ..wider
+                });
+            }
         }
     }
 

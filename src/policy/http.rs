@@ -99,7 +99,11 @@ impl FromStr for HttpRule {
             Some("ws" | "wss") => return Err(wrong("a WebSocket is the method WEBSOCKET of https or http")),
             _ => return Err(wrong("its scheme is neither https nor http")),
         };
-        if !words.iter().all(|word| word.bytes().all(|byte| byte.is_ascii_alphabetic() || byte == b'-')) {
+        let is_method = |word: &&str| {
+            word.bytes().all(|byte| byte.is_ascii_alphabetic() || byte == b'-')
+                && !["any", "all"].contains(&&*word.to_ascii_lowercase())
+        };
+        if !words.iter().all(is_method) {
             return Err(wrong("a method is a word, and a rule with none allows all"));
         }
         if rest.contains(['?', '#']) {
@@ -186,6 +190,7 @@ mod tests {
             ("ftp://example.org/", "neither https nor http"),
             ("wss://example.org/", "the method WEBSOCKET"),
             ("* https://example.org/", "a method is a word"),
+            ("ANY https://example.org/", "a rule with none allows all"),
             ("https://example.org/a?b=*", "do not see the query"),
             ("https://example.org:0/", "host or port"),
             ("https://a.test/ https://b.test/", "holds a space"),

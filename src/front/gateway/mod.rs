@@ -4,7 +4,6 @@ mod process;
 mod trust;
 
 use std::collections::BTreeSet;
-use std::io;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -45,6 +44,8 @@ impl Gateway {
     /// `None` if the policy has no use for one. Starts no process.
     pub fn for_policy(policy: &Policy, trail: &Trail) -> Result<Option<Self>> {
         let network = &policy.network;
+        let roots =
+            network.authorities.iter().map(|file| read_certificates(file)).collect::<Result<Vec<_>>>()?;
         if !network.has_gateway() {
             return Ok(None);
         }
@@ -52,8 +53,6 @@ impl Gateway {
         let secrets = names.into_iter().map(|name| Secret::from_env(name)).collect::<Result<Vec<_>>>()?;
         // The guest may have a value by another way, such as a file that was mounted.
         secrets.iter().for_each(|secret| trail.mask(&secret.value));
-        let roots =
-            network.authorities.iter().map(|file| read_certificates(file)).collect::<Result<Vec<_>>>()?;
         let (authority, certificate) = Authority::generate()?;
         let (kill_on_deny, walls, state) = (policy.on_deny == OnDeny::Kill, policy.walls, State::Idle.into());
         Ok(Some(Self { authority, certificate, secrets, roots: roots.concat(), kill_on_deny, walls, state }))
@@ -108,18 +107,23 @@ impl Gateway {
 }
 
 fn read_certificates(file: &Path) -> Result<Vec<Vec<u8>>> {
-    let text = read_text(file).context("--net-ca")?;
-    let mut store = rustls::RootCertStore::empty();
-    let mut check = |certificate: CertificateDer<'static>| {
-        store.add(certificate.clone()).map(|()| certificate.to_vec()).map_err(io::Error::other)
+    let wrong = |why: &str| {
+        Error::new(format_args!("--net-ca {} {why}", file.display()))
+            .mend("give a PEM file, with a line -----BEGIN CERTIFICATE-----")
     };
-    let found =
-        CertificateDer::pem_slice_iter(text.as_bytes()).map(|it| check(it.map_err(io::Error::other)?));
-    match found.collect::<io::Result<Vec<_>>>().context(format_args!("--net-ca {}", file.display()))? {
-        none if none.is_empty() => {
-            Err(Error::new(format_args!("--net-ca {} holds no certificate", file.display()))
-                .mend("give a PEM file, with a line -----BEGIN CERTIFICATE-----"))
-        }
-        certificates => Ok(certificates),
+    let text =
+        read_text(file).context("--net-ca").map_err(|error| error.mend("it takes PEM, and not DER"))?;
+    // Files that were joined may each have begun with a byte-order mark.
+    let text = text.replace('\u{feff}', "");
+    let check = |certificate: CertificateDer<'static>| {
+        rustls::RootCertStore::empty().add(certificate.clone()).ok().map(|()| certificate.to_vec())
+    };
+    match CertificateDer::pem_slice_iter(text.as_bytes())
+        .map(|it| check(it.ok()?))
+        .collect::<Option<Vec<_>>>()
+    {
+        None => Err(wrong("holds a certificate that is damaged or cut short")),
+        Some(none) if none.is_empty() => Err(wrong("holds no certificate")),
+        Some(certificates) => Ok(certificates),
     }
 }

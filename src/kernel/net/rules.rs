@@ -52,7 +52,7 @@ fn alias_of(ip: IpAddr) -> Option<IpAddr> {
     }
 }
 
-fn describe_denial(rule: &Destination) -> String {
+pub fn describe_denial(rule: &Destination) -> String {
     format!("--deny-net {rule}")
 }
 

@@ -153,7 +153,10 @@ fn a_bad_option_names_its_cause_and_shows_no_value() {
         (&["--allow-http=https://me:sesame@a.invalid"], "no user or password"),
         (&["--allow-http=https://a.invalid", "--net-ca=missing.pem"], "--net-ca: cannot read missing.pem"),
         (&["--allow-http=https://a.invalid", "--net-ca=empty.pem"], "holds no certificate"),
-        (&["--allow-http=https://a.invalid", "--net-ca=bad.pem"], "--net-ca bad.pem: "),
+        (
+            &["--allow-http=https://a.invalid", "--net-ca=bad.pem"],
+            "bad.pem holds a certificate that is damaged",
+        ),
     ] {
         let output = scratch.run(options, ["true"]).env("SHORT", "sesame").output();
         assert!(!output.exits(125).complains(expected).stderr.contains("sesame"), "{output:?}");
