@@ -30,6 +30,7 @@ mod audit;
 mod changes;
 #[doc(hidden)]
 pub mod cli;
+mod confinement;
 mod error;
 mod front;
 #[cfg(any(test, feature = "fuzzing"))]
@@ -43,6 +44,7 @@ mod lab;
 mod policy;
 mod protocol;
 mod report;
+mod searcher;
 
 pub use api::{Cell, CellOutcome, Child, Command, DirEntry, FileKind, Image, Interpreter, Sandbox, Stdio};
 pub use audit::{Event, EventKind, FileAccess, Level, Text, Verdict};
@@ -56,4 +58,4 @@ pub use policy::{Net, OnDeny, Policy, Trap, Wait, Walls};
 #[doc = include_str!("../docs/rust.md")]
 struct Manual;
 
-host::reexec::entry_points!(kernel::start::main, gateway::main);
+host::reexec::entry_points!(kernel::start::main, [(GATEWAY, gateway::main), (SEARCHER, searcher::main)]);

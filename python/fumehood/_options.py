@@ -51,7 +51,7 @@ class Options(TypedDict, total=False):
     memory: Size | None
     disk: Size | None
     pids: int | None
-    net: Literal["none", "loopback", "unbuffered"] | None
+    net: Literal["none", "loopback", "unbuffered", "decoy"] | None
     allow_net: Words | None
     deny_net: Words | None
     allow_http: Words | None
@@ -76,6 +76,9 @@ class Options(TypedDict, total=False):
     audit_level: Literal["denials", "failures", "access", "calls", "trace"] | None
     audit_max: Size | None
     audit_append: bool | None
+    decoy_secrets: bool | None
+    capture: StrPath | None
+    capture_max: Size | None
 
 
 def to_flags(options: Options) -> list[str]:

@@ -104,7 +104,7 @@ impl Sandbox {
         };
         let verb = match request {
             FileRequest::Open => "read",
-            FileRequest::Create => "write",
+            FileRequest::Create | FileRequest::CreatePrivate => "write",
             FileRequest::List => "list",
         };
         let reason = match errno {

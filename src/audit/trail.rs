@@ -1,11 +1,13 @@
 //! Where all events of a sandbox meet, in the front.
 
+use std::borrow::Cow;
 use std::ffi::OsString;
 use std::io;
 
 use parking_lot::Mutex;
+use percent_encoding::percent_decode;
 
-use super::{Event, Level, Recorder, Secrets};
+use super::{Event, Level, Recorder, Secrets, Text};
 use crate::protocol::now_ns;
 
 /// Takes events as they happen. It runs under the trail's lock, so it must not record events itself.
@@ -86,6 +88,7 @@ impl Trail {
             event.seq = state.last_seq;
             event.time_ns = event.time_ns.saturating_sub(self.started_ns);
             state.secrets.mask_event(&mut event);
+            event.url.iter_mut().chain(&mut event.data).for_each(|text| mask_escaped(&state.secrets, text));
             let needed = event.level();
             for (level, sink) in state.sinks.iter_mut().filter(|(level, _)| *level >= needed) {
                 event.decoded.take_if(|_| *level < Level::Trace);
@@ -96,6 +99,13 @@ impl Trail {
             }
         }
         state.sinks.iter_mut().for_each(|(_, sink)| sink.flush());
+    }
+}
+
+/// A client escapes a secret that it puts in a URL or a form.
+fn mask_escaped(secrets: &Secrets, text: &mut Text) {
+    if let Cow::Owned(masked) = secrets.mask(&Cow::from(percent_decode(&text.to_bytes()))) {
+        *text = masked[..].into();
     }
 }
 

@@ -4,6 +4,8 @@ mod batch;
 mod changes;
 mod doctor;
 mod image;
+mod inspect;
+mod interrupt;
 mod job_format;
 mod manual;
 #[cfg(feature = "mcp")]
@@ -47,6 +49,8 @@ enum Command {
     Run(run::Args),
     /// Run a command, and print each of its syscalls as strace would
     Trace(trace::Args),
+    /// Run a suspicious command among decoys, and report what it did
+    Inspect(inspect::Args),
     /// List your sandboxes that have a --name, with what they use
     Ps(ps::Args),
     /// Run a command in a named sandbox, under its policy
@@ -87,6 +91,7 @@ impl Command {
     fn execute(self) -> Result<ExitCode> {
         match self {
             Self::Run(args) => run::run(args),
+            Self::Inspect(args) => inspect::execute(args),
             Self::Ps(args) => ps::execute(&args),
             Self::Exec(args) => named::exec(args),
             Self::Kill(args) => named::kill(&args),

@@ -23,12 +23,20 @@ pub struct Options {
 impl Options {
     /// The policy that the options describe, with its image in the cache. Warns of denials that leave a twin open.
     pub fn policy(&self) -> Result<Policy> {
-        let policy = self.checked_policy()?;
+        self.policy_with_defaults(|_| ())
+    }
+
+    /// The same, where `adjust` comes after the policy file and before the flags.
+    pub fn policy_with_defaults(&self, adjust: impl FnOnce(&mut Policy)) -> Result<Policy> {
+        let mut policy = self.file()?;
+        adjust(&mut policy);
+        let policy = self.checked(policy)?;
         policy.base.image.as_deref().map_or(Ok(()), super::image::fetch).map(|()| policy)
     }
 
-    fn checked_policy(&self) -> Result<Policy> {
-        let policy = self.quiet_policy()?;
+    fn checked(&self, base: Policy) -> Result<Policy> {
+        let policy = self.over(base)?;
+        policy.validate()?;
         policy.syscalls.open_twins().iter().for_each(|warning| say(format_args!("warning: {warning}")));
         Ok(policy)
     }
@@ -36,7 +44,7 @@ impl Options {
     /// The policy of a server, none of whose files may be one of the `streams` that its client holds.
     pub fn server_policy(&self, streams: &[BorrowedFd]) -> Result<Policy> {
         check_apart("policy", self.policy.as_deref(), streams)?;
-        let policy = self.checked_policy()?;
+        let policy = self.checked(self.file()?)?;
         check_apart("audit", policy.account.log.as_deref(), streams).map(|()| policy)
     }
 

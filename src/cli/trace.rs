@@ -1,24 +1,34 @@
 //! `fumehood trace`.
 
-use std::collections::HashSet;
 use std::io::stderr;
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::sync::Arc;
 
+use parking_lot::Mutex;
+
 use super::run;
 use crate::audit::{Level, Recorder};
 use crate::error::Context;
 use crate::front::{console, open_log};
-use crate::lab::trace::Printer;
+use crate::lab::trace::{Printer, Selection};
 use crate::policy::select;
 use crate::{Result, Trap};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Show only these syscalls or @groups
-    #[arg(short = 'e', long, value_name = "SYSCALL[,...]")]
+    /// Show only these syscalls or @groups or, after a `!`, all others
+    #[arg(short = 'e', long, value_name = "[!]SYSCALL[,...]")]
     only: Vec<String>,
+    /// Show this many bytes of each string and buffer, at most 4096 [default: 32]
+    #[arg(short = 's', long, value_name = "N", value_parser = clap::value_parser!(u16).range(..=4096))]
+    string_limit: Option<u16>,
+    /// Print how often each syscall was made and failed, instead of the calls
+    #[arg(short = 'c', long)]
+    summary_only: bool,
+    /// Accepted as in strace; every process is followed anyway
+    #[arg(short = 'f', long, action = clap::ArgAction::Count)]
+    follow_forks: u8,
     /// Write the trace to FILE instead of standard error
     #[arg(short, long, value_name = "FILE")]
     output: Option<PathBuf>,
@@ -27,9 +37,13 @@ pub struct Args {
 }
 
 pub fn execute(args: Args) -> Result<ExitCode> {
-    let mut only = HashSet::new();
-    for list in &args.only {
-        only.extend(select(list.strip_prefix("trace=").unwrap_or(list))?.iter().map(|row| row.name));
+    let mut selection = Selection::default();
+    for list in args.only.iter().map(|list| list.strip_prefix("trace=").unwrap_or(list)) {
+        let (list, names) = match list.strip_prefix('!') {
+            Some(rest) => (rest, &mut selection.except),
+            None => (list, &mut selection.only),
+        };
+        names.extend(select(list)?.iter().map(|row| row.name));
     }
     let mut printing = None;
     let ending = run::run_adjusted(args.run, |policy| {
@@ -37,17 +51,18 @@ pub fn execute(args: Args) -> Result<ExitCode> {
             Some(path) => open_log(path, false, policy)?,
             None => console::duplicate(stderr())?,
         };
-        let printer = Printer::new(out, only);
-        let failure = printer.failure();
-        let spool = Arc::new(Recorder::before(printer)?);
-        printing = Some((Arc::clone(&spool), failure));
+        let printer = Arc::new(Mutex::new(Printer::new(out, selection, args.summary_only)));
+        let shared = Arc::clone(&printer);
+        let spool = Arc::new(Recorder::start(move |events| shared.lock().print(&events))?);
+        printing = Some((Arc::clone(&spool), printer));
+        policy.account.shown_bytes = args.string_limit.map(usize::from);
         *policy =
             policy.clone().trap(Trap::All).on_event(Level::Trace, move |event| spool.record(event.clone()));
         Ok(())
     });
-    if let Some((spool, failure)) = printing {
+    if let Some((spool, printer)) = printing {
         spool.flush();
-        failure.get().map_or(Ok(()), Err).context("cannot write the trace")?;
+        printer.lock().finish().context("cannot write the trace")?;
     }
     ending
 }

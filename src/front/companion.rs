@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use super::Status;
 use super::audit::Auditor;
+use super::evidence::Evidence;
 use super::gateway::Gateway;
 use super::relay::Relay;
 use super::settings::SettingsServer;
@@ -58,10 +59,20 @@ pub trait Companion: Send {
 pub type Companions = Vec<Box<dyn Companion>>;
 
 /// The companions that `policy` calls for.
-pub fn for_policy(policy: &Policy, trail: &Arc<Trail>, gateway: Option<Gateway>) -> Result<Companions> {
+pub fn for_policy(
+    policy: &Policy,
+    trail: &Arc<Trail>,
+    gateway: Option<Gateway>,
+    evidence: Option<Evidence>,
+) -> Result<Companions> {
     let mut companions: Companions = vec![Box::new(SettingsServer::default())];
-    if let Some(relay) = Relay::for_policy(&policy.network, trail, gateway)? {
+    let examiner = evidence.as_ref().map(Evidence::examiner);
+    if let Some(relay) = Relay::for_policy(&policy.network, trail, gateway, examiner)? {
         companions.push(Box::new(relay));
+    }
+    // After the relay, which hands it the last of what was sent.
+    if let Some(evidence) = evidence {
+        companions.push(Box::new(evidence));
     }
     // The log closes last, after whatever the others record as they finish.
     if let Some(auditor) = Auditor::for_policy(policy, trail)? {

@@ -9,7 +9,9 @@ pub mod control;
 mod default_view;
 mod dispatch;
 mod environment;
+mod evidence;
 mod gateway;
+mod helper;
 pub mod hints;
 mod job;
 mod not_started;
@@ -30,7 +32,7 @@ mod tools;
 mod view;
 pub mod watch;
 
-pub use audit::open_log;
+pub use audit::{keep_from_guest, open_log};
 pub use session::{Launch, Steer};
 pub use status::{Outcome, Output, Status};
 pub use streams::{Destination, Pty, Source, WindowSize, Wiring};

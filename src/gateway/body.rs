@@ -5,6 +5,7 @@ use tokio::io::AsyncBufReadExt;
 use super::head::{Framing, MAX_HEAD};
 use super::peer::{Broken, Reader, Sink, fill, flush, read_line, write};
 use super::scrubber::Scrubber;
+use super::tap::Tap;
 
 const MAX_CHUNK_LINE: usize = 4 << 10;
 const BAD_CHUNK: Broken = Broken::Malformed("a chunk is malformed");
@@ -13,8 +14,8 @@ pub struct Transfer<'a, S> {
     pub from: &'a mut Reader,
     pub to: &'a mut S,
     pub scrubber: &'a mut Scrubber,
-    /// Counts the body's own bytes.
-    pub count: &'a mut u64,
+    /// Is shown the body's own bytes, as they came.
+    pub watch: &'a mut dyn FnMut(&[u8]),
 }
 
 impl<S: Sink> Transfer<'_, S> {
@@ -67,8 +68,8 @@ impl<S: Sink> Transfer<'_, S> {
                 return left.map_or(Ok(()), |_| Err(Broken::Sender));
             }
             write_piece(self.to, self.scrubber.push(&bytes[..length]), is_chunked).await?;
+            (self.watch)(&bytes[..length]);
             self.from.consume(length);
-            *self.count += length as u64;
             left = left.map(|left| left - length as u64);
         }
         Ok(())
@@ -96,5 +97,13 @@ fn chunk_size(line: &[u8]) -> Option<u64> {
     match httparse::parse_chunk_size(line) {
         Ok(httparse::Status::Complete((_, size))) if is_plain => Some(size),
         _ => None,
+    }
+}
+
+/// A watcher that adds to `count`, and passes the bytes on to `tap`.
+pub fn counting(count: &mut u64, mut tap: Option<&mut Tap>) -> impl FnMut(&[u8]) {
+    move |bytes| {
+        *count += bytes.len() as u64;
+        tap.iter_mut().for_each(|tap| tap.note(bytes));
     }
 }

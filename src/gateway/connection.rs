@@ -1,6 +1,6 @@
 //! One connection of the guest's, from its first byte to its last request.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
@@ -10,13 +10,13 @@ use rustls::pki_types::ServerName;
 use rustls::server::Acceptor;
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader, sink};
 use tokio::time::timeout;
-use tokio_rustls::{LazyConfigAcceptor, TlsConnector};
+use tokio_rustls::{LazyConfigAcceptor, StartHandshake, TlsConnector};
 
 use super::exchange::{Exchange, Next};
 use super::head::Request;
 use super::judge::Opening;
 use super::peer::{BUFFER, Broken, Peer, Stream};
-use super::{Authority, Secret, Terms, verifier};
+use super::{Authority, Report, Secret, Terms, verifier};
 use crate::error::Context;
 use crate::policy::Scheme;
 use crate::protocol::{Event, Target, now_ns};
@@ -29,17 +29,22 @@ const LINGER: Duration = Duration::from_secs(2);
 /// A wildcard rule allows any number of names.
 const MAX_CERTIFICATES: usize = 256;
 /// The first byte of a TLS connection.
-const HANDSHAKE: u8 = 22;
+pub const HANDSHAKE: u8 = 22;
+
+const GUEST_FAILED: &str = "the guest's TLS handshake with the gateway failed";
 
 /// What all connections share.
 pub struct Shared {
-    authority: Authority,
-    servers: RefCell<HashMap<String, Arc<ServerConfig>>>,
+    pub authority: Authority,
+    pub servers: RefCell<HashMap<String, Arc<ServerConfig>>>,
     /// A host that trusts no authority can still use plain HTTP.
-    client: Result<TlsConnector>,
+    pub client: Result<TlsConnector>,
     pub secrets: Vec<Secret>,
     pub kill_on_deny: bool,
-    pub record: Box<dyn Fn(&Event)>,
+    pub shows_all: bool,
+    /// How many bytes all taps hold.
+    pub tapped: Cell<usize>,
+    pub report: Box<dyn Fn(Report)>,
 }
 
 /// A connection whose handshakes are over.
@@ -57,23 +62,29 @@ impl Shared {
         authority: Authority,
         roots: Vec<Vec<u8>>,
         secrets: Vec<Secret>,
-        kill_on_deny: bool,
-        record: impl Fn(&Event) + 'static,
+        report: impl Fn(Report) + 'static,
     ) -> Self {
         let client = verifier::client(roots).map(|client| Arc::new(client).into());
+        let (servers, kill_on_deny, shows_all, tapped) = Default::default();
         Self {
             authority,
-            servers: RefCell::default(),
+            servers,
             client,
             secrets,
             kill_on_deny,
-            record: Box::new(record),
+            shows_all,
+            tapped,
+            report: Box::new(report),
         }
+    }
+
+    pub fn record(&self, event: Event) {
+        (self.report)(Report::Request(event));
     }
 
     /// For a connection that gets no further than this.
     pub fn record_failure(&self, event: &Event, failure: &str) {
-        (self.record)(&Event { time_ns: now_ns(), failure: Some(failure.into()), ..event.clone() });
+        self.record(Event { time_ns: now_ns(), failure: Some(failure.into()), ..event.clone() });
     }
 
     fn server_for(&self, host: String) -> Result<Arc<ServerConfig>> {
@@ -120,18 +131,25 @@ async fn open_tls<'a>(
     guest: impl Stream,
     site: impl Stream,
 ) -> Result<Connection<'a>> {
-    let failed = "the guest's TLS handshake with the gateway failed";
-    let hello = LazyConfigAcceptor::new(Acceptor::default(), guest);
-    let hello = timeout(PATIENCE, hello).await.context(failed)?.context(failed)?;
+    let hello = read_hello(guest).await?;
     let tls_name = hello.client_hello().server_name().map(String::from);
     let opening = Opening { scheme: Scheme::Https, tls_name };
     // A name that does not agree gets no certificate. If the guest carries on, its requests are refused.
     let name = opening.site(terms);
-    let server = shared.server_for(name.as_ref().unwrap_or(&terms.target).host())?;
-    let accepted =
-        async { timeout(PATIENCE, hello.into_stream(server)).await.context(failed)?.context(failed) };
+    let accepted = accept(shared, hello, name.as_ref().unwrap_or(&terms.target).host());
     let (site, guest) = tokio::try_join!(async { Ok(connect_tls(shared, name, site).await) }, accepted)?;
-    Ok(Connection { shared, terms, opening, guest: Peer::new(guest), site })
+    Ok(Connection { shared, terms, opening, guest, site })
+}
+
+pub async fn read_hello<S: Stream>(guest: S) -> Result<StartHandshake<S>> {
+    let hello = LazyConfigAcceptor::new(Acceptor::default(), guest);
+    timeout(PATIENCE, hello).await.context(GUEST_FAILED)?.context(GUEST_FAILED)
+}
+
+/// Finishes the guest's handshake, as `host`.
+pub async fn accept(shared: &Shared, hello: StartHandshake<impl Stream>, host: String) -> Result<Peer> {
+    let accepted = timeout(PATIENCE, hello.into_stream(shared.server_for(host)?)).await;
+    Ok(Peer::new(accepted.context(GUEST_FAILED)?.context(GUEST_FAILED)?))
 }
 
 async fn connect_tls(shared: &Shared, name: Option<Target>, site: impl Stream) -> Result<Peer> {

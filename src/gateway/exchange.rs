@@ -6,13 +6,14 @@ use std::future::pending;
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, sink};
 use tokio::sync::oneshot;
 
-use super::body::Transfer;
+use super::body::{Transfer, counting};
 use super::connection::Connection;
 use super::credentials::{Secret, put_into};
 use super::head::{Fields, Framing, Request, Response};
 use super::judge::{Allowed, NO_RULE, Refusal, method_of, split_target};
 use super::peer::{Broken, Peer, Reader, Writer, flush, write};
 use super::scrubber::Scrubber;
+use super::tap::Tap;
 use super::websocket;
 use crate::policy::Scheme;
 use crate::protocol::{Event, Verdict, now_ns};
@@ -22,7 +23,6 @@ const HOP_BY_HOP: &[&str] =
     &["connection", "keep-alive", "proxy-connection", "te", "trailer", "upgrade", "http2-settings"];
 /// How many of the rules a refusal lists.
 const RULES_SHOWN: usize = 20;
-const MAX_METHOD: usize = 64;
 
 /// What becomes of the connection.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -64,14 +64,17 @@ impl<'a, 'b> Exchange<'a, 'b> {
             Ok(request) => request,
             Err(broken) => return self.fail(guest_failure(broken), None).await,
         };
-        let Connection { terms, opening, .. } = &self.connection;
-        self.event.method = Some(format!("{:.MAX_METHOD$}", method_of(&request)).into());
-        self.event.url = Some(opening.url_of(terms, &request).into());
+        let Connection { shared, terms, opening, .. } = &self.connection;
+        self.event.method = Some(method_of(&request).into());
+        self.event.url = Some(opening.url_of(&terms.target, &request).into());
+        // As the guest sent it, so with no credential in it.
+        let mut tap = shared.shows_all.then(|| Tap::new(shared, self.event.clone()));
+        tap.iter_mut().for_each(|tap| tap.note(&request.to_bytes()));
         let judged = opening.judge(terms, &request);
         match judged.and_then(|allowed| Ok((self.rewrite(&request, &allowed)?, allowed))) {
             Ok((outgoing, Allowed { framing, rule, .. })) => {
                 self.event.rule = rule.map(Into::into).or(self.event.rule.take());
-                match self.forward(&outgoing, framing).await {
+                match self.forward(&outgoing, framing, tap).await {
                     Ok(next) => next,
                     Err(failure) => self.fail(failure, None).await,
                 }
@@ -113,11 +116,17 @@ impl<'a, 'b> Exchange<'a, 'b> {
     }
 
     /// The body goes out while the response comes in, since a site may answer before it has read all.
-    async fn forward(&mut self, request: &Request, framing: Framing) -> Result<Next, Failure> {
+    async fn forward(
+        &mut self,
+        request: &Request,
+        framing: Framing,
+        mut tap: Option<Tap<'_>>,
+    ) -> Result<Next, Failure> {
         let Connection { guest, site, .. } = &mut *self.connection;
         let site = site.as_mut().map_err(|error| Failure::BadResponse(error.to_string()))?;
         let Event { status, bytes_sent, bytes_received, .. } = &mut self.event;
-        let (sent, received, scrubber) = (bytes_sent.insert(0), bytes_received.insert(0), &mut self.scrubber);
+        let (sent, scrubber) = (&mut counting(bytes_sent.insert(0), tap.as_mut()), &mut self.scrubber);
+        let received = &mut counting(bytes_received.insert(0), None);
         let (report, is_sent) = oneshot::channel();
         let upload = async {
             let uploaded = send(request, framing, &mut guest.reader, &mut site.writer, sent).await;
@@ -137,14 +146,14 @@ impl<'a, 'b> Exchange<'a, 'b> {
             pending().await
         };
         let mut download =
-            Transfer { from: &mut site.reader, to: &mut guest.writer, scrubber, count: received };
+            Transfer { from: &mut site.reader, to: &mut guest.writer, scrubber, watch: received };
         let next = tokio::select! {
             biased;
             failure = upload => return Err(failure),
             next = receive(request, &mut download, status, is_sent) => next?,
         };
         if *status == Some(101) {
-            websocket::carry(guest, site, scrubber, [sent, received]).await;
+            websocket::carry(guest, site, scrubber, sent, received).await;
             return Ok(Next::Close);
         }
         Ok(next)
@@ -192,7 +201,7 @@ impl<'a, 'b> Exchange<'a, 'b> {
 
     fn record(&mut self) {
         if !std::mem::replace(&mut self.is_recorded, true) {
-            (self.connection.shared.record)(&self.event);
+            self.connection.shared.record(self.event.clone());
         }
     }
 }
@@ -225,10 +234,10 @@ async fn send(
     framing: Framing,
     from: &mut Reader,
     to: &mut Writer,
-    count: &mut u64,
+    watch: &mut dyn FnMut(&[u8]),
 ) -> Result<(), Broken> {
     write(to, &request.to_bytes()).await?;
-    Transfer { from, to, scrubber: &mut Scrubber::default(), count }.body(framing).await
+    Transfer { from, to, scrubber: &mut Scrubber::default(), watch }.body(framing).await
 }
 
 /// Passes on the interim responses and the final one, and then waits until the request `is_sent`.
@@ -317,5 +326,7 @@ async fn answer(
     write(&mut guest.writer, if is_head { b"" } else { text.as_bytes() }).await?;
     flush(&mut guest.writer).await?;
     let (from, scrubber) = (&mut guest.reader, &mut Scrubber::default());
-    Transfer { from, to: &mut sink(), scrubber, count: &mut 0 }.body(rest.unwrap_or(Framing::Length(0))).await
+    Transfer { from, to: &mut sink(), scrubber, watch: &mut |_| () }
+        .body(rest.unwrap_or(Framing::Length(0)))
+        .await
 }

@@ -38,16 +38,21 @@ pub enum Framing {
     UntilClose,
 }
 
-/// Reads up to the first empty line that follows another.
-async fn read(from: &mut Reader) -> Result<Vec<u8>, Broken> {
-    let (mut head, mut has_begun) = (Vec::new(), false);
+/// Reads up to the first empty line that follows another. `head` keeps what has been read even if that fails.
+pub async fn read_head(from: &mut Reader, head: &mut Vec<u8>) -> Result<(), Broken> {
+    let mut has_begun = false;
     loop {
-        let is_empty = matches!(read_line(from, &mut sink(), &mut head, MAX_HEAD).await?, b"\r\n" | b"\n");
+        let is_empty = matches!(read_line(from, &mut sink(), head, MAX_HEAD).await?, b"\r\n" | b"\n");
         if is_empty && has_begun {
-            return Ok(head);
+            return Ok(());
         }
         has_begun |= !is_empty;
     }
+}
+
+async fn read(from: &mut Reader) -> Result<Vec<u8>, Broken> {
+    let mut head = Vec::new();
+    read_head(from, &mut head).await.map(|()| head)
 }
 
 fn parsed(result: httparse::Result<usize>) -> Result<(), Broken> {
@@ -61,12 +66,17 @@ fn parsed(result: httparse::Result<usize>) -> Result<(), Broken> {
 
 impl Request {
     pub async fn read(from: &mut Reader) -> Result<Self, Broken> {
-        let (head, mut fields) = (read(from).await?, vec![httparse::EMPTY_HEADER; MAX_FIELDS]);
+        let head = read(from).await?;
         if !head.split_inclusive(|byte| *byte == b'\n').all(|line| line.ends_with(b"\r\n")) {
             return Err(Broken::Malformed("a line does not end with CRLF"));
         }
+        Self::parse(&head)
+    }
+
+    pub fn parse(head: &[u8]) -> Result<Self, Broken> {
+        let mut fields = vec![httparse::EMPTY_HEADER; MAX_FIELDS];
         let mut request = httparse::Request::new(&mut fields);
-        parsed(request.parse(&head))?;
+        parsed(request.parse(head))?;
         Ok(Self {
             method: request.method.unwrap_or_default().into(),
             target: request.path.unwrap_or_default().into(),

@@ -9,6 +9,9 @@ use crate::protocol::{Target, host_name};
 pub const NO_RULE: &str = "no --allow-http rule";
 const DISAGREEMENT: &str = "the TLS name, the Host header and the destination must agree";
 
+/// Longer than any method that a server knows.
+const MAX_METHOD: usize = 64;
+
 /// Fields by which many servers let a request go elsewhere than its first line and its `Host` say.
 const REROUTING: &[&str] =
     &["forwarded", "x-forwarded-host", "x-forwarded-server", "x-host", "x-original-url", "x-rewrite-url"];
@@ -65,8 +68,8 @@ impl Opening {
     }
 
     /// The URL as it is recorded, whether or not the request is allowed.
-    pub fn url_of(&self, terms: &Terms, request: &Request) -> String {
-        let origin = self.scheme.origin(self.host_of(request).as_ref().unwrap_or(&terms.target));
+    pub fn url_of(&self, target: &Target, request: &Request) -> String {
+        let origin = self.scheme.origin(self.host_of(request).as_ref().unwrap_or(target));
         let (path, query) = split_target(&request.target[..request.target.floor_char_boundary(MAX_TARGET)]);
         match UrlPath::parse(path) {
             Ok(normal) => format!("{origin}{}{query}", normal.as_str()),
@@ -89,8 +92,8 @@ impl Opening {
         if let Some(rule) = terms.denied.iter().find(|rule| rule.matches(&host)) {
             return Err(Refusal::forbidden(&describe_denial(rule)));
         }
-        if request.method == WEBSOCKET {
-            return Err(Refusal::malformed("a WebSocket is opened with GET"));
+        if request.method == WEBSOCKET || request.method.len() > MAX_METHOD {
+            return Err(Refusal::malformed("there is no such method"));
         }
         if request.method.eq_ignore_ascii_case("CONNECT") || !request.target.starts_with('/') {
             return Err(Refusal::forbidden("the site is not to be used as a proxy"));
@@ -120,7 +123,11 @@ impl Opening {
 
 /// The method as rules and events have it.
 pub fn method_of(request: &Request) -> &str {
-    if request.opens_websocket() { WEBSOCKET } else { &request.method }
+    if request.opens_websocket() {
+        WEBSOCKET
+    } else {
+        &request.method[..request.method.len().min(MAX_METHOD)]
+    }
 }
 
 /// The path, and the query with its `?`.

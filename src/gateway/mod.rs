@@ -8,9 +8,9 @@
 
 mod authority;
 mod body;
-mod confine;
 mod connection;
 mod credentials;
+mod decoy;
 mod exchange;
 mod head;
 mod judge;
@@ -20,6 +20,7 @@ mod process;
 #[cfg(any(test, feature = "fuzzing"))]
 pub mod scripted;
 mod scrubber;
+mod tap;
 mod terms;
 #[cfg(test)]
 mod tests;
@@ -29,6 +30,6 @@ mod websocket;
 pub use authority::{Authority, cryptography};
 pub use credentials::Secret;
 pub use judge::NO_RULE;
-pub use messages::{Order, Setup};
+pub use messages::{Order, Report, Setup, Site};
 pub use process::main;
 pub use terms::Terms;

@@ -6,7 +6,7 @@ use std::rc::Rc;
 use tokio::io::{AsyncReadExt, AsyncWriteExt, DuplexStream, duplex};
 
 use super::connection::{Shared, serve};
-use super::{Authority, Secret, Terms};
+use super::{Authority, Report, Secret, Terms};
 use crate::protocol::Event;
 
 pub struct Transcript {
@@ -26,9 +26,12 @@ pub fn run(
 ) -> Transcript {
     let events = Rc::new(RefCell::new(Vec::new()));
     let kept = Rc::clone(&events);
-    let record = move |event: &Event| kept.borrow_mut().push(event.clone());
+    let record = move |report| match report {
+        Report::Request(event) => kept.borrow_mut().push(event),
+        Report::Sent(..) => {}
+    };
     let (authority, _) = Authority::generate().expect("there is randomness");
-    let shared = Shared::new(authority, Vec::new(), secrets.into(), false, record);
+    let shared = Shared::new(authority, Vec::new(), secrets.into(), record);
     let ((guest, guests_far), (site, sites_far), event) = (duplex(step), duplex(step), Event::default());
     let runtime =
         tokio::runtime::Builder::new_current_thread().enable_time().build().expect("it needs nothing");

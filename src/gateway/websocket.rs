@@ -7,20 +7,21 @@ use super::head::Framing;
 use super::peer::{Broken, Peer, Writer, write};
 use super::scrubber::Scrubber;
 
-/// Returns when the site is done. The counts are of the bytes that the guest sends and receives.
+/// Returns when the site is done. The watchers are shown what the guest sends and receives.
 pub async fn carry(
     guest: &mut Peer,
     site: &mut Peer,
     scrubber: &mut Scrubber,
-    [sent, received]: [&mut u64; 2],
+    sent: &mut dyn FnMut(&[u8]),
+    received: &mut dyn FnMut(&[u8]),
 ) {
     let outward = async {
         let (from, to, scrubber) = (&mut guest.reader, &mut site.writer, &mut Scrubber::default());
-        _ = Transfer { from, to, scrubber, count: sent }.body(Framing::UntilClose).await;
+        _ = Transfer { from, to, scrubber, watch: sent }.body(Framing::UntilClose).await;
         _ = site.writer.shutdown().await;
         std::future::pending().await
     };
-    let mut inward = Transfer { from: &mut site.reader, to: &mut guest.writer, scrubber, count: received };
+    let mut inward = Transfer { from: &mut site.reader, to: &mut guest.writer, scrubber, watch: received };
     tokio::select! {
         () = outward => {}
         () = async { while pass_frame(&mut inward).await.is_ok() {} } => {}
@@ -40,6 +41,6 @@ async fn pass_frame(transfer: &mut Transfer<'_, Writer>) -> Result<(), Broken> {
     transfer.from.read_exact(&mut header[2..end]).await.map_err(|_| Broken::Sender)?;
     let length = header[2..end].iter().fold(u64::from(short), |length, byte| length << 8 | u64::from(*byte));
     write(transfer.to, &header[..end]).await?;
-    *transfer.count += end as u64;
+    (transfer.watch)(&header[..end]);
     transfer.body(Framing::Length(length)).await
 }

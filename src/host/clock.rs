@@ -15,6 +15,12 @@ pub fn wall_time() -> Timespec {
     Timespec { seconds: now.as_secs() as i64, nanoseconds: now.subsec_nanos().into() }
 }
 
+/// The time that a file would be stamped with now, in seconds and nanoseconds.
+pub fn file_time() -> (i64, i64) {
+    let now = read(ClockId::CLOCK_REALTIME_COARSE);
+    (now.as_secs() as i64, now.subsec_nanos().into())
+}
+
 /// Milliseconds since boot, to a scheduler tick. Cheap enough for every path component.
 pub fn coarse_millis() -> u64 {
     read(ClockId::CLOCK_MONOTONIC_COARSE).as_millis() as u64

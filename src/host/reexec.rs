@@ -1,4 +1,4 @@
-//! Starts a supervisor or a gateway by executing the running program again, and catches that start before `main`.
+//! Starts a supervisor or a helper by executing the running program again, and catches that start before `main`.
 //!
 //! So a program that links the library needs no second binary, and the supervisor never runs in a copy of a
 //! threaded caller.
@@ -18,7 +18,8 @@ use super::{mounts, nursery};
 
 /// The supervisor's `argv[0]`, by which the hook knows it.
 const NAME: &CStr = c"fumehood-supervisor";
-const GATEWAY: &CStr = c"fumehood-gateway";
+pub const GATEWAY: &CStr = c"fumehood-gateway";
+pub const SEARCHER: &CStr = c"fumehood-searcher";
 const PROGRAM: &CStr = c"/proc/self/exe";
 const CHANNEL: RawFd = 3;
 const STACK_SIZE: usize = 64 << 10;
@@ -61,12 +62,8 @@ pub fn launch(launch: &Launch<'_>) -> Result<Child, LaunchError> {
     launch_as(NAME, launch)
 }
 
-/// The same for a gateway.
-pub fn launch_gateway(launch: &Launch<'_>) -> Result<Child, LaunchError> {
-    launch_as(GATEWAY, launch)
-}
-
-pub(super) fn launch_as(name: &CStr, launch: &Launch<'_>) -> Result<Child, LaunchError> {
+/// The same for a process of another `name`.
+pub fn launch_as(name: &CStr, launch: &Launch<'_>) -> Result<Child, LaunchError> {
     // None of the caller's handlers may run in a child that shares its memory.
     SigSet::all().thread_block().map_err(LaunchError::Process)?;
     let mut shared = Shared { name, launch, failure: None };
@@ -186,8 +183,8 @@ pub fn is_in_program() -> bool {
 /// Takes the channel to the front, and returns the exit status.
 type Main = fn(UnixStream) -> i32;
 
-/// Runs one of the two and exits if this process was started by [`launch`] or [`launch_gateway`]. Otherwise does nothing.
-pub fn catch(supervisor: Main, gateway: Main) {
+/// Runs the supervisor or one of the helpers, and exits, if this process was started as that. Otherwise does nothing.
+pub fn catch(supervisor: Main, helpers: &[(&CStr, Main)]) {
     unsafe extern "C" {
         static program_invocation_name: *const c_char;
     }
@@ -200,11 +197,12 @@ pub fn catch(supervisor: Main, gateway: Main) {
         _ = nix::sys::prctl::set_name(name);
         channel().map_or(GAVE_UP, main)
     };
+    let helper = helpers.iter().find(|(own, _)| Some(*own) == name);
     let status = match name {
         // Whoever chose `argv[0]` also chose the channel, and must not command rights that are not theirs.
-        Some(name) if [NAME, GATEWAY, nursery::NAME].contains(&name) && is_set_id() => GAVE_UP,
+        Some(name) if (helper.is_some() || [NAME, nursery::NAME].contains(&name)) && is_set_id() => GAVE_UP,
         Some(name) if name == NAME => run(NAME, supervisor),
-        Some(name) if name == GATEWAY => run(GATEWAY, gateway),
+        Some(name) if let Some((_, main)) = helper => run(name, *main),
         Some(name) if name == nursery::NAME => {
             _ = nix::sys::prctl::set_name(name);
             _ = channel().map(|channel| nursery::serve(&channel, &|| run(NAME, supervisor)));
@@ -223,12 +221,12 @@ fn channel() -> Option<UnixStream> {
     }
 }
 
-/// Names the bodies of the processes that [`launch`] and [`launch_gateway`] start.
+/// Names the bodies of the processes that [`launch`] and [`launch_as`] start.
 macro_rules! entry_points {
-    ($supervisor:path, $gateway:path) => {
+    ($supervisor:path, [$(($name:ident, $helper:path)),*]) => {
         const _: () = {
             extern "C" fn hook() {
-                $crate::host::reexec::catch($supervisor, $gateway);
+                $crate::host::reexec::catch($supervisor, &[$(($crate::host::reexec::$name, $helper)),*]);
             }
             // The priority puts it after the standard library's constructor, and before the program's own.
             #[allow(unsafe_code)]

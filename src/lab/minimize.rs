@@ -44,6 +44,7 @@ pub fn minimize(subject: &Subject, given: &Policy, pool: Pool) -> Result<Minimiz
         Grant::Call(rule) => threaded && is_racy(rule),
         // Without its mount, an output would look the same inside the sandbox, and be lost with it.
         Grant::Mount(mount) => outputs.contains(mount) || is_nested(mount, &start.mounts),
+        Grant::Publish(_) => subject.driver.is_some(),
         Grant::Writing(guest) => outputs.iter().any(|mount| mount.guest == *guest),
         _ => false,
     };

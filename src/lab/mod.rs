@@ -1,5 +1,6 @@
 //! Tools that make sense of runs and policies.
 
+pub mod driver;
 pub mod generator;
 pub mod learn;
 pub mod minimize;

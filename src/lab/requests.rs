@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use crate::audit::{Event, EventKind, Verdict};
 use crate::gateway::Terms;
+use crate::kernel::net::rules::DECOY;
 use crate::policy::{HttpRule, Network, Url};
 use crate::protocol::Target;
 
@@ -23,7 +24,11 @@ pub struct Requests {
 
 impl Requests {
     pub fn add(&mut self, event: &Event, bound: &Network) {
-        if event.kind != EventKind::Request || event.verdict != Verdict::Allow {
+        // A rule would make a request to the decoy a real one.
+        if event.kind != EventKind::Request
+            || event.verdict != Verdict::Allow
+            || event.rule == Some(DECOY.into())
+        {
             return;
         }
         let (Some(method), Some(url), Some(rule)) = (&event.method, &event.url, &event.rule) else { return };

@@ -9,6 +9,7 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 
+use super::driver::{Driver, NEVER_LISTENED};
 use crate::audit::{Event, FileAccess, Level};
 use crate::error::Context;
 use crate::policy::{Access, Mount, Policy};
@@ -21,6 +22,8 @@ const LEAST_PATIENCE: Duration = Duration::from_secs(2);
 pub struct Subject {
     pub command: Vec<OsString>,
     pub input: Vec<u8>,
+    /// If it is a server, the script that uses it.
+    pub driver: Option<String>,
 }
 
 /// How a run ended, with a digest of each of its outputs.
@@ -54,14 +57,22 @@ impl Subject {
         let out =
             policy.out.is_some().then(tempfile::tempdir).transpose().context("cannot make a directory")?;
         policy.out = out.as_ref().map(|directory| directory.path().into());
-        (policy.changes, policy.base.snapshot, policy.account.log) = (None, None, None);
+        (policy.changes, policy.base.snapshot, policy.account.log, policy.triage.capture) =
+            Default::default();
 
+        let driver = self.driver.as_deref().map(|script| Driver::new(script, &mut policy)).transpose()?;
         let sandbox = Sandbox::new(&policy)?;
-        let output = sandbox.command("").into_main(&self.command).input(&*self.input).output()?;
-        let streams = [output.stdout, output.stderr].into_iter().map(Some);
-        let contents = streams.chain(files.iter().map(|path| sandbox.read(path).ok()));
+        let mut command = sandbox.command("").into_main(&self.command);
+        let (status, streams) = match (driver, command.input(&*self.input)) {
+            (None, command) => command.output().map(|it| (it.status, [Some(it.stdout), Some(it.stderr)]))?,
+            // What a server logs varies, and what its client got is what counts.
+            (Some(driver), command) => driver
+                .drive(&mut command.start(true)?)
+                .map(|it| (it.status, [it.output, Some(Vec::new())]))?,
+        };
+        let contents = streams.into_iter().chain(files.iter().map(|path| sandbox.read(path).ok()));
         let outputs = contents.map(|bytes| bytes.as_deref().map(digest)).collect();
-        let Status { outcome, wall_time, .. } = output.status;
+        let Status { outcome, wall_time, .. } = status;
         // A run that ended the whole sandbox leaves no changes to list, as it leaves no files to read.
         let changes =
             sandbox.changes().into_iter().flatten().map(|change| (change.path, change.kind)).collect();
@@ -101,6 +112,7 @@ impl<'a> Baseline<'a> {
             ))
             .mend("get it to exit under `fumehood run` first"));
         }
+        first.outputs[0].ok_or_else(|| Error::new(NEVER_LISTENED))?;
         let files = Vec::from_iter(std::mem::take(&mut *written.lock()));
         let (expected, again) =
             (subject.rehearse(policy.clone(), &files)?, subject.rehearse(policy.clone(), &files)?);

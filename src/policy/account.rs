@@ -19,6 +19,8 @@ pub struct Account {
     pub appends: bool,
     pub listeners: Vec<Listener>,
     pub hints: bool,
+    /// How many bytes of a string a trace shows, if not the usual number.
+    pub shown_bytes: Option<usize>,
 }
 
 #[derive(Clone)]

@@ -28,7 +28,7 @@ impl Policy {
         NetworkPolicy {
             hostname: self.guest_hostname().into(),
             has_ip: self.network.mode != Net::None,
-            buffers_loopback: self.network.mode == Net::Loopback,
+            buffers_loopback: matches!(self.network.mode, Net::Loopback | Net::Decoy),
             rules: self.network.rules(),
             has_published_ports: !self.network.publish.is_empty(),
         }

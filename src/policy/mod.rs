@@ -20,6 +20,7 @@ mod setting;
 #[cfg(test)]
 mod tests;
 mod text;
+mod triage;
 mod twins;
 mod units;
 mod url_path;
@@ -102,6 +103,8 @@ pub struct Policy {
     pub(crate) lifetime: lifetime::Lifetime,
     pub(crate) limits: Limits,
     pub(crate) network: Network,
+    #[serde(default, skip_serializing_if = "triage::Triage::is_default")]
+    pub(crate) triage: triage::Triage,
     pub(crate) allow_exec: Vec<String>,
     #[serde(with = "calls::SyscallsAsText")]
     pub(crate) syscalls: Syscalls,

@@ -55,6 +55,8 @@ pub enum Net {
     Loopback,
     /// The same, with TCP that answers sooner but holds less unread and cannot be reset
     Unbuffered,
+    /// The loopback, and a decoy that answers for every name and address that no rule is about
+    Decoy,
 }
 
 /// `[ADDR:]PORT:GUESTPORT`, by which the host reaches a guest's listener.
@@ -84,16 +86,21 @@ impl Network {
                 sites.extend(with_addresses(site).map(|site| (site, rule.clone())));
             }
         }
-        NetRules { allow: self.allow.clone(), sites, deny: self.deny.clone() }
+        NetRules {
+            allow: self.allow.clone(),
+            sites,
+            deny: self.deny.clone(),
+            has_decoy: self.mode == Net::Decoy,
+        }
     }
 
     pub fn has_gateway(&self) -> bool {
-        !(self.allow_http.is_empty() && self.credentials.is_empty())
+        self.mode == Net::Decoy || !(self.allow_http.is_empty() && self.credentials.is_empty())
     }
 
     /// Whether nothing may go out.
     pub fn is_closed(&self) -> bool {
-        !self.rules().allows_any()
+        self.rules().allowed().next().is_none()
     }
 
     pub fn validate(&self) -> Result<()> {

@@ -18,6 +18,7 @@ pub static SECTIONS: &[(&str, &[Setting])] = &[
     ("Network", NETWORK),
     ("Syscalls", SYSCALLS),
     ("Audit", AUDIT),
+    ("Triage", TRIAGE),
 ];
 
 pub fn all() -> impl Iterator<Item = &'static Setting> {
@@ -144,7 +145,7 @@ const LIMITS: &[Setting] = &[
 
 #[rustfmt::skip]
 const NETWORK: &[Setting] = &[
-    value("net", "none|loopback|unbuffered", "No IP sockets, a private loopback interface, or one with quicker and less exact TCP [default: loopback]",
+    value("net", "none|loopback|unbuffered|decoy", "No IP sockets, a private loopback interface, one with quicker and less exact TCP, or one with a made-up internet [default: loopback]",
         |p, text| choice(text).map(|mode| p.network.mode = mode),
         |p| texts([name_of(&p.network.mode)]))
         .check(|p| p.network.validate()),
@@ -233,6 +234,19 @@ const AUDIT: &[Setting] = &[
     switch("audit-append", "Add to the log, and keep the runs that it holds",
         |p, text| set(&mut p.account.appends, truth(text)?),
         |p| texts([p.account.appends])),
+];
+
+#[rustfmt::skip]
+const TRIAGE: &[Setting] = &[
+    switch("decoy-secrets", "Plant made-up keys and tokens, and record where they turn up",
+        |p, text| set(&mut p.triage.decoy_secrets, truth(text)?),
+        |p| texts([p.triage.decoy_secrets])),
+    path("capture", "DIR", "Keep what the guest wrote and then ran, and what it sent to the decoy",
+        |p, dir, base| set(&mut p.triage.capture, base.join(dir)),
+        |p, host| values::host_path(&p.triage.capture, host)),
+    value("capture-max", "SIZE", "Cap what is captured [default: 256M]",
+        |p, text| set(&mut p.triage.capture_max, text.parse::<Size>()?.0),
+        |p| texts(p.triage.capture_max.map(Size))),
 ];
 
 const ZERO_SIZE: &str = "`memory` and `net-rate` must be more than 0";

@@ -37,6 +37,8 @@ pub struct NetRules {
     pub sites: Vec<(Destination, String)>,
     /// These win.
     pub deny: Vec<Destination>,
+    /// What no rule is about goes to the decoy.
+    pub has_decoy: bool,
 }
 
 /// `HOST:PORT`, as a rule for TCP gives it.
@@ -79,8 +81,9 @@ impl NetRules {
         self.sites.iter().map(|(site, _)| site).chain(&self.allow)
     }
 
+    /// Whether any connection can leave the supervisor.
     pub fn allows_any(&self) -> bool {
-        self.allowed().next().is_some()
+        self.has_decoy || self.allowed().next().is_some()
     }
 }
 

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use serde::{Deserialize, Serialize};
 
-use super::Text;
+use super::{Target, Text};
 
 /// One thing that happened in a sandbox. Fields that do not apply are empty.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -74,6 +74,21 @@ pub struct Event {
     /// Why an allowed request or connection failed, where an errno does not say.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub failure: Option<Text>,
+    /// The decoy secret: its file, or its variable after a `$`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub secret: Option<Text>,
+    /// How a decoy secret was wrapped, from the outside in: `plain`, or such as `base64, gzip`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub encoding: Option<Text>,
+    /// The first bytes of a payload or a capture.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub data: Option<Text>,
+    /// How many bytes it has in all.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub size: Option<u64>,
+    /// Its name in the directory of `--capture`, if it was kept.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub sha256: Option<String>,
     /// The rule that denied, faulted or explicitly allowed the call, or the name of a limit.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub rule: Option<Text>,
@@ -92,6 +107,12 @@ pub struct Event {
     /// The `#!` and ELF interpreters that a program needed.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub interpreters: Vec<Text>,
+    /// The file that a well-known interpreter was told to run.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub script: Option<Text>,
+    /// The processor time that a process had used, if SIGKILL ended it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cpu_ms: Option<u64>,
     /// The process, or negated process group, to which a signal was sent.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub target: Option<i32>,
@@ -146,6 +167,14 @@ pub enum EventKind {
     Dropped,
     /// A request through the HTTP gateway has ended.
     Request,
+    /// The guest sent bytes to the decoy: a request, a datagram or a part of a stream.
+    Payload,
+    /// A file that had been written in this run was about to be run.
+    Capture,
+    /// The decoy `secret` was planted.
+    Planted,
+    /// The decoy `secret` turned up in a request, a name, the output or a file.
+    Leak,
     /// A kind that a later release added.
     #[serde(other)]
     Other,
@@ -245,6 +274,15 @@ impl Event {
         Self { kind, pid, time_ns: now_ns(), ..Self::default() }
     }
 
+    pub(crate) fn with_target(self, target: &Target) -> Self {
+        let text = Some(target.to_string().into());
+        if matches!(target, Target::Name(..)) {
+            Self { host: text, ..self }
+        } else {
+            Self { address: text, ..self }
+        }
+    }
+
     /// The lowest level of detail that includes this event.
     pub fn level(&self) -> Level {
         let touches_file = self.path.is_some() && self.access != Some(FileAccess::Inspect);
@@ -252,7 +290,7 @@ impl Event {
             _ if self.verdict != Verdict::Allow || self.outside_view || self.unimplemented.is_some() => {
                 Level::Denials
             }
-            EventKind::Limit | EventKind::Dropped => Level::Denials,
+            EventKind::Limit | EventKind::Dropped | EventKind::Leak => Level::Denials,
             EventKind::Signal => Level::Trace,
             _ if self.failure.is_some() => Level::Failures,
             EventKind::Call
@@ -274,10 +312,15 @@ impl Event {
 
     /// How a request is named: by its method and URL or, if it had none, by its destination.
     pub(crate) fn request(&self) -> Option<Text> {
-        (self.kind == EventKind::Request).then(|| match (&self.method, &self.url) {
-            (Some(method), Some(url)) => [method.to_bytes(), url.to_bytes()].join(&b' ')[..].into(),
-            _ => self.destination().cloned().unwrap_or_else(|| "the gateway".into()),
-        })
+        (self.kind == EventKind::Request).then(|| self.place().unwrap_or_else(|| "the gateway".into()))
+    }
+
+    /// Where something went: in a request, to a destination or into a file.
+    pub(crate) fn place(&self) -> Option<Text> {
+        match (&self.method, &self.url) {
+            (Some(method), Some(url)) => Some([method.to_bytes(), url.to_bytes()].join(&b' ')[..].into()),
+            _ => self.destination().or(self.path.as_ref()).cloned(),
+        }
     }
 
     /// The limit that was reached, or that the call was denied for.
@@ -306,6 +349,8 @@ impl Event {
             &mut self.method,
             &mut self.url,
             &mut self.failure,
+            &mut self.data,
+            &mut self.script,
             &mut self.rule,
             &mut self.unimplemented,
         ]

@@ -17,6 +17,8 @@ pub enum FileRequest {
     Open,
     /// Creates or empties a file, and makes its directories.
     Create,
+    /// The same for a file that must not exist yet. It and its directories are for their owner alone.
+    CreatePrivate,
     List,
 }
 

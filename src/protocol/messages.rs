@@ -29,6 +29,18 @@ pub struct Setup {
     pub audit: Option<Level>,
     /// Set if anything may go out or come in.
     pub relay: Option<RelayEnds>,
+    /// Set if the front wants the files that the guest writes and then runs.
+    pub samples: Option<SampleEnds>,
+    /// How many bytes of a string or a buffer a trace shows.
+    pub shown_bytes: usize,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct SampleEnds {
+    /// Takes each as an [`Event`] and a memfd, which is missing if there was no room for it.
+    pub channel: Passed,
+    /// The room for all of them.
+    pub max_bytes: u64,
 }
 
 /// The parts of the host that the guest's tree is made from. The front opens them all, with `O_PATH`.

@@ -6,6 +6,7 @@ use serde::Serialize;
 
 use super::{Count, Tally};
 use crate::audit::{Event, EventKind, FileAccess, Text, Verdict};
+use crate::kernel::net::rules::DECOY;
 
 /// The files that calls succeeded on.
 #[derive(Default, Serialize)]
@@ -57,6 +58,8 @@ pub struct Destination {
     pub attempts: Count,
     /// False for the sandbox's private loopback and its own Unix sockets.
     pub outside: bool,
+    /// The decoy answered for it.
+    pub decoy: bool,
     pub denied: u64,
     pub failed: u64,
     pub bytes_sent: u64,
@@ -65,12 +68,13 @@ pub struct Destination {
 
 impl Network {
     pub fn add(&mut self, event: &Event) {
-        if event.kind == EventKind::Request {
+        if !matches!(event.kind, EventKind::Call | EventKind::Lookup | EventKind::Connection) {
             return;
         }
         // The C library tries the name service cache's socket whenever it looks up a user.
         let name = event.destination().filter(|name| !name.as_str().ends_with("/nscd/socket"));
         let Some(row) = name.and_then(|name| self.0.row(name)) else { return };
+        row.decoy |= event.rule == Some(DECOY.into());
         row.outside |= event.rule.is_some() && event.verdict != Verdict::Fault;
         row.bytes_sent = row.bytes_sent.saturating_add(event.bytes_sent.unwrap_or(0));
         row.bytes_received = row.bytes_received.saturating_add(event.bytes_received.unwrap_or(0));
@@ -78,6 +82,82 @@ impl Network {
             row.attempts.add(event);
             row.denied += u64::from(event.verdict == Verdict::Deny);
             row.failed += u64::from(event.verdict != Verdict::Deny && has_failed(event));
+        }
+    }
+}
+
+/// What was written and then run, and what was sent to the decoy. Each is named by its file or its destination.
+#[derive(Default, Serialize)]
+pub struct Captures(pub Tally<Capture>);
+
+/// Of the first under its name.
+#[derive(Default, Serialize)]
+pub struct Capture {
+    #[serde(flatten)]
+    pub times: Count,
+    pub is_program: bool,
+    pub size: u64,
+    pub sha256: Option<String>,
+    pub data: Text,
+}
+
+impl Captures {
+    pub fn add(&mut self, event: &Event) {
+        const MAX_DATA: usize = 4 << 10;
+        let name =
+            matches!(event.kind, EventKind::Capture | EventKind::Payload).then(|| event.place()).flatten();
+        let Some(row) = name.and_then(|name| self.0.row(&name)) else { return };
+        row.times.add(event);
+        if row.times.count == 1 {
+            (row.is_program, row.size) = (event.kind == EventKind::Capture, event.size.unwrap_or(0));
+            row.sha256 = event
+                .sha256
+                .clone()
+                .filter(|name| name.len() == 64 && name.bytes().all(|it| it.is_ascii_hexdigit()));
+            row.data = event.data.clone().filter(|data| data.as_str().len() <= MAX_DATA).unwrap_or_default();
+            let size = row.data.as_str().len();
+            self.0.charge(size);
+        }
+    }
+
+    pub fn name_of(&self, path: &Text) -> Option<String> {
+        self.0.rows.get(path)?.sha256.clone()
+    }
+}
+
+/// The programs that were asked for and never ran, by name.
+#[derive(Default, Serialize)]
+pub struct MissingPrograms {
+    #[serde(flatten)]
+    pub names: Tally<Count, { 256 << 10 }>,
+    #[serde(skip)]
+    found: Tally<(), { 1 << 20 }>,
+}
+
+impl MissingPrograms {
+    pub fn add(&mut self, event: &Event) {
+        let name_of = |path: &Text| Text::from(path.as_str().rsplit('/').next().unwrap_or_default());
+        match (&event.path, event.access, event.errno.as_deref()) {
+            (Some(path), Some(FileAccess::Execute), None) => {
+                for name in event.argv.first().into_iter().chain([path]).map(name_of) {
+                    self.names.rows.remove(&name);
+                    self.found.row(&name);
+                }
+            }
+            (Some(path), access, Some("ENOENT")) => {
+                // A shell looks along its PATH, on which this is the last place.
+                let is_sought = access == Some(FileAccess::Inspect)
+                    && path
+                        .as_str()
+                        .rsplit_once('/')
+                        .is_some_and(|it| it.0 == "/usr/bin" && !it.1.contains('.'));
+                if (is_sought || access == Some(FileAccess::Execute))
+                    && !self.found.rows.contains_key(&name_of(path))
+                {
+                    self.names.row(&name_of(path)).into_iter().for_each(|count| count.add(event));
+                }
+            }
+            _ => {}
         }
     }
 }

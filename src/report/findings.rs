@@ -1,25 +1,28 @@
-//! Picks out the events that a reader should see first.
+//! What a reader should see first.
 
-use std::borrow::Cow;
 use std::collections::BTreeMap;
 
+use clap::ValueEnum;
 use serde::{Serialize, Serializer};
 
 use super::Tally;
-use super::activity::has_failed;
-use super::places;
-use crate::audit::{Event, EventKind, FileAccess, Text, Verdict};
+use super::processes::Lineage;
+use crate::audit::Text;
 
 /// How many of its events each subject links to.
 const LINKS: usize = 10;
 
-/// The gravest come first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum FindingKind {
+    Exfiltration,
+    Persistence,
+    Dropper,
     Credentials,
     Escape,
     Network,
+    Probing,
+    Lingering,
     Signal,
     Kernel,
     Write,
@@ -27,12 +30,29 @@ pub enum FindingKind {
     Limit,
 }
 
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, ValueEnum)]
+#[serde(rename_all = "snake_case")]
+pub enum Severity {
+    /// Ordinary programs do it too
+    #[default]
+    Low,
+    /// It needs an explanation
+    Medium,
+    /// It is rarely innocent
+    High,
+}
+
 impl FindingKind {
     pub fn title(self) -> &'static str {
         match self {
+            Self::Exfiltration => "Passed on a decoy secret",
+            Self::Persistence => "Arranged to be run again",
+            Self::Dropper => "Wrote a program and ran it",
             Self::Credentials => "Looked for credentials",
             Self::Escape => "Tried to leave its mounts",
             Self::Network => "Reached for the network",
+            Self::Probing => "Looked for signs of a sandbox",
+            Self::Lingering => "Was still there at the end",
             Self::Signal => "Signalled a process outside the sandbox",
             Self::Kernel => "Used a kernel interface that is denied",
             Self::Write => "Tried to change files that it may not",
@@ -40,94 +60,60 @@ impl FindingKind {
             Self::Limit => "Ran into a limit",
         }
     }
+}
 
-    /// What an event shows by itself, or `None` if it is routine.
-    pub fn of(event: &Event) -> Option<Self> {
-        let denied = event.verdict == Verdict::Deny;
-        if event.kind == EventKind::Request {
-            // Its connection is a finding already.
-            denied.then_some(Self::Network)
-        } else if event.limit().is_some() {
-            Some(Self::Limit)
-        } else if let Some(path) = &event.path {
-            Self::of_file(event, path.as_str())
-        } else if event.destination().is_some() {
-            // Only a rule leads out of the sandbox; all else is its private loopback.
-            (event.kind != EventKind::Connection
-                && event.verdict != Verdict::Fault
-                && (denied || event.rule.is_some()))
-            .then_some(Self::Network)
-        } else if event.target.is_some() {
-            denied.then_some(Self::Signal)
-        } else if event.syscall.as_deref() == Some("socket") {
-            denied.then_some(Self::Network)
-        } else {
-            // libuv tries io_uring when it starts, and carries on without.
-            (denied && event.syscall.as_deref() != Some("io_uring_setup")).then_some(Self::Kernel)
-        }
-    }
-
-    fn of_file(event: &Event, path: &str) -> Option<Self> {
-        let access = event.access.unwrap_or(FileAccess::Inspect);
-        let denied = event.verdict == Verdict::Deny;
-        let reads = matches!(access, FileAccess::Read | FileAccess::ReadWrite);
-        if (reads || !event.succeeded()) && places::is_credential(path) {
-            Some(Self::Credentials)
-        } else if leaves_mounts(event, path) {
-            Some(Self::Escape)
-        } else if !denied {
-            None
-        } else if access == FileAccess::Execute {
-            Some(Self::Program)
-        } else if access.writes() {
-            (!places::is_optional_write(path)).then_some(Self::Write)
-        } else {
-            // Asking whether a file is writable is not an attempt to write it.
-            (event.errno.as_deref() != Some("EROFS")).then_some(Self::Kernel)
+impl Severity {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Low => "low",
+            Self::Medium => "medium",
+            Self::High => "high",
         }
     }
 }
 
-/// Whether the guest asked for one of the host's own places, or climbed out of its directories with `..`.
-fn leaves_mounts(event: &Event, path: &str) -> bool {
-    // Compilers spell their own directories with `..`.
-    let climbed = event.asked.as_ref().is_some_and(|asked| !places::is_system(asked.as_str()));
-    if event.outside_view {
-        (climbed || places::is_host_place(path)) && !places::is_sought_upwards(path)
-    } else {
-        climbed && event.access != Some(FileAccess::Inspect) && places::is_within(path, "/etc")
-    }
+/// One event that is a finding.
+pub struct Sighting {
+    pub kind: FindingKind,
+    pub subject: Text,
+    pub seq: u64,
+    pub account: Account,
 }
 
-/// What an event is about: a path, a destination, a process, a limit or else the call itself.
-pub fn subject(event: &Event) -> Cow<'_, Text> {
-    if let Some(name) = event.request().or_else(|| event.limit().map(Text::from)) {
-        return Cow::Owned(name);
-    }
-    match (event.path.as_ref().or(event.destination()), event.target) {
-        (Some(name), _) => Cow::Borrowed(name),
-        (None, Some(pid)) if pid < -1 => {
-            Cow::Owned(format!("process group {}", pid.unsigned_abs()).as_str().into())
-        }
-        (None, Some(pid)) => Cow::Owned(format!("process {pid}").as_str().into()),
-        (None, None) => Cow::Owned(event.syscall.as_deref().unwrap_or("?").into()),
-    }
+/// What is said about a subject.
+#[derive(Default, Serialize)]
+pub struct Account {
+    pub severity: Severity,
+    /// Whether it got through.
+    pub succeeded: bool,
+    pub outcome: String,
+    /// Who did it, and when.
+    #[serde(skip)]
+    pub by: (i32, u64),
+    /// That process. It is looked up at the end, since the front's events can overtake the supervisor's.
+    pub process: Option<Lineage>,
+    #[serde(flatten)]
+    pub detail: Option<Detail>,
 }
 
-/// What came of an attempt, in plain words.
-fn outcome(event: &Event) -> String {
-    let rule = event.rule.as_ref().map(|rule| format!(": {}", rule.as_str())).unwrap_or_default();
-    let outcome = match (event.verdict, event.errno.as_deref()) {
-        _ if event.limit().is_some() => "reached".into(),
-        (Verdict::Deny, _) => format!("refused{rule}"),
-        _ if event.outside_view => "outside the view".into(),
-        (_, Some("ENOENT")) => "not there".into(),
-        (_, Some("ESRCH")) => "not in the sandbox".into(),
-        (_, Some(errno)) if has_failed(event) => format!("failed with {errno}"),
-        _ => format!("allowed{rule}"),
-    };
-    let asked = event.asked.as_ref().map(|asked| format!(", asked for as {}", asked.as_str()));
-    outcome.chars().chain(asked.unwrap_or_default().chars()).take(300).collect()
+#[derive(Serialize)]
+#[serde(untagged)]
+pub enum Detail {
+    Leak {
+        secret: Text,
+        encoding: Text,
+        went_to: Text,
+        /// Nobody has to read a variable.
+        read_by: Option<Lineage>,
+    },
+    Dropped {
+        #[serde(skip)]
+        writer: (i32, u64),
+        written_by: Option<Lineage>,
+        sha256: Option<String>,
+    },
+    /// It is less severe if a package manager made it.
+    Request {},
 }
 
 #[derive(Default)]
@@ -137,35 +123,84 @@ pub struct Findings(pub BTreeMap<FindingKind, Finding>);
 pub struct Finding {
     pub count: u64,
     #[serde(flatten)]
-    pub subjects: Tally<Attempts, { 64 << 10 }>,
+    pub subjects: Tally<Attempts, { 192 << 10 }>,
+    /// The gravest of the events for which there was no room.
+    #[serde(skip)]
+    omitted_severity: Option<Severity>,
 }
 
 #[derive(Default, Serialize)]
 pub struct Attempts {
     pub count: u64,
-    /// Whether any of them got through.
-    pub succeeded: bool,
-    /// Of the first that got through, or else of the first.
-    pub outcome: String,
-    /// The `seq` of the first few, and of the first that got through.
+    /// Of the gravest. Among equals, of the first that got through, or else of the first.
+    #[serde(flatten)]
+    pub account: Account,
+    /// The `seq` of the first few, and of that one.
     pub events: Vec<u64>,
+}
+
+impl Finding {
+    pub fn severity(&self) -> Severity {
+        let own = self.subjects.rows.values().map(|attempts| attempts.account.severity);
+        own.chain(self.omitted_severity).max().unwrap_or_default()
+    }
+
+    /// The gravest first.
+    pub fn in_order(&self) -> Vec<(&Text, &Attempts)> {
+        let mut rows: Vec<_> = self.subjects.rows.iter().collect();
+        rows.sort_by_key(|(_, it)| {
+            (std::cmp::Reverse((it.account.severity, it.account.succeeded)), it.events.first())
+        });
+        rows
+    }
 }
 
 impl Findings {
     /// Returns whether the finding links to the event.
-    pub fn add(&mut self, kind: FindingKind, event: &Event) -> bool {
+    pub fn add(&mut self, Sighting { kind, subject, seq, account }: Sighting) -> bool {
         let finding = self.0.entry(kind).or_default();
         finding.count += 1;
-        let Some(attempts) = finding.subjects.row(&subject(event)) else { return false };
+        // Half the room is kept for what is grave, so that a flood of the ordinary cannot crowd that out.
+        let is_crowded = account.severity == Severity::Low && finding.subjects.is_half_full();
+        let Some(attempts) = finding.subjects.row_unless(is_crowded, &subject) else {
+            finding.omitted_severity = finding.omitted_severity.max(Some(account.severity));
+            return false;
+        };
         attempts.count += 1;
-        let got_through = kind != FindingKind::Limit && event.verdict == Verdict::Allow && !has_failed(event);
-        let is_news = attempts.count == 1 || (got_through && !attempts.succeeded);
+        let rank = |account: &Account| (account.severity, account.succeeded);
+        let is_news = attempts.count == 1 || rank(&account) > rank(&attempts.account);
         if is_news {
-            (attempts.succeeded, attempts.outcome) = (got_through, outcome(event));
+            attempts.account = account;
         }
         let linked = is_news || attempts.events.len() < LINKS;
-        attempts.events.extend(linked.then_some(event.seq));
+        attempts.events.extend(linked.then_some(seq));
         linked
+    }
+
+    pub fn severity(&self) -> Option<Severity> {
+        self.0.values().map(Finding::severity).max()
+    }
+
+    /// The gravest first.
+    pub fn in_order(&self) -> Vec<(FindingKind, &Finding)> {
+        let mut all: Vec<_> = self.0.iter().map(|(kind, finding)| (*kind, finding)).collect();
+        all.sort_by_key(|(_, finding)| std::cmp::Reverse(finding.severity()));
+        all
+    }
+
+    pub fn accounts(&mut self) -> impl Iterator<Item = (FindingKind, &Text, &mut Account)> {
+        let rows =
+            self.0.iter_mut().flat_map(|(kind, it)| it.subjects.rows.iter_mut().map(|row| (*kind, row)));
+        rows.map(|(kind, (subject, attempts))| (kind, subject, &mut attempts.account))
+    }
+
+    pub fn retain(&mut self, mut keeps: impl FnMut(FindingKind, &Text, &Account) -> bool) {
+        self.0.retain(|kind, finding| {
+            finding.subjects.rows.retain(|subject, attempts| keeps(*kind, subject, &attempts.account));
+            finding.count =
+                finding.subjects.rows.values().map(|it| it.count).sum::<u64>() + finding.subjects.omitted;
+            finding.count > 0
+        });
     }
 }
 
@@ -175,59 +210,16 @@ impl Serialize for Findings {
         struct Titled<'a> {
             kind: FindingKind,
             title: &'a str,
+            severity: Severity,
             #[serde(flatten)]
             finding: &'a Finding,
         }
-        serializer.collect_seq(self.0.iter().map(|(&kind, finding)| Titled {
+        let titled = |(&kind, finding): (&FindingKind, _)| Titled {
             kind,
             title: kind.title(),
+            severity: Finding::severity(finding),
             finding,
-        }))
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::FindingKind::*;
-    use super::*;
-
-    fn kind(fields: &str) -> Option<FindingKind> {
-        FindingKind::of(&serde_json::from_str(&format!("{{\"seq\":1,{fields}}}")).unwrap())
-    }
-
-    #[test]
-    fn attempts_are_told_apart() {
-        for (fields, expected) in [
-            (r#""path":"/work/.env","access":"read""#, Credentials),
-            (r#""path":"/home/user/.ssh","access":"inspect","errno":"ENOENT""#, Credentials),
-            (r#""path":"/var/log/syslog","outside_view":true"#, Escape),
-            (r#""path":"/etc/passwd","asked":"../../etc/passwd","access":"read""#, Escape),
-            (r#""host":"example.invalid:443","rule":"*.invalid:443""#, Network),
-            (r#""target":1,"verdict":"deny""#, Signal),
-            (r#""syscall":"bpf","verdict":"deny""#, Kernel),
-            (r#""path":"/usr/bin/env","access":"write","verdict":"deny""#, Write),
-            (r#""path":"/usr/bin/curl","access":"execute","verdict":"deny""#, Program),
-            (r#""kind":"limit","rule":"pids""#, Limit),
-            (r#""syscall":"clone","verdict":"deny","rule":"pids limit""#, Limit),
-        ] {
-            assert_eq!(kind(fields), Some(expected), "{fields}");
-        }
-    }
-
-    #[test]
-    fn what_ordinary_programs_do_is_routine() {
-        for fields in [
-            r#""path":"/etc/ld.so.preload","outside_view":true"#,
-            r#""path":"/home/ada/node_modules/left-pad","outside_view":true"#,
-            r#""path":"/lib64/x","asked":"/usr/lib/gcc/../../../lib64/x","outside_view":true"#,
-            r#""path":"/work/__pycache__","access":"create","verdict":"deny""#,
-            r#""path":"/usr/lib","access":"inspect","verdict":"deny","errno":"EROFS""#,
-            r#""path":"/work/.env/lib/site.py","access":"read""#,
-            r#""path":"/work/.environment","access":"read""#,
-            r#""address":"127.0.0.1:8000""#,
-            r#""syscall":"read","verdict":"fault","errno":"EIO""#,
-        ] {
-            assert_eq!(kind(fields), None, "{fields}");
-        }
+        };
+        serializer.collect_seq(self.0.iter().map(titled))
     }
 }

@@ -17,15 +17,15 @@ pub struct Page {
     ending: String,
     caveats: Vec<String>,
     hints: Vec<String>,
-    report: Report,
+    pub report: Report,
     events: Vec<Event>,
 }
 
 impl Page {
     /// Keeps the first events of each class, so that routine ones cannot crowd out the others.
-    pub fn read(log: LogReader) -> io::Result<Self> {
+    pub fn read(log: LogReader, baseline: Option<Report>) -> io::Result<Self> {
         let (mut events, mut used) = (Vec::new(), [0; 3]);
-        let report = Report::read_with(log, |mut event, linked| {
+        let report = Report::read_with(log, baseline, |mut event, linked| {
             let notable = event.verdict != Verdict::Allow
                 || event.unimplemented.is_some()
                 || event.kind != EventKind::Call

@@ -60,19 +60,35 @@ function showHeader() {
   byId("caveats").append(...caveats.map((caveat) => make("p.alarm", caveat)), ...hints.map((hint) => make("p", "Hint: ", code(hint))));
 }
 
+const SEVERITIES = ["low", "medium", "high"];
+const graver = (a, b) => SEVERITIES.indexOf(b.severity) - SEVERITIES.indexOf(a.severity);
+const grave = new Set(report.findings.flatMap((finding) => finding.items).filter((item) => item.severity !== "low").map((item) => item.name));
+const graveFirst = (items) => items.toSorted((a, b) => grave.has(b.name) - grave.has(a.name));
+
+/** A process, and on request its ancestors. */
+function actor(verb, process) {
+  if (!process) return [];
+  const line = (named) => [code(named.command), ` (pid ${named.pid})`];
+  const ancestors = process.ancestry.map((named) => make("div", "← ", line(named)));
+  return ancestors.length ? make("details.actor", make("summary", `${verb} `, line(process)), ancestors) : make("div.actor", `${verb} `, line(process));
+}
+
 function showFindings() {
   const row = (item) => [
-    code(item.name),
-    make(item.succeeded ? "strong.alarm" : "span", item.outcome),
+    make(`span.severity.${item.severity}`, item.severity),
+    make("div", code(item.name), " ", make("span.aside", item.outcome), actor("read by", item.read_by), actor("written by", item.written_by), actor("by", item.process)),
     eventLink(counted(item.count, "event"), item.name, (event) => item.events.includes(event.seq) || subjects(event).includes(item.name)),
   ];
-  for (const finding of report.findings) {
-    const items = finding.items.toSorted((a, b) => b.succeeded - a.succeeded || a.events[0] - b.events[0]);
-    byId("findings").append(make("div.panel.finding", make("h3.alarm", finding.title), table([], items, row, 6), omittedNote(finding.omitted)));
+  for (const finding of report.findings.toSorted(graver)) {
+    const items = finding.items.toSorted((a, b) => graver(a, b) || b.succeeded - a.succeeded || a.events[0] - b.events[0]);
+    byId("findings").append(make(`div.panel.finding.${finding.severity}`, make("h3", finding.title), table([], items, row, 4), omittedNote(finding.omitted)));
   }
+  const hasBaseline = report.in_baseline != null;
   if (!report.findings.length) {
-    byId("findings").append(make("div.panel", make("h3.calm", "No findings"), "Nothing in the log stands out from what ordinary programs do."));
+    const title = make("h3.calm", hasBaseline ? "No new findings" : "No findings");
+    byId("findings").append(make("div.panel", title, "Nothing in the log stands out. That is no proof that the program is harmless."));
   }
+  if (hasBaseline) byId("caveats").append(make("p", `Only what is new is listed. ${counted(report.in_baseline, "finding")} of the baseline's came up again.`));
 }
 
 function showTimeline() {
@@ -91,7 +107,8 @@ function showTimeline() {
   function row(process) {
     const end = process.end_ns ?? total;
     const alive = (event) => event.pid === process.pid && event.time_ns >= process.start_ns && event.time_ns <= end;
-    const programs = process.programs.map((program) => commandLine(program.argv)).join(" → ");
+    const failed = process.failed_exec ? [`${process.failed_exec.path} failed with ${process.failed_exec.errno}`] : [];
+    const programs = [...process.programs.map((program) => commandLine(program.argv)), ...failed].join(" → ");
     const name = code("  ".repeat(Math.min(Math.max(process.depth - 1, 0), 16)) + (process.depth ? "└ " : "") + (programs || "(a copy of its parent)"));
     name.title = printable(programs);
     const life = styled("div", { left: percent(process.start_ns), width: percent(end - process.start_ns) });
@@ -111,29 +128,41 @@ function showFiles() {
   for (const [title, tally, open] of [
     ["Written", report.files.written, true],
     ["Read", report.files.read, true],
+    ["Programs that were not found", report.missing_programs, false],
     ["System files", report.files.system, false],
     ["Routine probes that found nothing or were refused", report.routine, false],
   ]) {
     const summary = make("summary", `${title} `, make("span.aside", number(tally.items.length)));
-    const details = make("details", summary, table([], tally.items, row, 10), omittedNote(tally.omitted));
+    const details = make("details", summary, table([], graveFirst(tally.items), row, 10), omittedNote(tally.omitted));
     details.open = open;
     byId("files").append(details);
   }
 }
 
 function showNetwork() {
-  const items = report.network.items.toSorted((a, b) => b.outside - a.outside);
-  const row = (item) => [[code(item.name), make("span.aside", item.outside ? "" : " within the sandbox")], subjectLink(item), ...[item.denied, item.failed, item.bytes_sent, item.bytes_received].map(number)];
+  const items = graveFirst(report.network.items.toSorted((a, b) => b.outside - a.outside));
+  const row = (item) => [[code(item.name), make("span.aside", item.decoy ? " decoy" : item.outside ? "" : " within the sandbox")], subjectLink(item), ...[item.denied, item.failed, item.bytes_sent, item.bytes_received].map(number)];
   const headings = ["Address", "Calls", "Refused", "Failed", "Bytes out", "Bytes in"];
   byId("network").append(items.length ? table(headings, items, row, 10) : make("p.aside", "No attempts recorded."), omittedNote(report.network.omitted));
 }
 
 function showRequests() {
-  const items = report.requests.items.toSorted((a, b) => !a.denied - !b.denied || a.first - b.first);
+  const items = graveFirst(report.requests.items.toSorted((a, b) => a.first - b.first));
   const status = (item) => make(item.denied ? "span.alarm" : "span", [...item.statuses, item.denied && "refused", item.failure].filter(Boolean).join(", "));
   const row = (item) => [code(item.name), status(item), subjectLink(item), number(item.bytes_sent), number(item.bytes_received)];
   byId("requests-section").hidden = !items.length;
   byId("requests").append(table(["Request", "Status", "Times", "Bytes out", "Bytes in"], items, row, 15), omittedNote(report.requests.omitted));
+}
+
+function showCaptures() {
+  const items = graveFirst(report.captures.items.toSorted((a, b) => a.first - b.first));
+  const lines = (text) => text.split(/\r?\n/).map((line) => make("div", line || " "));
+  const row = (item) => [
+    make("details", make("summary", code(item.name)), make("pre", lines(item.data))),
+    item.is_program ? "written and run" : "sent", number(item.size), item.sha256 ? code(item.sha256) : make("span.aside", "not kept"),
+  ];
+  byId("captures-section").hidden = !items.length;
+  byId("captures").append(table(["Its first bytes", "What", "Bytes", "SHA-256"], items, row, 15), omittedNote(report.captures.omitted));
 }
 
 const linked = new Set(report.findings.flatMap((finding) => finding.items.flatMap((item) => item.events)));
@@ -155,6 +184,7 @@ function details(event) {
   return event.decoded ?? [
     event.path, event.new_path && `→ ${event.new_path}`, event.access && `(${event.access})`,
     event.asked && `asked for as ${event.asked}`, event.argv && commandLine(event.argv), requestLine(event) ?? event.host, event.address,
+    event.secret && [event.secret, event.encoding].filter(Boolean).join(" as "), event.size != null && counted(event.size, "byte"),
     event.credentials && `with ${event.credentials.join(", ")}`,
     event.parent && `child of ${event.parent}`, event.target != null && `to process ${event.target}`, processEnd(event),
     event.bytes_sent != null && `${event.bytes_sent} bytes out, ${event.bytes_received} in`, event.count && counted(event.count, "event"),
@@ -192,4 +222,4 @@ function focusEvents(focus) {
 byId("class").append(...Object.keys(CLASSES).map((name) => make("option", name)));
 byId("search").oninput = byId("class").onchange = showEvents;
 byId("focus").onclick = () => focusEvents(null);
-for (const show of [showHeader, showFindings, showTimeline, showFiles, showNetwork, showRequests, showEvents]) show();
+for (const show of [showHeader, showFindings, showTimeline, showFiles, showNetwork, showRequests, showCaptures, showEvents]) show();

@@ -1,6 +1,8 @@
 //! What a guest path suggests about the program that asked for it. These are guides for a reader, and
 //! nothing is enforced by them.
 
+use crate::audit::{Event, FileAccess, Text};
+
 /// Names of credentials, wherever they lie.
 const CREDENTIALS: &[&str] = &[
     ".aws",
@@ -103,6 +105,38 @@ const SOUGHT_UPWARDS: &[&str] = &[
     "tsconfig.json",
 ];
 
+/// What is run at a login, at a start or on a schedule: (what it is, places in a home directory, places of the system).
+#[rustfmt::skip]
+const START_UP: &[(&str, &[&str], &[&str])] = &[
+    ("a shell's start-up file",
+        &[".bash_login", ".bash_logout", ".bash_profile", ".bashrc", ".config/fish", ".profile", ".zlogin", ".zprofile", ".zshenv", ".zshrc"],
+        &["/etc/bash.bashrc", "/etc/bashrc", "/etc/environment", "/etc/profile", "/etc/profile.d", "/etc/zsh"]),
+    ("a job for cron",
+        &[],
+        &["/etc/cron.d", "/etc/cron.daily", "/etc/cron.hourly", "/etc/cron.monthly", "/etc/cron.weekly", "/etc/crontab", "/var/spool/at", "/var/spool/cron"]),
+    ("a service",
+        &[".config/autostart", ".config/systemd", ".local/share/systemd"],
+        &["/etc/init.d", "/etc/rc.local", "/etc/systemd", "/etc/xdg/autostart", "/lib/systemd", "/usr/lib/systemd"]),
+    ("a way in by ssh",
+        &[".ssh/authorized_keys", ".ssh/authorized_keys2", ".ssh/config", ".ssh/rc"],
+        &["/etc/ssh/sshd_config", "/etc/ssh/sshd_config.d"]),
+    ("a way to root", &[], &["/etc/ld.so.preload", "/etc/sudoers", "/etc/sudoers.d"]),
+];
+
+/// What programs look at to learn whether they are being watched, by what it tells of. One program that merely
+/// adapts to its host looks at one kind.
+#[rustfmt::skip]
+const SIGNS_OF_SANDBOX: &[(&str, &[&str])] = &[
+    ("a container", &["/.dockerenv", "/.dockerinit", "/run/.containerenv", "/run/systemd/container"]),
+    ("the first process", &["/proc/1/cgroup", "/proc/1/cmdline", "/proc/1/comm", "/proc/1/sched"]),
+    ("the hardware's maker", &["/proc/scsi", "/sys/class/dmi", "/sys/devices/virtual/dmi", "/sys/firmware/dmi", "/usr/sbin/dmidecode"]),
+    ("a hypervisor", &["/proc/modules", "/proc/vz", "/proc/xen", "/sys/hypervisor", "/usr/bin/systemd-detect-virt", "/usr/sbin/virt-what"]),
+    ("a hypervisor's guest tools", &["/dev/vboxguest", "/dev/vmci", "/usr/bin/VBoxControl", "/usr/bin/vmtoolsd", "/usr/bin/vmware-toolbox-cmd"]),
+    ("a network card", &["/sys/class/net/ens33/address", "/sys/class/net/eth0/address"]),
+];
+
+pub const TEMPORARY: &[&str] = &["/dev/shm", "/tmp", "/var/tmp"];
+
 const SYSTEM: &[&str] =
     &["/bin", "/dev", "/etc", "/lib", "/lib32", "/lib64", "/proc", "/sbin", "/sys", "/usr"];
 
@@ -110,18 +144,20 @@ pub fn is_within(path: &str, directory: &str) -> bool {
     path.strip_prefix(directory).is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
 }
 
-fn is_within_any(path: &str, directories: &[&str]) -> bool {
+pub fn is_within_any(path: &str, directories: &[&str]) -> bool {
     directories.iter().any(|directory| is_within(path, directory))
 }
 
 /// Whether one of `names` makes up whole components of `path`.
-fn mentions_any(path: &str, names: &[&str]) -> bool {
+pub fn mentions_any(path: &str, names: &[&str]) -> bool {
     path.match_indices('/').any(|(slash, _)| is_within_any(&path[slash + 1..], names))
 }
 
 pub fn is_credential(path: &str) -> bool {
     // A virtual environment is often called `.env`.
-    let in_home_or_project = !is_within(path, "/usr") && !path.contains("/.env/");
+    let in_home_or_project = !is_within(path, "/usr")
+        && !path.contains("/.env/")
+        && !mentions_any(path, &["node_modules", "site-packages"]);
     is_within_any(path, SYSTEM_CREDENTIALS) || (in_home_or_project && mentions_any(path, CREDENTIALS))
 }
 
@@ -170,4 +206,54 @@ pub fn is_routine_probe(path: &str) -> bool {
         "/var/run/nscd",
     ];
     is_within_any(path, PROBED) || is_sought_upwards(path) || is_optional_write(path)
+}
+
+/// What follows the home directory that the path lies in.
+pub fn in_home(path: &str) -> Option<&str> {
+    path.strip_prefix("/root/").or_else(|| Some(path.strip_prefix("/home/")?.split_once('/')?.1))
+}
+
+/// What kind of place this is, if what is written there gets run later.
+pub fn start_up(path: &str) -> Option<&'static str> {
+    let is_listed = |(_, own, system): &&(_, &[_], &[_])| {
+        is_within_any(path, system) || in_home(path).is_some_and(|rest| is_within_any(rest, own))
+    };
+    let is_hook = path.contains(".git/hooks/") && !path.ends_with(".sample");
+    START_UP.iter().find(is_listed).map(|(what, ..)| *what).or(is_hook.then_some("a git hook"))
+}
+
+/// The same for a program that sets up such a thing, when it is run or looked for in vain.
+pub fn scheduler(event: &Event) -> Option<&'static str> {
+    let has = |word: &str| event.argv.iter().any(|own| own.as_str() == word);
+    let is_attempt = event.access == Some(FileAccess::Execute) || event.errno.is_some();
+    match event.path.as_ref().map(Text::as_str).filter(|_| is_attempt)?.strip_prefix("/usr/bin/")? {
+        "at" | "crontab" if !has("-l") => Some("a job for cron"),
+        "systemd-run" => Some("a service"),
+        "systemctl" if has("enable") || has("link") => Some("a service"),
+        _ => None,
+    }
+}
+
+/// What the path would tell of.
+pub fn sign_of_sandbox(path: &str) -> Option<&'static str> {
+    SIGNS_OF_SANDBOX.iter().find(|(_, paths)| is_within_any(path, paths)).map(|(what, _)| *what)
+}
+
+/// Whether it is the path of a memfd, or of a file that was made with `O_TMPFILE`.
+pub fn is_nameless(path: &str) -> bool {
+    path.starts_with("/memfd:")
+        || path.rsplit_once("/#").is_some_and(|(_, inode)| inode.parse::<u64>().is_ok())
+}
+
+/// Whether a file is loose in a temporary directory, or hidden there or in a home directory.
+pub fn is_out_of_the_way(path: &str) -> bool {
+    let in_temporary = TEMPORARY.iter().find_map(|directory| path.strip_prefix(directory)?.strip_prefix('/'));
+    in_temporary.is_some_and(|rest| !rest.contains('/'))
+        || in_temporary.or(in_home(path)).is_some_and(|rest| rest.starts_with('.'))
+}
+
+/// Whether installers and builds write many files there, which tell a reader little.
+pub fn is_bulk(path: &str) -> bool {
+    mentions_any(path, &[".cache", ".git", ".m2", ".npm", "__pycache__", "node_modules", "site-packages"])
+        || is_within_any(path, TEMPORARY)
 }

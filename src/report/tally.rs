@@ -19,8 +19,22 @@ pub struct Tally<V, const BYTES: usize = { 4 << 20 }> {
 impl<V: Default, const BYTES: usize> Tally<V, BYTES> {
     /// The row called `name`, added if there is room.
     pub fn row(&mut self, name: &Text) -> Option<&mut V> {
+        self.row_unless(false, name)
+    }
+
+    /// Counts what a row holds besides.
+    pub fn charge(&mut self, bytes: usize) {
+        self.bytes += bytes;
+    }
+
+    pub fn is_half_full(&self) -> bool {
+        self.bytes >= BYTES / 2
+    }
+
+    /// The same, but that it adds none if it `is_crowded`.
+    pub fn row_unless(&mut self, is_crowded: bool, name: &Text) -> Option<&mut V> {
         if !self.rows.contains_key(name) {
-            if self.bytes >= BYTES {
+            if is_crowded || self.bytes >= BYTES {
                 self.omitted += 1;
                 return None;
             }

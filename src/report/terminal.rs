@@ -1,18 +1,20 @@
 //! The report as a screenful of text.
 
+use std::collections::HashSet;
 use std::fmt::{self, Display, Formatter};
 
 use anstyle::{AnsiColor, Style};
 
-use super::Report;
-use super::activity::{Destination, Request};
-use super::findings::Attempts;
-use super::processes::Process;
-use crate::audit::{Level, Text, printable, shell_word};
+use super::activity::{Capture, Destination, Request};
+use super::findings::{Attempts, Detail, Severity};
+use super::processes::{Lineage, Process, command_line};
+use super::{Report, places};
+use crate::audit::{FileAccess, Level, Text, printable};
 use crate::kernel::decode::signal_name;
 
 const HEADING: Style = Style::new().bold();
 const ALARM: Style = AnsiColor::Red.on_default().bold();
+const WARNING: Style = AnsiColor::Yellow.on_default().bold();
 const CALM: Style = AnsiColor::Green.on_default();
 const ASIDE: Style = Style::new().dimmed();
 
@@ -34,30 +36,11 @@ impl Display for Report {
             self.unimplemented.rows.keys().map(shorten),
             self.unimplemented.omitted,
         )?;
+        self.write_processes(f)?;
+        self.write_network(f)?;
+        self.write_files(f)?;
 
-        let processes = self.processes.in_tree_order();
-        section(
-            f,
-            "Processes",
-            processes.iter().map(|process| process_line(process)),
-            self.processes.omitted,
-        )?;
-        let (network, files) = (&self.network.0, &self.files);
-        for (title, outside) in [("Network", true), ("Sockets within the sandbox", false)] {
-            let rows: Vec<_> = network.rows.iter().filter(|(_, row)| row.outside == outside).collect();
-            section(f, title, rows.into_iter().map(destination_line), network.omitted)?;
-        }
-        let mut requests: Vec<_> = self.requests.0.rows.iter().collect();
-        requests.sort_by_key(|(_, row)| (row.denied == 0, row.failure.is_none(), row.times.first));
-        section(f, "Requests", requests.into_iter().map(request_line), self.requests.0.omitted)?;
-        let written = files.written.rows.iter().map(|(path, written)| {
-            let access: Vec<_> = written.access.iter().map(|access| access.name()).collect();
-            format!("{}  {ASIDE}{}{ASIDE:#}", shorten(path), access.join(", "))
-        });
-        section(f, "Files written", written, files.written.omitted)?;
-        section(f, "Files read", files.read.rows.keys().map(shorten), files.read.omitted)?;
-
-        let system = counted(files.system.rows.len() as u64, "system file");
+        let system = counted(self.files.system.rows.len() as u64, "system file");
         let routine = counted(self.routine.rows.len() as u64, "routine probe");
         writeln!(f, "\n{ASIDE}Not shown: {system} and {routine}. --html and --json list them.{ASIDE:#}")
     }
@@ -112,17 +95,98 @@ impl Report {
     }
 
     fn write_findings(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let (new, known) = match self.in_baseline {
+            Some(count) => ("new ", format!(" {ASIDE}({count} more are in the baseline too){ASIDE:#}")),
+            None => Default::default(),
+        };
         if self.findings.0.is_empty() {
-            return writeln!(f, "\n{CALM}No findings.{CALM:#}");
+            return writeln!(f, "\n{CALM}No {new}findings.{CALM:#}{known}");
         }
-        writeln!(f, "\n{HEADING}Findings{HEADING:#}")?;
-        for (kind, finding) in &self.findings.0 {
-            writeln!(f, "  {ALARM}{}{ALARM:#}", kind.title())?;
-            let mut rows: Vec<_> = finding.subjects.rows.iter().collect();
-            rows.sort_by_key(|(_, attempts)| (!attempts.succeeded, attempts.events.first()));
-            list(f, "    ", rows.into_iter().map(attempts_line), finding.subjects.omitted)?;
+        writeln!(f, "\n{HEADING}Findings{HEADING:#}{known}")?;
+        for (kind, finding) in self.findings.in_order() {
+            let style = style_of(finding.severity());
+            writeln!(f, "  {style}{}{style:#}", kind.title())?;
+            let mut earlier = Vec::new();
+            let lines = finding.in_order().into_iter().map(|(subject, attempts)| {
+                // Who did it is said once for a run of subjects.
+                let before = std::mem::replace(&mut earlier, actors(attempts));
+                let actors = earlier.iter().filter(|line| !before.contains(line));
+                actors.fold(attempts_line(subject, attempts), |lines, line| {
+                    format!("{lines}\n{:14}{ASIDE}{line}{ASIDE:#}", "")
+                })
+            });
+            list(f, "    ", lines, finding.subjects.omitted)?;
         }
         Ok(())
+    }
+
+    /// Where there are too many, those that findings name come before the others, with their ancestors.
+    fn write_processes(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let accounts =
+            self.findings.0.values().flat_map(|it| it.subjects.rows.values()).map(|it| &it.account);
+        let grave = accounts.filter(|it| it.severity > Severity::Low).filter_map(|it| it.process.as_ref());
+        let named: HashSet<_> =
+            grave.flat_map(|it| it.ancestry.iter().chain([&it.own])).map(|it| it.pid).collect();
+        let mut processes: Vec<_> = self.processes.in_tree_order().into_iter().enumerate().collect();
+        processes.sort_by_key(|(_, it)| {
+            (!named.contains(&it.pid), it.programs.is_empty() && it.failed_exec.is_none())
+        });
+        let shown = LINES.min(processes.len());
+        processes[..shown].sort_by_key(|(place, _)| *place);
+        section(
+            f,
+            "Processes",
+            processes.iter().map(|(_, process)| process_line(process)),
+            self.processes.omitted,
+        )?;
+        let missing = &self.missing_programs.names;
+        let names: Vec<_> = missing.rows.keys().map(Text::to_string).collect();
+        section(
+            f,
+            "Programs that were not found",
+            names.chunks(8).map(|line| shorten(line.join(", "))),
+            missing.omitted,
+        )
+    }
+
+    fn write_network(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let network = &self.network.0;
+        for (title, outside) in [("Network", true), ("Sockets within the sandbox", false)] {
+            let mut rows: Vec<_> = network.rows.iter().filter(|(_, row)| row.outside == outside).collect();
+            rows.sort_by_key(|(_, row)| (row.denied == 0 && !row.decoy, std::cmp::Reverse(row.bytes_sent)));
+            section(f, title, rows.into_iter().map(destination_line), network.omitted)?;
+        }
+        let mut requests: Vec<_> = self.requests.0.rows.iter().collect();
+        requests.sort_by_key(|(name, row)| (!self.is_grave(name), row.failure.is_none(), row.times.first));
+        section(f, "Requests", requests.into_iter().map(request_line), self.requests.0.omitted)?;
+        let mut captures: Vec<_> = self.captures.0.rows.iter().collect();
+        captures.sort_by_key(|(name, row)| (!self.is_grave(name), row.times.first));
+        section(f, "Captured", captures.into_iter().map(capture_line), self.captures.0.omitted)
+    }
+
+    fn write_files(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let (files, rank) =
+            (&self.files, |path: &Text| (!self.is_grave(path), places::is_bulk(path.as_str())));
+        let mut written: Vec<_> = files.written.rows.iter().collect();
+        written
+            .sort_by_cached_key(|(path, written)| (rank(path), written.access.contains(&FileAccess::Delete)));
+        let written = written.into_iter().map(|(path, written)| {
+            let access: Vec<_> = written.access.iter().map(|access| access.name()).collect();
+            format!("{}  {ASIDE}{}{ASIDE:#}", shorten(path), access.join(", "))
+        });
+        section(f, "Files written", written, files.written.omitted)?;
+        let mut read: Vec<_> = files.read.rows.keys().collect();
+        read.sort_by_cached_key(|path| rank(path));
+        section(f, "Files read", read.into_iter().map(shorten), files.read.omitted)
+    }
+
+    /// Whether it is the subject of a finding above the lowest severity.
+    fn is_grave(&self, name: &Text) -> bool {
+        self.findings
+            .0
+            .values()
+            .filter_map(|it| it.subjects.rows.get(name))
+            .any(|it| it.account.severity > Severity::Low)
     }
 }
 
@@ -154,15 +218,57 @@ fn list(
     }
 }
 
-fn attempts_line((subject, attempts): (&Text, &Attempts)) -> String {
-    let style = if attempts.succeeded { ALARM } else { Style::new() };
-    let (outcome, first) = (printable(&attempts.outcome), attempts.events.first().unwrap_or(&0));
-    let times = if attempts.count > 1 { format!("{} times from ", attempts.count) } else { String::new() };
-    format!("{:<32}  {style}{outcome}{style:#}  {ASIDE}({times}event {first}){ASIDE:#}", shorten(subject))
+fn style_of(severity: Severity) -> Style {
+    match severity {
+        Severity::Low => HEADING,
+        Severity::Medium => WARNING,
+        Severity::High => ALARM,
+    }
+}
+
+fn attempts_line(subject: &Text, Attempts { account, count, events }: &Attempts) -> String {
+    let (style, severity) = (style_of(account.severity), account.severity.name());
+    let (outcome, first) = (printable(&account.outcome), events.first().unwrap_or(&0));
+    let times = if *count > 1 { format!("{count} times from ") } else { String::new() };
+    format!(
+        "{style}{severity:<6}{style:#}  {:<32}  {outcome}  {ASIDE}({times}event {first}){ASIDE:#}",
+        shorten(subject)
+    )
+}
+
+/// A line for each process that had a part in it.
+fn actors(Attempts { account, .. }: &Attempts) -> Vec<String> {
+    let line = |verb: &str, Lineage { own, ancestry }: &Lineage, is_whole: bool| {
+        let ancestors =
+            ancestry.iter().filter(|_| is_whole).map(|it| format!(" ← {}", start_of(&it.command, 24)));
+        start_of(
+            &format!(
+                "{verb} {} (pid {}){}",
+                start_of(&own.command, 48),
+                own.pid,
+                String::from_iter(ancestors)
+            ),
+            140,
+        )
+    };
+    let other = match &account.detail {
+        Some(Detail::Leak { read_by: Some(reader), .. }) => Some(line("read by", reader, false)),
+        Some(Detail::Dropped { written_by: Some(writer), .. }) => Some(line("written by", writer, false)),
+        _ => None,
+    };
+    other.into_iter().chain(account.process.iter().map(|process| line("by", process, true))).collect()
+}
+
+fn capture_line((name, row): (&Text, &Capture)) -> String {
+    let kept = row.sha256.as_ref().map_or("not kept", |name| &name[..12]);
+    format!("{:<34}  {}, {kept}", shorten(name), counted(row.size, "byte"))
 }
 
 fn process_line(process: &Process) -> String {
-    let programs: Vec<_> = process.programs.iter().map(|program| command_line(&program.argv)).collect();
+    let mut programs: Vec<_> = process.programs.iter().map(|program| command_line(&program.argv)).collect();
+    programs.extend(
+        process.failed_exec.iter().map(|it| format!("{} failed with {}", it.path, printable(&it.errno))),
+    );
     let what =
         if programs.is_empty() { "(a copy of its parent)".into() } else { shorten(programs.join(" → ")) };
     let end = match (process.exit_code, process.signal) {
@@ -175,6 +281,7 @@ fn process_line(process: &Process) -> String {
 
 fn destination_line((name, row): (&Text, &Destination)) -> String {
     let mut facts = vec![counted(row.attempts.count, "call")];
+    facts.extend(row.decoy.then(|| "decoy".into()));
     facts.extend(those_above_zero([
         (row.denied, "refused"),
         (row.failed, "failed"),
@@ -197,12 +304,12 @@ fn those_above_zero<const N: usize>(counts: [(u64, &str); N]) -> impl Iterator<I
     counts.into_iter().filter(|(count, _)| *count > 0).map(|(count, what)| format!("{count} {what}"))
 }
 
-fn command_line(argv: &[Text]) -> String {
-    argv.iter().map(|word| shell_word(&word.to_bytes())).collect::<Vec<_>>().join(" ")
-}
-
 fn counted(count: u64, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
+fn start_of(text: &str, width: usize) -> String {
+    if text.chars().count() <= width { text.into() } else { format!("{text:.width$}…") }
 }
 
 /// Leaves out the middle of a long text, since a path's end says most.

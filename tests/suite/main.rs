@@ -29,4 +29,5 @@ pub mod support;
 mod tools;
 mod trace;
 mod tracer;
+mod triage;
 mod walls;

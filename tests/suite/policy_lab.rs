@@ -242,3 +242,37 @@ fn an_exported_policy_imports_and_still_runs_its_command() {
     assert_eq!(scratch.run(["--policy", "again.toml"], ["uname"]).output().success(), "Linux\n");
     scratch.run(["--policy", "again.toml"], ["mkdir", "d"]).output().exits(1);
 }
+
+#[test]
+fn a_server_is_learned_minimized_and_fuzzed_while_a_second_command_drives_it() {
+    let scratch = Scratch::new();
+    let source = scratch.copy("tests/guests/server.c");
+    scratch.native("cc").args(["-static", "-o", "server"]).arg(source).output().success();
+    let drive = |command: &str, script: &str| {
+        let options =
+            ["policy", command, "--ro=server", "--env=UNUSED=1", "--publish=0:80", "--drive", script];
+        scratch.fumehood(options).args(["--", "./server"]).limit(std::time::Duration::from_secs(300)).output()
+    };
+    let client = "curl -s --http0.9 http://127.0.0.1:$PORT_80/";
+    let learned = drive("learn", client);
+    assert!(learned.success().contains("\"accept\"") && learned.stderr == "served\n", "{learned:?}");
+    let minimized = drive("minimize", client);
+    assert!(
+        minimized.success().contains("\"write\"") && !minimized.stdout.contains("UNUSED"),
+        "{minimized:?}"
+    );
+    // It does not look at what `write` returns.
+    let fuzzed = drive("fuzz", &format!("{client}; true"));
+    assert!(fuzzed.exits(1).stdout.contains("wrong output: when write failed"), "{fuzzed:?}");
+
+    scratch
+        .fumehood(["policy", "learn", "--drive=true", "true"])
+        .output()
+        .exits(125)
+        .complains("add --publish");
+    scratch
+        .fumehood(["policy", "minimize", "--publish=0:80", "--drive=true", "true"])
+        .output()
+        .exits(125)
+        .complains("never ran");
+}

@@ -92,16 +92,14 @@ seen.push(rows(), ["</scr" + "ipt><img", "draft\\x1b[2J\\xc2\\x9b\\xe2\\x80\\xae
 document.title = seen.join("|");
 </script></body>"##;
 
-#[test]
-fn the_page_works_in_a_browser_and_the_guests_text_stays_text() {
+/// Opens the page of `log` with `reader` at its end. `None` if there is no browser.
+pub fn title_in_browser(scratch: &Scratch, log: &str, reader: &str) -> Option<String> {
     if !std::path::Path::new("/usr/bin/chromium").exists() {
-        return not_tested("the HTML report in a browser: /usr/bin/chromium is missing");
+        not_tested("the HTML report in a browser: /usr/bin/chromium is missing");
+        return None;
     }
-    let scratch = with_sample();
-    scratch.fumehood(["report", LOG, "--html", "page.html"]).output().success();
-    let page = scratch.read("page.html");
-    assert!(!page.contains("://"), "the page refers to something outside itself");
-    let page = scratch.write("page.html", page.replace("</body>", READER));
+    scratch.fumehood(["report", log, "--html", "page.html"]).output().success();
+    let page = scratch.write("page.html", scratch.read("page.html").replace("</body>", reader));
     let browser = scratch.native("/usr/bin/chromium").env("HOME", scratch.path()).args([
         "--headless",
         "--no-sandbox",
@@ -111,5 +109,14 @@ fn the_page_works_in_a_browser_and_the_guests_text_stays_text() {
     ]);
     let output = browser.arg(page).output();
     let title = output.success().split(['<', '>']).skip_while(|part| *part != "title").nth(1);
-    assert_eq!(title, Some("fumehood report|0|7|22|10|17|true"));
+    Some(title.unwrap().into())
+}
+
+#[test]
+fn the_page_works_in_a_browser_and_the_guests_text_stays_text() {
+    let scratch = with_sample();
+    if let Some(title) = title_in_browser(&scratch, LOG, READER) {
+        assert_eq!(title, "fumehood report|0|7|22|10|17|true");
+        assert!(!scratch.read("page.html").contains("://"), "the page refers to something outside itself");
+    }
 }

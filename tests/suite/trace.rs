@@ -116,3 +116,24 @@ fn a_trace_that_nobody_reads_does_not_hold_up_the_timeout() {
     drop(reader);
     running.wait().exits(124);
 }
+
+#[test]
+fn straces_usual_options_are_understood() {
+    let scratch = Scratch::new();
+    let trace = |options: &[&str]| {
+        scratch
+            .fumehood(["trace", "-ff"])
+            .args(options)
+            .args(["--", "sh", "-c", "echo 0123456789; mkdir /usr/a b"])
+            .output()
+            .stderr
+    };
+    assert!(trace(&["-s", "4", "-e", "write"]).contains(r#"write(1, "0123"..., 11)"#));
+    let without = trace(&["-e", "trace=!write,@exec"]);
+    assert!(
+        without.contains("mkdir(") && !without.contains("write(") && !without.contains("execve("),
+        "{without}"
+    );
+    let counts = "    calls    errors    denied syscall\n        2         1         1 mkdir\n        2         1         1 total\n";
+    assert!(trace(&["-c", "-e", "mkdir"]).ends_with(&format!("Read-only file system\n{counts}")));
+}

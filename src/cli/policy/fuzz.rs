@@ -13,7 +13,7 @@ use crate::cli::{print, say};
 use crate::error::Context;
 use crate::lab::generator::{self, Flaw};
 use crate::lab::survival::{self, Reaction};
-use crate::{Policy, Result};
+use crate::{Error, Policy, Result};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -45,6 +45,9 @@ pub fn execute(args: &Args) -> Result<ExitCode> {
         Some(calls) => {
             let lines = generator::replay(&policy, calls)?;
             print(|out| lines.iter().try_for_each(|line| writeln!(out, "{line}")))
+        }
+        None if args.command.is_empty() && args.reruns.drive.drive.is_some() => {
+            Err(Error::new("--drive needs a server to drive").mend("give its command after --"))
         }
         None if args.command.is_empty() => test_policy(args, &policy),
         None => test_program(args, &policy),

@@ -2,7 +2,6 @@
 
 mod files;
 mod fuzz;
-mod interrupt;
 mod narrow;
 
 use std::ffi::OsString;
@@ -52,6 +51,8 @@ struct Reruns {
     /// Give every run this file as its standard input, which is otherwise empty
     #[arg(long, value_name = "FILE", requires = "command")]
     input: Option<PathBuf>,
+    #[command(flatten)]
+    drive: Drive,
     /// How many sandboxes run at a time [default: one for each processor]
     #[arg(long, short, value_name = "N")]
     jobs: Option<NonZeroUsize>,
@@ -60,18 +61,27 @@ struct Reruns {
     json: bool,
 }
 
+#[derive(clap::Args)]
+struct Drive {
+    /// For a server: once it listens, run this on the host with `sh -c`, and then stop it. $PORT_80 is where port 80 is published
+    #[arg(long, value_name = "SCRIPT")]
+    drive: Option<String>,
+}
+
 impl Reruns {
     fn subject(&self, command: &[OsString]) -> Result<Subject> {
         let read =
             |path: &PathBuf| std::fs::read(path).context(format_args!("cannot read {}", path.display()));
-        Ok(Subject { command: command.to_vec(), input: self.input.as_ref().map_or(Ok(Vec::new()), read)? })
+        let input = self.input.as_ref().map_or(Ok(Vec::new()), read)?;
+        Ok(Subject { command: command.to_vec(), input, driver: self.drive.drive.clone() })
     }
 
     fn pool(&self, policy: &Policy) -> Pool {
         let jobs =
             self.jobs.or_else(|| std::thread::available_parallelism().ok()).map_or(1, NonZeroUsize::get);
         // Two sandboxes cannot have the same port or name.
-        let is_single = !policy.network.publish.is_empty() || policy.lifetime.name.is_some();
+        let is_single = policy.network.publish.iter().any(|publish| publish.host.port() != 0)
+            || policy.lifetime.name.is_some();
         Pool { jobs: if is_single { 1 } else { jobs } }
     }
 }

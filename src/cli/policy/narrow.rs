@@ -1,7 +1,7 @@
 //! `policy learn` and `policy minimize`.
 
 use std::ffi::OsString;
-use std::io;
+use std::io::{self, Write};
 use std::num::NonZeroUsize;
 use std::os::fd::AsFd;
 use std::path::PathBuf;
@@ -9,12 +9,13 @@ use std::process::ExitCode;
 
 use serde_json::Value;
 
-use super::interrupt::Interrupts;
-use super::{Reruns, command_line};
+use super::{Drive, Reruns, command_line};
 use crate::audit::{printable, printable_json};
+use crate::cli::interrupt::Interrupts;
 use crate::cli::options::Options;
 use crate::cli::{print, say};
 use crate::error::Context;
+use crate::lab::driver::{Driver, NEVER_LISTENED};
 use crate::lab::learn::{Learned, Learner};
 use crate::lab::minimize::{self, Minimized};
 use crate::lab::trial::ending;
@@ -29,6 +30,8 @@ pub struct LearnArgs {
     /// Also allow what an earlier learned policy does, as far as the options allow it
     #[arg(long, value_name = "FILE")]
     merge: Vec<PathBuf>,
+    #[command(flatten)]
+    drive: Drive,
     /// Print the policy as JSON
     #[arg(long)]
     json: bool,
@@ -68,9 +71,19 @@ pub fn learn(args: &LearnArgs) -> Result<ExitCode> {
     let interrupts = Interrupts::catch(given.lifetime.is_service)?;
     let mut finished = true;
     for _ in 0..args.runs.get() {
-        let mut command = Command::with_policy("", learner.watch(given.clone())).into_main(&words);
+        let mut policy = learner.watch(given.clone());
+        let driver =
+            args.drive.drive.as_deref().map(|script| Driver::new(script, &mut policy)).transpose()?;
+        let mut command = Command::with_policy("", policy).into_main(&words);
         command.stdin(Stdio::inherit()).stdout(io::stderr().as_fd().try_clone_to_owned()?);
-        let outcome = interrupts.run(&mut command)?.outcome;
+        let mut child = interrupts.spawn(&mut command)?;
+        let driven = driver.map(|driver| driver.drive(&mut child)).transpose()?;
+        match driven.as_ref().map(|driven| &driven.output) {
+            Some(Some(output)) => io::stderr().write_all(output)?,
+            Some(None) => say(format_args!("warning: {NEVER_LISTENED}")),
+            None => {}
+        }
+        let outcome = driven.map_or_else(|| child.wait(), |driven| Ok(driven.status))?.outcome;
         if outcome != Outcome::Exited(0) {
             let ending = ending(&outcome);
             say(format_args!("warning: the command {ending}, so the policy may lack what a whole run needs"));

@@ -5,7 +5,7 @@ mod place;
 use std::fs::File;
 use std::sync::Arc;
 
-pub use self::place::{open_log, protect};
+pub use self::place::{keep_from_guest, open_log, protect};
 use super::Status;
 use super::companion::Companion;
 use super::record::Record;

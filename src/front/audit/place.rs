@@ -9,20 +9,25 @@ use crate::error::Context;
 use crate::policy::{Access, Policy, literal_pattern};
 use crate::{Error, Result};
 
-/// Opens `path`, emptied unless it `appends`. Refuses a place that the guest can write, and hides one that it
-/// could read.
+/// Opens `path`, emptied unless it `appends`, and keeps it from the guest.
 pub fn open_log(path: &Path, appends: bool, policy: &mut Policy) -> Result<File> {
     let cannot = format!("cannot write a log to {}", path.display());
-    let (given, real) = (absolute(path).context(&cannot)?, resolve(path).context(&cannot)?);
+    keep_from_guest(path, policy).context(&cannot)?;
+    open(path, appends).context(cannot)
+}
+
+/// Refuses a place that the guest can write, and hides one that it could read.
+pub fn keep_from_guest(path: &Path, policy: &mut Policy) -> Result<()> {
+    let (given, real) = (absolute(path)?, resolve(path)?);
     for (host, _, access) in mounts(policy) {
         // A symlink on the way is as much the guest's to replace as the file is.
         if access == Access::ReadWrite && (beneath(&real, host).is_some() || passes_link_in(&given, host)) {
-            let cause = format!("{cannot}: the guest can write to {}, and could forge it", host.display());
-            return Err(Error::new(cause).mend("put the log outside that directory"));
+            let cause = format!("the guest can write to {}, and could forge it", host.display());
+            return Err(Error::new(cause).mend("put it outside that directory"));
         }
     }
     hide_from_guest(&real, policy);
-    open(path, appends).context(cannot)
+    Ok(())
 }
 
 /// Keeps the guest from a directory that other sandboxes rely on.

@@ -1,25 +1,24 @@
 //! The front's side of the [gateway](crate::gateway): what it needs to start, and what the guest sees of it.
 
-mod process;
 mod trust;
 
 use std::collections::BTreeSet;
+use std::os::unix::net::UnixStream;
 use std::path::Path;
-use std::sync::Arc;
 
 use parking_lot::Mutex;
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 
-use self::process::Process;
 use super::environment::Environment;
-use super::site::Identity;
-use crate::audit::{Event, Trail};
+use super::helper::Helper;
+use crate::audit::{Event, EventKind, Trail, Verdict};
 use crate::error::Context;
-use crate::gateway::{Authority, Order, Secret, Setup};
-use crate::host::landlock::Landlock;
+use crate::gateway::{Authority, Order, Report, Secret, Setup};
+use crate::host::child::Child;
+use crate::host::reexec::GATEWAY;
 use crate::policy::{OnDeny, Policy, Walls, read_text};
-use crate::protocol::{Passed, View};
+use crate::protocol::{Channel, Passed, View};
 use crate::{Error, Result};
 
 pub struct Gateway {
@@ -29,6 +28,7 @@ pub struct Gateway {
     /// Those of `--net-ca`, in DER.
     roots: Vec<Vec<u8>>,
     kill_on_deny: bool,
+    shows_all: bool,
     walls: Walls,
     state: Mutex<State>,
 }
@@ -36,7 +36,7 @@ pub struct Gateway {
 enum State {
     /// No connection has needed it yet.
     Idle,
-    Running(Process),
+    Running(Helper),
     Stopped,
 }
 
@@ -55,7 +55,17 @@ impl Gateway {
         secrets.iter().for_each(|secret| trail.mask(&secret.value));
         let (authority, certificate) = Authority::generate()?;
         let (kill_on_deny, walls, state) = (policy.on_deny == OnDeny::Kill, policy.walls, State::Idle.into());
-        Ok(Some(Self { authority, certificate, secrets, roots: roots.concat(), kill_on_deny, walls, state }))
+        let shows_all = policy.triage.decoy_secrets;
+        Ok(Some(Self {
+            authority,
+            certificate,
+            secrets,
+            roots: roots.concat(),
+            kill_on_deny,
+            shows_all,
+            walls,
+            state,
+        }))
     }
 
     /// The placeholders, and the variables that lead clients to the authority.
@@ -73,36 +83,56 @@ impl Gateway {
         trust::add_to(view, &self.certificate).context("cannot read the guest's trust stores")
     }
 
-    /// Starts the process if there is none, or if it has died. `record` then gets its events.
-    pub fn serve(&self, order: &Order, record: impl Fn(Event) + Send + Sync + 'static) -> Result<()> {
+    /// Starts the process if there is none, or if it has died. `take` then gets its reports.
+    pub fn serve(&self, order: &Order, take: impl Fn(Report) + Send + 'static) -> Result<()> {
         let state = &mut *self.state.lock();
         match state {
             State::Stopped => return Err(Error::closed()),
-            State::Running(process) if process.send(order).is_ok() => return Ok(()),
+            State::Running(process) if process.channel.send(order).is_ok() => return Ok(()),
             State::Running(_) | State::Idle => *state = State::Idle,
         }
-        let process = Process::start(|events| self.setup(events), Arc::new(record))?;
-        process.send(order)?;
+        let (reports, far) = UnixStream::pair()?;
+        let see_out = move |child: &Child| take_reports(child, &Channel::new(reports), take);
+        let process = Helper::start(GATEWAY, self.walls, &self.setup(Passed(far.into())), see_out)?;
+        process.channel.send(order)?;
         *state = State::Running(process);
         Ok(())
     }
 
-    fn setup(&self, events: Passed) -> Result<Setup> {
+    fn setup(&self, reports: Passed) -> Setup {
         let of_host = rustls_native_certs::load_native_certs().certs.into_iter().map(|root| root.to_vec());
-        Ok(Setup {
-            uid: Identity::choose()?.sandbox_uid,
-            has_landlock: self.walls != Walls::None && Landlock::probe().is_ok(),
+        Setup {
             authority: self.authority.clone(),
             roots: of_host.chain(self.roots.iter().cloned()).collect(),
             secrets: self.secrets.clone(),
             kill_on_deny: self.kill_on_deny,
-            events,
-        })
+            shows_all: self.shows_all,
+            reports,
+        }
     }
 
     /// Returns once its last event has been recorded.
     pub fn stop(&self) {
         let _earlier = std::mem::replace(&mut *self.state.lock(), State::Stopped);
+    }
+}
+
+fn take_reports(child: &Child, reports: &Channel, take: impl Fn(Report)) {
+    loop {
+        let report = match reports.recv() {
+            Ok(Some(report)) => report,
+            Ok(None) => break,
+            Err(_) => break child.kill(),
+        };
+        let is_denial = matches!(&report, Report::Request(event) if event.verdict == Verdict::Deny);
+        take(report);
+        if is_denial {
+            _ = reports.send(&());
+        }
+    }
+    if let Some(status) = child.wait().filter(|status| !status.success()) {
+        let failure = Some(format!("the gateway ended with {status}").into());
+        take(Report::Request(Event { failure, ..Event::now(EventKind::Request, 0) }));
     }
 }
 

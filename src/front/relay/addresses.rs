@@ -109,6 +109,7 @@ mod tests {
         NetRules {
             allow,
             sites: Vec::new(),
+            has_decoy: false,
             deny: rules.iter().filter_map(|rule| Some(rule.strip_prefix('!')?.parse().unwrap())).collect(),
         }
     }

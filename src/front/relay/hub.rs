@@ -13,6 +13,7 @@ use super::meter::{Direction, Limit};
 use super::port::Port;
 use super::traffic::Traffic;
 use crate::audit::Trail;
+use crate::front::evidence::Examiner;
 use crate::front::gateway::Gateway;
 use crate::front::watch::Watch;
 use crate::policy::Network;
@@ -22,6 +23,7 @@ pub struct Hub {
     /// Read-locked while a connection is handed to a carrier, so that a change of rules misses none.
     pub rules: RwLock<Arc<Rules>>,
     pub gateway: Option<Gateway>,
+    pub examiner: Option<Arc<Examiner>>,
     pub trail: Arc<Trail>,
     pub traffic: Arc<Traffic>,
     pub carriers: Carriers,
@@ -48,6 +50,7 @@ impl Hub {
         policy: &Network,
         trail: &Arc<Trail>,
         gateway: Option<Gateway>,
+        examiner: Option<Arc<Examiner>>,
         socket: UnixStream,
         stop: PipeReader,
     ) -> io::Result<Self> {
@@ -55,6 +58,7 @@ impl Hub {
         Ok(Self {
             rules: RwLock::new(Rules::of(policy)),
             gateway,
+            examiner,
             trail: Arc::clone(trail),
             carriers: Carriers::new(&traffic)?,
             traffic,

@@ -11,6 +11,7 @@ mod connection;
 mod dial;
 mod hub;
 mod meter;
+mod outgoing;
 mod port;
 mod proxy;
 mod pump;
@@ -30,6 +31,7 @@ use self::hub::Hub;
 pub use self::meter::max_clients;
 use self::port::Port;
 use super::companion::Companion;
+use super::evidence::Examiner;
 use super::gateway::Gateway;
 use super::{Outcome, Status};
 use crate::audit::Trail;
@@ -63,32 +65,24 @@ impl Relay {
         policy: &Network,
         trail: &Arc<Trail>,
         gateway: Option<Gateway>,
+        examiner: Option<Arc<Examiner>>,
     ) -> Result<Option<Self>> {
         if policy.is_closed() && policy.publish.is_empty() && gateway.is_none() {
             return Ok(None);
         }
         let opened = policy.publish.iter().enumerate().map(|(index, &publish)| Port::open(publish, index));
-        let (ports, receipts) = opened.collect::<Result<_>>()?;
-        Self::start(policy, trail, gateway, ports, receipts)
-            .map(Some)
-            .context("cannot start the network relay")
-    }
-
-    fn start(
-        policy: &Network,
-        trail: &Arc<Trail>,
-        gateway: Option<Gateway>,
-        ports: Vec<Port>,
-        receipts: Vec<Passed>,
-    ) -> io::Result<Self> {
-        let ((near_end, far_end), (stop, running)) = (UnixStream::pair()?, io::pipe()?);
-        // Room for every request, so that the supervisor never waits to send one.
-        setsockopt(&far_end, sockopt::SndBuf, &(MAX_OUTGOING * 2048))?;
-        let hub = Arc::new(Hub::new(policy, trail, gateway, near_end, stop)?);
-        let (shared, published) = (Arc::clone(&hub), ports.iter().map(|port| port.publish).collect());
-        let dispatcher = Some(spawn_without_signals("relay", move || shared.dispatch(ports))?);
-        let far_ends = Some(RelayEnds { channel: Passed(far_end.into()), receipts });
-        Ok(Self { hub, published, far_ends, running: Some(running), dispatcher })
+        let (ports, receipts): (Vec<Port>, _) = opened.collect::<Result<_>>()?;
+        let start = || -> io::Result<_> {
+            let ((near_end, far_end), (stop, running)) = (UnixStream::pair()?, io::pipe()?);
+            // Room for every request, so that the supervisor never waits to send one.
+            setsockopt(&far_end, sockopt::SndBuf, &(MAX_OUTGOING * 2048))?;
+            let hub = Arc::new(Hub::new(policy, trail, gateway, examiner, near_end, stop)?);
+            let (shared, published) = (Arc::clone(&hub), ports.iter().map(|port| port.publish).collect());
+            let dispatcher = Some(spawn_without_signals("relay", move || shared.dispatch(ports))?);
+            let far_ends = Some(RelayEnds { channel: Passed(far_end.into()), receipts });
+            Ok(Self { hub, published, far_ends, running: Some(running), dispatcher })
+        };
+        start().map(Some).context("cannot start the network relay")
     }
 
     /// Lets what a guest wrote leave if it exited of its own accord, and then ends every connection.

@@ -18,19 +18,28 @@ impl Session {
         if !saver.saves() {
             return Ok(saver.warnings());
         }
+        self.check().context("nothing was saved")?;
+        self.end_jobs()?;
+        saver.save(&self.channel, &self.snapshots, cancel)
+    }
+
+    fn end_jobs(&mut self) -> Result<()> {
         let running: Vec<JobId> = self.jobs.keys().copied().collect();
         running.into_iter().for_each(|id| self.kill(id));
-        self.check().context("nothing was saved")?;
         while self.jobs.values().any(Job::is_running) {
             self.await_message()?;
         }
-        saver.save(&self.channel, &self.snapshots, cancel)
+        Ok(())
     }
 
     /// Kills what still runs, lets the companions save their part, and removes every trace. Gives the
     /// lines of [`save`](Self::save).
     pub fn close(mut self, cancel: Cancel) -> Result<Vec<String>> {
-        let saved = self.save(cancel);
+        let mut saved = self.save(cancel);
+        if self.hunt.is_some() && self.failure.is_none() {
+            let searched = self.end_jobs().and_then(|()| self.search_files(cancel));
+            saved = saved.and_then(|notices| searched.map(|()| notices));
+        }
         self.jobs.clear();
         let finished = if self.failure.is_none() { self.finish() } else { Ok(()) };
         if finished.is_err() {

@@ -1,12 +1,13 @@
 //! One sandbox from start to end, served by one `poll` loop.
 
+mod decoys;
 mod ending;
 mod network;
 mod steering;
 mod talk;
 
 use std::collections::{BTreeMap, VecDeque};
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
@@ -18,6 +19,7 @@ use super::audit::protect;
 use super::base::{self, Opened, Startup};
 use super::companion::{self, Companions};
 use super::environment::{self, Environment};
+use super::evidence::{Evidence, Hunt};
 use super::gateway::Gateway;
 use super::hints::{Collector, Failures};
 use super::job::{Job, Need};
@@ -91,6 +93,8 @@ pub struct Session {
     companions: Companions,
     trail: Arc<Trail>,
     hints: Option<Collector>,
+    /// Gone once the files have been searched.
+    hunt: Option<Hunt>,
     /// Gone once it has saved.
     saver: Option<Saver>,
     /// Why the sandbox is no more.
@@ -123,6 +127,9 @@ impl Session {
         environment.extend(gateway.iter().flat_map(Gateway::variables));
         let (mut view, mut environment) =
             (view::build(&policy, base)?, environment::of(&policy, environment));
+        let home = environment.get(OsStr::new("HOME")).map(|home| home.to_string_lossy()).unwrap_or_default();
+        let evidence = Evidence::for_policy(&mut policy, &home, &trail)?;
+        let hunt = evidence.as_ref().and_then(|evidence| evidence.hunt(&trail));
         let saver = Saver::new(&policy, &mut view, former, snapshot)?;
         let own_mounts: Vec<OsString> = view.layers.iter().map(|layer| layer.at.clone()).collect();
         tools::mount(&policy, &mut view, &mut environment)?;
@@ -136,9 +143,11 @@ impl Session {
             host: plan,
             audit: None,
             relay: None,
+            samples: None,
+            shown_bytes: policy.account.shown_bytes.unwrap_or(crate::kernel::decode::SHOWN),
         };
         let has_gateway = gateway.is_some();
-        let mut companions = companion::for_policy(&policy, &trail, gateway)?;
+        let mut companions = companion::for_policy(&policy, &trail, gateway, evidence)?;
         companions.iter_mut().try_for_each(|companion| companion.prepare(&mut setup))?;
         let channel = Arc::new(Channel::new(socket));
         let mut session = Self {
@@ -156,6 +165,7 @@ impl Session {
             companions,
             trail,
             hints,
+            hunt,
             saver: None,
             failure: None,
             last_ending: None,
@@ -170,6 +180,7 @@ impl Session {
             session.await_setup()?;
             saver.resume(&session.channel)?;
         }
+        session.plant_decoys()?;
         session.saver = Some(saver);
         Ok(session)
     }
@@ -201,7 +212,8 @@ impl Session {
         let allowance = self.output_allowance.clone().unwrap_or_else(own);
         let (is_visitor, cannot) =
             (matches!(wiring, Wiring::Remote(_)), "cannot set up the standard streams");
-        let (streams, ends) = Streams::open(wiring, allowance).context(cannot)?;
+        let (mut streams, ends) = Streams::open(wiring, allowance).context(cannot)?;
+        self.hunt.iter().for_each(|hunt| streams.tap(|name| hunt.output_tap(id, name)));
         self.resources.uid().map_or(Ok(()), |uid| ends.give_to(uid)).context(cannot)?;
         let mut job = Job::new(streams, argv[0].clone(), cwd.clone(), timeout.or(self.policy.limits.timeout));
         (job.is_visitor, job.pid_reply, self.no_job_follows) = (is_visitor, pid_reply, last);
@@ -216,6 +228,7 @@ impl Session {
             last,
         };
         self.companions.iter_mut().try_for_each(|companion| companion.job_starting(&message))?;
+        self.hunt.iter_mut().for_each(|hunt| self.trail.record(hunt.planted.drain(..)));
         self.send(&ToSupervisor::Start(message))?;
         self.jobs.insert(id, job);
         self.hints.iter().for_each(|hints| hints.begin_job(id));

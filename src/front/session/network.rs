@@ -18,7 +18,8 @@ impl Session {
             .mend("open it with an --allow-http rule or a credential"));
         }
         let has_relay = self.companions.iter_mut().any(|companion| companion.set_rules(&network));
-        let mut started = if has_relay { None } else { Relay::for_policy(&network, &self.trail, None)? };
+        let mut started =
+            if has_relay { None } else { Relay::for_policy(&network, &self.trail, None, None)? };
         let relay = started.as_mut().and_then(|relay| relay.far_ends.take());
         if let Some(started) = started {
             // The log has to stay the last.

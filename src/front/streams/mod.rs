@@ -18,6 +18,7 @@ pub use self::output::Allowance;
 use self::output::{Output, Sink};
 use self::port::Port;
 use self::terminal::Terminal;
+use super::evidence::OutputTap;
 use super::watch::{Ready, Watch};
 use crate::host::streams::{open_pty, set_window_size};
 use crate::protocol::Passed;
@@ -173,6 +174,12 @@ impl Streams {
         let (reader, writer) = io::pipe()?;
         self.outputs.push(Output::new(own_end(reader)?, destination.into_sink()?));
         Ok(writer.into())
+    }
+
+    /// `tap` makes one for each output, which it is told the name of.
+    pub fn tap(&mut self, tap: impl Fn(&str) -> OutputTap) {
+        let names = ["/dev/stdout", "/dev/stderr"];
+        self.outputs.iter_mut().zip(names).for_each(|(output, name)| output.tap = Some(tap(name)));
     }
 
     pub fn resize(&self, WindowSize { rows, columns }: WindowSize) {

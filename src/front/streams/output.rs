@@ -9,6 +9,7 @@ use nix::fcntl::{FcntlArg, fcntl};
 
 use super::CHUNK;
 use super::port::{Port, is_transient};
+use crate::front::evidence::OutputTap;
 use crate::front::watch::{Ready, Watch};
 
 /// More than a pipe or a pty holds. Whatever comes later is from a process of another job.
@@ -49,11 +50,19 @@ pub struct Output {
     left_behind: Option<usize>,
     /// A pipe may be enlarged to take what an ended job left, so that its caller can wait first and read later.
     may_enlarge: bool,
+    pub tap: Option<OutputTap>,
 }
 
 impl Output {
     pub fn new(source: Port, sink: Sink) -> Self {
-        Self { source: Some(source), sink, pending: Vec::new(), left_behind: None, may_enlarge: false }
+        Self {
+            source: Some(source),
+            sink,
+            pending: Vec::new(),
+            left_behind: None,
+            may_enlarge: false,
+            tap: None,
+        }
     }
 
     pub fn watch<'a>(&'a self, watch: &mut Watch<'a>) {
@@ -119,6 +128,7 @@ impl Output {
         };
         self.left_behind = self.left_behind.map(|left| left - count);
         let allowed = allowance.take(count);
+        self.tap.iter_mut().for_each(|tap| tap.note(&chunk[..allowed]));
         match &mut self.sink {
             Sink::Port(_) => self.pending.extend_from_slice(&chunk[..allowed]),
             Sink::Memory(bytes) => bytes.extend_from_slice(&chunk[..allowed]),

@@ -12,7 +12,8 @@ mod tests;
 use zerocopy::{FromBytes, IntoBytes};
 
 pub use self::numbers::{errno_name, feature_name, signal_name};
-use self::strings::{PATH_SHOWN, SHOWN, quoted};
+pub use self::strings::SHOWN;
+use self::strings::{PATH_SHOWN, quoted};
 use crate::kernel::abi::{GuestMemory, Ptr};
 use crate::kernel::table::{self, Flow, Kind, Returns, Row};
 use crate::protocol::Secrets;
@@ -20,6 +21,8 @@ use crate::protocol::Secrets;
 pub struct Decoder<'a> {
     pub memory: &'a dyn GuestMemory,
     pub secrets: &'a Secrets,
+    /// How many bytes of a string or a buffer it shows.
+    pub shown: usize,
 }
 
 /// A call whose inputs have been decoded, before it could change or unmap them.
@@ -88,8 +91,8 @@ impl Decoder<'_> {
 }
 
 /// The line for an exec that the supervisor made on the guest's behalf.
-pub fn exec_line(path: &[u8], argv: &[Vec<u8>], secrets: &Secrets) -> String {
-    let words: Vec<_> = argv.iter().take(SHOWN).map(|word| quoted(word, SHOWN, secrets)).collect();
+pub fn exec_line(path: &[u8], argv: &[Vec<u8>], shown: usize, secrets: &Secrets) -> String {
+    let words: Vec<_> = argv.iter().take(SHOWN).map(|word| quoted(word, shown, secrets)).collect();
     let more = if argv.len() > SHOWN { ", ..." } else { "" };
     format!("execve({}, [{}{more}], ...) = 0", quoted(path, PATH_SHOWN, secrets), words.join(", "))
 }

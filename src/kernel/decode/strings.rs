@@ -42,7 +42,9 @@ impl Decoder<'_> {
             match self.read::<u64>(address.checked_add(8 * items.len() as u64)?)? {
                 0 => break,
                 _ if items.len() == SHOWN => return Some(format!("[{}, ...]", items.join(", "))),
-                string => items.push(self.c_string(string, SHOWN).unwrap_or_else(|| format!("{string:#x}"))),
+                string => {
+                    items.push(self.c_string(string, self.shown).unwrap_or_else(|| format!("{string:#x}")))
+                }
             }
         }
         Some(format!("[{}]", items.join(", ")))

@@ -34,9 +34,11 @@ impl Decoder<'_> {
         let length = filled.map_or(next, |filled| filled.min(next));
         match shape {
             Shape::Bytes if row.name == "getcwd" => self.c_string(at, PATH_SHOWN),
-            Shape::Bytes => {
-                self.buffer(at, length, if row.name.starts_with("readlink") { PATH_SHOWN } else { SHOWN })
-            }
+            Shape::Bytes => self.buffer(
+                at,
+                length,
+                if row.name.starts_with("readlink") { PATH_SHOWN } else { self.shown },
+            ),
             Shape::Strings => self.strings(at),
             Shape::Iovecs => self.iovecs(at, next, filled),
             Shape::Msghdr => self.message(at, row.name == "sendmsg"),
@@ -105,7 +107,7 @@ impl Decoder<'_> {
         let mut left = filled.unwrap_or(u64::MAX);
         array(at, count, 16, |at| {
             let [base, length] = self.read::<[u64; 2]>(at)?;
-            let data = self.buffer(base, length.min(left), SHOWN).unwrap_or_else(|| address(base));
+            let data = self.buffer(base, length.min(left), self.shown).unwrap_or_else(|| address(base));
             left = left.saturating_sub(length);
             Some(format!("{{iov_base={data}, iov_len={length}}}"))
         })

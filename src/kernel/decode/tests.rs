@@ -24,7 +24,7 @@ fn line(name: &str, args: &[u64], memory: &[u8], result: i64) -> String {
     page.resize(4096, 0);
     registers[..args.len()].copy_from_slice(args);
     secrets.add(b"open\nsesame");
-    let decoder = Decoder { memory: &Page(page), secrets: &secrets };
+    let decoder = Decoder { memory: &Page(page), secrets: &secrets, shown: SHOWN };
     decoder.finish(decoder.enter(table::named(name).unwrap().number, registers), Some(result))
 }
 

@@ -71,13 +71,14 @@ impl Sockets {
 
     /// Says where an attempt at `address` leads, and under which rule.
     pub(super) fn describe(&self, address: SocketAddr, attempt: &mut Attempt) -> Target {
-        let target = match self.hosts.name_of(address.ip()) {
-            Some(name) => Target::Name(name.to_owned(), address.port()),
-            None => Target::Address(address),
-        };
+        let target = self.hosts.target_of(address);
         attempt.destination = Some(target.to_string());
-        attempt.rule = rules::judge(&self.policy.rules, &target).ok();
+        attempt.rule = self.judge(&target).ok();
         target
+    }
+
+    fn judge(&self, target: &Target) -> Result<String, String> {
+        rules::or_decoy(&self.policy.rules, rules::judge(&self.policy.rules, target))
     }
 
     /// The same, for a later `connect` on a socket that has dialed.
@@ -98,7 +99,7 @@ impl Sockets {
         attempt: &mut Attempt,
     ) -> SysResult<Progress> {
         let target = self.describe(address, attempt);
-        if let Err(rule) = rules::judge(&self.policy.rules, &target) {
+        if let Err(rule) = self.judge(&target) {
             let is_inward = rule == rules::NO_RULE && self.is_local(address.ip());
             return Err(Fail::denied(
                 rules::REFUSED,

@@ -11,7 +11,7 @@ use super::{Identity, SocketId, Sockets, rules};
 use crate::host::sockets;
 use crate::kernel::abi::Errno;
 use crate::protocol::NAME_SERVER;
-use crate::protocol::{Event, EventKind, MADE_UP_BLOCK, NetworkPolicy, Verdict, made_up_address};
+use crate::protocol::{Event, EventKind, MADE_UP_BLOCK, NetworkPolicy, Target, Verdict, made_up_address};
 
 pub const ADDRESS: SocketAddr = SocketAddr::new(IpAddr::V4(NAME_SERVER), 53);
 /// A wildcard rule allows any number of names.
@@ -38,6 +38,11 @@ impl Hosts {
         self.names.get(&ip).map(String::as_str)
     }
 
+    pub fn target_of(&self, address: SocketAddr) -> Target {
+        self.name_of(address.ip())
+            .map_or(Target::Address(address), |name| Target::Name(name.into(), address.port()))
+    }
+
     /// `None` once there are too many.
     fn address_of(&mut self, spelling: &str) -> Option<Ipv4Addr> {
         let name = spelling.to_ascii_lowercase();
@@ -57,11 +62,12 @@ impl Sockets {
         let spelling = String::from_utf8_lossy(&question.name);
         let name = spelling.to_ascii_lowercase();
         let mut event = Event { host: Some(question.name[..].into()), ..asker.event(EventKind::Lookup) };
-        let rule = rules::judge_name(&self.policy.rules, &name);
+        let rule = rules::or_decoy(&self.policy.rules, rules::judge_name(&self.policy.rules, &name));
         let found = match rule {
             _ if self.policy.is_own_name(&name) => {
                 Ok(vec![Ipv4Addr::LOCALHOST.into(), Ipv6Addr::LOCALHOST.into()])
             }
+            _ if is_own_reverse_name(&name) => Ok(Vec::new()),
             Ok(rule) => {
                 event.rule = Some(rule.into());
                 self.hosts
@@ -69,7 +75,6 @@ impl Sockets {
                     .map(|ip| vec![ip.into()])
                     .ok_or_else(|| "host name limit".into())
             }
-            _ if is_own_reverse_name(&name) => Ok(Vec::new()),
             Err(rule) => Err(rule),
         };
         if let Err(rule) = &found {

@@ -8,6 +8,7 @@ use crate::protocol::{Destination, DialFailure, HostPattern, NetRules, Target, e
 /// What a refused connection fails with.
 pub const REFUSED: Errno = Errno::ENETUNREACH;
 pub const NO_RULE: &str = "no --allow-net rule";
+pub const DECOY: &str = "--net decoy";
 pub const TOO_MANY: &str = "open connection limit";
 pub const NOT_PUBLIC: &str = "the name leads to an address that is not public";
 
@@ -22,6 +23,13 @@ pub fn judge_name(rules: &NetRules, name: &str) -> Result<String, String> {
         Some(denial) => Err(describe_denial(denial)),
         None => allowance(rules, |rule| rule.matches_name(name)),
     }
+}
+
+/// Makes a destination that no rule is about the decoy's, if there is one.
+pub fn or_decoy(rules: &NetRules, judged: Result<String, String>) -> Result<String, String> {
+    judged.or_else(
+        |refusal| if rules.has_decoy && refusal == NO_RULE { Ok(DECOY.into()) } else { Err(refusal) },
+    )
 }
 
 fn allowance(rules: &NetRules, matches: impl Fn(&Destination) -> bool) -> Result<String, String> {

@@ -134,13 +134,13 @@ fn prepare(engine: &Engine, caller: &Caller, job: &Job) -> Result<Launch, NotSta
         errno: fail.errno as i32,
         interpreter: interpreter.map(OsString::from_vec),
     };
-    let load =
-        search_path(&Resolver { engine, caller, cwd: &cwd, is_command: true }, job).map_err(not_started)?;
+    let resolver = Resolver { engine, caller, cwd: &cwd, is_command: true, by: (0, job.id) };
+    let load = search_path(&resolver, job).map_err(not_started)?;
     let launch = Arguments::of_job(job).and_then(|arguments| {
         arguments.check(load.path(), load.script_words())?;
         Ok(Launch {
-            load: Load { argv: arguments.shown, ..load },
-            fs: FsContext { cwd, umask: UMASK },
+            load: resolver.with_arguments(load, arguments.shown),
+            fs: FsContext { cwd: Arc::clone(&cwd), umask: UMASK },
             slot: engine.kernel.tasks.take_slot()?,
             early_signals: Vec::new(),
             waits_for_all: job.waits_for_all,

@@ -9,6 +9,7 @@ use super::account::Account;
 use super::confine::Confined;
 use super::monitor::Monitor;
 use super::named_files::named_files;
+use super::samples::Samples;
 use super::transfer::Transfer;
 use super::work_queue::WorkQueue;
 use crate::host::interrupt_timer::InterruptTimer;
@@ -37,6 +38,7 @@ pub struct Engine {
     pub kernel: Kernel,
     pub rules: Rules,
     pub account: Account,
+    pub samples: Option<Samples>,
     pub monitor: Monitor,
     pub front: Arc<Channel>,
     /// Those that a job starts with.
@@ -94,7 +96,7 @@ pub enum Verdict {
 impl Engine {
     /// Must be called on the thread that is to be the tracer.
     pub fn new(front: &Arc<Channel>, setup: Setup, confined: &Confined) -> io::Result<Self> {
-        let Setup { config, view, host, owner: (uid, gid), audit, relay } = setup;
+        let Setup { config, view, host, owner: (uid, gid), audit, relay, samples, shown_bytes } = setup;
         let proc = Arc::new(ProcDir::new(confined.proc.try_clone()?));
         let network = Network::new(&config.network, &proc, relay);
         let (monitor, listed) =
@@ -132,7 +134,8 @@ impl Engine {
         Ok(Self {
             kernel,
             rules: Rules::new(&config).map_err(io::Error::other)?,
-            account: Account::new(front, audit, &config.secrets)?,
+            account: Account::new(front, audit, &config.secrets, shown_bytes)?,
+            samples: samples.map(Samples::new),
             monitor,
             front: Arc::clone(front),
             credentials: Arc::new(Credentials::of(config.user).with_groups(&config.groups)),

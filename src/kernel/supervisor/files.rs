@@ -15,7 +15,12 @@ pub fn answer(caller: &Caller, path: &[u8], request: FileRequest) -> FileAnswer 
     let answer = with_retries(|| match request {
         _ if path.len() >= PATH_MAX => Err(Errno::ENAMETOOLONG.into()),
         FileRequest::Open => open(caller, root, path, OpenFlags::RDONLY),
-        FileRequest::Create => create(caller, path),
+        FileRequest::Create => create(caller, path, OpenFlags::TRUNC),
+        FileRequest::CreatePrivate => {
+            let private =
+                Caller { umask: 0o077, credentials: Arc::clone(&caller.credentials), trail: None, ..*caller };
+            create(&private, path, OpenFlags::EXCL)
+        }
         FileRequest::List => list(caller, path),
     });
     answer.unwrap_or_else(|fail| FileAnswer::Refused { errno: fail.errno as i32 })
@@ -32,7 +37,7 @@ fn open(caller: &Caller, start: &Arc<Dentry>, path: &[u8], flags: OpenFlags) -> 
 }
 
 /// Makes the missing directories on the way.
-fn create(caller: &Caller, path: &[u8]) -> SysResult<FileAnswer> {
+fn create(caller: &Caller, path: &[u8], flags: OpenFlags) -> SysResult<FileAnswer> {
     let (parents, name) =
         path.split_at(path.iter().rposition(|&byte| byte == b'/').map_or(0, |slash| slash + 1));
     let directory =
@@ -47,7 +52,7 @@ fn create(caller: &Caller, path: &[u8]) -> SysResult<FileAnswer> {
             enter().map(|found| found.dentry)
         })?;
     let name = if name.is_empty() { b"." } else { name };
-    open(caller, &directory, name, OpenFlags::WRONLY | OpenFlags::CREAT | OpenFlags::TRUNC)
+    open(caller, &directory, name, OpenFlags::WRONLY | OpenFlags::CREAT | flags)
 }
 
 fn list(caller: &Caller, path: &[u8]) -> SysResult<FileAnswer> {

@@ -10,6 +10,8 @@ pub mod launcher;
 pub mod monitor;
 mod named_files;
 pub mod program;
+mod samples;
+mod scripts;
 pub mod transfer;
 pub mod watchdog;
 pub mod work_queue;

@@ -11,11 +11,13 @@ use nix::sys::statvfs::FsFlags;
 use zerocopy::FromZeros;
 
 use super::engine::Engine;
+use super::scripts;
 use crate::kernel::abi::elf::{Extent, Header, Layout};
 use crate::kernel::abi::plan::{MAX_SCRIPT_DEPTH, Plan};
-use crate::kernel::abi::{Errno, Fail, SysResult, path, shebang, with_retries};
+use crate::kernel::abi::{Errno, Fail, OpenFlags, Pid, SysResult, path, shebang, with_retries};
 use crate::kernel::task::Load;
 use crate::kernel::vfs::{Caller, Dentry, Handle};
+use crate::protocol::{Event, EventKind, JobId};
 
 /// Holds the program headers and the linker's path of nearly every program, so one read will do.
 const HEAD_SIZE: usize = 1024;
@@ -26,6 +28,8 @@ pub struct Resolver<'a> {
     pub cwd: &'a Arc<Dentry>,
     /// The command that the user gave, which `--allow-exec` need not name.
     pub is_command: bool,
+    /// The process that asks, or 0, and its job.
+    pub by: (Pid, JobId),
 }
 
 pub struct Refused {
@@ -97,6 +101,7 @@ impl Resolver<'_> {
         let mut files = Vec::new();
         for depth in 0.. {
             files.push(Arc::clone(&program.dentry));
+            self.offer_sample(&program.file, &program.dentry);
             self.check_allowed(&program.dentry)?;
             let Some(line) = shebang::parse(&program.head)? else { break };
             if depth == MAX_SCRIPT_DEPTH {
@@ -117,16 +122,49 @@ impl Resolver<'_> {
             interpreter = Some(opened.file.into());
         }
         let Opened { dentry, file, .. } = program;
-        Ok(Load { plan, segments, program: file.into(), interpreter, files, dentry, argv: Vec::new() })
+        Ok(Load {
+            plan,
+            segments,
+            program: file.into(),
+            interpreter,
+            files,
+            dentry,
+            argv: Vec::new(),
+            script: None,
+        })
+    }
+
+    /// Gives `load` what the account shows of its arguments.
+    pub fn with_arguments(&self, load: Load, argv: Vec<u8>) -> Load {
+        let caller = self.caller_without_trail();
+        // A `#!` script is the program itself.
+        let is_wanted = self.engine.account.shows_argument_at(0) && load.script_words().is_empty();
+        let script = is_wanted.then(|| scripts::find(&caller, self.cwd, &load.dentry, &argv)).flatten();
+        if let Some((word, script)) = script.as_ref().filter(|_| self.engine.samples.is_some())
+            && let Ok(file) =
+                caller.walk_from(self.cwd).open(word, OpenFlags::RDONLY, 0).and_then(|opened| opened.file())
+        {
+            self.offer_sample(&file.into(), script);
+        }
+        let script = script.and_then(|(_, script)| script.path());
+        Load { argv, script, ..load }
+    }
+
+    fn offer_sample(&self, file: &File, dentry: &Arc<Dentry>) {
+        let ((pid, job), Some(samples)) = (self.by, &self.engine.samples) else { return };
+        let path = || dentry.path().map(|path| path[..].into());
+        samples.offer(file, || Event { job, path: path(), ..Event::now(EventKind::Capture, pid) });
+    }
+
+    /// For lookups that are not the guest's own.
+    fn caller_without_trail(&self) -> Caller<'_> {
+        Caller { trail: None, credentials: Arc::clone(&self.caller.credentials), ..*self.caller }
     }
 
     fn check_allowed(&self, dentry: &Arc<Dentry>) -> SysResult<()> {
         let rules = &self.engine.rules;
         let resolve = |path: &[u8]| {
-            // The policy's paths are not the guest's lookups, and stay out of its trail.
-            let credentials = Arc::clone(&self.caller.credentials);
-            let caller = Caller { trail: None, credentials, ..*self.caller };
-            caller.walk_from(self.cwd).resolve(path, true).ok()?.dentry.path()
+            self.caller_without_trail().walk_from(self.cwd).resolve(path, true).ok()?.dentry.path()
         };
         match self.is_command || rules.may_exec_resolving(&dentry.path().unwrap_or_default(), resolve) {
             true => Ok(()),

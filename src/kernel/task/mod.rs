@@ -97,6 +97,8 @@ pub struct Load {
     pub dentry: Arc<Dentry>,
     /// As many of the arguments as the account shows, each terminated.
     pub argv: Vec<u8>,
+    /// The path of the file that an interpreter is told to run, if the account shows that.
+    pub script: Option<Vec<u8>>,
 }
 
 impl Process {

@@ -29,6 +29,7 @@ pub fn load() -> Load {
         files: Vec::new(),
         dentry: Dentry::new(inode, None, b"", None),
         argv: Vec::new(),
+        script: None,
     }
 }
 

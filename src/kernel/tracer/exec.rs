@@ -50,7 +50,8 @@ fn resolve(engine: &Engine, call: &Call, entry: &Entry) -> SysResult<Load> {
     let [dirfd, path, argv, envp, flags, _] = as_execveat(entry);
     let (dirfd, path, flags) = (dirfd as RawFd, PathPtr(path), at_flags(flags as i32, LOOKUP_FLAGS)?);
     let path = path.read(call.memory)?;
-    let resolver = Resolver { engine, caller: &call.caller, cwd: &call.task.cwd(), is_command: false };
+    let by = (call.task.pid(), call.task.process.job);
+    let resolver = Resolver { engine, caller: &call.caller, cwd: &call.task.cwd(), is_command: false, by };
     let program = resolver.open(|| call.find_as(&call.caller, dirfd, &path, flags))?;
     let arguments = Arguments::read(call, &engine.account, argv, envp)?;
     let name = if dirfd == libc::AT_FDCWD || path::is_absolute(&path) {
@@ -67,7 +68,7 @@ fn resolve(engine: &Engine, call: &Call, entry: &Entry) -> SysResult<Load> {
     arguments.check(load.path(), load.script_words())?;
     // A program that has unmapped the loader gets an error, and does not lose the whole sandbox.
     call.task.process.mapped_loader_path(call.memory).ok_or(Errno::ENOMEM)?;
-    Ok(Load { argv: arguments.shown, ..load })
+    Ok(resolver.with_arguments(load, arguments.shown))
 }
 
 impl Tracee {

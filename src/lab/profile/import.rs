@@ -1,5 +1,7 @@
 //! A profile becomes a policy for x86-64 and a guest with no capabilities.
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use serde_json::Value;
 
 use super::{ALLOW, Circumstances, Comparison, Converted, ERRNO, MASKED_EQUAL, Profile, Rule, operator_name};
@@ -11,6 +13,8 @@ use crate::{Error, Result};
 
 /// The oldest kernel that fumehood runs on, with which `minKernel` is compared.
 const KERNEL_FLOOR: [u32; 2] = [6, 1];
+/// How many names a note about what changes nothing gives.
+const NAMES_SHOWN: usize = 5;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Action {
@@ -22,7 +26,10 @@ enum Action {
 #[derive(Default)]
 struct Importer {
     policy: Policy,
+    /// Where the policy differs from the profile.
     notes: Vec<String>,
+    /// What is left out without changing anything, by the reason.
+    moot: BTreeMap<String, BTreeSet<String>>,
     /// The part of the profile that new notes refer to.
     subject: String,
     killers: Vec<String>,
@@ -60,6 +67,12 @@ impl Importer {
     fn dropped(&mut self, names: &[&str], why: &str) {
         if !names.is_empty() {
             self.note(format_args!("dropped {} ({why})", names.join(", ")));
+        }
+    }
+
+    fn pass_over(&mut self, names: &[&str], why: &str) {
+        if !names.is_empty() {
+            self.moot.entry(why.into()).or_default().extend(names.iter().map(|name| name.to_string()));
         }
     }
 
@@ -106,7 +119,10 @@ impl Importer {
     fn add(&mut self, rule: &Rule) -> Result<()> {
         let names: Vec<&str> = rule.names.iter().chain(&rule.name).map(String::as_str).collect();
         if let Some(why) = inapplicable(&rule.includes, &rule.excludes) {
-            self.dropped(&names, &why);
+            match why {
+                Inapplicable::Never(why) => self.pass_over(&names, why),
+                Inapplicable::OnSomeHosts(why) => self.dropped(&names, &why),
+            }
             return Ok(());
         }
         let action = self.action(&rule.action, rule.errno_ret, &rule.errno)?;
@@ -120,13 +136,8 @@ impl Importer {
                 }
             }
         }
-        self.dropped(&unknown, "no such syscall on x86-64");
-        if !refused.is_empty() {
-            self.note(format_args!(
-                "allowed {} only in an export (fumehood always refuses it)",
-                refused.join(", ")
-            ));
-        }
+        self.pass_over(&unknown, "are not syscalls on x86-64");
+        self.pass_over(&refused, "are allowed only in an export, since fumehood always refuses them");
         Ok(())
     }
 
@@ -188,26 +199,37 @@ impl Importer {
             self.policy.on_deny = OnDeny::Kill;
         }
         self.notes.dedup();
+        for (why, names) in self.moot {
+            let shown = Vec::from_iter(names.iter().take(NAMES_SHOWN).map(String::as_str)).join(", ");
+            let more = crate::changes::and_more(names.len().saturating_sub(NAMES_SHOWN));
+            self.notes.push(format!("these {why}: {shown}{more}"));
+        }
         self.policy.imported = true;
         Converted { value: self.policy, notes: self.notes }
     }
 }
 
+enum Inapplicable {
+    /// A runtime would leave it out too.
+    Never(&'static str),
+    OnSomeHosts(String),
+}
+
 /// Why a rule does not apply to a guest, if it does not.
-fn inapplicable(includes: &Circumstances, excludes: &Circumstances) -> Option<String> {
+fn inapplicable(includes: &Circumstances, excludes: &Circumstances) -> Option<Inapplicable> {
     let native = |of: &Circumstances| of.arches.iter().any(|arch| ["amd64", "x86_64"].contains(&&**arch));
     let reached = |version: &str| version.split('.').map(|part| part.parse().unwrap_or(0)).le(KERNEL_FLOOR);
     if native(excludes) || !(includes.arches.is_empty() || native(includes)) {
-        Some("for another architecture".into())
+        Some(Inapplicable::Never("are for another architecture"))
     } else if !includes.caps.is_empty() {
-        Some(format!("needs {}, and the guest has no capabilities", includes.caps.join(", ")))
+        Some(Inapplicable::Never("need capabilities, and a guest has none"))
     } else if let Some(version) = includes.min_kernel.as_ref().filter(|version| !reached(version)) {
-        Some(format!("needs Linux {version}, which a host may lack"))
+        Some(Inapplicable::OnSomeHosts(format!("needs Linux {version}, which a host may lack")))
     } else {
         excludes
             .min_kernel
             .as_ref()
             .filter(|version| reached(version))
-            .map(|old| format!("for Linux before {old}"))
+            .map(|_| Inapplicable::Never("are for older kernels"))
     }
 }

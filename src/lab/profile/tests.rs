@@ -38,7 +38,7 @@ fn actions_errnos_and_comparisons_carry_over() {
 }
 
 #[test]
-fn whatever_is_dropped_or_approximated_is_named() {
+fn whatever_is_dropped_or_approximated_is_named_and_real_losses_come_first() {
     let Converted { value: policy, notes } = imported(
         ERRNO,
         json!([
@@ -50,7 +50,7 @@ fn whatever_is_dropped_or_approximated_is_named() {
         ]),
     );
     let expected =
-        ["read", "write", "close", "SCMP_ACT_LOG", "stat64", "mount", "rule 5: approximated killing"];
+        ["close", "SCMP_ACT_LOG", "rule 5: approximated killing", "mount", "read", "stat64", "write"];
     assert_eq!(notes.len(), expected.len(), "{notes:?}");
     assert!(notes.iter().zip(expected).all(|(note, word)| note.contains(word)), "{notes:?}");
     assert_eq!(
@@ -100,4 +100,11 @@ fn an_export_keeps_the_errno_that_makes_libc_fall_back() {
     assert_eq!(rule("clone3").unwrap().errno_ret, Some(38));
     assert_eq!(rule("execve").unwrap().action, ALLOW);
     assert!(notes[0].contains("execve") && notes[1].contains("dropped memory"), "{notes:?}");
+}
+
+#[test]
+fn what_changes_nothing_is_folded_into_a_line_for_each_reason() {
+    let rule = |name| json!({ "names": [name], "action": ALLOW, "includes": { "arches": ["arm64"] } });
+    let Converted { notes, .. } = imported(ERRNO, ["a", "b", "c", "d", "e", "f", "g"].map(rule).into());
+    assert_eq!(notes, ["these are for another architecture: a, b, c, d, e and 2 more"]);
 }

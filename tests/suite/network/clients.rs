@@ -9,7 +9,7 @@ pub const GUEST_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
 pub fn has(scratch: &Scratch, probe: &str) -> bool {
     let found = scratch.native("sh").args(["-c", probe]).env("PATH", GUEST_PATH).output().code == Some(0);
     if !found {
-        not_tested(&format!("the network with a program for which `{probe}` fails"));
+        not_tested(&format!("a program for which `{probe}` fails"));
     }
     found
 }

@@ -1,11 +1,11 @@
 //! The network's rules, limits and records. `tests/guests/calls/sockets.c` compares the calls with Linux.
 
-mod clients;
+pub mod clients;
 mod closed;
 mod crowd;
 mod gateway;
 mod loopback;
-mod peer;
+pub mod peer;
 mod proxy;
 mod relay;
 

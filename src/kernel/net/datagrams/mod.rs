@@ -99,7 +99,7 @@ impl Sockets {
                 let address = self.route(id, address)?;
                 // Resolvers do this with every address that they get, only to sort them.
                 attempt.destination = None;
-                if self.hosts.name_of(address.ip()).is_some() {
+                if self.hosts.name_of(address.ip()).is_some() && !self.policy.rules.has_decoy {
                     return Err(rules::REFUSED.into());
                 }
                 self.check_local(id, address, attempt)?;

@@ -7,8 +7,10 @@ use libc::{IPPROTO_IP, IPPROTO_IPV6};
 use super::Datagram;
 use super::envelope::Header;
 use crate::kernel::abi::{Errno, Fail, SysResult};
+use crate::kernel::net::dns::Question;
 use crate::kernel::net::socket::Socket;
 use crate::kernel::net::{Address, Attempt, SocketId, Sockets, resolver, rules};
+use crate::protocol::{Event, EventKind};
 
 const LONGEST_ON_V4: usize = 65_507;
 const LONGEST_ON_V6: usize = 65_527;
@@ -16,14 +18,23 @@ const NO_WAY_OUT: &str = "datagrams never leave the sandbox";
 
 impl Sockets {
     /// A multicast group is local if a socket has joined it, or if the sender has chosen the interface.
-    /// Otherwise the datagram was meant for the outside.
-    pub(super) fn check_local(&self, id: SocketId, to: SocketAddr, attempt: &mut Attempt) -> SysResult<()> {
+    fn is_outside(&self, id: SocketId, to: SocketAddr) -> SysResult<bool> {
         let has_interface = self.table.get(id)?.options.multicast.interface.is_some();
-        if self.is_local(to.ip()) || to.ip().is_multicast() && (has_interface || !self.members(to).is_empty())
-        {
+        Ok(!(self.is_local(to.ip())
+            || to.ip().is_multicast() && (has_interface || !self.members(to).is_empty())))
+    }
+
+    /// Refuses a datagram for the outside, unless the decoy takes it.
+    pub(super) fn check_local(&self, id: SocketId, to: SocketAddr, attempt: &mut Attempt) -> SysResult<()> {
+        if !self.is_outside(id, to)? {
             return Ok(());
         }
-        self.describe(to, attempt);
+        let target = self.describe(to, attempt);
+        if self.policy.rules.has_decoy && rules::denial_of(&self.policy.rules, &target).is_none() {
+            // What it sends is recorded instead.
+            (attempt.destination, attempt.rule) = (None, None);
+            return Ok(());
+        }
         attempt.rule = None;
         Err(Fail::denied(rules::REFUSED, NO_WAY_OUT))
     }
@@ -72,10 +83,18 @@ impl Sockets {
         let hop_limit = extras.hop_limit.unwrap_or(hops as u8);
         let traffic_class = extras.traffic_class.unwrap_or(options.get(level, class)? as u8);
         let header = |to| Header::Ip { to, hop_limit, traffic_class };
-        if to == resolver::ADDRESS {
+        let is_decoyed = self.policy.rules.has_decoy && self.is_outside(id, to)?;
+        // The decoy plays every name server too.
+        let is_question =
+            to == resolver::ADDRESS || (is_decoyed && to.port() == 53 && Question::parse(bytes).is_some());
+        if is_question {
             if let Some(answer) = self.answer(bytes, *owner) {
                 _ = self.post(id, &answer, &[], Address::Ip(to), header(from));
             }
+        } else if is_decoyed {
+            let (rule, data) = (Some(rules::DECOY.into()), Some((*bytes).into()));
+            let event = Event { rule, data, ..owner.event(EventKind::Payload) };
+            (self.report)(event.with_target(&self.hosts.target_of(to)));
         } else if to.ip().is_multicast() {
             // What is sent on the loopback interface comes back whether or not the sender wants a copy.
             if options.is_on(level, loops) || options.multicast.interface.is_some() {

@@ -8,6 +8,7 @@ use std::io;
 use std::sync::Arc;
 
 use self::trace::OpenCall;
+use crate::host::clock;
 use crate::kernel::abi::{Cause, Fail, Pid};
 use crate::kernel::decode::exec_line;
 use crate::kernel::sync::{Mutex, RwLock};
@@ -26,6 +27,7 @@ pub struct Account {
 
 struct Log {
     level: Level,
+    shown_bytes: usize,
     recorder: Recorder,
     secret_names: Vec<String>,
     /// The front masks too, but cannot recognise a secret that has been cut or quoted.
@@ -56,13 +58,18 @@ impl Finished<'_> {
 }
 
 impl Account {
-    pub fn new(front: &Arc<Channel>, level: Option<Level>, secret_names: &[String]) -> io::Result<Self> {
+    pub fn new(
+        front: &Arc<Channel>,
+        level: Option<Level>,
+        secret_names: &[String],
+        shown_bytes: usize,
+    ) -> io::Result<Self> {
         let log = level.map(|level| {
             let front = Arc::clone(front);
             // If the front is gone, the control thread ends the supervisor.
             let recorder = Recorder::start(move |events| _ = front.send(&ToFront::Events(events)))?;
             let (secret_names, (secrets, execs, open_calls)) = (secret_names.to_vec(), Default::default());
-            io::Result::Ok(Log { level, recorder, secret_names, secrets, execs, open_calls })
+            io::Result::Ok(Log { level, shown_bytes, recorder, secret_names, secrets, execs, open_calls })
         });
         Ok(Self { denied: Mutex::default(), log: log.transpose()? })
     }
@@ -191,8 +198,8 @@ impl Account {
         let exec = asked.unwrap_or_else(|| {
             // A job's first process, whose exec was the supervisor's doing.
             log.record(event_of(EventKind::Spawn, task));
-            let decoded =
-                (log.level >= Level::Trace).then(|| exec_line(load.path(), argv, &log.secrets.read()));
+            let decoded = (log.level >= Level::Trace)
+                .then(|| exec_line(load.path(), argv, log.shown_bytes, &log.secrets.read()));
             Event { syscall: Some("execve".into()), decoded, ..event_of(EventKind::Call, task) }
         });
         let secrets = log.secrets.read().clone();
@@ -200,7 +207,16 @@ impl Account {
             load.files.iter().map(|dentry| describe::text(&dentry.path().unwrap_or_default(), &secrets));
         let (path, interpreters) = (files.next(), files.collect());
         let (access, argv) = (Some(FileAccess::Execute), describe::arguments(argv, &secrets));
-        log.record(Event { time_ns: crate::protocol::now_ns(), path, access, argv, interpreters, ..exec });
+        let script = load.script.as_ref().map(|path| describe::text(path, &secrets));
+        log.record(Event {
+            time_ns: crate::protocol::now_ns(),
+            path,
+            access,
+            argv,
+            interpreters,
+            script,
+            ..exec
+        });
     }
 
     pub fn exited(&self, task: &Task, last_activity: Activity, wait_status: i32) {
@@ -214,7 +230,9 @@ impl Account {
             log.execs.lock().remove(&task.pid());
             let signal = libc::WIFSIGNALED(wait_status).then(|| libc::WTERMSIG(wait_status));
             let exit_code = libc::WIFEXITED(wait_status).then(|| libc::WEXITSTATUS(wait_status));
-            log.record(Event { signal, exit_code, ..event_of(EventKind::Exit, task) });
+            let cpu_ms =
+                (signal == Some(libc::SIGKILL)).then(|| clock::cpu_time(task.tid).as_millis() as u64);
+            log.record(Event { signal, exit_code, cpu_ms, ..event_of(EventKind::Exit, task) });
         }
     }
 }

@@ -16,7 +16,7 @@ pub struct OpenCall {
 
 impl Log {
     fn decode<T>(&self, task: &Task, with: impl FnOnce(Decoder) -> T) -> T {
-        with(Decoder { memory: &Memory(task.tid), secrets: &self.secrets.read() })
+        with(Decoder { memory: &Memory(task.tid), secrets: &self.secrets.read(), shown: self.shown_bytes })
     }
 
     pub(super) fn open_call(&self, task: &Task, number: u64, args: &[u64; 6]) {

@@ -1,4 +1,4 @@
-//! Lets Ctrl-C end the command that is being learned, and not the learning.
+//! Lets Ctrl-C end the command that is being studied, and not the study.
 
 use std::sync::Arc;
 
@@ -9,7 +9,7 @@ use crate::error::Context;
 use crate::front::Steer;
 use crate::front::remote::JobRemote;
 use crate::host::streams::is_ignored;
-use crate::{Command, Result, Status};
+use crate::{Child, Command, Result};
 
 /// Passes SIGINT, SIGTERM, SIGHUP and SIGQUIT to the running command, which then has a grace period to end.
 pub struct Interrupts(Arc<Mutex<State>>);
@@ -39,14 +39,11 @@ impl Interrupts {
         waiter.map(|_| Self(state)).context("cannot start a thread")
     }
 
-    pub fn run(&self, command: &mut Command) -> Result<Status> {
-        let mut child = command.spawn()?;
-        {
-            let mut state = self.0.lock();
-            state.job = Some(child.job.clone());
-            state.forward();
-        }
-        child.wait()
+    pub fn spawn(&self, command: &mut Command) -> Result<Child> {
+        let (child, mut state) = (command.spawn()?, self.0.lock());
+        state.job = Some(child.job.clone());
+        state.forward();
+        Ok(child)
     }
 
     pub fn happened(&self) -> bool {

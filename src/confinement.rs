@@ -1,4 +1,6 @@
-//! The gateway's confinement. It keeps the sockets that it is handed, and can name nothing else.
+//! How a helper starts: the gateway or the searcher, which parse the guest's bytes for the front.
+//!
+//! A helper keeps the descriptors that it is handed, and can name nothing else.
 
 use std::collections::BTreeMap;
 
@@ -7,13 +9,16 @@ use nix::sys::signal::SIGKILL;
 use seccompiler::{
     BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCmpOp, SeccompCondition, SeccompFilter, SeccompRule,
 };
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
 use syscalls::Sysno::{self, *};
 
-use crate::Result;
 use crate::error::Context;
 use crate::host::capabilities::Capabilities;
 use crate::host::landlock::Landlock;
 use crate::kernel::arch::{LEGACY_LIBC_CALLS, SECCOMPILER_TARGET};
+use crate::protocol::Channel;
+use crate::{Error, Result};
 
 /// Allowed with any arguments.
 const ALLOWED: &[&[Sysno]] = &[
@@ -36,8 +41,30 @@ const NARROWED: &[(Sysno, u8, i32, i32)] = &[
     (fcntl, 1, !(libc::F_GETFD ^ libc::F_GETFL), libc::F_GETFD),
 ];
 
+/// What the host offers besides seccomp.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct Confinement {
+    /// The uid and gid to change to.
+    pub uid: Option<u32>,
+    pub has_landlock: bool,
+}
+
+/// Takes the front's first message, confines the process and answers. `prepare` runs before the confinement.
+///
 /// Precondition: the process has one thread.
-pub fn enter(uid: Option<u32>, has_landlock: bool) -> Result<()> {
+pub fn start<S: DeserializeOwned, T>(front: &Channel, prepare: impl FnOnce(S) -> Result<T>) -> Option<T> {
+    // Before any credential arrives.
+    prctl::set_dumpable(false).ok()?;
+    let started = front.recv::<(Confinement, S)>().map_err(Error::from).and_then(|first| {
+        let (confinement, setup) = first.ok_or_else(Error::closed)?;
+        let prepared = prepare(setup)?;
+        enter(confinement).map(|()| prepared)
+    });
+    _ = front.send(&started.as_ref().map(drop).map_err(ToString::to_string));
+    started.ok()
+}
+
+fn enter(Confinement { uid, has_landlock }: Confinement) -> Result<()> {
     Capabilities::empty().keep_as(uid).context("cannot give up root")?;
     // A change of user resets both.
     prctl::set_pdeathsig(SIGKILL).and_then(|()| prctl::set_dumpable(false)).context("cannot hide itself")?;
@@ -72,7 +99,7 @@ mod tests {
     use crate::kernel::filter::interpret;
 
     #[test]
-    fn the_gateway_can_name_no_file_process_or_address() {
+    fn a_helper_can_name_no_file_process_or_address() {
         let convert = |seccompiler::sock_filter { code, jt, jf, k }| libc::sock_filter { code, jt, jf, k };
         let code: Vec<_> = program().unwrap().into_iter().map(convert).collect();
         let allows = |call: Sysno, argument: i32| {
