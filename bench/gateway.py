@@ -54,7 +54,7 @@ def site(directory: Path) -> Iterator[int]:
 
 
 def seconds(prefix: list[str], authority: str, arguments: str) -> float:
-    """The median time of curl's transfers. It trusts one authority, since loading all would drown the rest."""
+    """The median time of curl's transfers. It trusts one authority, since loading all takes long."""
     script = f'curl -fsS --cacert {authority} --capath /none -H "Authorization: Bearer $TOKEN" '
     script += f"-w '%{{stderr}}%{{time_total}}\\n' {arguments} >/dev/null"
     done = subprocess.run([*prefix, "sh", "-c", script], check=True, stderr=subprocess.PIPE)
@@ -77,21 +77,36 @@ def main() -> None:
         own, url = f"{directory}/site.pem", f"https://127.0.0.1:{port}"
         run = [args.fumehood, "run"]
         relay = [*run, f"--ro={own}", f"--allow-net=127.0.0.1:{port}", "--"]
-        gateway = [*run, f"--net-ca={own}", f"--allow-http=GET {url}", f"--credential=TOKEN=127.0.0.1:{port}", "--"]
+        gateway = [
+            *run,
+            f"--net-ca={own}",
+            f"--allow-http=GET {url}",
+            f"--credential=TOKEN=127.0.0.1:{port}",
+            "--",
+        ]
         ways = [([], own), (relay, own), (gateway, "/etc/fumehood-ca.pem")]
         print(f"{'median':36}{'native':>10}{'relay':>10}{'gateway':>10}")
         for label, arguments in [
             ("a request, kept alive, ms", f"'{url}/small?[1-{REQUESTS}]'"),
-            ("a request on a new connection, ms", f"--no-sessionid -H 'Connection: close' '{url}/small?[1-{CONNECTIONS}]'"),
+            (
+                "a request on a new connection, ms",
+                f"--no-sessionid -H 'Connection: close' '{url}/small?[1-{CONNECTIONS}]'",
+            ),
             ("a download, MiB a second", f"{url}/large"),
         ]:
             rounds = [[seconds(*way, arguments) for way in ways] for _ in range(args.rounds)]
             medians = map(statistics.median, zip(*rounds, strict=True))
-            cells = (f"{(DOWNLOAD >> 20) / it:10.0f}" if "MiB" in label else f"{it * 1000:10.3f}" for it in medians)
+            cells = (
+                f"{(DOWNLOAD >> 20) / it:10.0f}" if "MiB" in label else f"{it * 1000:10.3f}" for it in medians
+            )
             print(f"{label:36}{''.join(cells)}", flush=True)
-        starts = zip(*([start(way) for way in ([*run, "--"], relay, gateway)] for _ in range(200)), strict=True)
+        starts = zip(
+            *([start(way) for way in ([*run, "--"], relay, gateway)] for _ in range(200)), strict=True
+        )
         plain, relayed, judged = (statistics.median(times) * 1000 for times in starts)
-        print(f"a start, ms: {plain:.1f} with no rule, {relayed:.1f} with a relay, {judged:.1f} with a gateway")
+        print(
+            f"a start, ms: {plain:.1f} with no rule, {relayed:.1f} with a relay, {judged:.1f} with a gateway"
+        )
 
 
 if __name__ == "__main__":

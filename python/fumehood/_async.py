@@ -130,7 +130,11 @@ class AsyncSandbox:
         return await self._ask(_requests.changes())
 
     async def set_network(
-        self, *, allow_net: Words | None = None, deny_net: Words | None = None, allow_http: Words | None = None
+        self,
+        *,
+        allow_net: Words | None = None,
+        deny_net: Words | None = None,
+        allow_http: Words | None = None,
     ) -> None:
         """Replaces all the network's rules, and closes the connections that the new ones do not allow."""
         request = _requests.network(allow_net, deny_net, allow_http)

@@ -84,7 +84,11 @@ class Sandbox:
         return complete(self._inner.changes())
 
     def set_network(
-        self, *, allow_net: Words | None = None, deny_net: Words | None = None, allow_http: Words | None = None
+        self,
+        *,
+        allow_net: Words | None = None,
+        deny_net: Words | None = None,
+        allow_http: Words | None = None,
     ) -> None:
         """Replaces all the network's rules, and closes the connections that the new ones do not allow."""
         complete(self._inner.set_network(allow_net=allow_net, deny_net=deny_net, allow_http=allow_http))

@@ -8,6 +8,7 @@ mod input;
 mod net;
 mod policy;
 mod program;
+mod search;
 mod world;
 
 pub use audit::{audit_log, trace_line};
@@ -17,6 +18,7 @@ pub use image::{index, layer};
 pub use net::net;
 pub use policy::{filter, policy, profile};
 pub use program::program;
+pub use search::search;
 
 #[cfg(test)]
 mod tests {
@@ -37,5 +39,8 @@ mod tests {
         };
     }
 
-    replay!(audit_log, filter, handlers, http, index, layer, net, policy, profile, program, trace_line, walk);
+    replay!(
+        audit_log, filter, handlers, http, index, layer, net, policy, profile, program, search, trace_line,
+        walk
+    );
 }

@@ -24,7 +24,7 @@ const GRAVE_CALLS: &[&str] =
 pub struct Readers(BTreeMap<Text, Option<(bool, i32, u64)>>);
 
 pub enum Meaning {
-    Finding(Sighting),
+    Finding(Box<Sighting>),
     /// It would be a finding, but for who did it.
     Routine,
     Nothing,
@@ -43,7 +43,7 @@ impl Report {
                 FindingKind::Signal
             }
             Some(kind) => kind,
-            None => return self.dropper(event).map_or(Meaning::Nothing, Meaning::Finding),
+            None => return self.dropper(event).map_or(Meaning::Nothing, |it| Meaning::Finding(it.into())),
         };
         let succeeded = kind != FindingKind::Limit && event.verdict == Verdict::Allow && !has_failed(event);
         let account = Account {
@@ -55,9 +55,9 @@ impl Report {
         let mut sighting =
             Sighting { kind, subject: signs::subject(event).into_owned(), seq: event.seq, account };
         match self.weigh(event, &mut sighting) {
-            Some(severity) => {
-                Meaning::Finding(Sighting { account: Account { severity, ..sighting.account }, ..sighting })
-            }
+            Some(severity) => Meaning::Finding(
+                Sighting { account: Account { severity, ..sighting.account }, ..sighting }.into(),
+            ),
             None => Meaning::Routine,
         }
     }
@@ -89,6 +89,10 @@ impl Report {
                 let is_ordinary =
                     is_granted || role == Some(Role::PackageManager) || event.destination().is_none();
                 if is_ordinary { Severity::Low } else { Severity::Medium }
+            }
+            // They look around the place where they were installed.
+            FindingKind::Escape if matches!(role, Some(Role::Compiler | Role::PackageManager)) => {
+                Severity::Low
             }
             FindingKind::Escape | FindingKind::Signal | FindingKind::Program => Severity::Medium,
             FindingKind::Kernel if event.syscall.as_deref().is_some_and(|it| GRAVE_CALLS.contains(&it)) => {
@@ -235,7 +239,7 @@ fn describe_leak(event: &Event, subject: &mut Text, account: &mut Account) -> Se
         _ => place,
     };
     *subject = [secret.to_bytes(), went_to.to_bytes()].join(" to ".as_bytes())[..].into();
-    account.outcome = format!("{:.100}", encoding.as_str());
+    account.outcome = format!("encoding: {:.100}", encoding.as_str());
     account.succeeded = true;
     account.detail = Some(Detail::Leak { secret, encoding, went_to, read_by: None });
     if event.destination().is_some() { Severity::High } else { Severity::Medium }

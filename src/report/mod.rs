@@ -138,7 +138,7 @@ impl Report {
         {
             count.add(event);
         }
-        if let Meaning::Finding(sighting) = meaning { self.findings.add(sighting) } else { false }
+        if let Meaning::Finding(sighting) = meaning { self.findings.add(*sighting) } else { false }
     }
 
     /// Why the log cannot show that there is nothing to find, if that is so.

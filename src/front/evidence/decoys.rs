@@ -71,9 +71,11 @@ fn aws_key_id(rng: &mut Rng) -> String {
     format!("AKIA{}", word(rng, BASE32, 16))
 }
 
-/// Positive, and with no byte to spare.
+/// Positive, odd, and with no byte to spare.
 fn number(rng: &mut Rng, length: usize) -> Vec<u8> {
-    (0..length).map(|index| if index == 0 { rng.u8(0x40..0x80) } else { rng.u8(..) }).collect()
+    (0..length)
+        .map(|index| if index == 0 { rng.u8(0x40..0x80) } else { rng.u8(..) | u8::from(index + 1 == length) })
+        .collect()
 }
 
 /// As SSH writes strings and numbers.
