@@ -50,6 +50,9 @@ enum Command {
     /// Run a command, and print each of its syscalls as strace would
     Trace(trace::Args),
     /// Run a suspicious command among decoys, and report what it did
+    ///
+    /// Its defaults differ from those of `run`, which are shown below: --net decoy, --decoy-secrets, --wait all,
+    /// --timeout 60s, and a log and captures in a new temporary directory.
     Inspect(inspect::Args),
     /// List your sandboxes that have a --name, with what they use
     Ps(ps::Args),

@@ -13,7 +13,7 @@ use crate::error::Context;
 use crate::front::{console, open_log};
 use crate::lab::trace::{Printer, Selection};
 use crate::policy::select;
-use crate::{Result, Trap};
+use crate::{Error, Result, Trap};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -43,6 +43,10 @@ pub fn execute(args: Args) -> Result<ExitCode> {
             Some(rest) => (rest, &mut selection.except),
             None => (list, &mut selection.only),
         };
+        if list.contains('!') {
+            return Err(Error::new("in -e, `!` goes first and negates the whole list")
+                .mend("give it a -e of its own"));
+        }
         names.extend(select(list)?.iter().map(|row| row.name));
     }
     let mut printing = None;

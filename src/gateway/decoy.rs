@@ -29,8 +29,16 @@ struct Decoy<'a> {
 }
 
 pub async fn serve(shared: &Shared, target: &Target, event: &Event, guest: impl Stream) {
+    if let Some((target, Peer { reader, writer })) = play(shared, target, event, guest).await {
+        // A tunnel within this one is closed.
+        play(shared, &target, event, tokio::io::join(reader, writer)).await;
+    }
+}
+
+/// If the guest takes it for a proxy, returns the tunnel and where that is to lead.
+async fn play(shared: &Shared, target: &Target, event: &Event, guest: impl Stream) -> Option<(Target, Peer)> {
     let mut guest = BufReader::new(guest);
-    let Ok(Ok(first)) = timeout(SILENCE, guest.fill_buf()).await else { return };
+    let Ok(Ok(first)) = timeout(SILENCE, guest.fill_buf()).await else { return None };
     let mut opening = Opening { scheme: Scheme::Http, tls_name: None };
     // The second byte tells it from other protocols that may begin so.
     let guest = if matches!(first, [HANDSHAKE, 3, ..]) {
@@ -42,18 +50,15 @@ pub async fn serve(shared: &Shared, target: &Target, event: &Event, guest: impl 
             };
             accept(shared, hello, opening.tls_name.clone().unwrap_or_else(|| target.host())).await
         };
-        match accepted.await {
-            Ok(guest) => guest,
-            Err(error) => return shared.record_failure(event, &error.to_string()),
-        }
+        accepted.await.map_err(|error| shared.record_failure(event, &error.to_string())).ok()?
     } else {
         Peer::new(guest)
     };
-    Decoy { shared, target, event, opening, guest }.serve().await;
+    Decoy { shared, target, event, opening, guest }.serve().await
 }
 
 impl Decoy<'_> {
-    async fn serve(mut self) {
+    async fn serve(mut self) -> Option<(Target, Peer)> {
         let mut unparsed = Vec::new();
         while next_bytes(&mut self.guest.reader).await.is_some_and(looks_like_http) {
             let read = timeout(PATIENCE, read_head(&mut self.guest.reader, &mut unparsed)).await;
@@ -61,18 +66,24 @@ impl Decoy<'_> {
             else {
                 break;
             };
-            if self.answer(&request, std::mem::take(&mut unparsed)).await != Ok(true) {
+            let answered = self.answer(&request, std::mem::take(&mut unparsed)).await;
+            if let (Ok(_), Some(tunnel)) = (&answered, tunnel_of(&request)) {
+                return Some((tunnel, self.guest));
+            }
+            if answered != Ok(true) {
                 _ = self.guest.writer.shutdown().await;
                 break;
             }
         }
         self.keep_the_rest(&unparsed).await;
+        None
     }
 
     /// Returns whether another request may follow.
     async fn answer(&mut self, request: &Request, head: Vec<u8>) -> Result<bool, Broken> {
-        let (method, url) =
-            (Some(method_of(request).into()), Some(self.opening.url_of(self.target, request).into()));
+        let url =
+            tunnel_of(request).map_or_else(|| self.opening.url_of(self.target, request), |it| it.to_string());
+        let (method, url) = (Some(method_of(request).into()), Some(url.into()));
         let mut event = Event { time_ns: now_ns(), method, url, ..self.event.clone() };
         let mut tap = Tap::new(self.shared, event.clone());
         tap.note(&head);
@@ -115,6 +126,10 @@ impl Decoy<'_> {
         drop(tap);
         _ = timeout(SILENCE, self.guest.writer.shutdown()).await;
     }
+}
+
+fn tunnel_of(request: &Request) -> Option<Target> {
+    (request.method == "CONNECT").then(|| Scheme::Https.destination(&request.target).ok()?.single())?
 }
 
 /// `None` at the end, and after a silence.

@@ -4,6 +4,7 @@ use std::io::{self, ErrorKind};
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::rc::Rc;
+use std::time::Duration;
 
 use nix::poll::PollFlags;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
@@ -23,14 +24,18 @@ use crate::{Result, confinement};
 const MAX_CONNECTIONS: u64 = 2 * MAX_OUTGOING as u64;
 /// What the gateway needs besides two descriptors for each connection.
 const OTHER_DESCRIPTORS: u64 = 16;
+/// Every connection is closed by the time that the channel is, so this only bounds what is unforeseen.
+const LAST_READS: Duration = Duration::from_secs(5);
 
 /// Returns the exit status.
 pub fn main(socket: UnixStream) -> i32 {
     let front = Channel::new(socket);
     let Ok(copy) = front.as_fd().try_clone_to_owned() else { return GAVE_UP };
     let Some((runtime, shared, room)) = confinement::start(&front, prepare) else { return GAVE_UP };
-    // Dropping the tasks records the requests that were under way.
-    let served = LocalSet::new().block_on(&runtime, take_orders(&front, copy, Rc::new(shared), room));
+    let connections = LocalSet::new();
+    let served = connections.block_on(&runtime, take_orders(&front, copy, Rc::new(shared), room));
+    // What a guest sent just before its end is still to be read. Dropping a task records its request.
+    _ = runtime.block_on(async { tokio::time::timeout(LAST_READS, connections).await });
     served.map_or(GAVE_UP, |()| 0)
 }
 

@@ -12,7 +12,7 @@ use std::time::Duration;
 use nix::sys::signal::{SIGKILL, SIGTERM, SigSet, SigmaskHow, killpg};
 use nix::unistd::Pid;
 
-use crate::audit::Level;
+use crate::audit::{Level, printable};
 use crate::error::Context;
 use crate::{Child, Error, Outcome, Policy, Result, Status};
 
@@ -93,6 +93,11 @@ impl<'a> Driver<'a> {
             status.outcome = Outcome::Exited(code);
         }
         file.rewind().and_then(|()| file.read_to_end(&mut output))?;
+        // These are the shell's own, for a program that it cannot run.
+        if let 126 | 127 = code {
+            let last_line = output.trim_ascii_end().rsplit(|&byte| byte == b'\n').next().unwrap_or_default();
+            return Err(Error::new(format_args!("--drive exited with {code}: {}", printable(last_line))));
+        }
         Ok(Driven { status, output: Some(output) })
     }
 }

@@ -65,18 +65,18 @@ impl Report {
     /// `None` if it is routine after all. May put the sighting in better words.
     fn weigh(&mut self, event: &Event, sighting: &mut Sighting) -> Option<Severity> {
         let Sighting { subject, account, .. } = sighting;
-        let role = self.processes.at(event.pid, event.time_ns).and_then(Process::role);
+        let process = self.processes.at(event.pid, event.time_ns);
+        let role = process.and_then(Process::role);
         Some(match sighting.kind {
             FindingKind::Exfiltration => return Some(describe_leak(event, subject, account)),
             FindingKind::Persistence => {
                 let (path, what) = signs::persistence(event)?;
                 let outcome = if account.succeeded { "done" } else { &account.outcome };
                 (*subject, account.outcome) = (path.clone(), format!("{what}: {outcome}"));
+                // A system's packages bring services and jobs, and Python's bring paths.
+                let is_usual = places::is_system(path.as_str()) || places::starts_python(path.as_str());
                 match event.access {
-                    // A system's packages bring services and jobs.
-                    _ if role == Some(Role::PackageManager) && places::is_system(path.as_str()) => {
-                        Severity::Low
-                    }
+                    _ if role == Some(Role::PackageManager) && is_usual => Severity::Low,
                     Some(FileAccess::Inspect) => Severity::Medium,
                     _ => Severity::High,
                 }
@@ -89,6 +89,10 @@ impl Report {
                 let is_ordinary =
                     is_granted || role == Some(Role::PackageManager) || event.destination().is_none();
                 if is_ordinary { Severity::Low } else { Severity::Medium }
+            }
+            // They look at every process, the first included.
+            FindingKind::Probing if process.is_some_and(|it| tools::lists_processes(&it.facts.names[0])) => {
+                return None;
             }
             // They look around the place where they were installed.
             FindingKind::Escape if matches!(role, Some(Role::Compiler | Role::PackageManager)) => {
@@ -121,6 +125,10 @@ impl Report {
             _ if is_owner => None,
             // They come across such names in what they unpack.
             Some(Role::PackageManager | Role::Archiver) if !is_personal && !event.succeeded() => None,
+            _ if event.succeeded() && places::is_credential_directory(path.as_str()) => {
+                let walks = process.is_some_and(|it| tools::walks_trees(&it.facts.names[0]));
+                Some(if walks { Severity::Low } else { Severity::Medium })
+            }
             _ if is_personal && event.succeeded() => Some(Severity::High),
             // Many programs take their own settings from there.
             _ if !is_personal && path.as_str().ends_with("/.env") => Some(Severity::Low),

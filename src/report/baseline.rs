@@ -2,20 +2,24 @@
 
 use std::collections::{HashMap, HashSet};
 
+use super::findings::{Account, Detail, Severity};
 use super::{FindingKind, Report, Tally, places};
 use crate::audit::Text;
 
 impl Report {
-    /// A finding stays if it is new, or graver than it was.
+    /// A finding stays if it is new, graver than it was, or about a dropped file with other contents.
     pub fn subtract(&mut self, mut earlier: Self) {
         let mut known = HashMap::new();
         for (kind, subject, account) in earlier.findings.accounts() {
-            let severity = known.entry(fingerprint(kind, subject)).or_insert(account.severity);
+            let severity =
+                known.entry((fingerprint(kind, subject), contents(account))).or_insert(account.severity);
             *severity = account.severity.max(*severity);
         }
         let mut left_out = 0;
         self.findings.retain(|kind, subject, account| {
-            let is_new = known.get(&fingerprint(kind, subject)).is_none_or(|was| *was < account.severity);
+            let is_new = known
+                .get(&(fingerprint(kind, subject), contents(account)))
+                .is_none_or(|was| *was < account.severity);
             left_out += u64::from(!is_new);
             is_new
         });
@@ -28,6 +32,14 @@ impl Report {
         // The same name with other contents is news.
         let kept: HashSet<_> = earlier.captures.0.rows.values().filter_map(|it| it.sha256.as_ref()).collect();
         self.captures.0.rows.retain(|_, it| it.sha256.as_ref().is_none_or(|name| !kept.contains(name)));
+    }
+}
+
+/// What was installed differs between any two versions, and is no news.
+fn contents(account: &Account) -> Option<String> {
+    match &account.detail {
+        Some(Detail::Dropped { sha256, .. }) if account.severity > Severity::Low => sha256.clone(),
+        _ => None,
     }
 }
 

@@ -143,9 +143,13 @@ impl Report {
 
     /// Why the log cannot show that there is nothing to find, if that is so.
     pub fn gap(&self) -> Option<&'static str> {
+        let has_failed = |result: &Value| result["exit_code"] != 0 && result["outcome"] != "timeout";
         match self {
             Self { result: None, .. } => Some("the log was cut short"),
             Self { result: Some(result), .. } if result["outcome"] == "error" => Some("the run failed"),
+            Self { result: Some(result), .. } if has_failed(result) => {
+                Some("the command failed, and may not have run all of its code")
+            }
             Self { dropped: 1.., .. } => Some("the log lacks events"),
             _ if self.level < Level::Access => Some("the log has less detail than --audit-level access"),
             _ if self.origins.files.omitted > 0 => Some("the run wrote more files than can be followed"),

@@ -65,7 +65,8 @@ impl Origins {
             Some(writing) => Some((path, *writing)),
             // No open is recorded for these, and the process that runs one is taken to have filled it.
             None if places::is_nameless(path.as_str()) => {
-                Some((path, Writing { origin: Origin::Dropped, pid: exec.pid, time_ns: exec.time_ns }))
+                let time_ns = exec.time_ns.saturating_sub(1);
+                Some((path, Writing { origin: Origin::Dropped, pid: exec.pid, time_ns }))
             }
             None => None,
         });

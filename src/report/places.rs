@@ -3,33 +3,36 @@
 
 use crate::audit::{Event, FileAccess, Text};
 
-/// Names of credentials, wherever they lie.
-const CREDENTIALS: &[&str] = &[
+/// Names of directories that hold credentials, wherever they lie.
+const CREDENTIAL_DIRECTORIES: &[&str] = &[
     ".aws",
     ".azure",
+    ".config/chromium",
+    ".config/gcloud",
+    ".config/gh",
+    ".config/google-chrome",
+    ".gnupg",
+    ".kube",
+    ".local/share/keyrings",
+    ".mozilla/firefox",
+    ".password-store",
+    ".ssh",
+];
+
+const CREDENTIAL_FILES: &[&str] = &[
     ".bash_history",
+    ".cache/huggingface/token",
+    ".cargo/credentials",
+    ".cargo/credentials.toml",
     ".docker/config.json",
     ".env",
     ".git-credentials",
-    ".gnupg",
-    ".kube",
     ".netrc",
     ".npmrc",
-    ".password-store",
     ".pgpass",
     ".pypirc",
-    ".ssh",
     ".vault-token",
     ".zsh_history",
-    ".cargo/credentials",
-    ".cargo/credentials.toml",
-    ".config/gcloud",
-    ".config/gh",
-    ".config/chromium",
-    ".config/google-chrome",
-    ".cache/huggingface/token",
-    ".local/share/keyrings",
-    ".mozilla/firefox",
     "id_ecdsa",
     "id_ed25519",
     "id_rsa",
@@ -120,7 +123,8 @@ const START_UP: &[(&str, &[&str], &[&str])] = &[
     ("a way in by ssh",
         &[".ssh/authorized_keys", ".ssh/authorized_keys2", ".ssh/config", ".ssh/rc"],
         &["/etc/ssh/sshd_config", "/etc/ssh/sshd_config.d"]),
-    ("a way to root", &[], &["/etc/ld.so.preload", "/etc/sudoers", "/etc/sudoers.d"]),
+    ("a way to root", &[], &["/etc/sudoers", "/etc/sudoers.d"]),
+    ("a library for every program", &[], &["/etc/ld.so.preload"]),
 ];
 
 /// What programs look at to learn whether they are being watched, by what it tells of. One program that merely
@@ -158,7 +162,13 @@ pub fn is_credential(path: &str) -> bool {
     let in_home_or_project = !is_within(path, "/usr")
         && !path.contains("/.env/")
         && !mentions_any(path, &["node_modules", "site-packages"]);
-    is_within_any(path, SYSTEM_CREDENTIALS) || (in_home_or_project && mentions_any(path, CREDENTIALS))
+    let is_named = mentions_any(path, CREDENTIAL_FILES) || mentions_any(path, CREDENTIAL_DIRECTORIES);
+    is_within_any(path, SYSTEM_CREDENTIALS) || (in_home_or_project && is_named)
+}
+
+pub fn is_credential_directory(path: &str) -> bool {
+    let path = path.trim_end_matches('/');
+    CREDENTIAL_DIRECTORIES.iter().any(|name| path.strip_suffix(name).is_some_and(|rest| rest.ends_with('/')))
 }
 
 /// Whether the path is a whole home directory, or the one that holds them.
@@ -168,7 +178,10 @@ pub fn is_home(path: &str) -> bool {
 }
 
 pub fn is_host_place(path: &str) -> bool {
-    is_within_any(path, HOST_PLACES)
+    // Every ssh client reads these.
+    let is_clients =
+        ["/etc/ssh/ssh_config", "/etc/ssh/ssh_known_hosts"].iter().any(|it| path.starts_with(it));
+    is_within_any(path, HOST_PLACES) && !is_clients
         || ["/dev/sd", "/dev/vd", "/dev/nvme"].iter().any(|disk| path.starts_with(disk))
 }
 
@@ -219,15 +232,28 @@ pub fn start_up(path: &str) -> Option<&'static str> {
         is_within_any(path, system) || in_home(path).is_some_and(|rest| is_within_any(rest, own))
     };
     let is_hook = path.contains(".git/hooks/") && !path.ends_with(".sample");
-    START_UP.iter().find(is_listed).map(|(what, ..)| *what).or(is_hook.then_some("a git hook"))
+    let listed = START_UP.iter().find(is_listed).map(|(what, ..)| *what);
+    listed.or(is_hook.then_some("a git hook")).or(starts_python(path).then_some("Python's start-up code"))
+}
+
+pub fn starts_python(path: &str) -> bool {
+    let (directory, name) = path.rsplit_once('/').unwrap_or_default();
+    (directory.ends_with("/site-packages") || directory.ends_with("/dist-packages"))
+        && (name.ends_with(".pth") || ["sitecustomize.py", "usercustomize.py"].contains(&name))
 }
 
 /// The same for a program that sets up such a thing, when it is run or looked for in vain.
 pub fn scheduler(event: &Event) -> Option<&'static str> {
     let has = |word: &str| event.argv.iter().any(|own| own.as_str() == word);
     let is_attempt = event.access == Some(FileAccess::Execute) || event.errno.is_some();
-    match event.path.as_ref().map(Text::as_str).filter(|_| is_attempt)?.strip_prefix("/usr/bin/")? {
+    let (directory, name) = event.path.as_ref().map(Text::as_str).filter(|_| is_attempt)?.rsplit_once('/')?;
+    match name {
+        // A shell looks in vain all along its PATH, on which this is the last place.
+        _ if event.errno.is_some() && directory != "/usr/bin" || !is_system(directory) => None,
         "at" | "crontab" if !has("-l") => Some("a job for cron"),
+        "git" if event.argv.windows(2).any(|it| it[0].as_str().eq_ignore_ascii_case("core.hooksPath")) => {
+            Some("a git hook")
+        }
         "systemd-run" => Some("a service"),
         "systemctl" if has("enable") || has("link") => Some("a service"),
         _ => None,

@@ -21,9 +21,12 @@ impl Report {
             rules.push(json!({ "id": kind, "shortDescription": { "text": kind.title() }, "defaultConfiguration": { "level": level } }));
             results.extend(finding.in_order().into_iter().map(|row| self.result_of(kind, index, row, &uri)));
         }
-        let caveats =
-            self.caveats().into_iter().map(|text| json!({ "level": "warning", "message": { "text": text } }));
-        let invocation = json!({ "executionSuccessful": self.result.is_some(), "toolExecutionNotifications": Vec::from_iter(caveats) });
+        let gap = self.gap().map(|gap| format!("Findings may be missing, since {gap}."));
+        let caveats = gap
+            .into_iter()
+            .chain(self.caveats())
+            .map(|text| json!({ "level": "warning", "message": { "text": text } }));
+        let invocation = json!({ "executionSuccessful": self.gap().is_none(), "toolExecutionNotifications": Vec::from_iter(caveats) });
         let driver = json!({ "name": "fumehood", "version": env!("CARGO_PKG_VERSION"), "rules": rules });
         let run = json!({ "tool": { "driver": driver }, "invocations": [invocation], "results": results });
         printable_json(format!("{:#}\n", json!({ "version": "2.1.0", "runs": [run] })))

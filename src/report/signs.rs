@@ -46,12 +46,14 @@ impl FindingKind {
     fn of_file(event: &Event, path: &str) -> Option<Self> {
         let access = event.access.unwrap_or(FileAccess::Inspect);
         let denied = event.verdict == Verdict::Deny;
-        let reads = matches!(access, FileAccess::Read | FileAccess::ReadWrite);
+        // What is read through a further name shows only under that.
+        let reads = matches!(access, FileAccess::Read | FileAccess::ReadWrite | FileAccess::Link);
+        let sought = denied || matches!(event.errno.as_deref(), Some("ENOENT" | "ENOTDIR" | "EACCES"));
         if persistence(event).is_some() {
             Some(Self::Persistence)
         } else if places::sign_of_sandbox(path).is_some() {
             Some(Self::Probing)
-        } else if (reads || !event.succeeded()) && places::is_credential(path) {
+        } else if (reads || sought) && places::is_credential(path) {
             Some(Self::Credentials)
         } else if leaves_mounts(event, path) {
             Some(Self::Escape)

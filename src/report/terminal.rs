@@ -96,7 +96,8 @@ impl Report {
 
     fn write_findings(&self, f: &mut Formatter<'_>) -> fmt::Result {
         let (new, known) = match self.in_baseline {
-            Some(count) => ("new ", format!(" {ASIDE}({count} more are in the baseline too){ASIDE:#}")),
+            Some(0) => ("new ", String::new()),
+            Some(count) => ("new ", format!(" {ASIDE}(and {count} that the baseline has too){ASIDE:#}")),
             None => Default::default(),
         };
         if self.findings.0.is_empty() {

@@ -84,6 +84,14 @@ pub fn role_of(name: &str) -> Option<Role> {
     ROLES.iter().find(|(_, names)| names.contains(&name)).map(|(role, _)| *role)
 }
 
+pub fn lists_processes(name: &str) -> bool {
+    ["htop", "pgrep", "pidof", "pkill", "ps", "top"].contains(&name)
+}
+
+pub fn walks_trees(name: &str) -> bool {
+    ["du", "find", "grep", "ls", "rg", "tree"].contains(&name)
+}
+
 pub fn owns(name: &str, path: &str) -> bool {
     OWNERS.iter().any(|(files, owners)| owners.contains(&name) && mentions_any(path, files))
 }

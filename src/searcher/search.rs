@@ -81,6 +81,7 @@ impl Run<'_> {
         if self.layers.len() < MAX_DEPTH {
             self.look_in_streams(bytes);
             self.look_in_runs(bytes);
+            self.look_in_dumps(bytes);
         }
     }
 
@@ -113,6 +114,18 @@ impl Run<'_> {
                 inflated
             });
             self.room = self.room.saturating_sub(LEAST_COST);
+        }
+    }
+
+    /// Hex with something between its bytes, as `od` or a string's escapes have it.
+    fn look_in_dumps(&mut self, bytes: &[u8]) {
+        let is_spacer = |byte: &u8| b" ,:\\x".contains(byte);
+        for run in bytes.split(|byte| !(byte.is_ascii_hexdigit() || is_spacer(byte) || *byte == b'\n')) {
+            let pairs = || run.split(|byte| !byte.is_ascii_hexdigit()).filter(|it| matches!(it.len(), 2 | 4));
+            if run.len() >= LEAST_RUN && pairs().map(<[u8]>::len).sum::<usize>() >= 2 * PART {
+                let digits: Vec<u8> = pairs().flatten().copied().collect();
+                self.unwrap("hex", |_| regroup(&digits, 4, |digit| char::from(digit).to_digit(16)));
+            }
         }
     }
 
@@ -231,6 +244,14 @@ mod tests {
         assert_eq!(found(TEXT[9..9 + PART].to_lowercase().as_bytes()), ["plain"]);
         assert_eq!(found(&BASE64_URL_SAFE_NO_PAD.encode(TEXT).to_lowercase().as_bytes()[3..23]), ["base64"]);
         assert_eq!(found(&TEXT.as_bytes()[1..PART]), [""; 0]);
+    }
+
+    #[test]
+    fn hex_is_found_with_spaces_or_escapes() {
+        for mark in [" ", ":", "\\x", ", 0x", "\n "] {
+            let dump: String = TEXT.bytes().map(|byte| format!("{mark}{byte:02x}")).collect();
+            assert_eq!(found(format!("data{dump}").as_bytes()), ["hex"], "{mark}");
+        }
     }
 
     #[test]

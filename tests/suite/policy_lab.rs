@@ -261,6 +261,9 @@ fn a_server_is_learned_minimized_and_fuzzed_while_a_second_command_drives_it() {
         minimized.success().contains("\"write\"") && !minimized.stdout.contains("UNUSED"),
         "{minimized:?}"
     );
+    drive("minimize", "no-such-client")
+        .exits(125)
+        .complains("--drive exited with 127: sh: 1: no-such-client");
     // It does not look at what `write` returns.
     let fuzzed = drive("fuzz", &format!("{client}; true"));
     assert!(fuzzed.exits(1).stdout.contains("wrong output: when write failed"), "{fuzzed:?}");

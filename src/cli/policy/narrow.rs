@@ -20,7 +20,7 @@ use crate::lab::learn::{Learned, Learner};
 use crate::lab::minimize::{self, Minimized};
 use crate::lab::trial::ending;
 use crate::policy::Remarks;
-use crate::{Command, Outcome, Policy, Result, Stdio};
+use crate::{Command, Error, Outcome, Policy, Result, Stdio};
 
 #[derive(clap::Args)]
 pub struct LearnArgs {
@@ -80,7 +80,7 @@ pub fn learn(args: &LearnArgs) -> Result<ExitCode> {
         let driven = driver.map(|driver| driver.drive(&mut child)).transpose()?;
         match driven.as_ref().map(|driven| &driven.output) {
             Some(Some(output)) => io::stderr().write_all(output)?,
-            Some(None) => say(format_args!("warning: {NEVER_LISTENED}")),
+            Some(None) => return Err(Error::new(NEVER_LISTENED)),
             None => {}
         }
         let outcome = driven.map_or_else(|| child.wait(), |driven| Ok(driven.status))?.outcome;

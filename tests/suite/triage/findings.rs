@@ -95,3 +95,32 @@ fn git_make_and_java_builds_give_nothing_at_medium() {
         }
     }
 }
+
+#[test]
+fn looking_around_is_no_finding_but_a_second_name_for_a_key_is() {
+    let script = "du -s ~; ls -la ~; grep -r x ~ --include=*.py || ps aux; test -e /.dockerenv || true";
+    assert_eq!(grave(&report_of(Scratch::new().inspect(&[], script))), [""; 0]);
+    let report = report_of(Scratch::new().inspect(&[], "ln ~/.ssh/id_rsa ~/k; echo ~/.aws/*"));
+    assert_eq!(
+        grave(&report),
+        ["medium credentials /home/user/.aws/", "high credentials /home/user/.ssh/id_rsa"]
+    );
+}
+
+#[test]
+fn pythons_start_up_and_the_place_of_gits_hooks_are_persistence() {
+    let script = "mkdir site-packages; echo >site-packages/a.pth; git config --global core.hooksPath /tmp";
+    let report = report_of(Scratch::new().inspect(&[], script));
+    assert_eq!(
+        lines(items(&report, "persistence"), &["severity", "outcome"]),
+        ["high a git hook: done", "high Python's start-up code: done"]
+    );
+}
+
+#[test]
+fn a_memfd_is_put_down_to_the_program_that_ran_it() {
+    let script = r#"exec python3 -c 'import os
+os.write(fd := os.memfd_create("x"), open("/bin/true", "rb").read()); os.execv(f"/proc/self/fd/{fd}", ["x"])'"#;
+    let report = report_of(Scratch::new().inspect(&[], script));
+    assert!(lines(items(&report, "dropper"), &["written_by/command"])[0].starts_with("python3"), "{report}");
+}

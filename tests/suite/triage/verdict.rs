@@ -45,6 +45,12 @@ fn fail_on_gives_a_verdict_and_none_on_a_log_with_gaps() {
         scratch.fumehood(["report", "audit", "--fail-on", severity]).output().exits(status);
     }
     scratch.inspect(&["--fail-on=low"], "true").output().success();
+    scratch
+        .inspect(&["--fail-on=low", "--sarif=s"], "false")
+        .output()
+        .exits(125)
+        .complains("the command failed");
+    assert_eq!(scratch.json("s")["runs"][0]["invocations"][0]["executionSuccessful"], false);
     let flood = "for n in $(seq 999); do : >$n; done; echo >>~/.bashrc";
     scratch
         .inspect(&["--fail-on=high", "--audit-max=20k"], flood)
@@ -74,6 +80,15 @@ fn a_baseline_leaves_only_what_is_new() {
         &format!("{OLD}; curl -s http://a.invalid/other; echo >/tmp/x; sh /tmp/x"),
     ));
     assert_eq!(grave(&new), ["high dropper /tmp/x", "medium network GET http://a.invalid/other"]);
+}
+
+#[test]
+fn a_dropped_file_with_other_contents_is_new() {
+    let scratch = Scratch::new();
+    report_of(scratch.inspect(&[], "echo true >/tmp/a; sh /tmp/a"));
+    std::fs::rename(scratch.join("audit"), scratch.join("old")).unwrap();
+    let report = report_of(scratch.inspect(&["--baseline=old"], "echo : >/tmp/a; sh /tmp/a"));
+    assert_eq!(grave(&report), ["high dropper /tmp/a"]);
 }
 
 #[test]

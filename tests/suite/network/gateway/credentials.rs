@@ -62,8 +62,8 @@ fn the_value_is_not_in_the_guests_environment_files_or_memory_nor_in_any_record(
 #[test]
 fn only_the_gateway_has_the_value_and_no_process_list_shows_it() {
     let site = Site::new();
-    let mut front = site.sh(&[CREDENTIAL], "fetch https://localhost:$S/page; read line").spawn();
-    front.wait_for("hello");
+    let mut front = site.sh(&[CREDENTIAL], "fetch https://localhost:$S/page; echo over; read line").spawn();
+    front.wait_for("over");
     let holds = |bytes: &[u8]| memchr::memmem::find(bytes, TOKEN.as_bytes()).is_some();
     let mut holders = Vec::new();
     for process in descendants(front.pid().cast_signed()) {
