@@ -74,7 +74,7 @@ impl Row {
         let argument = |word: &str| match self.args().position(|(name, _)| name == word) {
             Some(index) => register(index),
             None if word.parse::<u32>().is_ok() => format!(", {word}"),
-            None => format!(", libc::{}", word.replace('|', " | libc::")),
+            None => format!(", arg((libc::{}) as u64)", word.replace('|', " | libc::")),
         };
         let (handler, args): (_, String) = match alias.and_then(|alias| alias.split_once(' ')) {
             Some((handler, words)) => (handler, words.split(' ').map(argument).collect()),

@@ -6,6 +6,7 @@ pub mod capabilities;
 pub mod child;
 pub mod clock;
 pub mod files;
+pub mod inspection;
 pub mod interrupt_timer;
 mod kernel_fixes;
 pub mod landlock;

@@ -100,6 +100,15 @@ impl ProcDir {
         }
     }
 
+    pub fn process_of_pidfd(&self, tid: Pid, fd: RawFd) -> Option<Pid> {
+        let mut text = [0; PLAIN_INFO];
+        let length = pread(self.open_entry(Entry::Info(tid, fd)).ok()?, &mut text, 0).ok()?;
+        str::from_utf8(&text[..length])
+            .ok()?
+            .lines()
+            .find_map(|line| line.strip_prefix("Pid:")?.trim().parse().ok())
+    }
+
     pub fn descriptors(&self, tid: Pid) -> Result<Vec<RawFd>, Errno> {
         let mut numbers = Vec::new();
         let directory = self.open(&format!("{tid}/fd"), OFlag::O_RDONLY | OFlag::O_DIRECTORY)?;

@@ -25,6 +25,7 @@ pub enum Event {
 pub enum StopKind {
     /// The filter sent a call here, which has not run yet.
     Seccomp,
+    /// Also the entry into a call, if the thread was told to stop there.
     SyscallExit,
     Cloned,
     Executed,
@@ -33,6 +34,8 @@ pub enum StopKind {
     GroupStop,
     /// A new thread's first stop, an interrupt, or the end of a group stop.
     Paused,
+    /// The thread is about to end. Only one that `report_exit` was called on stops so, or its descendant.
+    Exiting,
 }
 
 /// Traces `pid` and all its descendants, which die if this thread does.
@@ -87,6 +90,7 @@ fn stop_kind(status: i32) -> StopKind {
             StopKind::Cloned
         }
         (libc::PTRACE_EVENT_EXEC, _) => StopKind::Executed,
+        (libc::PTRACE_EVENT_EXIT, _) => StopKind::Exiting,
         (libc::PTRACE_EVENT_STOP, libc::SIGTRAP) => StopKind::Paused,
         (libc::PTRACE_EVENT_STOP, _) => StopKind::GroupStop,
         (_, signal) if signal == libc::SIGTRAP | 0x80 => StopKind::SyscallExit,
@@ -144,8 +148,27 @@ impl Stopped {
 
     /// The new thread's id after a clone, and this thread's former id after an exec.
     pub fn event_pid(&self) -> Result<Pid, Errno> {
+        let message = self.event_message()?;
+        if self.is_gone() { Err(Errno::ESRCH) } else { Ok(message as Pid) }
+    }
+
+    pub fn event_message(&self) -> Result<u64, Errno> {
         // SAFETY: this request fills an unsigned long.
-        unsafe { self.get::<u64>(libc::PTRACE_GETEVENTMSG, 0) }.map(|pid| pid as Pid)
+        unsafe { self.get(libc::PTRACE_GETEVENTMSG, 0) }
+    }
+
+    /// Whether it has been killed since it stopped.
+    pub fn is_gone(&self) -> bool {
+        !self.signal_info().is_ok_and(|info| info.code >> 8 != libc::PTRACE_EVENT_EXIT)
+    }
+
+    pub fn is_entering_call(&self) -> bool {
+        // SAFETY: this request fills at most the size given, and the first byte says what stop this is.
+        unsafe { self.get(libc::PTRACE_GET_SYSCALL_INFO, 1) == Ok(libc::PTRACE_SYSCALL_INFO_ENTRY) }
+    }
+
+    pub fn report_exit(&self) {
+        let _ = request(libc::PTRACE_SETOPTIONS, self.tid, (OPTIONS | libc::PTRACE_O_TRACEEXIT) as usize);
     }
 
     pub fn entry(&self) -> Result<Entry, Errno> {
@@ -181,16 +204,22 @@ impl Stopped {
         let _ = request(libc::PTRACE_SYSCALL, self.tid, 0);
     }
 
+    /// Delivers `signal`, and stops again where a call begins or ends.
+    pub fn watch_calls(self, signal: i32) {
+        let _ = request(libc::PTRACE_SYSCALL, self.tid, signal as usize);
+    }
+
+    /// Delivers `signal`, and raises `SIGTRAP` after one instruction.
+    pub fn step(self, signal: i32) {
+        let _ = request(libc::PTRACE_SINGLESTEP, self.tid, signal as usize);
+    }
+
     /// At a seccomp stop, makes the call return `result` without running.
-    pub fn skip(self, result: i64) {
-        let skipped = self.registers().and_then(|mut registers| {
-            registers.set_call_number(-1);
-            registers.set_result(result);
-            self.set_registers(&registers)
-        });
-        if skipped.is_ok() {
-            self.resume();
-        }
+    pub fn cancel_call(&self, result: i64) -> Result<(), Errno> {
+        let mut registers = self.registers()?;
+        registers.set_call_number(-1);
+        registers.set_result(result);
+        self.set_registers(&registers)
     }
 
     /// Leaves the thread in its group stop, from which `SIGCONT` wakes it as usual.
@@ -200,7 +229,7 @@ impl Stopped {
 
     /// # Safety
     /// `operation` must write no more than a `T`, and zeroes must be a valid `T`.
-    unsafe fn get<T>(&self, operation: libc::c_uint, address: usize) -> Result<T, Errno> {
+    pub(super) unsafe fn get<T>(&self, operation: libc::c_uint, address: usize) -> Result<T, Errno> {
         let mut value = MaybeUninit::<T>::zeroed();
         // SAFETY: the caller's promise.
         unsafe {

@@ -113,7 +113,7 @@ pub struct Event {
     /// The processor time that a process had used, if SIGKILL ended it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cpu_ms: Option<u64>,
-    /// The process, or negated process group, to which a signal was sent.
+    /// The process, or negated process group, to which a signal was sent; or the thread that is traced, or whose memory is used.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub target: Option<i32>,
     /// The signal that was sent, or that ended the process.
@@ -175,6 +175,8 @@ pub enum EventKind {
     Planted,
     /// The decoy `secret` turned up in a request, a name, the output or a file.
     Leak,
+    /// The process has become the tracer of thread `target`.
+    Attach,
     /// A kind that a later release added.
     #[serde(other)]
     Other,

@@ -23,7 +23,7 @@ impl FindingKind {
             event.url.is_none().then_some(Self::Network)
         } else if event.syscall.as_deref() == Some("ptrace") {
             // A program that traces itself learns whether somebody else does.
-            denied.then_some(Self::Probing)
+            (denied || event.target == Some(event.pid)).then_some(Self::Probing)
         } else if event.limit().is_some() {
             Some(Self::Limit)
         } else if let Some(path) = &event.path {

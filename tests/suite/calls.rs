@@ -146,12 +146,15 @@ guests! {
     futexes: in_memory;
     inotify: in_memory, copy_on_write, read_write;
     ipc: in_memory;
+    memory: in_memory;
     messages: in_memory;
     metadata: in_memory, copy_on_write, read_write;
     mqueue: in_memory;
     names: in_memory, copy_on_write, read_write;
     processes: in_memory;
     procfs: in_memory, copy_on_write;
+    ptrace: in_memory;
+    ptrace_ends: in_memory;
     random: in_memory, copy_on_write, read_write;
     root: in_memory, copy_on_write;
     sockets: in_memory;

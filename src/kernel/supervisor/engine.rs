@@ -7,6 +7,7 @@ use std::sync::{Arc, OnceLock};
 
 use super::account::Account;
 use super::confine::Confined;
+use super::memory_files::Attempt;
 use super::monitor::Monitor;
 use super::named_files::named_files;
 use super::samples::Samples;
@@ -24,7 +25,7 @@ use crate::kernel::net::Network;
 use crate::kernel::rules::Rules;
 use crate::kernel::sync::{Mutex, RwLock, rank};
 use crate::kernel::syscalls::Kernel;
-use crate::kernel::table::Row;
+use crate::kernel::table::{self, Row};
 use crate::kernel::task::{FsContext, Load, Restart, Slot, Task, Tasks};
 use crate::kernel::vfs::Credentials;
 use crate::protocol::{self, Channel, Event, Globs, JobId, Recipients, Setup, Stop, ToFront, User};
@@ -77,6 +78,8 @@ pub enum Request {
     Checked(Arc<Task>, Stopped, Verdict),
     /// Goes on from a stop after the work queue has run an epilogue, which returned this.
     Complete(Arc<Task>, Stopped, StopKind, Option<i64>),
+    /// Goes on from the end of a call that the work queue has tried on a memory file, if it was one.
+    Copied(Arc<Task>, Stopped, Option<Attempt>),
     Signal(JobId, i32, Recipients),
     /// Kills every process of a job, or of all jobs, for the reason given.
     Kill(Option<JobId>, Option<Stop>),
@@ -89,6 +92,7 @@ pub enum Verdict {
     Exec(Entry, Arc<Load>),
     /// The thread makes an attempt at this.
     Transfer(Box<Transfer>),
+    Ptrace(Entry),
     Return(i64),
     KillJob(Stop),
 }
@@ -118,10 +122,15 @@ impl Engine {
         // Holding threads in place only helps while another processor is idle.
         let may_hold = processors::count() > 1 && !host.is_crowded;
         let placement_timer = may_hold.then(InterruptTimer::for_this_thread).transpose()?;
+        let rules = Rules::new(&config).map_err(io::Error::other)?;
+        let mut tasks = Tasks::new(config.limits.pids, &proc, placement_timer);
+        let attach = [libc::PTRACE_ATTACH.into(), 0, 0, 0, 0, 0];
+        tasks.refusal_of_ptrace =
+            table::row(libc::SYS_ptrace as u64).and_then(|row| rules.decide(row, &attach));
         let kernel = Kernel {
             vfs,
             ptys,
-            tasks: Tasks::new(config.limits.pids, &proc, placement_timer),
+            tasks,
             network,
             ipc,
             proc,
@@ -133,7 +142,7 @@ impl Engine {
         kernel.note_memory_use(0);
         Ok(Self {
             kernel,
-            rules: Rules::new(&config).map_err(io::Error::other)?,
+            rules,
             account: Account::new(front, audit, &config.secrets, shown_bytes)?,
             samples: samples.map(Samples::new),
             monitor,

@@ -7,6 +7,7 @@ pub mod control;
 pub mod engine;
 mod files;
 pub mod launcher;
+pub mod memory_files;
 pub mod monitor;
 mod named_files;
 pub mod program;

@@ -12,11 +12,9 @@ use crate::host::ptrace::Entry;
 use crate::kernel::abi::{Errno, Pid};
 use crate::kernel::arch::{ERESTARTSYS, Registers};
 use crate::kernel::net::SocketId;
-use crate::kernel::syscalls::Kernel;
+use crate::kernel::syscalls::{Kernel, MOST_BYTES};
 use crate::kernel::vfs::FileType;
 
-/// Linux's `MAX_RW_COUNT`.
-const MOST_BYTES: u64 = 0x7fff_f000;
 const EINTR: i64 = -(Errno::EINTR as i64);
 
 /// Which argument is which. The input and the output are descriptors.

@@ -3,7 +3,7 @@
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
 use nix::unistd::gettid;
 use zerocopy::IntoBytes;
@@ -199,12 +199,16 @@ impl Worker<'_> {
                 self.engine.kernel.tasks.placement.try_hold(task.tid);
                 match self.write_plan(&load, &notification) {
                     Ok(()) => {
+                        task.is_loading.store(load.plan.report_done != 0, SeqCst);
                         _ = self.listener.answer_with_descriptor(notification, load.program.as_fd(), true)
                     }
                     Err(fail) => self.listener.answer(notification, -(fail.errno as i64)),
                 }
             }
-            (Activity::Mapping, LOADER_CALL, DONE) => self.listener.answer(notification, 0),
+            (Activity::Mapping, LOADER_CALL, DONE) => {
+                task.is_loading.store(false, SeqCst);
+                self.listener.answer(notification, 0);
+            }
             // A call that a thread made just before another one's exec took over its id.
             (activity, ..) => {
                 task.set_activity(activity);

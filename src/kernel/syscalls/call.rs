@@ -99,6 +99,8 @@ pub struct Notes {
     pub climbing_path: Option<Vec<u8>>,
     pub open_flags: Option<OpenFlags>,
     pub address: Option<String>,
+    /// The thread that the call traces, or whose memory it uses.
+    pub target: Option<Pid>,
     /// The rule that lets the call leave the sandbox.
     pub rule: Option<String>,
 }

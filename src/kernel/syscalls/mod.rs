@@ -11,6 +11,7 @@ mod futex;
 mod identity;
 mod ipc;
 mod locks;
+mod memory;
 mod names;
 mod open;
 mod processes;
@@ -24,7 +25,8 @@ mod watch;
 mod xattr;
 
 pub use call::{Call, Kernel, LOOKUP_FLAGS, Notes, Reply, at_flags};
-pub use signals::mend_signal_info;
+pub use memory::MOST_BYTES;
+pub use signals::{mend_signal_info, proxied};
 
 use crate::kernel::abi::{Cause, Errno, PathPtr, Ptr, SysResult, with_retries};
 use crate::kernel::task::{Continuation, Restart};
@@ -46,8 +48,8 @@ pub fn handle(call: &Call, number: u64, args: &[u64; 6]) -> SysResult<Reply> {
 fn dispatch(call: &Call, nr: u64, args: &[u64; 6]) -> Option<SysResult<Reply>> {
     use self::{
         attributes::*, clocks::*, control::*, directories::*, futex::*, identity::*, ipc::*, locks::*,
-        names::*, open::*, processes::*, scheduling::*, signals::*, sockets::*, stat::*, system::*, watch::*,
-        xattr::*,
+        memory::*, names::*, open::*, processes::*, scheduling::*, signals::*, sockets::*, stat::*,
+        system::*, watch::*, xattr::*,
     };
     include!(concat!(env!("OUT_DIR"), "/dispatch.rs"))
 }

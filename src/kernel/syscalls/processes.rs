@@ -3,15 +3,17 @@
 use super::{Call, Reply};
 use crate::host::proxy::{self, Plain};
 use crate::kernel::abi::{Errno, Fail, INIT, Pid, Ptr, Rlimit, SysResult};
-use crate::kernel::task::{Activity, Task};
+use crate::kernel::task::{Activity, Continuation, Restart, Task};
 
-/// Namespaces, and the two flags that bear on tracing, are left out.
+/// Namespaces are left out.
 const CLONE_FLAGS: i32 = libc::CSIGNAL
     | libc::CLONE_VM
     | libc::CLONE_FS
     | libc::CLONE_FILES
     | libc::CLONE_SIGHAND
     | libc::CLONE_PIDFD
+    | libc::CLONE_PTRACE
+    | libc::CLONE_UNTRACED
     | libc::CLONE_VFORK
     | libc::CLONE_PARENT
     | libc::CLONE_THREAD
@@ -24,12 +26,21 @@ const CLONE_FLAGS: i32 = libc::CSIGNAL
     | libc::CLONE_IO;
 /// Linux ignores it, and musl still sets it.
 const CLONE_DETACHED: i32 = 0x0040_0000;
+/// Takes the place of `CLONE_UNTRACED` in the upper half of the register, which the kernel ignores.
+const WAS_UNTRACED: u32 = u32::from_be_bytes(*b"untr");
 
 /// The kernel makes the thread, and the tracer hears of it before it runs.
-pub fn clone(call: &Call, flags: i32, _stack: u64, _: u64, _: u64, _: u64) -> SysResult<Reply> {
+pub fn clone(call: &Call, register: u64, _stack: u64, _: u64, _: u64, _: u64) -> SysResult<Reply> {
+    let (flags, upper) = (register as i32, (register >> 32) as u32);
     if flags & !CLONE_FLAGS != 0 {
-        return Err(Fail::denied(Errno::EPERM, "no namespaces, and no process that is not traced"));
+        return Err(Fail::denied(Errno::EPERM, "no namespaces"));
     }
+    // The host kernel must never see this flag: the child would not be the supervisor's tracee.
+    if flags & libc::CLONE_UNTRACED != 0 {
+        let rewritten = u64::from(WAS_UNTRACED) << 32 | u64::from((flags & !libc::CLONE_UNTRACED) as u32);
+        return Ok(Reply::Restart(Restart::WithFirstArg(rewritten), Continuation::None));
+    }
+    let flags = if upper == WAS_UNTRACED { flags | libc::CLONE_UNTRACED } else { flags };
     let (slot, placement) = (call.kernel.tasks.take_slot()?, &call.kernel.tasks.placement);
     // A new thread usually runs beside its parent, but a new process is usually waited for.
     let is_held = flags & libc::CLONE_THREAD == 0 && placement.try_hold(call.task.tid);

@@ -65,15 +65,19 @@ pub fn rt_tgsigqueueinfo(
 
 fn sent_by(call: &Call, signal: i32, code: i32) -> SigInfo {
     let (pid, uid) = (call.task.pid(), call.caller.credentials.user.real);
-    let (errno, value) = (PROXIED, code as u64);
-    SigInfo { signal, errno, code: libc::SI_QUEUE, pid, uid, value, ..SigInfo::default() }
+    proxied(SigInfo { signal, code, pid, uid, ..SigInfo::default() })
+}
+
+/// What to queue so that `info` is delivered.
+pub fn proxied(info: SigInfo) -> SigInfo {
+    SigInfo { errno: PROXIED, code: libc::SI_QUEUE, padding: info.code, ..info }
 }
 
 /// Makes a signal that is about to be delivered to `task` read as it would on Linux, if it does not.
 pub fn mend_signal_info(task: &Task, info: SigInfo) -> Option<SigInfo> {
     match info.code {
         libc::SI_QUEUE if info.errno == PROXIED => {
-            Some(SigInfo { errno: 0, code: info.value as i32, value: 0, ..info })
+            Some(SigInfo { errno: 0, code: info.padding, padding: 0, ..info })
         }
         libc::SI_USER | libc::SI_TKILL => Some(SigInfo { uid: task.credentials().user.real, ..info }),
         _ => None,

@@ -1,5 +1,6 @@
 //! The guest's threads and processes, as far as the supervisor keeps anything for them.
 
+mod memory;
 mod restart;
 mod table;
 #[cfg(test)]
@@ -8,7 +9,9 @@ pub mod tests;
 use std::cell::RefCell;
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicI32, Ordering::SeqCst};
 
+pub use memory::Copy;
 use parking_lot::RecursiveRwLock;
 pub use restart::*;
 pub use table::{Slot, Tasks};
@@ -16,7 +19,7 @@ pub use table::{Slot, Tasks};
 use crate::kernel::abi::plan::{Plan, SELF_PATH, Segment};
 use crate::kernel::abi::{Addr, GuestMemory, Pid, Rlimit, Ucred};
 use crate::kernel::sync::Mutex;
-use crate::kernel::vfs::{Caller, Credentials, Dentry, Setting, Vfs};
+use crate::kernel::vfs::{Caller, Credentials, Dentry, Setting, Tracing, Vfs};
 use crate::protocol::JobId;
 
 /// One thread.
@@ -29,6 +32,11 @@ pub struct Task {
     pub activity: Mutex<Activity>,
     /// What was written to its `comm`. The host kernel knows only a name that the thread gave itself.
     pub name: Arc<Setting>,
+    pub tracing: Mutex<Tracing>,
+    /// The process whose memory it last used. The audit log has only the first of a run of such calls.
+    pub last_inspected: AtomicI32,
+    /// Until the loader has made its last call, which no policy judges, no other process may use its memory.
+    pub is_loading: AtomicBool,
     /// A thread that was cloned without `CLONE_FILES`.
     has_own_descriptors: bool,
     /// Shared with the threads and processes that were cloned with `CLONE_VM`.
@@ -45,6 +53,10 @@ pub struct Process {
     pub state: Mutex<ProcessState>,
     /// Only shown. The real one stays at its highest.
     pub oom_score_adj: Arc<Setting>,
+    /// It may hold a descriptor of some `/proc/PID/mem`.
+    pub has_memory_files: AtomicBool,
+    /// The tracer sees where each of its calls begins and ends, since it has such a file or traces a thread.
+    pub is_watched: AtomicBool,
 }
 
 #[derive(Clone)]
@@ -75,7 +87,7 @@ pub enum Activity {
     Loading(Arc<Load>),
     /// The loader has its plan, and will say when it is done.
     Mapping,
-    /// A clone has been let through. If `is_held`, the child inherits a mask of one processor.
+    /// A clone has been let through. Its `flags` are those that the guest gave. If `is_held`, the child inherits a mask of one processor.
     Cloning {
         flags: u64,
         slot: Slot,
@@ -102,6 +114,17 @@ pub struct Load {
 }
 
 impl Process {
+    fn new(
+        pid: Pid,
+        job: JobId,
+        state: ProcessState,
+        oom_score_adj: Arc<Setting>,
+        has_memory_files: bool,
+    ) -> Arc<Self> {
+        let (has_memory_files, is_watched) = (has_memory_files.into(), has_memory_files.into());
+        Arc::new(Self { pid, job, state: Mutex::new(state), oom_score_adj, has_memory_files, is_watched })
+    }
+
     /// Its `loader_path`, unless the program has unmapped the loader.
     pub fn mapped_loader_path(&self, memory: &dyn GuestMemory) -> Option<u64> {
         let address = self.state.lock().loader_path;
@@ -132,8 +155,8 @@ impl Task {
         credentials: Arc<Credentials>,
         slot: Slot,
     ) -> Self {
-        let process = Process { pid, job, state: Mutex::new(state), oom_score_adj: Arc::default() };
-        Self::new(pid, Arc::new(process), Arc::new(Mutex::new(fs)), credentials, Arc::new(slot))
+        let process = Process::new(pid, job, state, Arc::default(), false);
+        Self::new(pid, process, Arc::new(Mutex::new(fs)), credentials, Arc::new(slot))
     }
 
     /// The thread or process that this one has made with `clone`.
@@ -142,9 +165,9 @@ impl Task {
         let process = if has(libc::CLONE_THREAD) {
             Arc::clone(&self.process)
         } else {
-            let state = Mutex::new(self.process.state.lock().clone());
-            let oom_score_adj = self.process.oom_score_adj.inherited();
-            Arc::new(Process { pid: tid, job: self.process.job, state, oom_score_adj })
+            let Process { job, state, oom_score_adj, has_memory_files, .. } = &*self.process;
+            let state = state.lock().clone();
+            Process::new(tid, *job, state, oom_score_adj.inherited(), has_memory_files.load(SeqCst))
         };
         let fs = if has(libc::CLONE_FS) {
             Arc::clone(&self.fs)
@@ -156,7 +179,8 @@ impl Task {
         if has(libc::CLONE_VM) {
             child.address_space = Arc::clone(&self.address_space);
         }
-        Self { has_own_descriptors: has(libc::CLONE_THREAD) && !has(libc::CLONE_FILES), ..child }
+        let has_own_descriptors = has(libc::CLONE_THREAD) && !has(libc::CLONE_FILES);
+        Self { has_own_descriptors, is_loading: false.into(), ..child }
     }
 
     /// This thread after an exec, which leaves it alone in its process and with the process's id.
@@ -166,7 +190,8 @@ impl Task {
             (ids.saved, ids.file) = (ids.effective, ids.effective);
         }
         let (process, fs) = (Arc::clone(&self.process), Arc::clone(&self.fs));
-        Self::new(process.pid, process, fs, Arc::new(credentials), Arc::clone(&self.slot))
+        let tracing = Mutex::new(*self.tracing.lock());
+        Self { tracing, ..Self::new(process.pid, process, fs, Arc::new(credentials), Arc::clone(&self.slot)) }
     }
 
     fn new(
@@ -183,6 +208,9 @@ impl Task {
             credentials: Mutex::new(credentials),
             activity: Mutex::default(),
             name: Arc::default(),
+            tracing: Mutex::default(),
+            last_inspected: 0.into(),
+            is_loading: true.into(),
             has_own_descriptors: false,
             address_space: Arc::new(()),
             is_unreaped: RecursiveRwLock::new(true),

@@ -16,6 +16,8 @@ use crate::kernel::vfs::PendingFifo;
 pub enum Restart {
     /// After any signal that is pending.
     Now,
+    /// The same, with another first argument.
+    WithFirstArg(u64),
     AfterSleep(Sleep),
     AfterSyscall(InjectedSyscall),
     /// Only if the code that it is sent to wants that, or if the thread cannot be sent.

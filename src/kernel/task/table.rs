@@ -11,11 +11,11 @@ use super::{FsContext, ProcessState, Task};
 use crate::host::interrupt_timer::InterruptTimer;
 use crate::host::proc_dir::ProcDir;
 use crate::host::proxy::{self, Plain};
-use crate::kernel::abi::{Errno, Pid, SysResult};
+use crate::kernel::abi::{Errno, Fail, Pid, SysResult};
 use crate::kernel::counter::{Charge, Counter};
 use crate::kernel::placement::Placement;
 use crate::kernel::sync::{Mutex, RwLock};
-use crate::kernel::vfs::{Guests, Inode, Inspected, MemoryUse};
+use crate::kernel::vfs::{AddressSpace, Guests, Inode, Inspected, MemoryUse};
 use crate::protocol::JobId;
 
 const STATE_FIELD: usize = 3;
@@ -31,6 +31,8 @@ pub struct Tasks {
     pub slots: Arc<Counter>,
     /// For the guest to see. The monitor keeps it current.
     pub memory: Mutex<MemoryUse>,
+    /// What the policy says to `ptrace`, which also decides on `/proc/PID/mem`.
+    pub refusal_of_ptrace: Option<Fail>,
     proc: Arc<ProcDir>,
 }
 
@@ -41,7 +43,7 @@ impl Tasks {
     pub fn new(limit: u32, proc: &Arc<ProcDir>, placement_timer: Option<InterruptTimer>) -> Self {
         let slots = Counter::new(limit.into(), Errno::EAGAIN, "pids limit");
         let ((live, zombies, memory), placement) = (Default::default(), Placement::new(placement_timer));
-        Self { live, zombies, placement, slots, memory, proc: Arc::clone(proc) }
+        Self { live, zombies, placement, slots, memory, refusal_of_ptrace: None, proc: Arc::clone(proc) }
     }
 
     pub fn take_slot(&self) -> SysResult<Slot> {
@@ -136,7 +138,7 @@ impl Tasks {
         }
     }
 
-    fn ids(&self, is_wanted: impl Fn(&Task) -> bool) -> Vec<Pid> {
+    pub(super) fn ids(&self, is_wanted: impl Fn(&Task) -> bool) -> Vec<Pid> {
         self.live.read().values().filter(|task| is_wanted(task)).map(|task| task.tid).collect()
     }
 }
@@ -182,6 +184,10 @@ impl Guests for Tasks {
         processes.iter().any(|process| process.state.lock().program.inode.key() == program.key())
     }
 
+    fn open_memory(&self, caller: Pid, tid: Pid, is_for_writing: bool) -> SysResult<AddressSpace> {
+        self.with(caller, |caller| self.open_memory_file(caller, tid, is_for_writing)).ok_or(Errno::ESRCH)?
+    }
+
     fn inspect(&self, tid: Pid, visit: &mut dyn FnMut(&Inspected)) -> bool {
         self.placement.release();
         if self.with(tid, |task| visit(&inspected(task, false))).is_some() {
@@ -199,5 +205,18 @@ fn inspected(task: &Task, is_zombie: bool) -> Inspected {
     let ProcessState { program, script_words, .. } = task.process.state.lock().clone();
     let (tid, pid, credentials) = (task.tid, task.pid(), task.credentials());
     let (name, oom_score_adj) = (Arc::clone(&task.name), Arc::clone(&task.process.oom_score_adj));
-    Inspected { tid, pid, is_zombie, credentials, cwd, umask, program, script_words, name, oom_score_adj }
+    let tracing = *task.tracing.lock();
+    Inspected {
+        tid,
+        pid,
+        is_zombie,
+        credentials,
+        cwd,
+        umask,
+        program,
+        script_words,
+        name,
+        oom_score_adj,
+        tracing,
+    }
 }

@@ -1,12 +1,12 @@
-//! The calls that the filter sends to the tracer: execs, transfers, foreign ABIs, and direct calls that the
+//! The calls that the filter sends to the tracer: execs, transfers, ptrace, foreign ABIs, and direct calls that the
 //! policy or the account wants to see.
 
 use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{State, Tracee, Tracer, exec};
-use crate::host::ptrace::{Entry, Event, StopKind, Stopped};
+use super::{Next, State, Tracee, Tracer, exec};
+use crate::host::ptrace::{Entry, Stopped};
 use crate::kernel::abi::{Errno, Fail};
 use crate::kernel::supervisor::account::Finished;
 use crate::kernel::supervisor::engine::{Engine, Request, Verdict};
@@ -33,7 +33,7 @@ impl Tracer<'_> {
         if matches!(*task.activity.lock(), Activity::Loading(_) | Activity::Mapping) {
             // The loader's calls are not the guest's.
             self.set_state(task.tid, State::Running);
-            stopped.resume();
+            self.resume(stopped, Next::Run);
         } else if row.is_exec() || self.engine.has_path_faults {
             return self.check_later(task, stopped, move |engine, task| check(engine, task, row, entry));
         } else {
@@ -49,11 +49,8 @@ impl Tracer<'_> {
         stopped: Stopped,
         check: impl FnOnce(&Engine, &Task) -> Verdict + Send + 'static,
     ) -> io::Result<()> {
-        // Another thread's exec may just have taken over the id.
-        if let Some(Event::Stopped(successor, kind)) = stopped.acknowledge()
-            && kind != StopKind::Seccomp
-        {
-            return self.on_stop(successor, kind);
+        if !self.keep_stopped(&stopped) {
+            return Ok(());
         }
         let placement = &self.engine.kernel.tasks.placement;
         placement.note_call(task.tid);
@@ -75,25 +72,30 @@ impl Tracer<'_> {
         // The thread may have been killed meanwhile, and its id may be another's by now.
         let is_waiting = matches!(self.tracees.get(&task.tid),
             Some(Tracee { state: State::Checking, task: Some(known), .. }) if Arc::ptr_eq(known, task));
-        let state = match verdict {
-            Verdict::KillJob(why) => return self.kill_jobs(Some(task.process.job), Some(why)),
-            _ if !is_waiting => return,
+        match verdict {
+            Verdict::KillJob(why) => self.kill_jobs(Some(task.process.job), Some(why)),
+            _ if !is_waiting => {}
             Verdict::Transfer(transfer) => self.begin_attempt(task, stopped, transfer),
             Verdict::Run(entry) if self.engine.account.wants_every_call() => {
-                stopped.resume_until_exit();
-                State::InSyscall(entry)
+                self.set_state(task.tid, State::InSyscall(entry));
+                self.resume_until_exit(stopped);
             }
             Verdict::Run(_) => {
-                stopped.resume();
-                State::Running
+                self.set_state(task.tid, State::Running);
+                self.resume(stopped, Next::Run);
             }
-            Verdict::Return(result) => {
-                stopped.skip(result);
-                State::Running
-            }
-            Verdict::Exec(entry, load) => return self.begin_exec(task, stopped, &entry, load),
-        };
-        self.set_state(task.tid, state);
+            Verdict::Ptrace(entry) => self.on_ptrace(task, stopped, &entry),
+            Verdict::Return(result) => self.skip_call(stopped, result),
+            Verdict::Exec(entry, load) => self.begin_exec(task, stopped, &entry, load),
+        }
+    }
+
+    /// Resumes a thread from its seccomp stop, with a result in place of the call.
+    pub(super) fn skip_call(&mut self, stopped: Stopped, result: i64) {
+        self.set_state(stopped.tid, State::Running);
+        if stopped.cancel_call(result).is_ok() {
+            self.resume(stopped, Next::Run);
+        }
     }
 
     pub(super) fn on_call_exit(&mut self, task: &Task, stopped: Stopped, entry: &Entry) {
@@ -103,7 +105,7 @@ impl Tracer<'_> {
         if let Ok(registers) = stopped.registers() {
             record(self.engine, task, entry, Some(Ok(registers.result())), Notes::default());
         }
-        stopped.resume();
+        self.resume(stopped, Next::Run);
     }
 }
 
@@ -113,6 +115,7 @@ fn check(engine: &Engine, task: &Task, row: &Row, entry: Entry) -> Verdict {
     let (outcome, notes) = match (engine.refusal(task, row, &entry.args), row.route_for(&entry.args)) {
         (Some(fail), _) => (Err(fail), Notes::default()),
         (None, Route::Trace) if row.is_exec() => exec::prepare(engine, task, &entry),
+        (None, Route::Trace) if entry.number == libc::SYS_ptrace as u64 => return Verdict::Ptrace(entry),
         (None, Route::Direct | Route::Trace) => {
             return Transfer::begin(entry).map_or(Verdict::Run(entry), Verdict::Transfer);
         }

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use super::calls::record;
 use super::{State, Tracee, Tracer};
 use crate::host::memory::Memory;
-use crate::host::ptrace::{Entry, Event, StopKind, Stopped};
+use crate::host::ptrace::{Entry, StopKind, Stopped};
 use crate::kernel::arch::ERESTARTSYS;
 use crate::kernel::supervisor::engine::Request;
 use crate::kernel::supervisor::work_queue::queue_work;
@@ -23,9 +23,8 @@ impl Tracer<'_> {
         stopped: Stopped,
         kind: StopKind,
     ) -> io::Result<()> {
-        // Another thread's exec may just have taken over the id.
-        if let Some(Event::Stopped(successor, StopKind::Executed)) = stopped.acknowledge() {
-            return self.on_stop(successor, StopKind::Executed);
+        if !self.keep_stopped(&stopped) {
+            return Ok(());
         }
         let state = self.tracees.get_mut(&task.tid).map(|tracee| &mut tracee.state);
         let Some(State::InEpilogue(call, _)) = state else { return Ok(()) };
@@ -58,9 +57,8 @@ impl Tracer<'_> {
             }
             _ => return Ok(()),
         };
-        // So may it if an exec has taken it over, and that stop is not this one.
-        if let Some(Event::Stopped(successor, StopKind::Executed)) = stopped.acknowledge() {
-            return self.on_stop(successor, StopKind::Executed);
+        if !self.keep_stopped(&stopped) {
+            return Ok(());
         }
         match result {
             None => own = own.rewound(),
@@ -82,6 +80,6 @@ impl Tracer<'_> {
         }
         _ = stopped.set_registers(&own);
         self.set_state(task.tid, State::Running);
-        self.on_stop(stopped, kind)
+        self.advance(stopped, kind)
     }
 }

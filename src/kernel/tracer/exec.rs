@@ -11,7 +11,7 @@ use std::os::fd::RawFd;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{PIN_TIMEOUT, State, Tracee, Tracer, kill, send_signal};
+use super::{Next, PIN_TIMEOUT, State, Tracee, Tracer, kill, send_signal};
 use crate::host::memory::Memory;
 use crate::host::ptrace::{Entry, Stopped};
 use crate::kernel::abi::plan::SELF_PATH;
@@ -19,6 +19,7 @@ use crate::kernel::abi::{Errno, OpenFlags, PathPtr, Pid, Rlimit, SysResult, path
 use crate::kernel::arch::Registers;
 use crate::kernel::supervisor::arguments::Arguments;
 use crate::kernel::supervisor::engine::{Engine, Launch};
+use crate::kernel::supervisor::memory_files;
 use crate::kernel::supervisor::program::Resolver;
 use crate::kernel::supervisor::work_queue::queue_work;
 use crate::kernel::syscalls::{Call, LOOKUP_FLAGS, Notes, at_flags};
@@ -68,6 +69,7 @@ fn resolve(engine: &Engine, call: &Call, entry: &Entry) -> SysResult<Load> {
     arguments.check(load.path(), load.script_words())?;
     // A program that has unmapped the loader gets an error, and does not lose the whole sandbox.
     call.task.process.mapped_loader_path(call.memory).ok_or(Errno::ENOMEM)?;
+    memory_files::before_exec(call.kernel, call.task);
     Ok(resolver.with_arguments(load, arguments.shown))
 }
 
@@ -105,14 +107,15 @@ impl Tracer<'_> {
     pub(super) fn on_executed(&mut self, stopped: Stopped) -> io::Result<()> {
         let pid = stopped.tid;
         // A thread that has changed its id takes no request until its stop has been collected.
-        let former = stopped.event_pid().or_else(|_| {
-            stopped.acknowledge();
-            stopped.event_pid()
-        });
-        let Ok(former) = former else { return Ok(()) };
+        let former = stopped
+            .event_pid()
+            .ok()
+            .or_else(|| self.keep_stopped(&stopped).then(|| stopped.event_pid().ok())?);
+        let Some(former) = former else { return Ok(()) };
         match self.tracees.get(&former).filter(|_| self.runs_loader(pid)) {
             Some(Tracee { state: State::Executing(load), task: Some(task), .. }) => {
                 self.set_state(pid, State::Executed(Arc::new(task.after_exec()), Arc::clone(load)));
+                self.trace_exec(former, pid);
                 if former != pid {
                     self.tracees.remove(&former);
                 }
@@ -120,7 +123,7 @@ impl Tracer<'_> {
             }
             Some(&Tracee { state: State::Launching(job), .. }) => return self.start_job(stopped, job),
             // It has just been killed, which leaves it no image.
-            _ if stopped.registers().is_err() => {}
+            _ if stopped.is_gone() => {}
             _ => self.end_sandbox_for_exec(pid),
         }
         Ok(())
@@ -136,7 +139,7 @@ impl Tracer<'_> {
         task.set_activity(Activity::Loading(Arc::clone(&load)));
         // A worker that still serves the old leader could write into the new program's memory.
         if !self.add_guest(&task, timeout) {
-            stopped.acknowledge();
+            self.keep_stopped(&stopped);
             return self.retry_later();
         }
         let core_limit = task.process.state.lock().core_limit;
@@ -147,7 +150,8 @@ impl Tracer<'_> {
             queue_work(self.engine, move |_| drop(old_program))?;
         }
         self.engine.account.executed(&task, &load);
-        stopped.resume();
+        self.update_watch(&task.process);
+        self.resume(stopped, Next::Run);
         Ok(())
     }
 
@@ -184,7 +188,7 @@ impl Tracer<'_> {
             // The host is short of something, which the guest cannot bring about for one path alone.
             Errno::ENOMEM | Errno::ENFILE if !is_unmapped => kill(tid),
             // It has been killed since, and its `/proc` may have shown nothing.
-            _ if stopped.registers().is_err() => {}
+            _ if stopped.is_gone() => {}
             _ => self.end_sandbox_for_exec(tid),
         }
         Ok(())

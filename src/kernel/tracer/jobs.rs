@@ -139,6 +139,7 @@ impl Tracer<'_> {
                 job.wait_status.map(|status| if job.waits_for_all { libc::SIGKILL } else { status });
         }
         self.engine.kernel.tasks.kill(only);
+        self.release_exiting();
     }
 
     fn signal_before_start(&self, only: Option<JobId>, signal: i32) {

@@ -5,9 +5,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::calls::record;
-use super::{State, Tracee, Tracer, kill};
+use super::{Next, State, Tracee, Tracer, kill};
 use crate::host::clock;
-use crate::host::ptrace::{self, Dead, Stopped};
+use crate::host::ptrace::{self, Dead, StopKind, Stopped};
 use crate::kernel::abi::{Errno, Pid};
 use crate::kernel::supervisor::work_queue::queue_work;
 use crate::kernel::supervisor::worker;
@@ -24,7 +24,16 @@ impl Tracer<'_> {
         if self.jobs.get(&task.process.job).is_none_or(|job| job.is_ending) {
             kill(task.tid);
         }
-        let tracee = Tracee { state: State::Running, task: Some(Arc::clone(task)), ..Tracee::default() };
+        // These outlast an exec.
+        let Tracee { stop, parent, debug, .. } = self.tracees.remove(&task.tid).unwrap_or_default();
+        let tracee = Tracee {
+            state: State::Running,
+            task: Some(Arc::clone(task)),
+            stop,
+            parent,
+            debug,
+            ..Tracee::default()
+        };
         self.tracees.insert(task.tid, tracee);
         true
     }
@@ -47,21 +56,26 @@ impl Tracer<'_> {
             let Activity::Cloning { flags, slot, is_held } = parent.set_activity(Activity::Running) else {
                 return Err(Errno::EPROTO.into());
             };
+            let given = (flags & libc::CLONE_UNTRACED as u64 != 0).then_some(flags);
             if exists {
                 let child = Arc::new(parent.child(tid, flags, slot));
                 self.engine.account.cloned(parent, &child);
                 self.engine.kernel.tasks.placement.pass_to_child(parent.tid, tid, is_held);
                 self.add_guest(&child, Duration::ZERO);
+                let tracee = self.tracees.entry(tid).or_default();
+                (tracee.parent, tracee.clone_flags) = (parent.tid, given);
+                self.trace_child(parent, &child, flags as i32);
             }
+            given.into_iter().for_each(|flags| restore_clone_flags(&stopped, flags));
             // So that one thread's slow call holds up no other's. More come when calls overlap.
             _ = worker::spawn_workers(self.engine, 2);
         } else if exists {
             self.add_launcher(tid);
         }
         if is_unclaimed {
-            Stopped { tid }.resume();
+            self.advance(Stopped { tid }, StopKind::Paused)?;
         }
-        stopped.resume();
+        self.resume(stopped, Next::Run);
         self.kill_abandoned();
         Ok(())
     }
@@ -77,7 +91,7 @@ impl Tracer<'_> {
         };
         if unclaimed.peek().is_some() && !may_be_claimed() {
             // One that takes no requests is dying already, perhaps for another thread's exec.
-            unclaimed.map(|(&tid, _)| tid).filter(|&tid| Stopped { tid }.registers().is_ok()).for_each(kill);
+            unclaimed.map(|(&tid, _)| tid).filter(|&tid| !Stopped { tid }.is_gone()).for_each(kill);
         }
     }
 
@@ -94,6 +108,7 @@ impl Tracer<'_> {
         if !engine.kernel.tasks.retire(&task, timeout) {
             return self.retry_later();
         }
+        self.end_tracing(&task, wait_status);
         self.tracees.remove(&tid);
         // This drops what a sleeping call held, such as the end of a FIFO, before the parent learns of the death.
         engine.account.exited(&task, task.set_activity(Activity::Running), wait_status);
@@ -127,4 +142,9 @@ impl Tracer<'_> {
         };
         Err(io::Error::other(format!("cannot start the command: {cause}")))
     }
+}
+
+/// The handler of `clone` keeps `CLONE_UNTRACED` from the host kernel, and Linux would have left the register alone.
+pub fn restore_clone_flags(stopped: &Stopped, flags: u64) {
+    _ = stopped.registers().and_then(|registers| stopped.set_registers(&registers.with_first_arg(flags)));
 }

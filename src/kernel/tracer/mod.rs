@@ -7,6 +7,7 @@
 
 mod calls;
 mod deadlines;
+mod debug;
 mod epilogue;
 mod exec;
 mod ipc;
@@ -24,6 +25,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use self::deadlines::PIN_TIMEOUT;
+use self::debug::Next;
 use self::jobs::Job;
 use self::state::{Action, State};
 use crate::host::files;
@@ -50,6 +52,10 @@ pub struct Tracer<'a> {
     /// The device and inode of the loader.
     loader: (u64, u64),
     watchdog: Arc<Watchdog>,
+    /// The ends of threads that their tracers in the guest have yet to wait for, oldest first.
+    exits: Vec<debug::Exit>,
+    /// A stop that was collected in place of an earlier one, and that `waitid` will not report again.
+    overtaking: Vec<(Stopped, StopKind)>,
     is_finishing: bool,
 }
 
@@ -60,12 +66,19 @@ struct Tracee {
     task: Option<Arc<Task>>,
     timed_wait: Option<signals::TimedWait>,
     transfer: Option<transfers::Transferring>,
+    /// Its latest stop.
+    stop: Option<StopKind>,
+    /// The thread that made it.
+    parent: Pid,
+    /// The flags of that clone, until they are back in its register, if the host kernel was given others.
+    clone_flags: Option<u64>,
+    debug: debug::Debugging,
 }
 
 impl<'a> Tracer<'a> {
     pub fn new(engine: &'a Arc<Engine>, launcher: &Launcher) -> io::Result<Self> {
         let loader = files::stat(&launcher.loader).map(|stat| (stat.dev, stat.ino))?;
-        let (tracees, jobs, retry_at, next_deadline, timer, watchdog) = Default::default();
+        let (tracees, jobs, retry_at, next_deadline, timer, watchdog, exits, overtaking) = Default::default();
         let mut tracer = Self {
             engine,
             tracees,
@@ -75,6 +88,8 @@ impl<'a> Tracer<'a> {
             timer,
             loader,
             watchdog,
+            exits,
+            overtaking,
             is_finishing: false,
         };
         tracer.add_launcher(launcher.pid);
@@ -88,6 +103,9 @@ impl<'a> Tracer<'a> {
         loop {
             kernel.tasks.placement.release_if_due();
             self.serve_deadlines()?;
+            while let Some((stopped, kind)) = self.overtaking.pop() {
+                self.on_stop(stopped, kind)?;
+            }
             // `waitid` would report an unreaped thread over and over, ahead of all others.
             let event = if self.retry_at.is_some() { ptrace::next_stop() } else { ptrace::next_event() };
             match event {
@@ -111,6 +129,7 @@ impl<'a> Tracer<'a> {
         for request in self.engine.take_requests() {
             match request {
                 Request::Restart(notification, restart) => {
+                    self.watch_if_memory_is_open(notification.tid);
                     let tracee = self.tracees.get_mut(&notification.tid);
                     // The stop is pending before the call returns, so the guest never sees its result.
                     let tracee = tracee.inspect(|_| ptrace::interrupt(notification.tid));
@@ -121,6 +140,7 @@ impl<'a> Tracer<'a> {
                 Request::Complete(task, stopped, kind, result) => {
                     self.after_epilogue(&task, stopped, kind, result)?;
                 }
+                Request::Copied(task, stopped, attempt) => self.after_copy(&task, stopped, attempt)?,
                 Request::Signal(job, signal, to) => self.signal_job(job, signal, to),
                 Request::Kill(job, why) => self.kill_jobs(job, why),
                 Request::Finish => self.finish(),
@@ -133,7 +153,19 @@ impl<'a> Tracer<'a> {
         let is_watchdogs = || stopped.signal_info().is_ok_and(|info| Watchdog::has_sent(&info));
         let kind =
             if kind == StopKind::Signal(libc::SIGSTOP) && is_watchdogs() { StopKind::Paused } else { kind };
+        match self.before_stop(stopped, kind)? {
+            Some((stopped, kind)) => self.advance(stopped, kind),
+            None => Ok(()),
+        }
+    }
+
+    /// Takes the tracee's state past a stop, and does what follows.
+    fn advance(&mut self, stopped: Stopped, kind: StopKind) -> io::Result<()> {
         let tracee = self.tracees.entry(stopped.tid).or_default();
+        tracee.stop = Some(kind);
+        if let Some(flags) = tracee.clone_flags.take() {
+            lifecycle::restore_clone_flags(&stopped, flags);
+        }
         if kind == StopKind::Seccomp {
             tracee.state.confirm_call(|| stopped.entry().ok());
         }
@@ -141,7 +173,7 @@ impl<'a> Tracer<'a> {
         let task = tracee.task.clone();
         let is_awake = matches!(tracee.state, State::Running);
         if let (Some(mut registers), Some(task)) = (registers, &task) {
-            if is_awake {
+            if is_awake && kind != StopKind::Exiting {
                 self.end_ipc_wait(task, &mut registers);
             }
             if let (ERESTARTSYS, Activity::Restarting(block)) =
@@ -152,11 +184,16 @@ impl<'a> Tracer<'a> {
             _ = stopped.set_registers(&registers);
         }
         match (action, task) {
-            (Action::Resume, _) => stopped.resume(),
-            (Action::ResumeUntilSyscallStop, _) => stopped.resume_until_exit(),
-            (Action::StayInGroupStop, _) => stopped.listen(),
+            (Action::Resume, _) => self.resume(stopped, Next::Run),
+            (Action::ResumeUntilSyscallStop, _) => self.resume_until_exit(stopped),
+            (Action::InterruptAgain, _) => {
+                ptrace::interrupt(stopped.tid);
+                stopped.resume();
+            }
+            (Action::ReportExit, _) => self.on_exiting(stopped),
+            (Action::StayInGroupStop, _) => self.resume(stopped, Next::GroupStop),
             (Action::AwaitClaim, _) => {
-                stopped.acknowledge();
+                self.keep_stopped(&stopped);
                 self.kill_abandoned();
             }
             (Action::ClaimChild, parent) => self.on_cloned(parent.as_deref(), stopped)?,
@@ -170,6 +207,21 @@ impl<'a> Tracer<'a> {
             (Action::RecordResult(_) | Action::DeliverSignal(_), None) => return Err(Errno::EPROTO.into()),
         }
         Ok(())
+    }
+
+    /// Keeps `waitid` from reporting a stop again. Returns false if the thread has been killed meanwhile, and
+    /// is in another stop, or if an exec has taken over its id. That stop is then the next to be served.
+    fn keep_stopped(&mut self, stopped: &Stopped) -> bool {
+        let own = self.tracees.get(&stopped.tid).and_then(|tracee| tracee.stop);
+        match stopped.acknowledge() {
+            Some(Event::Stopped(successor, kind @ (StopKind::Executed | StopKind::Exiting)))
+                if own != Some(kind) =>
+            {
+                self.overtaking.push((successor, kind));
+                false
+            }
+            _ => true,
+        }
     }
 
     fn set_state(&mut self, tid: Pid, state: State) {

@@ -2,8 +2,8 @@
 
 use std::time::{Duration, Instant};
 
-use super::Tracer;
 use super::ipc::with_ipc_wait;
+use super::{Next, Tracer};
 use crate::host::ptrace::Stopped;
 use crate::kernel::abi::Errno;
 use crate::kernel::arch::{EPOLL_WAIT_CALLS, ERESTARTNOHAND, ERESTARTNOINTR, ERESTARTSYS, Registers};
@@ -20,26 +20,26 @@ pub struct TimedWait {
 impl Tracer<'_> {
     pub(super) fn on_signal(&mut self, task: &Task, stopped: Stopped, signal: i32) {
         if let (libc::SIGXFSZ, Some(result)) = (signal, self.engine.monitor.throttled_result()) {
-            return end_throttled_write(stopped, result);
+            end_throttled_write(&stopped, result);
+            return self.resume(stopped, Next::Run);
         }
         self.interrupt_transfer(task, &stopped);
         let registers = stopped.registers().ok();
         let returning = registers.and_then(|it| Some((it.call_number()?, it.result())));
         self.engine.account.signalled(task, signal, returning);
-        if let Some(mut registers) = registers
-            && let Some(result) = self.corrected_result(task, &registers)
-        {
+        registers.into_iter().for_each(|registers| self.undo_interruption(task, &stopped, registers));
+        self.forget_interrupted_wait(task, signal);
+        if let Some(info) = stopped.signal_info().ok().and_then(|info| mend_signal_info(task, info)) {
+            let _ = stopped.set_signal_info(&info);
+        }
+        self.resume(stopped, Next::Signal(signal));
+    }
+
+    pub(super) fn undo_interruption(&mut self, task: &Task, stopped: &Stopped, mut registers: Registers) {
+        if let Some(result) = self.corrected_result(task, &registers) {
             registers.set_result(result);
             let _ = stopped.set_registers(&registers);
         }
-        self.forget_interrupted_wait(task, signal);
-        // Only the kernel sends this one in practice, and it comes with every process that ends.
-        if signal != libc::SIGCHLD
-            && let Some(info) = stopped.signal_info().ok().and_then(|info| mend_signal_info(task, info))
-        {
-            let _ = stopped.set_signal_info(&info);
-        }
-        stopped.deliver(signal);
     }
 
     /// What the interrupted call should return instead, if only the sandbox caused the interruption.
@@ -90,7 +90,7 @@ impl Tracer<'_> {
 }
 
 /// The monitor stops writes with a limit on file sizes. The guest should see neither its signal nor its error.
-fn end_throttled_write(stopped: Stopped, result: i64) {
+fn end_throttled_write(stopped: &Stopped, result: i64) {
     if let Ok(mut registers) = stopped.registers()
         && registers.call_number().is_some()
         && registers.result() == -(Errno::EFBIG as i64)
@@ -98,5 +98,4 @@ fn end_throttled_write(stopped: Stopped, result: i64) {
         registers.set_result(result);
         let _ = stopped.set_registers(&registers);
     }
-    stopped.resume();
 }

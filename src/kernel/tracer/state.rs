@@ -41,6 +41,8 @@ pub enum State {
         saved: Registers,
         has_entered: bool,
     },
+    /// On its way out of a call that it is to make again with this first argument.
+    BeforeRepeat(u64),
     /// On its way out of a call that the loader is to finish.
     BeforeJump(Jump),
     /// Stopped after an injected call, until its epilogue has run. The registers are those of its own call.
@@ -54,6 +56,9 @@ pub enum State {
 pub enum Action {
     Resume,
     ResumeUntilSyscallStop,
+    /// This stop has used up the interrupt that the state waits for.
+    InterruptAgain,
+    ReportExit,
     StayInGroupStop,
     AwaitClaim,
     DeliverSignal(i32),
@@ -87,11 +92,12 @@ impl State {
         kind: StopKind,
         registers: impl Fn() -> Option<Registers>,
     ) -> (Option<Registers>, Action) {
-        use StopKind::{Cloned, Executed, Paused, Seccomp, SyscallExit};
+        use StopKind::{Cloned, Executed, Exiting, Paused, Seccomp, SyscallExit};
         let usual = match kind {
             Seccomp => Action::CheckCall,
             Cloned => Action::ClaimChild,
             Executed => Action::CheckImage,
+            Exiting => Action::ReportExit,
             StopKind::Signal(signal) => Action::DeliverSignal(signal),
             StopKind::GroupStop => Action::StayInGroupStop,
             SyscallExit | Paused => Action::Resume,
@@ -100,6 +106,13 @@ impl State {
         let (next, new_registers, action) = match (std::mem::take(self), kind) {
             // The thread that stopped may be another one, whose exec has taken over this id.
             (state, Executed) => (state, None, usual),
+            // It has been killed, or ends. Whatever was being done for it comes to nothing.
+            (Self::Checking, Exiting) => (Self::Running, None, usual),
+            (
+                Self::Asleep(_, own) | Self::Injected { saved: own, .. } | Self::InEpilogue(_, own),
+                Exiting,
+            ) => (Self::Running, Some(own), usual),
+            (state, Exiting) => (state, None, usual),
             (Self::Unclaimed, _) => (Self::Unclaimed, None, Action::AwaitClaim),
             (state @ (Self::Launching(_) | Self::Executing(_)), SyscallExit) => {
                 (state, None, Action::FailExec)
@@ -111,9 +124,17 @@ impl State {
                 | Self::InSyscall(_)
                 | Self::BeforeSleep(_)
                 | Self::BeforeInjection(_)
+                | Self::BeforeRepeat(_)
                 | Self::BeforeJump(_),
                 Seccomp,
             ) => (Self::Checking, None, usual),
+            (
+                state @ (Self::BeforeSleep(_)
+                | Self::BeforeInjection(_)
+                | Self::BeforeRepeat(_)
+                | Self::BeforeJump(_)),
+                SyscallExit,
+            ) => (state, None, Action::InterruptAgain),
             (Self::InSyscall(entry), SyscallExit) => (Self::Running, None, Action::RecordResult(entry)),
 
             (Self::BeforeSleep(sleep), _) => match leaving_with(ERESTARTSYS) {
@@ -154,6 +175,9 @@ impl State {
                     (Self::Running, Some(saved.rewound()), usual)
                 }
             }
+            (Self::BeforeRepeat(first), _) => {
+                (Self::Running, leaving_with(ERESTARTNOINTR).map(|own| own.with_first_arg(first)), usual)
+            }
             (Self::BeforeJump(Jump { to, extra_args }), _) => {
                 (Self::Running, leaving_with(ERESTARTNOINTR).map(|own| own.jumping_to(to, extra_args)), usual)
             }
@@ -167,6 +191,7 @@ impl State {
     pub fn on_restart(&mut self, restart: Restart) -> i64 {
         let (next, result) = match restart {
             Restart::Now => (Self::Running, ERESTARTNOINTR),
+            Restart::WithFirstArg(first) => (Self::BeforeRepeat(first), ERESTARTNOINTR),
             Restart::AfterSleep(sleep) => (Self::BeforeSleep(sleep), ERESTARTSYS),
             Restart::AfterSyscall(call) => (Self::BeforeInjection(call), ERESTARTNOINTR),
             Restart::AfterJump(jump) => (Self::BeforeJump(jump), ERESTARTNOINTR),

@@ -34,7 +34,7 @@ fn leaving(result: i64) -> Registers {
     registers
 }
 
-fn every_state() -> [State; 15] {
+fn every_state() -> [State; 16] {
     [
         State::Unclaimed,
         State::Launcher,
@@ -48,6 +48,7 @@ fn every_state() -> [State; 15] {
         State::Asleep(sleep(false), leaving(ERESTARTSYS)),
         State::BeforeInjection(read()),
         State::Injected { call: read(), saved: leaving(ERESTARTNOINTR), has_entered: true },
+        State::BeforeRepeat(0),
         State::BeforeJump(JUMP),
         State::InEpilogue(read(), leaving(ERESTARTNOINTR)),
         State::Dead,
@@ -68,6 +69,7 @@ fn name(state: &State) -> &'static str {
         State::Asleep(..) => "Asleep",
         State::BeforeInjection(_) => "BeforeInjection",
         State::Injected { .. } => "Injected",
+        State::BeforeRepeat(_) => "BeforeRepeat",
         State::BeforeJump(_) => "BeforeJump",
         State::InEpilogue(..) => "InEpilogue",
         State::Dead => "Dead",
@@ -77,28 +79,41 @@ fn name(state: &State) -> &'static str {
 #[test]
 fn each_stop_in_each_state() {
     use Action::*;
-    let stops = [Seccomp, SyscallExit, Cloned, SIGNAL, GroupStop, Paused, Executed];
-    let usual =
-        [CheckCall, Resume, ClaimChild, DeliverSignal(libc::SIGUSR1), StayInGroupStop, Resume, CheckImage];
+    let stops = [Seccomp, SyscallExit, Cloned, SIGNAL, GroupStop, Paused, Executed, Exiting];
+    let usual = [
+        CheckCall,
+        Resume,
+        ClaimChild,
+        DeliverSignal(libc::SIGUSR1),
+        StayInGroupStop,
+        Resume,
+        CheckImage,
+        ReportExit,
+    ];
     for (kind, usual) in stops.into_iter().zip(usual) {
         for mut state in every_state() {
             let before = name(&state);
             let expected = match (before, kind) {
-                (_, Executed) => (before, usual),
+                ("Checking" | "Asleep" | "Injected" | "InEpilogue", Exiting) => ("Running", usual),
+                (_, Executed | Exiting) => (before, usual),
+                (_, SyscallExit) if before.starts_with("Before") => (before, InterruptAgain),
                 ("Unclaimed", _) => (before, AwaitClaim),
                 ("Launching" | "Executing", SyscallExit) => (before, FailExec),
                 ("Launcher" | "Launching", Signal(_) | GroupStop) => (before, Resume),
-                ("Running" | "InSyscall" | "BeforeSleep" | "BeforeInjection" | "BeforeJump", Seccomp) => {
-                    ("Checking", usual)
-                }
+                (
+                    "Running" | "InSyscall" | "BeforeSleep" | "BeforeInjection" | "BeforeRepeat"
+                    | "BeforeJump",
+                    Seccomp,
+                ) => ("Checking", usual),
                 ("InSyscall", SyscallExit) => ("Running", RecordResult(ENTRY)),
                 ("BeforeSleep", Paused) => ("Asleep", Resume),
                 ("BeforeInjection", Paused) => ("Injected", ResumeUntilSyscallStop),
                 ("Asleep", Seccomp) => (before, Resume),
                 ("Injected", Seccomp) => (before, ResumeUntilSyscallStop),
-                ("BeforeSleep" | "Asleep" | "BeforeInjection" | "Injected" | "BeforeJump", _) => {
-                    ("Running", usual)
-                }
+                (
+                    "BeforeSleep" | "Asleep" | "BeforeInjection" | "Injected" | "BeforeRepeat" | "BeforeJump",
+                    _,
+                ) => ("Running", usual),
                 _ => (before, usual),
             };
             let result = if before == "BeforeInjection" { ERESTARTNOINTR } else { ERESTARTSYS };

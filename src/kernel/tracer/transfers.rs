@@ -4,7 +4,7 @@ use std::io;
 use std::sync::Arc;
 
 use super::calls::record;
-use super::{State, Tracer};
+use super::{Next, State, Tracer};
 use crate::host::ptrace::Stopped;
 use crate::kernel::abi::Errno;
 use crate::kernel::supervisor::engine::{Engine, Verdict};
@@ -20,20 +20,18 @@ pub struct Transferring {
 }
 
 impl Tracer<'_> {
-    /// Resumes the thread from its seccomp stop, and returns its state.
-    pub(super) fn begin_attempt(&mut self, task: &Task, stopped: Stopped, transfer: Box<Transfer>) -> State {
+    /// Resumes the thread from its seccomp stop.
+    pub(super) fn begin_attempt(&mut self, task: &Task, stopped: Stopped, transfer: Box<Transfer>) {
         let Ok(watch) = self.watchdog.watch(task) else {
             record_result(self.engine, task, &transfer, -(Errno::ENOMEM as i64));
-            stopped.skip(-(Errno::ENOMEM as i64));
-            return State::Running;
+            return self.skip_call(stopped, -(Errno::ENOMEM as i64));
         };
         if let Some(registers) = transfer.next_attempt() {
             _ = stopped.set_registers(&registers);
         }
         stopped.resume_until_exit();
-        let state = State::InSyscall(transfer.entry);
+        self.set_state(task.tid, State::InSyscall(transfer.entry));
         self.keep_transfer(task, Transferring { transfer, watch: Some(watch) });
-        state
     }
 
     pub(super) fn end_attempt(&mut self, task: &Task, stopped: Stopped, ongoing: Transferring) {
@@ -49,7 +47,7 @@ impl Tracer<'_> {
                 _ = stopped.set_registers(&ending);
             }
         }
-        stopped.resume();
+        self.resume(stopped, Next::Run);
     }
 
     /// The thread has made its call again.

@@ -1,9 +1,10 @@
 //! The guest's processes, as far as the filesystems need to know them.
 
-use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::{Arc, Weak};
 
 use super::{Credentials, Dentry, Inode, Setting};
-use crate::kernel::abi::Pid;
+use crate::kernel::abi::{Errno, Permission, Pid, SysResult};
 
 /// The defaults describe a sandbox in which nothing runs.
 pub trait Guests {
@@ -39,6 +40,11 @@ pub trait Guests {
         false
     }
 
+    /// Checks that `caller` may use the memory of thread `tid` as a file, and prepares for that.
+    fn open_memory(&self, _caller: Pid, _tid: Pid, _is_for_writing: bool) -> SysResult<AddressSpace> {
+        Err(Errno::ENOENT.into())
+    }
+
     /// Calls `visit` if `tid` is a guest's. What that saw counts only if this returns true: then the
     /// id was the guest's throughout.
     fn inspect(&self, _tid: Pid, _visit: &mut dyn FnMut(&Inspected)) -> bool {
@@ -58,6 +64,30 @@ pub struct Inspected {
     pub script_words: Arc<[u8]>,
     pub name: Arc<Setting>,
     pub oom_score_adj: Arc<Setting>,
+    pub tracing: Tracing,
+}
+
+/// What a tracer in the guest does with a thread.
+#[derive(Clone, Copy, Default)]
+pub struct Tracing {
+    /// The tracer's thread, or 0.
+    pub by: Pid,
+    pub is_stopped: bool,
+}
+
+/// The memory that some threads share. An exec makes a new one.
+#[derive(Clone)]
+pub struct AddressSpace {
+    /// A thread that had it.
+    pub tid: Pid,
+    pub identity: Weak<()>,
+}
+
+/// An open `/proc/PID/mem`. The guest holds a stand-in, and the tracer carries out its reads and writes.
+pub struct MemoryFile {
+    pub space: AddressSpace,
+    pub rights: Permission,
+    pub offset: AtomicU64,
 }
 
 /// In bytes, as last measured.

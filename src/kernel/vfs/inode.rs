@@ -100,6 +100,10 @@ pub trait InodeOps: Send + Sync + 'static {
         None
     }
 
+    fn memory_file(&self) -> Option<&super::MemoryFile> {
+        None
+    }
+
     /// An `O_PATH` descriptor of the host's file, if inotify is to report what the host does to it.
     fn watched_on_host(&self, _: &Arc<Dentry>) -> Option<OwnedFd> {
         None

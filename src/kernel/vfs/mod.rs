@@ -45,7 +45,7 @@ pub use dcache::{Caching, PinnedEntry};
 pub use dentry::Dentry;
 pub use directory_streams::Cursor;
 pub use fifo::PendingFifo;
-pub use guests::{Guests, Inspected, MemoryUse};
+pub use guests::{AddressSpace, Guests, Inspected, MemoryFile, MemoryUse, Tracing};
 pub use handle::Handle;
 pub use inode::{
     Create, Created, FileId, FileType, Found, Inode, InodeKey, InodeOps, Lookup, NewInode, Origin, Target,

@@ -143,7 +143,7 @@ impl OpenFiles {
         }
     }
 
-    pub(super) fn open_path_stand_in(&self, store: &Arc<Store>, dentry: &Arc<Dentry>) -> SysResult<OwnedFd> {
+    pub fn open_path_stand_in(&self, store: &Arc<Store>, dentry: &Arc<Dentry>) -> SysResult<OwnedFd> {
         if self.release(Queue::PathStandIns) >= MAX_PATH_STAND_INS {
             return Err(PROBES.refuse());
         }

@@ -7,6 +7,18 @@ pub const ERESTARTSYS: i64 = -512;
 pub const ERESTARTNOINTR: i64 = -513;
 /// Restart unless any handler runs.
 pub const ERESTARTNOHAND: i64 = -514;
+/// The same, through `restart_syscall`.
+const ERESTART_RESTARTBLOCK: i64 = -516;
+
+pub const SYSCALL_INSTRUCTION: [u8; 2] = [0x0f, 0x05];
+const SYSCALL_LENGTH: u64 = SYSCALL_INSTRUCTION.len() as u64;
+const TRAP_FLAG: u64 = 0x100;
+
+/// `NT_PRSTATUS` and `NT_PRFPREG`, with their sizes.
+pub const GENERAL_REGISTERS: (u32, usize) = (1, size_of::<Registers>());
+pub const FLOATING_REGISTERS: (u32, usize) = (2, size_of::<libc::user_fpregs_struct>());
+/// The register sets that a debugger may use: those two, and `NT_X86_XSTATE`.
+pub const REGISTER_SETS: [u32; 3] = [GENERAL_REGISTERS.0, FLOATING_REGISTERS.0, 0x202];
 
 /// `struct user_regs_struct`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -24,7 +36,8 @@ pub struct Registers {
     rdi: u64,
     orig_rax: u64,
     rip: u64,
-    cs_and_flags: [u64; 2],
+    cs: u64,
+    flags: u64,
     rsp: u64,
     segments: [u64; 7],
 }
@@ -49,6 +62,10 @@ impl Registers {
         [self.rdi, self.rsi, self.rdx, self.r10, self.r8, self.r9] = args;
     }
 
+    pub fn with_first_arg(self, rdi: u64) -> Self {
+        Self { rdi, ..self }
+    }
+
     pub fn result(&self) -> i64 {
         self.rax as i64
     }
@@ -61,6 +78,50 @@ impl Registers {
         self.rip
     }
 
+    pub fn stack_pointer(&self) -> u64 {
+        self.rsp
+    }
+
+    /// Whether the kernel has the thread make its call again, unless a handler runs.
+    pub fn is_restarting(&self) -> bool {
+        self.call_number().is_some()
+            && matches!(self.result(), ERESTARTNOHAND..=ERESTARTSYS | ERESTART_RESTARTBLOCK)
+    }
+
+    /// The registers of a thread that leaves the call `number`, whose instruction ends at `next`. It may have been
+    /// rewound, or have lost the number because the call was skipped or finished in the loader.
+    pub fn leaving_call(mut self, number: u64, next: u64) -> Self {
+        if self.call_number().is_none() && (self.rip.wrapping_add(SYSCALL_LENGTH), self.rax) == (next, number)
+        {
+            self.rip = next;
+            self.set_result(ERESTARTNOINTR);
+        }
+        if self.call_number().is_none() && self.rip == next {
+            self.orig_rax = number;
+        }
+        self
+    }
+
+    /// What Linux leaves after an exec, without the loader's values.
+    pub fn after_exec(self) -> Self {
+        const ONLY_INTERRUPTS: u64 = 0x202;
+        let Self { rip, cs, rsp, segments, .. } = self;
+        Self {
+            orig_rax: libc::SYS_execve as u64,
+            rip,
+            cs,
+            flags: ONLY_INTERRUPTS,
+            rsp,
+            segments,
+            ..Self::default()
+        }
+    }
+
+    /// After a step over `popf` the kernel takes the flag for the program's own.
+    pub fn without_stepping(self) -> Self {
+        Self { flags: self.flags & !TRAP_FLAG, ..self }
+    }
+
     /// Sets a thread that is leaving a call to wait for a signal instead.
     pub fn restarted_as_pause(mut self) -> Self {
         self.set_call_number(libc::SYS_pause);
@@ -70,7 +131,6 @@ impl Registers {
 
     /// Sets a thread that is leaving a call to make it again, with no help from the kernel.
     pub fn rewound(mut self) -> Self {
-        const SYSCALL_LENGTH: u64 = 2;
         (self.rax, self.orig_rax) = (self.orig_rax, u64::MAX);
         self.rip = self.rip.wrapping_sub(SYSCALL_LENGTH);
         self

@@ -132,6 +132,11 @@ guest_structs! {
         pub memory_unit: u64,
     }
 
+    pub struct IoVec {
+        pub base: u64,
+        pub length: u64,
+    }
+
     /// A `siginfo_t` as `kill` and `sigqueue` fill it.
     pub struct SigInfo {
         pub signal: i32,

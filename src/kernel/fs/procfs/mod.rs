@@ -4,6 +4,7 @@ mod init;
 pub(super) mod ipc;
 mod machine;
 mod maps;
+mod memory;
 mod process;
 mod status;
 mod sysctl;

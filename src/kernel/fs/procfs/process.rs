@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::init::Init;
-use super::{machine, maps, status, transient_inode, writable};
+use super::{machine, maps, memory, status, transient_inode, writable};
 use crate::kernel::abi::{Errno, INIT, Pid, Stat, SysResult};
 use crate::kernel::fs::generated;
 use crate::kernel::vfs::{
@@ -19,7 +19,7 @@ const ID_MAP: &[u8] = b"         0          0 4294967295\n";
 const NO_LOGIN: &[u8] = b"4294967295";
 
 const FILES: [(&str, Read); 23] = [
-    ("auxv", |vfs, _, thread| Ok(status::auxiliary_vector(thread, &real(vfs, thread, "auxv")?))),
+    ("auxv", |vfs, _, thread| Ok(memory::auxiliary_vector(thread, &real(vfs, thread, "auxv")?))),
     ("cgroup", |_, _, _| Ok(b"0::/\n".to_vec())),
     ("children", |vfs, _, Inspected { pid, tid, .. }| {
         Ok(vfs.proc.read(&format!("{pid}/task/{tid}/children"))?)
@@ -90,6 +90,7 @@ fn inode(at: &Lookup, tid: Pid, kind: FileType, ops: impl InodeOps) -> Found {
     let mode = match kind {
         FileType::Directory => 0o555,
         FileType::Symlink => 0o777,
+        _ if at.name == b"mem" => 0o600,
         _ if ops.ignores_read_only() => 0o644,
         _ => 0o444,
     };
@@ -165,6 +166,7 @@ impl InodeOps for Thread {
         match name {
             b"fd" => descriptors(FileType::Symlink),
             b"fdinfo" => descriptors(FileType::Regular),
+            b"mem" => inode(at, tid, FileType::Regular, memory::File(tid, Default::default())),
             b"net" => {
                 let link = generated::Symlink(|_: &Caller| Ok(Target::Path(b"/proc/net".to_vec())));
                 inode(at, tid, FileType::Symlink, link)
@@ -178,7 +180,8 @@ impl InodeOps for Thread {
     }
 
     fn list(&self, _: &Caller, _: &Arc<Dentry>) -> SysResult<Vec<DirEntry>> {
-        let files = FILES.iter().map(|(name, _)| *name).chain(writable::KINDS.map(|kind| kind.name));
+        let files =
+            FILES.iter().map(|(name, _)| *name).chain(writable::KINDS.map(|kind| kind.name)).chain(["mem"]);
         let files = files.map(|name| DirEntry::unnumbered(name, FileType::Regular));
         let links = LINKS.iter().map(|(name, _)| *name).chain(["net"]);
         let links = links.map(|name| DirEntry::unnumbered(name, FileType::Symlink));

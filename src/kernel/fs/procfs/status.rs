@@ -26,7 +26,7 @@ pub fn stat(caller: &Caller, thread: &Inspected, real: &[u8]) -> Vec<u8> {
         // To the host, the caller sleeps until it has its answer, and every stop is a tracing stop.
         *state = match *state {
             _ if thread.tid == caller.tid => b"R",
-            b"t" => b"T",
+            b"t" if !thread.tracing.is_stopped => b"T",
             other => other,
         };
         *shown_parent = parent.as_bytes();
@@ -49,9 +49,9 @@ pub fn status(caller: &Caller, thread: &Inspected, real: &[u8]) -> Vec<u8> {
             }
             b"Umask:" => format!("{:04o}", thread.umask),
             b"State:" if thread.tid == caller.tid => "R (running)".to_owned(),
-            b"State:" if value.starts_with(b"\tt") => "T (stopped)".to_owned(),
+            b"State:" if value.starts_with(b"\tt") && !thread.tracing.is_stopped => "T (stopped)".to_owned(),
             b"PPid:" => shown_parent(caller, value).to_string(),
-            b"TracerPid:" => "0".to_owned(),
+            b"TracerPid:" => thread.tracing.by.to_string(),
             b"Uid:" => ids(credentials.user),
             b"Gid:" => ids(credentials.group),
             b"Groups:" => credentials.groups.iter().map(|group| format!("{group} ")).collect(),
@@ -63,23 +63,6 @@ pub fn status(caller: &Caller, thread: &Inspected, real: &[u8]) -> Vec<u8> {
         shown.extend([key, b"\t", value.as_bytes(), b"\n"].concat());
     }
     shown
-}
-
-/// The addresses in it are the loader's. The true ones are on the process's stack.
-pub fn auxiliary_vector(thread: &Inspected, real: &[u8]) -> Vec<u8> {
-    let (user, group) = (thread.credentials.user, thread.credentials.group);
-    let (words, _) = real.as_chunks::<8>();
-    let shown = words.as_chunks::<2>().0.iter().flat_map(|&[key, value]| {
-        let id = match u64::from_ne_bytes(key) {
-            libc::AT_UID => user.real,
-            libc::AT_EUID => user.effective,
-            libc::AT_GID => group.real,
-            libc::AT_EGID => group.effective,
-            _ => return [key, value],
-        };
-        [key, u64::from(id).to_ne_bytes()]
-    });
-    shown.flatten().collect()
 }
 
 /// Leaves out the lines that name the host's mounts and inodes.

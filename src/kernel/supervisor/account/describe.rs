@@ -17,7 +17,8 @@ pub fn may_matter(call: &Finished, level: Level) -> bool {
     let (Some(row), None | Some(Ok(_))) = (call.row, call.result) else { return true };
     let acts = || access(row, call).is_some_and(|access| access != FileAccess::Inspect);
     level >= Level::Calls
-        || level >= Level::Access && (acts() || call.notes.address.is_some() || row.group == "kill")
+        || level >= Level::Access
+            && (acts() || call.notes.address.is_some() || call.notes.target.is_some() || row.group == "kill")
 }
 
 pub fn event(call: &Finished, level: Level, secrets: &Secrets) -> Event {
@@ -41,6 +42,7 @@ pub fn event(call: &Finished, level: Level, secrets: &Secrets) -> Event {
         let is_numeric = address.parse::<SocketAddr>().is_ok() || address.starts_with("unix:");
         *(if is_numeric { &mut event.address } else { &mut event.host }) = Some(address.into());
     }
+    event.target = call.notes.target;
     if let Some(row) = call.row {
         add_paths(&mut event, row, call, secrets);
         add_signal(&mut event, row, call.args);

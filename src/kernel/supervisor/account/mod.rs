@@ -189,6 +189,10 @@ impl Account {
         }
     }
 
+    pub fn attached(&self, tracer: &Task, tracee: &Task) {
+        self.record(Event { target: Some(tracee.tid), ..event_of(EventKind::Attach, tracer) });
+    }
+
     pub fn executed(&self, task: &Task, load: &Load) {
         tracing::debug!(pid = task.tid, "executed");
         let Some(log) = self.log_at(Level::Access) else { return };

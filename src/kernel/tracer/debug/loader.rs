@@ -1,0 +1,110 @@
+//! Takes a traced thread through the loader's code, unseen and with its signals held back.
+
+use libc::{SIGBUS, SIGFPE, SIGILL, SIGSEGV, SIGSTOP, SIGTRAP};
+
+use super::link::{Call, Next};
+use super::{Tracer, own_signal, send_to_thread};
+use crate::host::memory::Memory;
+use crate::host::ptrace::{StopKind, Stopped};
+use crate::kernel::abi::{PAGE_SIZE, SigInfo};
+use crate::kernel::arch::Registers;
+use crate::kernel::task::Task;
+
+/// The kernel would reset the handler of a fault that is blocked, and `SIGSTOP` cannot be.
+const NEVER_BLOCKED: [i32; 6] = [SIGILL, SIGTRAP, SIGBUS, SIGFPE, SIGSEGV, SIGSTOP];
+
+pub struct Passage {
+    own_mask: u64,
+    /// It maps a program, and runs from call to call. The rest is short, and is done in single steps.
+    is_mapping: bool,
+    /// At most one of each signal that is never blocked.
+    withheld: Vec<SigInfo>,
+}
+
+impl Tracer<'_> {
+    /// Returns the stop, unless it is in the loader. Then the thread has been resumed.
+    pub(super) fn pass_loader(
+        &mut self,
+        task: &Task,
+        stopped: Stopped,
+        kind: StopKind,
+        next: Next,
+    ) -> Option<(Stopped, Next)> {
+        let debug = &mut self.tracees.get_mut(&task.tid)?.debug;
+        if debug.link.is_none() && debug.in_loader.is_none() {
+            return Some((stopped, next));
+        }
+        let registers = stopped.registers().ok()?;
+        let is_inside =
+            registers.instruction_pointer() / PAGE_SIZE == task.process.state.lock().loader_path / PAGE_SIZE;
+        let passage = match &mut debug.in_loader {
+            Some(passage) => passage,
+            None if is_inside && task.process.mapped_loader_path(&Memory(task.tid)).is_some() => {
+                let own_mask = stopped.signal_mask().ok()?;
+                stopped
+                    .set_signal_mask(NEVER_BLOCKED.iter().fold(!0, |mask, it| mask & !(1 << (it - 1))))
+                    .ok()?;
+                let is_mapping = kind == StopKind::Executed;
+                debug.in_loader.insert(Box::new(Passage { own_mask, is_mapping, withheld: Vec::new() }))
+            }
+            None => return Some((stopped, next)),
+        };
+        let mut signal = next.signal();
+        // The kernel queues any other signal again, since it is blocked by now.
+        if NEVER_BLOCKED.contains(&signal) {
+            let info = stopped.signal_info().ok()?;
+            match signal {
+                _ if info.code <= 0 || signal == SIGSTOP => {
+                    passage.withheld.retain(|earlier| earlier.signal != signal);
+                    passage.withheld.push(info);
+                }
+                SIGTRAP if is_inside => {}
+                SIGTRAP => {
+                    self.leave_loader(task, &stopped, registers, true);
+                    return Some((stopped, Next::Run));
+                }
+                _ => {
+                    self.leave_loader(task, &stopped, registers, false);
+                    stopped.watch_calls(signal);
+                    return None;
+                }
+            }
+            signal = 0;
+        }
+        // The loader names the thread last.
+        passage.is_mapping &= registers.call_number() != Some(libc::SYS_prctl as u64);
+        if passage.is_mapping {
+            stopped.watch_calls(signal)
+        } else {
+            stopped.step(signal)
+        }
+        None
+    }
+
+    fn leave_loader(&mut self, task: &Task, stopped: &Stopped, registers: Registers, has_finished: bool) {
+        let Some(tracee) = self.tracees.get_mut(&task.tid) else { return };
+        let Some(passage) = tracee.debug.in_loader.take() else { return };
+        let mut registers = registers.without_stepping();
+        _ = stopped.set_signal_mask(passage.own_mask);
+        passage.withheld.into_iter().for_each(|info| send_to_thread(task, info));
+        // It may have run on through a group stop.
+        tracee.nudge(task.tid);
+        if let Some(link) = &mut tracee.debug.link {
+            match link.executed_as.take() {
+                _ if !has_finished => link.call = None,
+                Some(former) => {
+                    registers = registers.after_exec();
+                    link.call = Some(Call::default());
+                    link.event = link.wanted(libc::PTRACE_EVENT_EXEC, former as u64);
+                    if link.event.is_none() && !link.is_seized {
+                        send_to_thread(task, own_signal(task, SIGTRAP, libc::SI_USER));
+                    }
+                }
+                // A single step into the loader ends here.
+                None if link.mode == super::link::Mode::Step => _ = link.call.get_or_insert_default(),
+                None => {}
+            }
+        }
+        _ = stopped.set_registers(&registers);
+    }
+}

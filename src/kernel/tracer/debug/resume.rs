@@ -1,0 +1,182 @@
+//! The two ends of each real stop: before the tracee's state sees it, and when the thread is to go on.
+
+use std::io;
+use std::sync::Arc;
+
+use super::link::{Due, Mode, Next, Place, Report, Stop};
+use super::{Tracer, send_to_thread};
+use crate::host::inspection::Area;
+use crate::host::ptrace::{self, StopKind, Stopped};
+use crate::kernel::abi::{Pid, SigInfo};
+use crate::kernel::arch::{Registers, SYSCALL_INSTRUCTION};
+use crate::kernel::task::Task;
+use crate::kernel::tracer::State;
+
+const STOP_SIGNALS: [i32; 4] = [libc::SIGSTOP, libc::SIGTSTP, libc::SIGTTIN, libc::SIGTTOU];
+
+impl Tracer<'_> {
+    /// Returns the stop as the tracee's state is to see it, unless that has to wait.
+    pub(in crate::kernel::tracer) fn before_stop(
+        &mut self,
+        stopped: Stopped,
+        mut kind: StopKind,
+    ) -> io::Result<Option<(Stopped, StopKind)>> {
+        let tracee = self.tracees.get_mut(&stopped.tid).filter(|it| it.is_followed() || it.debug.was_nudged);
+        let Some((task, tracee)) = tracee.and_then(|it| Some((it.task.clone()?, it))) else {
+            return Ok(Some((stopped, kind)));
+        };
+        let (debug, mut ignores_group_stop) = (&mut tracee.debug, false);
+        if let Some(link) = &mut debug.link {
+            // A thread that was left stopped has been killed.
+            (link.stop, task.tracing.lock().is_stopped) = (None, false);
+            link.wants_interrupt |= std::mem::take(&mut link.is_listening);
+            ignores_group_stop = link.ignores_group_stop;
+        }
+        if kind == StopKind::GroupStop && (ignores_group_stop || debug.in_loader.is_some()) {
+            kind = StopKind::Paused;
+        }
+        tracee.stop = Some(kind);
+        let is_own = matches!(tracee.state, State::Running | State::InSyscall(_));
+        let (was_nudged, is_watched) = (std::mem::take(&mut debug.was_nudged), tracee.is_watched());
+        match kind {
+            StopKind::Paused
+                if is_own
+                    && was_nudged
+                    && let Ok(registers) = stopped.registers() =>
+            {
+                self.undo_interruption(&task, &stopped, registers);
+            }
+            StopKind::SyscallExit
+                if is_own
+                    && is_watched
+                    && !stopped.is_entering_call()
+                    && let Ok(registers) = stopped.registers() =>
+            {
+                self.end_wait(&task, &stopped, registers);
+                return Ok(self.use_memory_file(task, stopped, registers)?.map(|stopped| (stopped, kind)));
+            }
+            _ => {}
+        }
+        Ok(Some((stopped, kind)))
+    }
+
+    /// Lets a thread go on, unless its debugger is to hear of something first. Set its state before.
+    pub(in crate::kernel::tracer) fn resume(&mut self, stopped: Stopped, next: Next) {
+        let tracee = self.tracees.get(&stopped.tid).filter(|tracee| tracee.is_followed());
+        match tracee.and_then(|it| Some((it.task.clone()?, matches!(it.state, State::Running), it.stop?))) {
+            Some((task, true, kind)) if kind != StopKind::Exiting => {
+                return self.follow(&task, stopped, kind, next);
+            }
+            Some(_) => self.renew_interrupt(stopped.tid),
+            None => {}
+        }
+        self.note_delivery(stopped.tid, next);
+        if next == Next::GroupStop { stopped.listen() } else { stopped.deliver(next.signal()) }
+    }
+
+    pub(in crate::kernel::tracer) fn resume_until_exit(&mut self, stopped: Stopped) {
+        self.renew_interrupt(stopped.tid);
+        stopped.resume_until_exit();
+    }
+
+    /// Any real stop uses up an interrupt, whether or not it has served.
+    fn renew_interrupt(&self, tid: Pid) {
+        let Some(debug) = self.tracees.get(&tid).map(|tracee| &tracee.debug) else { return };
+        let is_wanted = debug.link.as_ref().is_some_and(|link| link.wants_interrupt);
+        if is_wanted && debug.in_loader.is_none() || debug.wait.is_woken() {
+            ptrace::interrupt(tid);
+        }
+    }
+
+    fn note_delivery(&mut self, tid: Pid, next: Next) {
+        let task = STOP_SIGNALS.contains(&next.signal()).then(|| self.tracees.get(&tid)?.task.as_ref());
+        let Some(pid) = task.flatten().map(|task| task.pid()) else { return };
+        let threads = self.tracees.values_mut().filter(|tracee| tracee.is_in(pid));
+        threads.filter_map(|it| it.debug.link.as_mut()).for_each(|link| link.ignores_group_stop = false);
+    }
+
+    fn follow(&mut self, task: &Arc<Task>, stopped: Stopped, kind: StopKind, next: Next) {
+        let Some((stopped, next)) = self.pass_loader(task, stopped, kind, next) else { return };
+        let Ok(mut registers) = stopped.registers() else { return };
+        let place = match kind {
+            StopKind::SyscallExit if stopped.is_entering_call() => Place::Entry,
+            StopKind::Seccomp | StopKind::Cloned | StopKind::Executed => Place::InCall,
+            StopKind::Paused => Place::Paused,
+            _ => Place::Outside,
+        };
+        if matches!(place, Place::Paused | Place::Outside)
+            && self.continue_wait(task, &stopped, &mut registers)
+        {
+            return self.resume(stopped, next);
+        }
+        let stop_signal =
+            (next == Next::GroupStop).then(|| stopped.signal_info().ok()).flatten().map_or(0, |it| it.signal);
+        while let Some(link) = self.link(task.tid) {
+            let before = registers;
+            let due = link.due(place, &mut registers, next, stop_signal);
+            if registers != before {
+                _ = stopped.set_registers(&registers);
+            }
+            match due {
+                Some(Due::Report(report)) => return self.hold(task, &stopped, report, next),
+                Some(Due::StepTrap) => raise_step_trap(task, &stopped, &registers),
+                None => break,
+            }
+        }
+        if place == Place::Entry {
+            self.begin_wait(task, &registers);
+        }
+        self.renew_interrupt(task.tid);
+        self.note_delivery(task.tid, next);
+        self.let_run(stopped, &registers, next);
+    }
+
+    fn let_run(&self, stopped: Stopped, registers: &Registers, next: Next) {
+        let Some(tracee) = self.tracees.get(&stopped.tid) else { return };
+        let link = tracee.debug.link.as_ref();
+        let (mode, is_in_call) =
+            link.map_or((Mode::Continue, false), |link| (link.mode, link.call.is_some()));
+        if link.is_some_and(|link| link.options & libc::PTRACE_O_TRACEEXIT != 0) {
+            stopped.report_exit();
+        }
+        // A real step would end at the first of the supervisor's restarts, so a call is followed to its end instead.
+        let is_before_call = || {
+            let code = stopped.peek(Area::Memory, registers.instruction_pointer());
+            registers.is_restarting()
+                || code.is_ok_and(|code| code.to_ne_bytes().starts_with(&SYSCALL_INSTRUCTION))
+        };
+        match (mode, next.signal()) {
+            _ if next == Next::GroupStop => stopped.listen(),
+            (Mode::Step, signal) if !is_in_call && (signal != 0 || !is_before_call()) => stopped.step(signal),
+            (Mode::Continue, signal) if !is_in_call && !tracee.is_watched() => stopped.deliver(signal),
+            (_, signal) => stopped.watch_calls(signal),
+        }
+    }
+
+    /// Leaves the thread stopped, and tells its debugger.
+    pub(super) fn hold(&mut self, task: &Task, stopped: &Stopped, report: Report, next: Next) {
+        if !self.keep_stopped(stopped) {
+            return;
+        }
+        self.interrupt_transfer(task, stopped);
+        let Some(link) = self.link(task.tid) else { return };
+        (link.stop, link.wants_interrupt) =
+            (Some(Stop { report, info: None, was_waited_for: false, next }), false);
+        task.tracing.lock().is_stopped = true;
+        let is_job_control = matches!(report, Report::GroupStop(_) | Report::Interrupt);
+        let cause = if is_job_control { libc::CLD_STOPPED } else { libc::CLD_TRAPPED };
+        let (debugger, status) = (link.debugger.clone(), link.code(report) & 0x7f);
+        self.notify(&debugger, task, cause, status);
+    }
+}
+
+/// Linux forces this signal on the thread.
+fn raise_step_trap(task: &Task, stopped: &Stopped, registers: &Registers) {
+    _ = stopped.signal_mask().and_then(|mask| stopped.set_signal_mask(mask & !(1 << (libc::SIGTRAP - 1))));
+    // The address lies where other signals have these two.
+    let (pid, uid) = (registers.instruction_pointer() as Pid, (registers.instruction_pointer() >> 32) as u32);
+    send_to_thread(
+        task,
+        SigInfo { signal: libc::SIGTRAP, code: libc::TRAP_BRKPT, pid, uid, ..SigInfo::default() },
+    );
+}
