@@ -90,8 +90,9 @@ impl Report {
                     is_granted || role == Some(Role::PackageManager) || event.destination().is_none();
                 if is_ordinary { Severity::Low } else { Severity::Medium }
             }
-            // They look at every process, the first included.
-            FindingKind::Probing if process.is_some_and(|it| tools::lists_processes(&it.facts.names[0])) => {
+            FindingKind::Probing
+                if process.is_some_and(|it| tools::examines_processes(&it.facts.names[0])) =>
+            {
                 return None;
             }
             // They look around the place where they were installed.

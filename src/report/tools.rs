@@ -84,8 +84,9 @@ pub fn role_of(name: &str) -> Option<Role> {
     ROLES.iter().find(|(_, names)| names.contains(&name)).map(|(role, _)| *role)
 }
 
-pub fn lists_processes(name: &str) -> bool {
-    ["htop", "pgrep", "pidof", "pkill", "ps", "top"].contains(&name)
+/// They look at every process, the first included, or have their children traced.
+pub fn examines_processes(name: &str) -> bool {
+    ["gdb", "htop", "lldb-server", "ltrace", "pgrep", "pidof", "pkill", "ps", "strace", "top"].contains(&name)
 }
 
 pub fn walks_trees(name: &str) -> bool {

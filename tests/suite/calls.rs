@@ -124,6 +124,17 @@ fn compare(guest: &str, place: Place) {
     }
 }
 
+/// Each call then has one or two more stops, which a tracer in the guest must not notice.
+#[test]
+fn ptrace_is_the_same_when_every_call_is_recorded() {
+    for guest in ["memory", "ptrace", "ptrace_ends"] {
+        let scratch = stage(guest);
+        let options = ["--ro=bin:/opt/bin", "--trap=all", "--audit=audit", "--audit-level=calls"];
+        let recorded = transcript(scratch.run(options, ["/opt/bin/guest", "both"]));
+        assert_eq!(differences(&oracle(guest, Host::User), &recorded), "");
+    }
+}
+
 macro_rules! guests {
     ($($guest:ident: $($place:ident),+;)+) => {
         $(mod $guest {

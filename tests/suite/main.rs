@@ -4,6 +4,7 @@ mod audit;
 mod calls;
 mod changes;
 mod containment;
+mod debuggers;
 mod disk;
 mod embedding;
 mod harness;

@@ -58,6 +58,8 @@ pub fn prctl(call: &Call, option: i32, argument: u64, _: u64, _: u64, _: u64) ->
             Ok(Reply::DONE)
         }
         (libc::PR_SET_DUMPABLE, _) => Err(Errno::EINVAL.into()),
+        // It lifts a restriction of Yama's, which the sandbox does not have.
+        (libc::PR_SET_PTRACER, _) => Ok(Reply::DONE),
         (libc::PR_GET_NAME, _) => get_name(call, Ptr::new(argument)),
         _ => Err(unimplemented::command(&PRCTL, option)),
     }

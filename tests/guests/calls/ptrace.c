@@ -328,10 +328,8 @@ static volatile siginfo_t last_info;
 static void keep_info(int number, siginfo_t *info, void *context) { last_info = *info; }
 
 CASE(a_tracer_without_children_waits_in_every_way) {
-    pid_t tracee = CHILD(setpgid(0, 0); idle(NULL));
     // With Yama, only so may a sibling attach.
     pid_t other = CHILD(prctl(PR_SET_PTRACER, PR_SET_PTRACER_ANY); setpgid(0, 0); nap(900); _exit(5));
-    MUST(kill(tracee, SIGKILL));
     nap(50);
     SHOW(ending(CHILD({
         siginfo_t info;

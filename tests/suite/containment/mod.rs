@@ -3,6 +3,7 @@
 //! The case first runs with no sandbox, where it must reach its canaries: that shows that it can tell.
 //! Then it runs under the supervisor alone, and then with the outer walls as well.
 
+mod debuggers;
 mod ipc;
 mod outside;
 mod stage;
@@ -118,6 +119,9 @@ promises! {
         the_callers_terminal_is_out_of_reach { start: on_a_terminal },
         a_guest_cannot_slip_its_supervisor,
         a_call_through_the_x32_abi_ends_the_run { may_end_the_run: true };
+    debuggers:
+        no_outside_process_can_be_traced_read_or_written,
+        a_call_rewritten_at_its_stop_gains_nothing;
     ipc:
         the_hosts_ipc_objects_are_out_of_reach { start: ipc::beside_canaries };
     sockets:

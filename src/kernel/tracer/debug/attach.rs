@@ -121,7 +121,9 @@ impl Tracer<'_> {
         let tracee = self.tracees.get(&stopped.tid).filter(|it| it.debug.in_loader.is_none());
         let is_shown =
             tracee.is_some_and(|it| !matches!(it.state, State::Executing(_) | State::Executed(..)));
-        let task = tracee.and_then(|it| it.task.clone()).filter(|task| is_shown && !self.is_ending(task));
+        let task = tracee
+            .and_then(|it| it.task.clone())
+            .filter(|task| is_shown && !task.is_loading.load(SeqCst) && !self.is_ending(task));
         let status = stopped.event_message().unwrap_or(0);
         match (task, self.link(stopped.tid).and_then(|link| link.wanted(PTRACE_EVENT_EXIT, status))) {
             (Some(task), Some(report)) => self.hold(&task, &stopped, report, Next::Run),

@@ -80,6 +80,8 @@ pub struct Link {
     pub executed_as: Option<Pid>,
     pub wants_interrupt: bool,
     pub is_listening: bool,
+    /// The real option is set.
+    pub stops_at_exit: bool,
     /// It was resumed from a group stop, which the host kernel goes on reporting for each interrupt.
     pub ignores_group_stop: bool,
 }
@@ -120,21 +122,19 @@ impl Debugger {
 
 impl Link {
     pub fn new(debugger: Debugger, is_seized: bool, options: i32) -> Self {
-        let (stop, call, event, executed_as, wants_interrupt, is_listening, ignores_group_stop) =
-            Default::default();
-        let mode = Mode::Continue;
         Self {
             debugger,
             is_seized,
             options,
-            mode,
-            stop,
-            call,
-            event,
-            executed_as,
-            wants_interrupt,
-            is_listening,
-            ignores_group_stop,
+            mode: Mode::Continue,
+            stop: None,
+            call: None,
+            event: None,
+            executed_as: None,
+            wants_interrupt: false,
+            is_listening: false,
+            stops_at_exit: false,
+            ignores_group_stop: false,
         }
     }
 

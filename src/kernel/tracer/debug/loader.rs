@@ -1,8 +1,10 @@
 //! Takes a traced thread through the loader's code, unseen and with its signals held back.
 
+use std::sync::atomic::Ordering::SeqCst;
+
 use libc::{SIGBUS, SIGFPE, SIGILL, SIGSEGV, SIGSTOP, SIGTRAP};
 
-use super::link::{Call, Next};
+use super::link::{Call, Mode, Next};
 use super::{Tracer, own_signal, send_to_thread};
 use crate::host::memory::Memory;
 use crate::host::ptrace::{StopKind, Stopped};
@@ -35,11 +37,14 @@ impl Tracer<'_> {
             return Some((stopped, next));
         }
         let registers = stopped.registers().ok()?;
-        let is_inside =
-            registers.instruction_pointer() / PAGE_SIZE == task.process.state.lock().loader_path / PAGE_SIZE;
+        let is_loading = task.is_loading.load(SeqCst);
+        let loader_page = task.process.state.lock().loader_path / PAGE_SIZE;
+        let is_inside = is_loading || registers.instruction_pointer() / PAGE_SIZE == loader_page;
         let passage = match &mut debug.in_loader {
             Some(passage) => passage,
-            None if is_inside && task.process.mapped_loader_path(&Memory(task.tid)).is_some() => {
+            None if is_loading
+                || is_inside && task.process.mapped_loader_path(&Memory(task.tid)).is_some() =>
+            {
                 let own_mask = stopped.signal_mask().ok()?;
                 stopped
                     .set_signal_mask(NEVER_BLOCKED.iter().fold(!0, |mask, it| mask & !(1 << (it - 1))))
@@ -101,7 +106,7 @@ impl Tracer<'_> {
                     }
                 }
                 // A single step into the loader ends here.
-                None if link.mode == super::link::Mode::Step => _ = link.call.get_or_insert_default(),
+                None if link.mode == Mode::Step => _ = link.call.get_or_insert_default(),
                 None => {}
             }
         }

@@ -41,8 +41,10 @@ impl Tracee {
         self.debug.link.is_some() || self.debug.in_loader.is_some() || self.is_watched()
     }
 
+    /// A wait is seen to its end, though the last tracee may have gone meanwhile.
     fn is_watched(&self) -> bool {
-        self.task.as_ref().is_some_and(|task| task.process.is_watched.load(SeqCst))
+        self.debug.wait != waits::Phase::NotWaiting
+            || self.task.as_ref().is_some_and(|task| task.process.is_watched.load(SeqCst))
     }
 
     fn is_in(&self, pid: Pid) -> bool {

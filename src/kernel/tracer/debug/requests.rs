@@ -6,6 +6,7 @@ use libc::{PTRACE_ATTACH, PTRACE_SEIZE, PTRACE_TRACEME};
 use zerocopy::IntoBytes;
 
 use super::link::{Link, Mode, Next, Report, Stop};
+use super::resume::apply_options;
 use super::{Tracer, own_signal, send_to_thread};
 use crate::host::inspection::Area;
 use crate::host::memory::Memory;
@@ -182,7 +183,10 @@ fn inspect(
             let length = copy_registers(&thread, own, address as u32, vector, is_write)?;
             Ptr::new(data).write(own, &IoVec { length, ..vector })?;
         }
-        libc::PTRACE_SETOPTIONS => link.options = options(data, Errno::EINVAL)?,
+        libc::PTRACE_SETOPTIONS => {
+            link.options = options(data, Errno::EINVAL)?;
+            apply_options(link, &thread);
+        }
         libc::PTRACE_GETEVENTMSG => {
             let message = match report {
                 Report::Event(_, message) => message,

@@ -3,7 +3,7 @@
 use std::io;
 use std::sync::Arc;
 
-use super::link::{Due, Mode, Next, Place, Report, Stop};
+use super::link::{Due, Link, Mode, Next, Place, Report, Stop};
 use super::{Tracer, send_to_thread};
 use crate::host::inspection::Area;
 use crate::host::ptrace::{self, StopKind, Stopped};
@@ -37,25 +37,24 @@ impl Tracer<'_> {
         }
         tracee.stop = Some(kind);
         let is_own = matches!(tracee.state, State::Running | State::InSyscall(_));
-        let (was_nudged, is_watched) = (std::mem::take(&mut debug.was_nudged), tracee.is_watched());
-        match kind {
-            StopKind::Paused
-                if is_own
-                    && was_nudged
-                    && let Ok(registers) = stopped.registers() =>
-            {
-                self.undo_interruption(&task, &stopped, registers);
-            }
-            StopKind::SyscallExit
-                if is_own
-                    && is_watched
-                    && !stopped.is_entering_call()
-                    && let Ok(registers) = stopped.registers() =>
-            {
-                self.end_wait(&task, &stopped, registers);
-                return Ok(self.use_memory_file(task, stopped, registers)?.map(|stopped| (stopped, kind)));
-            }
-            _ => {}
+        let is_leaving_call = kind == StopKind::SyscallExit && !stopped.is_entering_call();
+        // An earlier stop takes the interrupt, but the call still fails for it.
+        let was_nudged =
+            (is_leaving_call || kind == StopKind::Paused) && std::mem::take(&mut debug.was_nudged);
+        let is_watched = tracee.is_watched();
+        if is_own
+            && was_nudged
+            && let Ok(registers) = stopped.registers()
+        {
+            self.undo_interruption(&task, &stopped, registers);
+        }
+        if is_own
+            && is_watched
+            && is_leaving_call
+            && let Ok(registers) = stopped.registers()
+        {
+            self.end_wait(&task, &stopped, registers);
+            return Ok(self.use_memory_file(task, stopped, registers)?.map(|stopped| (stopped, kind)));
         }
         Ok(Some((stopped, kind)))
     }
@@ -98,6 +97,7 @@ impl Tracer<'_> {
     fn follow(&mut self, task: &Arc<Task>, stopped: Stopped, kind: StopKind, next: Next) {
         let Some((stopped, next)) = self.pass_loader(task, stopped, kind, next) else { return };
         let Ok(mut registers) = stopped.registers() else { return };
+        self.link(task.tid).into_iter().for_each(|link| apply_options(link, &stopped));
         let place = match kind {
             StopKind::SyscallExit if stopped.is_entering_call() => Place::Entry,
             StopKind::Seccomp | StopKind::Cloned | StopKind::Executed => Place::InCall,
@@ -136,9 +136,6 @@ impl Tracer<'_> {
         let link = tracee.debug.link.as_ref();
         let (mode, is_in_call) =
             link.map_or((Mode::Continue, false), |link| (link.mode, link.call.is_some()));
-        if link.is_some_and(|link| link.options & libc::PTRACE_O_TRACEEXIT != 0) {
-            stopped.report_exit();
-        }
         // A real step would end at the first of the supervisor's restarts, so a call is followed to its end instead.
         let is_before_call = || {
             let code = stopped.peek(Area::Memory, registers.instruction_pointer());
@@ -167,6 +164,13 @@ impl Tracer<'_> {
         let cause = if is_job_control { libc::CLD_STOPPED } else { libc::CLD_TRAPPED };
         let (debugger, status) = (link.debugger.clone(), link.code(report) & 0x7f);
         self.notify(&debugger, task, cause, status);
+    }
+}
+
+/// The stop before a thread's end costs time, so the supervisor asks for it only once a debugger does.
+pub fn apply_options(link: &mut Link, stopped: &Stopped) {
+    if link.options & libc::PTRACE_O_TRACEEXIT != 0 && !std::mem::replace(&mut link.stops_at_exit, true) {
+        stopped.report_exit();
     }
 }
 

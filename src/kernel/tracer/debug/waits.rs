@@ -23,12 +23,16 @@ const NO_CHILD: i64 = -(Errno::ECHILD as i64);
 /// What `waitid` writes of a `siginfo_t`: up to the status.
 const INFO_WRITTEN: usize = 28;
 
+/// A `struct rusage`.
+type Usage = [u64; size_of::<libc::rusage>() / 8];
+
 /// A tracee that has ended. As on Linux, it counts against the limit on threads until it is waited for.
 pub struct Exit {
     pub(super) debugger: Debugger,
     task: Arc<Task>,
     group: Option<Pid>,
     wait_status: i32,
+    usage: Usage,
     /// It is a child, which the host kernel will report. That must not come before the ends of its threads.
     is_child: bool,
 }
@@ -88,10 +92,10 @@ impl Wait<'_> {
     }
 
     /// Returns the call's result.
-    fn tell(&self, task: &Task, wait_status: i32) -> SysResult<i64> {
+    fn tell(&self, task: &Task, wait_status: i32, usage: impl FnOnce() -> Usage) -> SysResult<i64> {
         let memory = Memory(self.caller.tid);
         if self.usage != 0 {
-            memory.write(self.usage, &[0; size_of::<libc::rusage>()])?;
+            Ptr::new(self.usage).write(&memory, &usage())?;
         }
         let (cause, status) = cause_and_status(wait_status);
         match (self.out, self.is_waitid) {
@@ -150,7 +154,8 @@ impl Tracer<'_> {
     fn collect(&mut self, wait: &Wait) -> Option<i64> {
         let consumes = !wait.has(libc::WNOWAIT);
         let told = if let Some(index) = self.next_exit(wait) {
-            let told = wait.tell(&self.exits[index].task, self.exits[index].wait_status);
+            let Exit { task, wait_status, usage, .. } = &self.exits[index];
+            let told = wait.tell(task, *wait_status, || *usage);
             if consumes {
                 self.forget_exit(index);
             }
@@ -159,9 +164,24 @@ impl Tracer<'_> {
             let (tid, _) = self.selected(wait).find(|&(_, is_ready)| is_ready)?;
             let (task, link) = (self.tracees.get(&tid)?.task.clone()?, self.link(tid)?);
             link.stop.as_mut()?.was_waited_for = consumes;
-            wait.tell(&task, link.code(link.stop.as_ref()?.report) << 8 | 0x7f)
+            let wait_status = link.code(link.stop.as_ref()?.report) << 8 | 0x7f;
+            wait.tell(&task, wait_status, || self.usage_of(tid))
         };
         Some(told.unwrap_or_else(|fail| -(fail.errno as i64)))
+    }
+
+    /// Has only the user and the system time. Precondition: the thread has not been reaped.
+    fn usage_of(&self, tid: Pid) -> Usage {
+        const TICKS_A_SECOND: u64 = 100;
+        let mut usage = [0; _];
+        for (time, field) in usage.chunks_mut(2).zip([14, 15]) {
+            let ticks: u64 = self.engine.kernel.proc.stat_field(tid, field).unwrap_or(0);
+            time.copy_from_slice(&[
+                ticks / TICKS_A_SECOND,
+                ticks % TICKS_A_SECOND * 1_000_000 / TICKS_A_SECOND,
+            ]);
+        }
+        usage
     }
 
     fn forget_exit(&mut self, index: usize) {
@@ -275,7 +295,14 @@ impl Tracer<'_> {
         }
         if !is_child || self.has_ended_threads(task) {
             let (task, group) = (Arc::clone(task), group_of(task.tid));
-            self.exits.push(Exit { debugger, task, group, wait_status, is_child });
+            self.exits.push(Exit {
+                usage: self.usage_of(task.tid),
+                debugger,
+                task,
+                group,
+                wait_status,
+                is_child,
+            });
         }
         self.update_watch(&process);
     }
