@@ -41,7 +41,7 @@ static const char *next_of(pid_t tid) {
     return waitpid(tid, &how, __WALL) < 0 ? strerrorname_np(errno) : told(how);
 }
 
-#define GO(request, tid, signal) (MUST(PT(request, tid, 0, signal)), next_of(tid))
+#define GO(request, tid, signal) ({ pid_t going_ = (tid); MUST(PT(request, going_, 0, signal)); next_of(going_); })
 
 static struct user_regs_struct registers_of(pid_t tid) {
     struct user_regs_struct registers;
