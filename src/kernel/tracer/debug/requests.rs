@@ -31,6 +31,10 @@ impl Tracer<'_> {
     pub(in crate::kernel::tracer) fn on_ptrace(&mut self, caller: &Task, stopped: Stopped, entry: &Entry) {
         let [request, tid, address, data, ..] = entry.args;
         let (request, tid) = (u32::try_from(request).unwrap_or(u32::MAX), tid as Pid);
+        // A debugger stops many times for each stop of its tracee.
+        let placement = &self.engine.kernel.tasks.placement;
+        placement.note_call(caller.tid);
+        placement.try_hold(caller.tid);
         let result = self.serve(caller, request, tid, [address, data]);
         let target = match request {
             PTRACE_TRACEME => Some(caller.pid()),
