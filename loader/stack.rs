@@ -130,7 +130,8 @@ pub unsafe fn rebuild(old: *mut u64, plan: &Plan, program_bias: u64, interpreter
 unsafe fn end_of_words(stack: *mut u64) -> *mut u64 {
     // SAFETY: follows the kernel's layout to the pair that ends the auxiliary vector.
     unsafe {
-        let mut word = stack.add(stack.read() as usize + 2);
+        // A call that the exec overtook may have written here. No count may lead down into the loader's own frames.
+        let mut word = stack.add(stack.read() as u32 as usize + 2);
         while word.read() != 0 {
             word = word.add(1);
         }

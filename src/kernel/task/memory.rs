@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 
-use super::{Task, Tasks};
+use super::{Process, Task, Tasks};
 use crate::host::memory::Memory;
 use crate::kernel::abi::{Errno, Fail, GuestMemory, PAGE_SIZE, Pid, SysResult};
 use crate::kernel::vfs::{AddressSpace, Ids};
@@ -28,6 +28,14 @@ impl Copy {
     }
 }
 
+impl Process {
+    /// Call before an exec. Waits for the copies that are under way.
+    pub fn withdraw_memory(&self) {
+        self.is_executing.store(true, SeqCst);
+        drop(self.copying.write());
+    }
+}
+
 impl Task {
     /// Linux's `ptrace_may_access`, on virtual ids.
     pub fn may_inspect(&self, other: &Self) -> bool {
@@ -46,7 +54,9 @@ impl Task {
 
     /// Whether another thread may use `space` through this one.
     pub fn exposes(&self, space: &AddressSpace) -> bool {
-        Arc::as_ptr(&self.address_space) == space.identity.as_ptr() && !self.is_loading.load(SeqCst)
+        Arc::as_ptr(&self.address_space) == space.identity.as_ptr()
+            && !self.process.is_executing.load(SeqCst)
+            && !self.is_loading.load(SeqCst)
     }
 }
 
@@ -59,13 +69,16 @@ impl Tasks {
             let in_page = PAGE_SIZE - (left.local % PAGE_SIZE).max(left.remote % PAGE_SIZE);
             let count = left.length.min(if is_careful { in_page } else { CHUNK });
             let bytes = &mut buffer[..count as usize];
-            let copied = self.with(space.tid, |task| match (task.exposes(space), left.is_write) {
-                (false, _) => Err(Errno::EFAULT.into()),
-                (true, true) => {
-                    own.read(left.local, bytes).and_then(|()| Memory(task.tid).write(left.remote, bytes))
-                }
-                (true, false) => {
-                    Memory(task.tid).read(left.remote, bytes).and_then(|()| own.write(left.local, bytes))
+            let copied = self.with(space.tid, |task| {
+                let (_copying, other) = (task.process.copying.read(), Memory(task.tid));
+                match (task.exposes(space), left.is_write) {
+                    (false, _) => Err(Errno::EFAULT.into()),
+                    (true, true) => {
+                        own.read(left.local, bytes).and_then(|()| other.write(left.remote, bytes))
+                    }
+                    (true, false) => {
+                        other.read(left.remote, bytes).and_then(|()| own.write(left.local, bytes))
+                    }
                 }
             });
             match copied {

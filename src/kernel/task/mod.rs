@@ -18,7 +18,7 @@ pub use table::{Slot, Tasks};
 
 use crate::kernel::abi::plan::{Plan, SELF_PATH, Segment};
 use crate::kernel::abi::{Addr, GuestMemory, Pid, Rlimit, Ucred};
-use crate::kernel::sync::Mutex;
+use crate::kernel::sync::{Mutex, RwLock};
 use crate::kernel::vfs::{Caller, Credentials, Dentry, Setting, Tracing, Vfs};
 use crate::protocol::JobId;
 
@@ -57,6 +57,10 @@ pub struct Process {
     pub has_memory_files: AtomicBool,
     /// The tracer sees where each of its calls begins and ends, since it has such a file or traces a thread.
     pub is_watched: AtomicBool,
+    /// From before an exec until the table has the new thread. Meanwhile an id may already name the new memory.
+    pub is_executing: AtomicBool,
+    /// Read-locked during another process's copy to or from its memory.
+    copying: RwLock<()>,
 }
 
 #[derive(Clone)]
@@ -122,7 +126,8 @@ impl Process {
         has_memory_files: bool,
     ) -> Arc<Self> {
         let (has_memory_files, is_watched) = (has_memory_files.into(), has_memory_files.into());
-        Arc::new(Self { pid, job, state: Mutex::new(state), oom_score_adj, has_memory_files, is_watched })
+        let (state, (is_executing, copying)) = (Mutex::new(state), Default::default());
+        Arc::new(Self { pid, job, state, oom_score_adj, has_memory_files, is_watched, is_executing, copying })
     }
 
     /// Its `loader_path`, unless the program has unmapped the loader.

@@ -17,6 +17,10 @@ use crate::kernel::table::{self, Route, Row};
 use crate::kernel::task::{Activity, Task};
 use crate::protocol::Stop;
 
+/// The direct calls that the loader makes before a program starts. They are not the guest's, so no rule judges them.
+const LOADERS_CALLS: [i64; 5] =
+    [libc::SYS_mmap, libc::SYS_munmap, libc::SYS_mprotect, libc::SYS_close, libc::SYS_prctl];
+
 impl Tracer<'_> {
     pub(super) fn on_call(&mut self, task: Arc<Task>, stopped: Stopped) -> io::Result<()> {
         let Ok(entry) = stopped.entry() else { return Ok(()) };
@@ -30,8 +34,9 @@ impl Tracer<'_> {
         if let Some(ongoing) = self.take_transfer(&task).filter(|it| it.transfer.entry == entry) {
             return self.on_repeat(task, stopped, ongoing.transfer);
         }
-        if matches!(*task.activity.lock(), Activity::Loading(_) | Activity::Mapping) {
-            // The loader's calls are not the guest's.
+        let is_loaders =
+            LOADERS_CALLS.contains(&(entry.number as i64)) && row.route_for(&entry.args) == Route::Direct;
+        if is_loaders && matches!(*task.activity.lock(), Activity::Loading(_) | Activity::Mapping) {
             self.set_state(task.tid, State::Running);
             self.resume(stopped, Next::Run);
         } else if row.is_exec() || self.engine.has_path_faults {
@@ -59,6 +64,9 @@ impl Tracer<'_> {
             let tasks = &engine.kernel.tasks;
             let check = |found: &Arc<Task>| Arc::ptr_eq(found, &task).then(|| check(engine, &task));
             let Some(Some(verdict)) = tasks.with(task.tid, check) else { return };
+            if matches!(verdict, Verdict::Exec(..)) {
+                task.process.withdraw_memory();
+            }
             if matches!(verdict, Verdict::Exec(..)) && !task.is_leader() {
                 // The kernel frees this thread's id and reports no death for it.
                 tasks.placement.release();

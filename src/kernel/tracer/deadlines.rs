@@ -1,6 +1,7 @@
 //! What the tracer does at a set time: ending sleeps, and retrying what had to wait for a pin.
 //!
 //! A death or an exec frees or reuses a thread's id, so it is deferred while that thread is pinned.
+//! A death also waits for a debugger in the guest to hear of it.
 //! Meanwhile the tracer waits only for stops, and polls for deaths.
 
 use std::io;

@@ -9,6 +9,7 @@
 use std::io;
 use std::os::fd::RawFd;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
 use super::{Next, PIN_TIMEOUT, State, Tracee, Tracer, kill, send_signal};
@@ -142,6 +143,7 @@ impl Tracer<'_> {
             self.keep_stopped(&stopped);
             return self.retry_later();
         }
+        task.process.is_executing.store(false, SeqCst);
         let core_limit = task.process.state.lock().core_limit;
         let state = process_state(&load, &registers, core_limit);
         let old_program = std::mem::replace(&mut *task.process.state.lock(), state).program;

@@ -6,7 +6,6 @@
 use super::Tracer;
 use super::calls::record;
 use crate::host::ptrace::Entry;
-use crate::kernel::abi::Pid;
 use crate::kernel::arch::{ERESTARTNOINTR, Registers};
 use crate::kernel::ipc::{Ending, Wait};
 use crate::kernel::task::{Activity, Continuation, RestartBlock, Task};
@@ -32,18 +31,11 @@ impl Tracer<'_> {
     pub(super) fn forget_interrupted_wait(&self, task: &Task, signal: i32) {
         let has_relative_timeout = |wait: &Wait| wait.timeout.is_some() && !wait.is_restartable;
         if with_ipc_wait(task, has_relative_timeout) == Some(true)
-            && self.has_handler(task.tid, signal)
+            && self.is_in_set(task.tid, "SigCgt", signal)
             && let Activity::Restarting(block) = task.set_activity(Activity::Running)
         {
             self.engine.account.abandoned(task, block.call);
         }
-    }
-
-    fn has_handler(&self, tid: Pid, signal: i32) -> bool {
-        let status = self.engine.kernel.proc.read(&format!("{tid}/status")).unwrap_or_default();
-        let caught = status.split(|&byte| byte == b'\n').find_map(|line| line.strip_prefix(b"SigCgt:\t"));
-        let caught = caught.and_then(|digits| u64::from_str_radix(str::from_utf8(digits).ok()?, 16).ok());
-        caught.is_some_and(|caught| caught >> (signal - 1) & 1 != 0)
     }
 }
 

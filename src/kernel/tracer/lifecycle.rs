@@ -105,10 +105,9 @@ impl Tracer<'_> {
         let unfinished = tracee.state.on_death();
         let Some(task) = tracee.task.clone() else { return self.on_death_outside_jobs(dead) };
         unfinished.inspect(|entry| record(engine, &task, entry, None, Default::default()));
-        if !engine.kernel.tasks.retire(&task, timeout) {
+        if !self.end_tracing(&task, wait_status) || !engine.kernel.tasks.retire(&task, timeout) {
             return self.retry_later();
         }
-        self.end_tracing(&task, wait_status);
         self.tracees.remove(&tid);
         // This drops what a sleeping call held, such as the end of a FIFO, before the parent learns of the death.
         engine.account.exited(&task, task.set_activity(Activity::Running), wait_status);

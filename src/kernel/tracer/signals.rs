@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use super::ipc::with_ipc_wait;
 use super::{Next, Tracer};
 use crate::host::ptrace::Stopped;
-use crate::kernel::abi::Errno;
+use crate::kernel::abi::{Errno, Pid};
 use crate::kernel::arch::{EPOLL_WAIT_CALLS, ERESTARTNOHAND, ERESTARTNOINTR, ERESTARTSYS, Registers};
 use crate::kernel::syscalls::mend_signal_info;
 use crate::kernel::table::{self, Route};
@@ -40,6 +40,16 @@ impl Tracer<'_> {
             registers.set_result(result);
             let _ = stopped.set_registers(&registers);
         }
+    }
+
+    /// Whether one of the sets in `/proc/TID/status` has the signal.
+    pub(super) fn is_in_set(&self, tid: Pid, name: &str, signal: i32) -> bool {
+        let status = self.engine.kernel.proc.read(&format!("{tid}/status")).unwrap_or_default();
+        let line = status
+            .split(|&byte| byte == b'\n')
+            .find_map(|line| line.strip_prefix(name.as_bytes())?.strip_prefix(b":\t"));
+        let set = line.and_then(|digits| u64::from_str_radix(str::from_utf8(digits).ok()?, 16).ok());
+        set.is_some_and(|set| set >> (signal - 1) & 1 != 0)
     }
 
     /// What the interrupted call should return instead, if only the sandbox caused the interruption.

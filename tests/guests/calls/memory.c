@@ -1,4 +1,6 @@
 // Another process's memory: process_vm_readv, process_vm_writev and /proc/PID/mem.
+#include <sys/personality.h>
+
 #include "tracing.h"
 
 #define VECTOR(base, length) (struct iovec){(void *)(base), length}
@@ -6,10 +8,17 @@
 static char text[] = "abcdefgh";
 static const char constant[] = "constant";
 
-// With three arguments it reads standard input at an address, and with two it only stays.
+// It reads standard input at an address, checks its environment, or only stays.
 int executed(int argc, char **argv) {
     char found[9] = {};
-    if (argc == 2) close(9), idle(NULL);
+    if (!strcmp(argv[1], "stay")) idle(NULL);
+    if (!strcmp(argv[1], "check")) return strcmp(getenv("WORD"), "clean") != 0;
+    if (!strcmp(argv[1], "again")) {
+        char *word = getenv("WORD"), *environment[] = {"WORD=clean", NULL};
+        MUST(write(3, &word, sizeof word));
+        nap(5);
+        execve("/proc/self/exe", (char *[]){"guest", "check", NULL}, environment);
+    }
     T(pread(0, found, 8, atol(argv[2])));
     SHOW(found);
     return 0;
@@ -98,4 +107,26 @@ CASE(a_memory_file_ends_with_an_exec) {
     SHOW(GO(CONT, child, 0));
     T(pwrite(fd, text, 1, registers_of(child).rsp));
     MUST(kill(child, SIGKILL));
+}
+
+// Without randomisation, both programs have their environment at about the same address.
+CASE(a_write_that_races_an_exec_never_reaches_the_new_program) {
+    int changed = 0;
+    NEEDS(personality(ADDR_NO_RANDOMIZE) == -1 ? errno = ENOSYS, -1 : 0);
+    for (int round = 0; round < 40; round++) {
+        int ends[2], how;
+        long word;
+        MUST(pipe(ends));
+        pid_t child = CHILD(dup2(ends[1], 3); execve("/proc/self/exe", (char *[]){"guest", "again", NULL}, (char *[]){"WORD=clean", NULL}));
+        MUST(read(ends[0], &word, sizeof word));
+        int fd = MUST(open(TEXT("/proc/%d/mem", child), O_RDWR));
+        char seen = 0;
+        // A slow opener may have the new program already.
+        int is_first = strstr(contents(TEXT("/proc/%d/cmdline", child)) + 6, "again") != NULL;
+        while (is_first && pread(fd, &seen, 1, word) > 0 && pwrite(fd, "d", 1, word) > 0) continue;
+        MUST(waitpid(child, &how, 0));
+        changed += how != 0;
+        close(fd), close(ends[0]), close(ends[1]);
+    }
+    T(changed);
 }

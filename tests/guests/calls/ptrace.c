@@ -384,3 +384,49 @@ CASE(a_process_that_is_not_dumpable_is_closed_to_others) {
     T(open(TEXT("/proc/%d/mem", child), O_RDONLY));
     MUST(kill(child, SIGKILL));
 }
+
+CASE(a_stop_that_is_called_off_during_an_exec_stops_nothing) {
+    for (int round = 0; round < 30; round++) {
+        pid_t child = TRACED(PTRACE_O_TRACEEXEC, execl(own_path, "guest", "again", NULL));
+        int how;
+        run_to(child, SYS_execve);
+        MUST(PT(CONT, child, 0, 0) ?: kill(child, SIGSTOP));
+        usleep(round * 100);
+        MUST(kill(child, SIGCONT));
+        // A group stop that began after SIGCONT would still be in effect once the tracer has left.
+        MUST(waitpid(child, &how, 0));
+        if (WIFSTOPPED(how) && how >> 16) MUST(PT(DETACH, child, 0, 0)), SHOW(ending(child));
+        else MUST(kill(child, SIGKILL)), waitpid(child, NULL, 0), SAY("never");
+    }
+}
+
+CASE(a_skipped_call_keeps_its_result_after_a_detach) {
+    pid_t child = TRACED(0, T(SYS(mkdir, "one", 0700)));
+    run_to(child, SYS_mkdir);
+    MUST(PT(POKEUSER, child, USER(regs.orig_rax), -1) ?: PT(POKEUSER, child, USER(regs.rax), 77));
+    SHOW(GO(DETACH, child, 0));
+}
+
+CASE(a_parent_hears_of_a_group_stop_only_as_the_tracer) {
+    for (int peeks = 0; peeks < 2; peeks++) {
+        pid_t child = TRACED(0, idle(NULL));
+        siginfo_t info;
+        SHOW(GO(CONT, child, SIGSTOP));
+        if (peeks) T(waitid(P_PID, child, &info, WSTOPPED | WNOWAIT | WNOHANG) ?: info.si_pid);
+        else T(waitpid(child, &(int){0}, WUNTRACED | WCONTINUED | WNOHANG));
+        MUST(kill(child, SIGKILL));
+    }
+}
+
+CASE(seizing_cuts_no_write_short) {
+    static char large[1 << 20];
+    int ends[2];
+    MUST(pipe(ends));
+    pid_t child = CHILD(T(write(ends[1], large, sizeof large)));
+    close(ends[1]);
+    await_state(child, 'S');
+    MUST(PT(SEIZE, child, 0, 0));
+    nap(50);
+    while (read(ends[0], large, sizeof large) > 0) continue;
+    SHOW(next_of(child));
+}

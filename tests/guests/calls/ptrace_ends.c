@@ -146,3 +146,29 @@ CASE(a_link_ends_with_the_tracing_thread) {
     pthread_join(start(seize_and_return), NULL);
     SAY("%s", fate_of(shared));
 }
+
+CASE(a_dead_tracee_stays_until_its_tracer_has_waited) {
+    pid_t thread, child = with_thread(exit_soon, &thread);
+    await_state(thread, 'Z');
+    SHOW(status_line(thread, "State:"));
+    T(tgkill(child, thread, 0));
+    SHOW(next_of(thread));
+    SHOW(next_of(child));
+}
+
+CASE(a_leader_that_exits_alone_lets_go_and_cannot_be_attached) {
+    pid_t tracee = start_obeying(INTERRUPTED), tracer = CHILD(start(idle); bring_to(INTERRUPTED, tracee, 0); SYS(exit, 0));
+    await_state(tracer, 'Z');
+    SAY("%s", fate_of(tracee));
+    T(PT(ATTACH, tracer, 0, 0));
+    MUST(kill(tracer, SIGKILL));
+}
+
+CASE(a_released_tracee_is_stopped_only_by_a_group_stop) {
+    for (int listens = 0; listens < 2; listens++) {
+        int state = listens ? INTERRUPTED : GROUP_STOPPED;
+        pid_t tracee = start_obeying(state);
+        ending(CHILD(bring_to(state, tracee, 0); MUST(listens ? PT(LISTEN, tracee, 0, 0) : PT(CONT, tracee, 0, 0)); nap(20)));
+        SAY("%s", fate_of(tracee));
+    }
+}

@@ -13,6 +13,8 @@ use crate::kernel::task::Task;
 use crate::kernel::tracer::{State, kill};
 use crate::kernel::vfs::Tracing;
 
+const STATE_FIELD: usize = 3;
+
 impl Tracer<'_> {
     pub(super) fn trace_me(&mut self, task: &Task) -> Result<(), Errno> {
         if task.tracing.lock().by != 0 {
@@ -32,15 +34,26 @@ impl Tracer<'_> {
 
     /// `options` are those of `PTRACE_SEIZE`, and absent for `PTRACE_ATTACH`.
     pub(super) fn attach(&mut self, debugger: &Task, task: &Task, options: Option<i32>) -> Result<(), Errno> {
-        if task.pid() == debugger.pid() || task.tracing.lock().by != 0 || !debugger.may_inspect(task) {
+        // A leader that has exited before its threads.
+        let is_zombie = self.engine.kernel.proc.stat_field(task.tid, STATE_FIELD) == Some('Z');
+        if is_zombie
+            || task.pid() == debugger.pid()
+            || task.tracing.lock().by != 0
+            || !debugger.may_inspect(task)
+        {
             return Err(Errno::EPERM);
         }
         self.begin_link(task, Link::new(Debugger::of(debugger), options.is_some(), options.unwrap_or(0)));
         if options.is_none() {
             send_to_thread(task, SigInfo { signal: SIGSTOP, code: libc::SI_KERNEL, ..SigInfo::default() });
         }
-        // That makes it report a group stop which it is in, and lets its options be set.
-        self.tracees.entry(task.tid).or_default().nudge(task.tid);
+        // That makes it report a group stop which it is in, and lets the one option be set that is also real.
+        let tracee = self.tracees.entry(task.tid).or_default();
+        if tracee.stop == Some(StopKind::GroupStop)
+            || options.is_some_and(|it| it & libc::PTRACE_O_TRACEEXIT != 0)
+        {
+            tracee.nudge(task.tid);
+        }
         Ok(())
     }
 
@@ -57,9 +70,11 @@ impl Tracer<'_> {
     /// Lets the thread go on untraced. If it is stopped, `next` says how.
     pub(super) fn detach(&mut self, tid: Pid, next: impl FnOnce(&Stop) -> Next) {
         let Some(link) = self.end_link(tid) else { return };
-        if let Some(stop) = &link.stop {
-            // It returns to a group stop that is still in effect.
+        // It is then in a group stop if one is in effect, and otherwise not.
+        if link.stop.is_some() || link.is_listening || link.ignores_group_stop {
             self.tracees.entry(tid).or_default().nudge(tid);
+        }
+        if let Some(stop) = &link.stop {
             self.resume(Stopped { tid }, next(stop));
         }
         self.wake_waiters(&link.debugger.process);
@@ -147,22 +162,25 @@ impl Tracer<'_> {
         }
     }
 
-    /// Call before a dead thread is reaped.
-    pub(in crate::kernel::tracer) fn end_tracing(&mut self, task: &Arc<Task>, wait_status: i32) {
+    /// Call for a dead thread, until it returns true. The thread may then be reaped.
+    pub(in crate::kernel::tracer) fn end_tracing(&mut self, task: &Arc<Task>, wait_status: i32) -> bool {
         if let Some(link) = self.end_link(task.tid) {
             self.report_exit(link.debugger, task, wait_status);
         }
         if task.process.is_watched.load(SeqCst) {
             self.release_tracees(task.tid);
         }
+        !self.exits.iter().any(|exit| exit.keeps(task)) || self.is_ending(task)
     }
 
-    fn release_tracees(&mut self, debugger: Pid) {
+    pub(super) fn release_tracees(&mut self, debugger: Pid) {
         self.exits.retain(|exit| exit.debugger.tid != debugger);
         let own = self.links().filter(|(_, link)| link.debugger.tid == debugger);
-        for (tid, options) in own.map(|(task, link)| (task.tid, link.options)).collect::<Vec<_>>() {
+        for (tid, pid, options) in
+            own.map(|(task, link)| (task.tid, task.pid(), link.options)).collect::<Vec<_>>()
+        {
             if options & libc::PTRACE_O_EXITKILL != 0 {
-                kill(tid);
+                kill(pid);
             }
             // The wait for a stop takes its signal.
             self.detach(tid, |stop| match stop.report {

@@ -100,8 +100,6 @@ pub struct Call {
     /// The address after its instruction.
     pub next: u64,
     pub event_at_exit: Option<Report>,
-    /// The registers that it is to end with, if the debugger has it skipped.
-    pub skipped: Option<Registers>,
 }
 
 impl Next {
@@ -164,7 +162,7 @@ impl Link {
             }
             (Place::Entry | Place::InCall, _) => return None,
             (_, Some(call)) => {
-                let leaving = call.skipped.unwrap_or(registers.leaving_call(call.number, call.next));
+                let leaving = registers.leaving_call(call.number, call.next);
                 let is_repeat = leaving.is_restarting() && leaving.result() == ERESTARTNOINTR;
                 if is_repeat && next == Next::Run && !is_interrupted {
                     return None;

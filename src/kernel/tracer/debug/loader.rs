@@ -65,8 +65,10 @@ impl Tracer<'_> {
                 }
                 SIGTRAP if is_inside => {}
                 SIGTRAP => {
+                    let stop = passage.withheld.extract_if(.., |info| info.signal == SIGSTOP).next();
                     self.leave_loader(task, &stopped, registers, true);
-                    return Some((stopped, Next::Run));
+                    let next = stop.map_or(Next::Run, |info| self.stop_after_all(&stopped, &info));
+                    return Some((stopped, next));
                 }
                 _ => {
                     self.leave_loader(task, &stopped, registers, false);
@@ -84,6 +86,13 @@ impl Tracer<'_> {
             stopped.step(signal)
         }
         None
+    }
+
+    /// Puts a `SIGSTOP` in place of the last step's trap. To send it again would discard a `SIGCONT` that has followed.
+    fn stop_after_all(&self, stopped: &Stopped, info: &SigInfo) -> Next {
+        let is_continued =
+            ["SigPnd", "ShdPnd"].iter().any(|set| self.is_in_set(stopped.tid, set, libc::SIGCONT));
+        if !is_continued && stopped.set_signal_info(info).is_ok() { Next::Signal(SIGSTOP) } else { Next::Run }
     }
 
     fn leave_loader(&mut self, task: &Task, stopped: &Stopped, registers: Registers, has_finished: bool) {

@@ -22,6 +22,7 @@ pub use self::waits::Exit;
 use super::{Tracee, Tracer};
 use crate::host::{proxy, ptrace};
 use crate::kernel::abi::{Pid, SigInfo};
+use crate::kernel::arch::Registers;
 use crate::kernel::syscalls::proxied;
 use crate::kernel::task::{Process, Task};
 
@@ -31,6 +32,8 @@ pub struct Debugging {
     link: Option<Box<Link>>,
     in_loader: Option<Box<loader::Passage>>,
     wait: waits::Phase,
+    /// The registers that its call is to end with, if a debugger has had that skipped.
+    skipped: Option<Box<Registers>>,
     /// It has been interrupted for a reason that the program must not notice.
     was_nudged: bool,
 }
@@ -38,7 +41,10 @@ pub struct Debugging {
 impl Tracee {
     /// If not, none of this module's work is done for it.
     fn is_followed(&self) -> bool {
-        self.debug.link.is_some() || self.debug.in_loader.is_some() || self.is_watched()
+        self.debug.link.is_some()
+            || self.debug.in_loader.is_some()
+            || self.debug.skipped.is_some()
+            || self.is_watched()
     }
 
     /// A wait is seen to its end, though the last tracee may have gone meanwhile.

@@ -66,7 +66,7 @@ impl Tracer<'_> {
             (PTRACE_ATTACH, _) => self.attach(caller, &task, None)?,
             (PTRACE_SEIZE, _) if address != 0 => return Err(Errno::EIO.into()),
             (PTRACE_SEIZE, _) => self.attach(caller, &task, Some(options(data, Errno::EIO)?))?,
-            (libc::PTRACE_KILL, Some(_)) => kill(tid),
+            (libc::PTRACE_KILL, Some(_)) => kill(task.pid()),
             (libc::PTRACE_INTERRUPT, Some(link)) if !link.is_seized => return Err(Errno::EIO.into()),
             (libc::PTRACE_INTERRUPT, Some(link)) => {
                 link.wants_interrupt = true;
@@ -112,24 +112,26 @@ impl Tracer<'_> {
             }
             _ => {}
         }
+        let mut skipped = None;
         if let (Report::Entry, Some(call)) = (report, &mut link.call) {
             let mut registers = stopped.registers()?;
-            match registers.call_number().filter(|_| link.mode != Mode::Emulate) {
-                Some(number) => (call.number, call.next) = (number, registers.instruction_pointer()),
-                // The filter sends a call without a number to a worker, whose answer must not count.
-                None => {
-                    call.skipped = Some(registers);
-                    registers.set_call_number(-1);
-                    stopped.set_registers(&registers)?;
-                }
+            (call.number, call.next) =
+                (registers.call_number().unwrap_or(u64::MAX), registers.instruction_pointer());
+            // The filter sends a call without a number to a worker, whose answer must not count.
+            if registers.call_number().is_none() || link.mode == Mode::Emulate {
+                skipped = Some(Box::new(registers));
+                registers.set_call_number(-1);
+                stopped.set_registers(&registers)?;
             }
         }
-        match mode {
-            Some(mode) => {
-                (link.mode, link.stop, task.tracing.lock().is_stopped) = (mode, None, false);
-                self.resume(stopped, next);
-            }
-            None => self.detach(task.tid, |_| next),
+        if let Some(mode) = mode {
+            (link.mode, link.stop, task.tracing.lock().is_stopped) = (mode, None, false);
+        }
+        self.tracees.entry(task.tid).or_default().debug.skipped = skipped;
+        if mode.is_some() {
+            self.resume(stopped, next)
+        } else {
+            self.detach(task.tid, |_| next)
         }
         Ok(())
     }

@@ -41,6 +41,9 @@ impl Tracer<'_> {
         // An earlier stop takes the interrupt, but the call still fails for it.
         let was_nudged =
             (is_leaving_call || kind == StopKind::Paused) && std::mem::take(&mut debug.was_nudged);
+        if let Some(registers) = debug.skipped.take_if(|_| is_leaving_call) {
+            _ = stopped.set_registers(&registers);
+        }
         let is_watched = tracee.is_watched();
         if is_own
             && was_nudged
@@ -125,6 +128,10 @@ impl Tracer<'_> {
         }
         if place == Place::Entry {
             self.begin_wait(task, &registers);
+            // The end of a leader is not reported while other threads live.
+            if registers.call_number() == Some(libc::SYS_exit as u64) && task.is_leader() {
+                self.release_tracees(task.tid);
+            }
         }
         self.renew_interrupt(task.tid);
         self.note_delivery(task.tid, next);
@@ -136,6 +143,7 @@ impl Tracer<'_> {
         let link = tracee.debug.link.as_ref();
         let (mode, is_in_call) =
             link.map_or((Mode::Continue, false), |link| (link.mode, link.call.is_some()));
+        let is_in_call = is_in_call || tracee.debug.skipped.is_some();
         // A real step would end at the first of the supervisor's restarts, so a call is followed to its end instead.
         let is_before_call = || {
             let code = stopped.peek(Area::Memory, registers.instruction_pointer());

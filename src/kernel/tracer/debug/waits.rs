@@ -4,6 +4,7 @@
 //! result is replaced. A debugger that has no child to wait for sleeps as in an emulated call.
 
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use zerocopy::IntoBytes;
 
@@ -22,6 +23,8 @@ use crate::kernel::tracer::State;
 const NO_CHILD: i64 = -(Errno::ECHILD as i64);
 /// What `waitid` writes of a `siginfo_t`: up to the status.
 const INFO_WRITTEN: usize = 28;
+/// Linux keeps a dead tracee until its debugger has waited for it. Here that means polling, so it has an end.
+const LONGEST_KEPT: Duration = Duration::from_secs(1);
 
 /// A `struct rusage`.
 type Usage = [u64; size_of::<libc::rusage>() / 8];
@@ -33,6 +36,7 @@ pub struct Exit {
     group: Option<Pid>,
     wait_status: i32,
     usage: Usage,
+    time: Instant,
     /// It is a child, which the host kernel will report. That must not come before the ends of its threads.
     is_child: bool,
 }
@@ -63,6 +67,13 @@ enum Selector {
     Group(Pid),
 }
 
+impl Exit {
+    /// Whether `task` is to stay a zombie for now, unseen by its parent.
+    pub(super) fn keeps(&self, task: &Arc<Task>) -> bool {
+        Arc::ptr_eq(&self.task, task) && !self.is_child && self.time.elapsed() < LONGEST_KEPT
+    }
+}
+
 impl Phase {
     pub fn is_woken(self) -> bool {
         self == Self::Woken
@@ -89,6 +100,18 @@ impl Wait<'_> {
         let told =
             || Ptr::<SigInfo>::new(self.out).read(&Memory(self.caller.tid)).map_or(-1, |info| info.pid);
         if self.is_waitid { told() } else { result as Pid }
+    }
+
+    /// Whether the host kernel has reported a live child's stop, as opposed to its continuing.
+    fn has_found_stop(&self) -> bool {
+        let memory = Memory(self.caller.tid);
+        !self.has(libc::WCONTINUED)
+            || match self.is_waitid {
+                true => {
+                    Ptr::<SigInfo>::new(self.out).read(&memory).is_ok_and(|it| it.code == libc::CLD_STOPPED)
+                }
+                false => Ptr::new(self.out).read(&memory).is_ok_and(|status| libc::WIFSTOPPED(status)),
+            }
     }
 
     /// Returns the call's result.
@@ -145,8 +168,9 @@ impl Tracer<'_> {
 
     /// The tracees that a wait is for, and whether each has a stop to report.
     fn selected<'a>(&'a self, wait: &'a Wait) -> impl Iterator<Item = (Pid, bool)> + 'a {
-        let links =
-            self.links().filter(|(task, link)| wait.selects(&link.debugger, task.tid, || group_of(task.tid)));
+        let links = self
+            .links()
+            .filter(|(task, link)| wait.selects(&link.debugger, task.tid, || group_of(task.pid())));
         links.map(|(task, link)| (task.tid, link.stop.as_ref().is_some_and(|stop| !stop.was_waited_for)))
     }
 
@@ -186,6 +210,7 @@ impl Tracer<'_> {
 
     fn forget_exit(&mut self, index: usize) {
         let Exit { debugger, task, .. } = self.exits.remove(index);
+        self.retry_at = self.retry_at.map(|_| Instant::now());
         if !self.has_ended_threads(&task) {
             self.exits.retain(|it| !(it.is_child && it.task.tid == task.pid()));
         }
@@ -214,12 +239,16 @@ impl Tracer<'_> {
         let result = match found {
             None if result != NO_CHILD && result != ERESTARTSYS => None,
             None | Some(0) => self.collect(&wait).or_else(|| self.instead_of_no_child(&wait, result)),
-            _ if wait.has(libc::WNOWAIT) => None,
             // Linux tells a parent that is the tracer of a group stop only once, as the tracer.
-            Some(pid) if is_traced(pid) && !wait.has(libc::WCONTINUED) => {
+            Some(pid) if is_traced(pid) && wait.has_found_stop() && wait.has(libc::WNOWAIT) => {
+                _ = Memory(task.tid).write(wait.out, &[0; INFO_WRITTEN]);
+                self.collect(&wait).or_else(|| self.instead_of_no_child(&wait, NO_CHILD))
+            }
+            Some(pid) if is_traced(pid) && wait.has_found_stop() => {
                 ptrace::interrupt(task.tid);
                 Some(ERESTARTNOINTR)
             }
+            _ if wait.has(libc::WNOWAIT) => None,
             Some(pid) => {
                 let early = self.exits.iter_mut().find(|it| it.is_child && it.task.tid == pid);
                 early.map(|exit| exit.is_child = false).and_then(|()| self.collect(&wait))
@@ -234,7 +263,7 @@ impl Tracer<'_> {
     fn instead_of_no_child(&mut self, wait: &Wait, result: i64) -> Option<i64> {
         self.selected(wait).next().filter(|_| result == NO_CHILD)?;
         if wait.has(libc::WNOHANG) {
-            // The host kernel has cleared a `siginfo_t` already.
+            // A `siginfo_t` has been cleared already.
             return Some(0);
         }
         self.set_phase(wait.caller, Phase::MustSleep);
@@ -294,9 +323,10 @@ impl Tracer<'_> {
             self.notify(&debugger, task, cause, status);
         }
         if !is_child || self.has_ended_threads(task) {
-            let (task, group) = (Arc::clone(task), group_of(task.tid));
+            let (task, group) = (Arc::clone(task), group_of(task.pid()));
             self.exits.push(Exit {
                 usage: self.usage_of(task.tid),
+                time: Instant::now(),
                 debugger,
                 task,
                 group,
