@@ -32,7 +32,8 @@ def main() -> None:
         compiler = ["cc", "-g", "-xc", "-o", "program", "-"]
         subprocess.run(compiler, cwd=directory, input=PROGRAM, text=True, check=True)
         for name, script in JOBS.items():
-            rounds = [[seconds([*way, "sh", "-c", script], directory) for way in ways] for _ in range(args.rounds)]
+            commands = [[*way, "sh", "-c", script] for way in ways]
+            rounds = [[seconds(command, directory) for command in commands] for _ in range(args.rounds)]
             native, inside = (statistics.median(times) for times in zip(*rounds, strict=True))
             print(f"{name}: {native:.2f} s natively, {inside:.2f} s inside ({inside / native:.1f} times)")
 

@@ -388,15 +388,13 @@ CASE(a_process_that_is_not_dumpable_is_closed_to_others) {
 CASE(a_stop_that_is_called_off_during_an_exec_stops_nothing) {
     for (int round = 0; round < 30; round++) {
         pid_t child = TRACED(PTRACE_O_TRACEEXEC, execl(own_path, "guest", "again", NULL));
-        int how;
         run_to(child, SYS_execve);
         MUST(PT(CONT, child, 0, 0) ?: kill(child, SIGSTOP));
         usleep(round * 100);
         MUST(kill(child, SIGCONT));
-        // A group stop that began after SIGCONT would still be in effect once the tracer has left.
-        MUST(waitpid(child, &how, 0));
-        if (WIFSTOPPED(how) && how >> 16) MUST(PT(DETACH, child, 0, 0)), SHOW(ending(child));
-        else MUST(kill(child, SIGKILL)), waitpid(child, NULL, 0), SAY("never");
+        SHOW(next_of(child));
+        MUST(PT(DETACH, child, 0, 0));
+        SHOW(ending(child));
     }
 }
 
