@@ -38,9 +38,12 @@ impl Tracer<'_> {
         tracee.stop = Some(kind);
         let is_own = matches!(tracee.state, State::Running | State::InSyscall(_));
         let is_leaving_call = kind == StopKind::SyscallExit && !stopped.is_entering_call();
-        // An earlier stop takes the interrupt, but the call still fails for it.
-        let was_nudged =
-            (is_leaving_call || kind == StopKind::Paused) && std::mem::take(&mut debug.was_nudged);
+        let was_nudged = debug.was_nudged && (is_leaving_call || kind == StopKind::Paused);
+        // Any other stop uses up the interrupt, and does not show whether a group stop is in effect.
+        debug.was_nudged &= !matches!(kind, StopKind::Paused | StopKind::GroupStop);
+        if debug.was_nudged {
+            ptrace::interrupt(task.tid);
+        }
         if let Some(registers) = debug.skipped.take_if(|_| is_leaving_call) {
             _ = stopped.set_registers(&registers);
         }
