@@ -2,12 +2,17 @@
 
 use std::cell::RefCell;
 use std::rc::Rc;
+use std::time::Duration;
 
 use tokio::io::{AsyncReadExt, AsyncWriteExt, DuplexStream, duplex};
+use tokio::time::timeout;
 
 use super::connection::{Shared, serve};
 use super::{Authority, Report, Secret, Terms};
 use crate::protocol::Event;
+
+/// After a response that is cut short, each side waits for the other, and the site leaves. The fuzzer makes many such.
+const SILENCE: Duration = if cfg!(test) { Duration::from_secs(60) } else { Duration::from_millis(5) };
 
 pub struct Transcript {
     pub to_site: Vec<u8>,
@@ -54,7 +59,7 @@ async fn play_site(mut stream: DuplexStream, responses: &[&[u8]]) -> Vec<u8> {
     for response in responses {
         let start = received.len();
         while !received[start..].windows(4).any(|end| end == b"\r\n\r\n") {
-            if !matches!(stream.read_buf(&mut received).await, Ok(1..)) {
+            if !matches!(timeout(SILENCE, stream.read_buf(&mut received)).await, Ok(Ok(1..))) {
                 return received;
             }
         }
