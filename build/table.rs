@@ -28,6 +28,8 @@ struct Row {
     probe: bool,
     #[serde(default)]
     unimplemented: bool,
+    #[serde(default)]
+    stub: bool,
     why: String,
     #[serde(default)]
     direct_if: Vec<String>,
@@ -100,13 +102,14 @@ impl Row {
         format!(
             "Row {{ name: {name:?}, number: {}, group: {group:?}, args: &[{args}], returns: Returns::{}, \
              route: Route::{}, direct_if: &[{tests}], except_if: &[{exception}], errno: Errno::{}, \
-             probe: {}, unimplemented: {}, why: {why:?} }},\n",
+             probe: {}, unimplemented: {}, stub: {}, why: {why:?} }},\n",
             self.nr,
             camel_case(self.returns.as_deref().unwrap_or("int")),
             camel_case(&self.route),
             self.errno.as_deref().unwrap_or("ENOSYS"),
             self.probe,
             self.unimplemented,
+            self.stub,
         )
     }
 

@@ -1,4 +1,4 @@
-/* One read-only, executable page or so: the less there is to map, the cheaper each exec. */
+/* One read-only, executable mapping: the less there is to map, the cheaper each exec. */
 ENTRY(_start)
 PHDRS {
     text PT_LOAD FILEHDR PHDRS FLAGS(5);
@@ -6,8 +6,22 @@ PHDRS {
 }
 SECTIONS {
     . = SIZEOF_HEADERS;
+    /* The first page has all that a debugger is not shown. */
     .text : { KEEP(*(.self_path)) *(.entry) *(.text .text.*) *(.rodata .rodata.*) } :text
     .rela.dyn : { *(.rela.*) } :text
+    .dynamic : { *(.dynamic) } :text
+    .dynsym : { *(.dynsym) } :text
+    .dynstr : { *(.dynstr) } :text
+    .gnu.hash : { *(.gnu.hash) } :text
+    .stub 4096 : {
+        KEEP(*(.stub)) *(.patch)
+        /* Two pages that a process makes its own when it installs the stub. */
+        . = ALIGN(4096);
+        HIDDEN(trampolines = .);
+        . += 4096;
+        HIDDEN(buffer_address = .);
+        . += 4096;
+    } :text =0
     /DISCARD/ : { *(.eh_frame*) *(.note*) *(.comment) *(.interp) }
 }
 ASSERT(SIZEOF(.rela.dyn) == 0, "the loader is never relocated, so it must hold no pointers in static data")

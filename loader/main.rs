@@ -7,11 +7,14 @@
 #![no_std]
 #![no_main]
 
+mod buffer;
 mod futex;
 mod image;
 mod ipc;
+mod patch;
 mod plan;
 mod stack;
+mod stub;
 mod sys;
 
 use core::mem::MaybeUninit;
@@ -39,15 +42,13 @@ core::arch::global_asm!(
     // rcx. Like the kernel, this changes only those three, and keeps clear of the stack's red zone.
     ".org _start + {finish_entry}",
     "lea rsp, [rsp - 128]",
-    "pushfq; push rax; push rcx; push rdi; push rsi; push rdx; push r8; push r9; push r10; push rbp",
+    "pushfq; push rcx; push rdi; push rsi; push rdx; push r8; push r9; push r10; push rbp",
     "mov rbp, rsp; sub rsp, 512; and rsp, -16; fxsave64 [rsp]",
     "mov rcx, rax; mov r8, r11",
     "call {finish}",
-    "fxrstor64 [rsp]; mov rsp, rbp",
-    "pop rbp; pop r10; pop r9; pop r8; pop rdx; pop rsi; pop rdi; pop rcx; pop r11",
-    // To make the call again, go back to the `syscall` instruction.
-    "movzx r11d, r11b; cmp rax, r11; jne 2f; sub rcx, 2",
-    "2: popfq",
+    "mov r11, rdx; fxrstor64 [rsp]; mov rsp, rbp",
+    "pop rbp; pop r10; pop r9; pop r8; pop rdx; pop rsi; pop rdi; pop rcx",
+    "sub rcx, r11; popfq",
     "lea rsp, [rsp + 128]",
     "jmp rcx",
     gap = const stack::GROWTH_LIMIT,
@@ -56,20 +57,33 @@ core::arch::global_asm!(
     finish = sym finish,
 );
 
-/// Gives the result of the call whose number is the low byte of `packed`, or that number to have it made again.
+/// How a thread goes on: with a call's result, or with its number and back over the `syscall` instruction.
+#[repr(C)]
+struct Finished {
+    rax: i64,
+    bytes_back: u64,
+}
+
+/// Finishes the call whose number is the low byte of `packed`. Each part returns that number to have it made again.
 ///
 /// # Safety
 /// The program has made that call with these first three arguments, and the supervisor has added the rest.
-unsafe extern "C" fn finish(first: u64, second: u64, third: u64, packed: u64, last: u64) -> i64 {
+unsafe extern "C" fn finish(first: u64, second: u64, third: u64, packed: u64, last: u64) -> Finished {
+    let (number, again) = (packed as u8, |number| Finished { rax: number, bytes_back: 2 });
     // SAFETY: by this function's contract.
-    unsafe {
-        match packed as u8 {
+    let result = unsafe {
+        match number {
+            plan::INSTALL_STUB => {
+                patch::install();
+                return again(last as i64);
+            }
             plan::SHMAT => ipc::attach(second, third, packed >> 8, last),
             plan::SHMDT => ipc::detach(packed >> 8, last),
             plan::MQ_GETSETATTR => ipc::set_queue_flags(first, last),
             _ => futex::operate(first as *mut u32, second, (packed >> 8) as u32, last),
         }
-    }
+    };
+    if result == number.into() { again(result) } else { Finished { rax: result, bytes_back: 0 } }
 }
 
 /// # Safety

@@ -9,6 +9,11 @@ pub const GET_PLAN: u64 = 1;
 pub const NO_ROOM: u64 = 1 << 32;
 /// First argument: the next call is the program's own.
 pub const DONE: u64 = 2;
+/// First argument, long after the program has started: give the descriptor of a new call buffer. No program passes
+/// this by accident.
+pub const GET_BUFFER: u64 = u64::from_be_bytes(*b"fumehood");
+/// Added to that descriptor, since a plain `sync` returns 0.
+pub const BUFFER_FD_BIAS: u64 = 1;
 
 /// The path by which a guest executes the loader again. It ends just before the entry point.
 pub const SELF_PATH: &[u8; 22] = b"/proc/thread-self/exe\0";
@@ -19,8 +24,14 @@ pub const SHMDT: u8 = 67;
 #[cfg(not(loader))]
 pub const FUTEX: u8 = 202;
 pub const MQ_GETSETATTR: u8 = 245;
+/// In place of a call's number: the thread installs the stub, and then makes its call again.
+pub const INSTALL_STUB: u8 = 0;
 /// Added to the length of a range that `shmdt` is to unmap, unless that is the last.
 pub const MORE_PIECES: u64 = 1;
+
+/// Where in the loader the stub's three phases are listed, each as 16 bits that count from its entry.
+pub const STUB_PHASES: usize = 4096;
+pub const STUB_ENTRY: usize = STUB_PHASES + 16;
 
 /// Linux's limit on the program headers of one file, which fill at most 64 KiB.
 pub const MAX_SEGMENTS: usize = 1170;

@@ -8,16 +8,23 @@ pub const CLOSE: u64 = 3;
 pub const MMAP: u64 = 9;
 pub const MPROTECT: u64 = 10;
 pub const MUNMAP: u64 = 11;
+pub const RT_SIGPROCMASK: u64 = 14;
+pub const MADVISE: u64 = 28;
+pub const NANOSLEEP: u64 = 35;
 pub const FCNTL: u64 = 72;
 pub const PRCTL: u64 = 157;
+pub const GETTID: u64 = 186;
 pub const FUTEX: u64 = 202;
 
 pub const EFAULT: i64 = -14;
 
 pub const PR_SET_NAME: u64 = 15;
+pub const PROT_READ: u64 = 1;
 pub const PROT_WRITE: u64 = 2;
+pub const PROT_EXEC: u64 = 4;
 pub const PROT_ALL: u64 = 7;
 pub const PROT_GROWSDOWN: u64 = 0x0100_0000;
+pub const MAP_SHARED: u64 = 0x1;
 pub const MAP_PRIVATE: u64 = 0x2;
 pub const MAP_FIXED: u64 = 0x10;
 pub const MAP_ANONYMOUS: u64 = 0x20;
@@ -27,6 +34,7 @@ pub const MAP_FIXED_NOREPLACE: u64 = 0x10_0000;
 ///
 /// # Safety
 /// The call must not disturb memory that the loader is using.
+#[inline(always)]
 pub unsafe fn call(number: u64, args: [u64; 6]) -> i64 {
     let result: i64;
     // SAFETY: the kernel changes only the registers named; the rest is the caller's promise.
@@ -43,14 +51,22 @@ pub unsafe fn call(number: u64, args: [u64; 6]) -> i64 {
     result
 }
 
+/// # Safety
+/// As for `call`.
+#[inline(always)]
+pub unsafe fn checked(number: u64, args: [u64; 6]) -> Option<u64> {
+    // SAFETY: the caller's promise.
+    let result = unsafe { call(number, args) };
+    (!(-4095..0).contains(&result)).then_some(result as u64)
+}
+
 /// Makes a syscall, and ends the process if it fails.
 ///
 /// # Safety
 /// As for `call`.
 pub unsafe fn must(number: u64, args: [u64; 6]) -> u64 {
     // SAFETY: the caller's promise.
-    let result = unsafe { call(number, args) };
-    if (-4095..0).contains(&result) { die() } else { result as u64 }
+    unsafe { checked(number, args) }.unwrap_or_else(|| die())
 }
 
 /// Ends with `SIGSEGV`, as Linux ends an exec that fails past the point of no return.

@@ -70,6 +70,7 @@ class Options(TypedDict, total=False):
     seed: int | None
     on_deny: Literal["errno", "kill"] | None
     trap: Literal["named", "all"] | None
+    fast_calls: bool | None
     walls: Literal["auto", "none", "required"] | None
     policy: StrPath | None
     audit: StrPath | None

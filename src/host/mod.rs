@@ -23,6 +23,7 @@ pub mod ptrace;
 pub mod reexec;
 pub mod requirements;
 pub mod rights;
+pub mod shared_words;
 pub mod sigsys;
 pub mod sockets;
 pub mod streams;

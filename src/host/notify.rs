@@ -42,6 +42,7 @@ pub struct Notification {
     pub tid: Pid,
     pub number: u64,
     pub args: [u64; 6],
+    pub instruction_pointer: u64,
     /// Whether a signal must not be allowed to take the answer back, and still could.
     needs_securing: Cell<bool>,
 }
@@ -78,6 +79,7 @@ impl Listener {
             tid: raw.pid as Pid,
             number: u64::from(raw.data.nr as u32),
             args: raw.data.args,
+            instruction_pointer: raw.data.instruction_pointer,
             needs_securing: Cell::new(true),
         })
     }

@@ -18,6 +18,8 @@ macro_rules! ranks {
 /// Every rank, outermost first.
 pub mod rank {
     ranks! {
+        /// One call buffer, while its request is being served.
+        CALL_BUFFER,
         /// One capture for a snapshot.
         CAPTURE,
         /// The file size throttle, held during a measurement of the disk.

@@ -260,6 +260,13 @@ impl Policy {
         self
     }
 
+    /// Chooses whether a busy process's C library is patched in memory, so that most of its calls need no trap.
+    /// It is by default.
+    pub fn fast_calls(mut self, is_on: bool) -> Self {
+        self.no_fast_calls = !is_on;
+        self
+    }
+
     /// Chooses the outer walls.
     pub fn walls(mut self, walls: Walls) -> Self {
         self.walls = walls;

@@ -21,6 +21,7 @@ impl Policy {
             seed: self.seed,
             kill_on_deny: self.on_deny == OnDeny::Kill,
             trap_all: self.trap == Trap::All,
+            fast_calls: !self.no_fast_calls,
         })
     }
 

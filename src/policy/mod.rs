@@ -113,6 +113,8 @@ pub struct Policy {
     pub(crate) seed: u64,
     pub(crate) on_deny: OnDeny,
     pub(crate) trap: Trap,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) no_fast_calls: bool,
     pub(crate) walls: Walls,
     /// The syscall rules are a whole seccomp profile, so an export adds nothing to them.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]

@@ -15,7 +15,7 @@ const WIDTH: usize = 100;
 /// Options are written in the order of their table, but the guest's view comes first and the long lists last.
 const FIRST: &[&str] = &["image", "from", "rootfs", "ro", "cow", "rw", "tool", "hide"];
 const LAST: &[&str] =
-    &["trap", "walls", "on-deny", "fault", "seed", "allow-exec", "deny", "default", "allow"];
+    &["trap", "fast-calls", "walls", "on-deny", "fault", "seed", "allow-exec", "deny", "default", "allow"];
 
 impl Policy {
     /// The policy as a file under a comment. Host paths are made absolute, so it can be saved anywhere.

@@ -27,6 +27,7 @@ pub struct Config {
     pub seed: u64,
     pub kill_on_deny: bool,
     pub trap_all: bool,
+    pub fast_calls: bool,
 }
 
 impl Config {

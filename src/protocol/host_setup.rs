@@ -14,6 +14,8 @@ pub struct HostSetup {
     pub cgroups: CgroupFiles,
     /// Sandboxes like this one keep every processor busy.
     pub is_crowded: bool,
+    /// No quota on processor time holds it to less.
+    pub may_use_two_processors: bool,
 }
 
 /// Which namespaces the supervisor was started in.

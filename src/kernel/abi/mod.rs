@@ -1,6 +1,8 @@
 //! The Linux ABI as the guest sees it: errors, structures, pointers and paths. No I/O.
 
 pub mod ancillary;
+#[path = "../../../loader/buffer.rs"]
+pub mod buffer;
 pub mod elf;
 mod error;
 mod flags;

@@ -11,6 +11,7 @@ use super::memory_files::Attempt;
 use super::monitor::Monitor;
 use super::named_files::named_files;
 use super::samples::Samples;
+use super::stub::Stubs;
 use super::transfer::Transfer;
 use super::work_queue::WorkQueue;
 use crate::host::interrupt_timer::InterruptTimer;
@@ -41,6 +42,7 @@ pub struct Engine {
     pub account: Account,
     pub samples: Option<Samples>,
     pub monitor: Monitor,
+    pub stubs: Option<Stubs>,
     pub front: Arc<Channel>,
     /// Those that a job starts with.
     pub credentials: Arc<Credentials>,
@@ -119,7 +121,7 @@ impl Engine {
             ipc: Arc::clone(&ipc),
         };
         let Filesystems { vfs, ptys } = boot.mount_all().map_err(io::Error::other)?;
-        // Holding threads in place only helps while another processor is idle.
+        // Holding threads in place, like polling, only helps while another processor is idle.
         let may_hold = processors::count() > 1 && !host.is_crowded;
         let placement_timer = may_hold.then(InterruptTimer::for_this_thread).transpose()?;
         let rules = Rules::new(&config).map_err(io::Error::other)?;
@@ -146,6 +148,7 @@ impl Engine {
             account: Account::new(front, audit, &config.secrets, shown_bytes)?,
             samples: samples.map(Samples::new),
             monitor,
+            stubs: Stubs::new(&config, audit).filter(|_| may_hold && host.may_use_two_processors),
             front: Arc::clone(front),
             credentials: Arc::new(Credentials::of(config.user).with_groups(&config.groups)),
             saved_numbers: Default::default(),

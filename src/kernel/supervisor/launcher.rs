@@ -16,14 +16,9 @@ use nix::unistd::{dup2_stderr, dup2_stdin, dup2_stdout, setsid};
 use super::confine::Confined;
 use crate::host::notify::{self, Listener};
 use crate::host::{files, launch, ptrace};
-use crate::kernel::abi::{PAGE_SIZE, Pid};
+use crate::kernel::abi::Pid;
 use crate::kernel::placement::is_processor_taken;
 use crate::protocol::{Channel, Config, Job, Passed};
-
-const LOADER: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/loader"));
-
-/// So the page of its entry point is all of it.
-const _: () = assert!(LOADER.len() as u64 <= PAGE_SIZE);
 
 pub struct Launcher {
     pub pid: Pid,
@@ -35,7 +30,7 @@ pub struct Launcher {
 impl Launcher {
     /// Forks the launcher, traced by the calling thread. Precondition: there is no other thread.
     pub fn start(confined: &Confined, config: &Config) -> io::Result<Self> {
-        let loader = files::sealed_program("fumehood-loader", LOADER)?;
+        let loader = files::sealed_program("fumehood-loader", super::loader::IMAGE)?;
         let filter = crate::kernel::filter::compile(&|row| config.watches(row));
         let (ours, theirs) = UnixStream::pair()?;
         let mut ours = Some(ours);

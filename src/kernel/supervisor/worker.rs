@@ -61,6 +61,32 @@ fn changed_nothing(number: u64, outcome: &SysResult<Reply>) -> bool {
     }
 }
 
+/// Applies the policy to a call, and runs its handler. The answer may be given as soon as it has been recorded.
+pub fn judge_and_handle(
+    engine: &Engine,
+    call: &Call,
+    number: u64,
+    args: &[u64; 6],
+    continuation: Option<Continuation>,
+) -> SysResult<Reply> {
+    let row = table::row(number);
+    // A restarted call has been counted and judged already.
+    let refusal = continuation.is_none().then(|| {
+        engine.account.entered(call.task, number, args);
+        engine.refusal(call.task, row?, args)
+    });
+    call.continuation.set(continuation.unwrap_or_default());
+    let outcome = match (refusal.flatten(), row) {
+        (Some(fail), _) => Err(fail),
+        (None, None) => Err(Errno::ENOSYS.into()),
+        (None, Some(row)) if row.route == Route::Emulate => syscalls::handle(call, number, args),
+        (None, Some(row)) if row.probe => Err(Fail::unimplemented_if(row.unimplemented, row.errno())),
+        (None, Some(row)) => Err(Fail::denied(row.errno(), format!("{} is never allowed", row.name))),
+    };
+    monitor::before_reply(engine);
+    outcome
+}
+
 struct Worker<'a> {
     engine: &'a Arc<Engine>,
     listener: &'a Listener,
@@ -97,7 +123,23 @@ impl Worker<'_> {
             }
             _ => None,
         };
-        self.serve_call(task, notification, continuation);
+        if continuation.is_some() {
+            self.serve_call(task, notification, continuation);
+        } else if let Some(notification) = self.serve_stub(task, notification) {
+            self.serve_call(task, notification, None);
+        }
+    }
+
+    /// Returns the call, unless it has to do with installing the stub.
+    fn serve_stub(&self, task: &Task, notification: Notification) -> Option<Notification> {
+        let (Some(stubs), Some(row)) = (&self.engine.stubs, table::row(notification.number)) else {
+            return Some(notification);
+        };
+        match stubs.on_trap(self.engine, task, row, &notification) {
+            Some(jump) => self.engine.request(Request::Restart(notification, Restart::AfterJump(jump))),
+            None => return stubs.give_buffer(self.engine, task, notification),
+        }
+        None
     }
 
     fn serve_call(&self, task: &Task, notification: Notification, continuation: Option<Continuation>) {
@@ -108,20 +150,7 @@ impl Worker<'_> {
         let install_fd = |fd: BorrowedFd, at, cloexec| listener.install(&notification, fd, at, cloexec);
         let mut call = Call::new(&engine.kernel, task, &memory, &install_fd, engine.account.wants_notes());
         call.is_result_recorded = engine.account.wants_every_call();
-        // A restarted call has been counted and judged already.
-        let refusal = continuation.is_none().then(|| {
-            engine.account.entered(task, number, &args);
-            engine.refusal(task, row?, &args)
-        });
-        call.continuation.set(continuation.unwrap_or_default());
-        let outcome = match (refusal.flatten(), row) {
-            (Some(fail), _) => Err(fail),
-            (None, None) => Err(Errno::ENOSYS.into()),
-            (None, Some(row)) if row.route == Route::Emulate => syscalls::handle(&call, number, &args),
-            (None, Some(row)) if row.probe => Err(Fail::unimplemented_if(row.unimplemented, row.errno())),
-            (None, Some(row)) => Err(Fail::denied(row.errno(), format!("{} is never allowed", row.name))),
-        };
-        monitor::before_reply(engine);
+        let outcome = judge_and_handle(engine, &call, number, &args, continuation);
         if changed_nothing(number, &outcome) {
             notification.allow_repeat();
         }

@@ -7,7 +7,6 @@ use std::sync::Arc;
 use crate::host::interrupt_timer::InterruptTimer;
 use crate::host::proc_dir::ProcDir;
 use crate::host::wait_queue::Waker;
-use crate::kernel::abi::plan::{FINISH_ENTRY, SELF_PATH};
 use crate::kernel::abi::{
     AtFlags, Errno, GuestMemory, INIT, OpenFlags, PathPtr, Pid, ResolveFlags, SysResult, path,
 };
@@ -128,11 +127,8 @@ impl<'a> Call<'a> {
         }
     }
 
-    /// Sends the caller to `finish` in the loader. The first of `args` must fit 56 bits.
     pub fn finish_in_loader(&self, number: u8, args: [u64; 2]) -> SysResult<Reply> {
-        let loader_path = self.task.process.mapped_loader_path(self.memory).ok_or(Errno::ENOSYS)?;
-        let to = loader_path + SELF_PATH.len() as u64 + FINISH_ENTRY;
-        Ok(Reply::Jump(Jump { to, extra_args: [args[0] << 8 | u64::from(number), args[1]] }))
+        Ok(Reply::Jump(self.task.process.jump_to_loader(self.memory, number, args).ok_or(Errno::ENOSYS)?))
     }
 
     pub fn new_waker(&self) -> Arc<Waker> {

@@ -30,6 +30,8 @@ pub struct Row {
     pub probe: bool,
     /// A probe that Linux would have served, so its refusal is worth recording.
     pub unimplemented: bool,
+    /// The stub may make the call through shared memory.
+    pub stub: bool,
     /// Why a direct call is safe, or the caveat of any other.
     pub why: &'static str,
 }

@@ -1,7 +1,9 @@
 //! The guest's threads and processes, as far as the supervisor keeps anything for them.
 
+mod call_buffer;
 mod memory;
 mod restart;
+mod stub;
 mod table;
 #[cfg(test)]
 pub mod tests;
@@ -11,12 +13,14 @@ use std::os::fd::OwnedFd;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicI32, Ordering::SeqCst};
 
+pub use call_buffer::{CallBuffer, Request, SavedCall};
 pub use memory::Copy;
 use parking_lot::RecursiveRwLock;
 pub use restart::*;
+pub use stub::Stub;
 pub use table::{Slot, Tasks};
 
-use crate::kernel::abi::plan::{Plan, SELF_PATH, Segment};
+use crate::kernel::abi::plan::{FINISH_ENTRY, Plan, SELF_PATH, Segment};
 use crate::kernel::abi::{Addr, GuestMemory, Pid, Rlimit, Ucred};
 use crate::kernel::sync::{Mutex, RwLock};
 use crate::kernel::vfs::{Caller, Credentials, Dentry, Setting, Tracing, Vfs};
@@ -41,6 +45,8 @@ pub struct Task {
     has_own_descriptors: bool,
     /// Shared with the threads and processes that were cloned with `CLONE_VM`.
     address_space: Arc<()>,
+    /// Shared in the same way.
+    pub stub: Arc<Stub>,
     /// While this is read-locked and true, the tracer has not reaped the thread, so `tid` is its.
     /// It needs no rank: a reader never waits for a queued writer, and a writer waits only with a timeout.
     is_unreaped: RecursiveRwLock<bool>,
@@ -135,6 +141,12 @@ impl Process {
         let address = self.state.lock().loader_path;
         (Addr::new(address).read_bytes(memory, SELF_PATH.len()).ok()? == SELF_PATH).then_some(address)
     }
+
+    /// The way to `finish` in the loader. The first of `args` must fit 56 bits.
+    pub fn jump_to_loader(&self, memory: &dyn GuestMemory, number: u8, args: [u64; 2]) -> Option<Jump> {
+        let to = self.mapped_loader_path(memory)? + SELF_PATH.len() as u64 + FINISH_ENTRY;
+        Some(Jump { to, extra_args: [args[0] << 8 | u64::from(number), args[1]] })
+    }
 }
 
 impl Load {
@@ -182,7 +194,9 @@ impl Task {
         let mut child = Self::new(tid, process, fs, self.credentials(), Arc::new(slot));
         child.name = self.name.inherited();
         if has(libc::CLONE_VM) {
-            child.address_space = Arc::clone(&self.address_space);
+            (child.address_space, child.stub) = (Arc::clone(&self.address_space), Arc::clone(&self.stub));
+        } else {
+            child.stub = Arc::new(self.stub.after_fork());
         }
         let has_own_descriptors = has(libc::CLONE_THREAD) && !has(libc::CLONE_FILES);
         Self { has_own_descriptors, is_loading: false.into(), ..child }
@@ -218,6 +232,7 @@ impl Task {
             is_loading: true.into(),
             has_own_descriptors: false,
             address_space: Arc::new(()),
+            stub: Arc::default(),
             is_unreaped: RecursiveRwLock::new(true),
             slot,
         }

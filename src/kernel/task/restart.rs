@@ -55,6 +55,9 @@ pub struct InjectedSyscall {
 /// make another call in its place, so the value proves nothing.
 pub type Epilogue = Box<dyn FnOnce(&Tasks, &dyn GuestMemory, Option<i64>) -> Option<i64> + Send>;
 
+/// An epilogue that needs nothing more.
+pub type Completion = Box<dyn FnOnce(&Tasks, &dyn GuestMemory) -> Option<i64> + Send>;
+
 pub struct RestartBlock {
     /// The number and arguments. A different call abandons this one.
     pub call: (u64, [u64; 6]),
@@ -101,9 +104,9 @@ impl InjectedSyscall {
         self.epilogue.is_some()
     }
 
-    /// Returns it with the call's result.
-    pub fn take_epilogue(&mut self) -> Option<(Epilogue, Option<i64>)> {
-        Some((self.epilogue.take()?, self.result))
+    pub fn into_completion(self) -> Option<Completion> {
+        let epilogue = self.epilogue?;
+        Some(Box::new(move |tasks, memory| epilogue(tasks, memory, self.result)))
     }
 
     /// Points an argument at a byte that the call may overwrite.

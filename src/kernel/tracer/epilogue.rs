@@ -1,4 +1,4 @@
-//! Ends an emulated call whose work an injected one has done.
+//! Ends an emulated call whose work an injected one, or the poller, has done.
 //!
 //! The thread stays stopped from the end of the injected call until its own has a result, so no signal
 //! handler can come between the two.
@@ -27,12 +27,12 @@ impl Tracer<'_> {
             return Ok(());
         }
         let state = self.tracees.get_mut(&task.tid).map(|tracee| &mut tracee.state);
-        let Some(State::InEpilogue(call, _)) = state else { return Ok(()) };
-        let Some((epilogue, result)) = call.take_epilogue() else { return Ok(()) };
+        let Some(State::InEpilogue(completion, _)) = state else { return Ok(()) };
+        let Some(completion) = completion.take() else { return Ok(()) };
         queue_work(self.engine, move |engine| {
             let tasks = &engine.kernel.tasks;
             let run = |found: &Arc<Task>| {
-                Arc::ptr_eq(found, &task).then(|| epilogue(tasks, &Memory(task.tid), result))
+                Arc::ptr_eq(found, &task).then(|| completion(tasks, &Memory(task.tid)))
             };
             if let Some(Some(result)) = tasks.with(task.tid, run) {
                 engine.request(Request::Complete(task, stopped, kind, result));

@@ -15,6 +15,7 @@ mod jobs;
 mod lifecycle;
 mod signals;
 mod state;
+mod stub;
 #[cfg(test)]
 mod tests;
 mod transfers;
@@ -154,7 +155,7 @@ impl<'a> Tracer<'a> {
         let kind =
             if kind == StopKind::Signal(libc::SIGSTOP) && is_watchdogs() { StopKind::Paused } else { kind };
         match self.before_stop(stopped, kind)? {
-            Some((stopped, kind)) => self.advance(stopped, kind),
+            Some((stopped, kind)) => self.advance_past_stub(stopped, kind),
             None => Ok(()),
         }
     }

@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use crate::host::ptrace::{Entry, StopKind};
 use crate::kernel::arch::{ERESTARTNOINTR, ERESTARTSYS, Registers};
-use crate::kernel::task::{InjectedSyscall, Jump, Load, Restart, Sleep, Task};
+use crate::kernel::task::{Completion, InjectedSyscall, Jump, Load, Restart, Sleep, Task};
 use crate::protocol::JobId;
 
 #[derive(Default)]
@@ -45,8 +45,9 @@ pub enum State {
     BeforeRepeat(u64),
     /// On its way out of a call that the loader is to finish.
     BeforeJump(Jump),
-    /// Stopped after an injected call, until its epilogue has run. The registers are those of its own call.
-    InEpilogue(InjectedSyscall, Registers),
+    /// Stopped after an injected call or in the stub, until the work queue has completed its own call, whose
+    /// registers these are.
+    InEpilogue(Option<Completion>, Registers),
     /// Not reaped yet, since it may be pinned.
     Dead,
 }
@@ -156,7 +157,7 @@ impl State {
                 if call.has_epilogue()
                     && let Some(saved) = leaving_with(ERESTARTNOINTR) =>
             {
-                (Self::InEpilogue(call, saved), None, Action::RunEpilogue)
+                (Self::InEpilogue(call.into_completion(), saved), None, Action::RunEpilogue)
             }
             (Self::BeforeInjection(_), _) => (Self::Running, None, usual),
             // The stop on entering a call looks like the one on leaving it.
@@ -170,7 +171,7 @@ impl State {
                     call.finish(after.result());
                 }
                 if call.has_epilogue() && kind != Cloned {
-                    (Self::InEpilogue(call, saved), None, Action::RunEpilogue)
+                    (Self::InEpilogue(call.into_completion(), saved), None, Action::RunEpilogue)
                 } else {
                     (Self::Running, Some(saved.rewound()), usual)
                 }

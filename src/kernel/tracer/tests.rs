@@ -50,7 +50,7 @@ fn every_state() -> [State; 16] {
         State::Injected { call: read(), saved: leaving(ERESTARTNOINTR), has_entered: true },
         State::BeforeRepeat(0),
         State::BeforeJump(JUMP),
-        State::InEpilogue(read(), leaving(ERESTARTNOINTR)),
+        State::InEpilogue(None, leaving(ERESTARTNOINTR)),
         State::Dead,
     ]
 }
@@ -200,8 +200,8 @@ fn an_epilogue_runs_whether_or_not_the_call_did() {
         let call = InjectedSyscall::with_epilogue(libc::SYS_read, [0; 6], Box::new(|_, _, result| result));
         let mut state = State::BeforeInjection(call);
         let actions: Vec<_> = stops.iter().map(|&kind| state.on_stop(kind, || Some(own)).1).collect();
-        let State::InEpilogue(mut call, saved) = state else { panic!("{} after {stops:?}", name(&state)) };
-        let result = call.take_epilogue().unwrap().1;
+        let State::InEpilogue(Some(completion), saved) = state else { panic!("{} after {stops:?}", name(&state)) };
+        let result = completion(&table(1), &crate::host::memory::Memory(0));
         assert_eq!((actions.last(), saved, result), (Some(&Action::RunEpilogue), own, expected));
     }
 }

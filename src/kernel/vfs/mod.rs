@@ -20,6 +20,7 @@ pub mod inotify;
 mod ledger;
 mod listing;
 mod live_files;
+pub mod mappings;
 mod mount;
 mod names;
 mod open;

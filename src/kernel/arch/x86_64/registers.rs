@@ -12,6 +12,7 @@ const ERESTART_RESTARTBLOCK: i64 = -516;
 
 pub const SYSCALL_INSTRUCTION: [u8; 2] = [0x0f, 0x05];
 const SYSCALL_LENGTH: u64 = SYSCALL_INSTRUCTION.len() as u64;
+const CARRY_FLAG: u64 = 1;
 const TRAP_FLAG: u64 = 0x100;
 
 /// `NT_PRSTATUS` and `NT_PRFPREG`, with their sizes.
@@ -142,6 +143,23 @@ impl Registers {
         (self.rcx, self.rip, self.orig_rax) = (self.rip, address, u64::MAX);
         [self.rax, self.r11] = extra_args;
         self
+    }
+
+    /// Sets a thread as if it were leaving this call, made by the instruction at `site`.
+    pub fn leaving_site(mut self, site: u64, number: u64, args: [u64; 6]) -> Self {
+        (self.rip, self.orig_rax) = (site.wrapping_add(SYSCALL_LENGTH), number);
+        self.set_args(args);
+        self
+    }
+
+    /// Takes a thread out of the stub, where it still has its own registers, or has them again.
+    pub fn leaving_stub(self) -> Self {
+        Self { rip: self.rcx, ..self }
+    }
+
+    /// Whether the stub's attempt at its lock, which the thread has just made, has failed.
+    pub fn has_found_lock_taken(&self) -> bool {
+        self.flags & CARRY_FLAG != 0
     }
 
     /// The address of a byte that holds nothing: the first below the stack's red zone.

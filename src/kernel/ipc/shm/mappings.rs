@@ -6,26 +6,17 @@ use std::collections::HashMap;
 use std::ops::Range;
 
 use crate::kernel::abi::{Errno, SysResult};
+use crate::kernel::vfs::mappings::{self, Mapping};
 use crate::kernel::vfs::{Caller, FileId};
 
-pub struct Mapping {
+pub struct Piece {
     pub addresses: Range<u64>,
-    offset: u64,
     pub file: FileId,
 }
 
 /// The shared mappings in a listing.
-fn parse(maps: &[u8]) -> impl Iterator<Item = Mapping> {
-    maps.split(|&byte| byte == b'\n').filter_map(|line| {
-        let mut fields = line.split(|&byte| byte == b' ').map_while(|field| str::from_utf8(field).ok());
-        let (start, end) = fields.next()?.split_once('-')?;
-        fields.next().filter(|rights| rights.ends_with('s'))?;
-        let (offset, (major, minor), ino) = (fields.next()?, fields.next()?.split_once(':')?, fields.next()?);
-        let hex = |digits| u64::from_str_radix(digits, 16).ok();
-        let file =
-            FileId { dev: libc::makedev(hex(major)? as u32, hex(minor)? as u32), ino: ino.parse().ok()? };
-        Some(Mapping { addresses: hex(start)?..hex(end)?, offset: hex(offset)?, file })
-    })
+fn parse(maps: &[u8]) -> impl Iterator<Item = Mapping<'_>> {
+    mappings::parse(maps).filter(Mapping::is_shared)
 }
 
 /// Adds to the count of each of these files its mappings in all address spaces. That is Linux's `shm_nattch`.
@@ -50,10 +41,10 @@ pub fn piece_at(
     caller: &Caller,
     address: u64,
     is_segment: impl Fn(FileId) -> bool,
-) -> SysResult<(Mapping, bool)> {
+) -> SysResult<(Piece, bool)> {
     let maps = caller.vfs.proc.read(&format!("{}/maps", caller.tid))?;
     let mut in_place = parse(&maps).filter(|it| it.addresses.start.checked_sub(address) == Some(it.offset));
     let first = in_place.find(|it| is_segment(it.file)).ok_or(Errno::EINVAL)?;
     let is_last = in_place.all(|it| it.file != first.file);
-    Ok((first, is_last))
+    Ok((Piece { addresses: first.addresses, file: first.file }, is_last))
 }

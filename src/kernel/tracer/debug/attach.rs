@@ -60,6 +60,7 @@ impl Tracer<'_> {
     fn begin_link(&mut self, task: &Task, link: Link) {
         let debugger = link.debugger.clone();
         task.tracing.lock().by = debugger.tid;
+        task.stub.turn_off();
         self.tracees.entry(task.tid).or_default().debug.link = Some(Box::new(link));
         self.watch(&debugger.process);
         if let Some(debugger) = self.tracees.get(&debugger.tid).and_then(|it| it.task.as_ref()) {

@@ -1,0 +1,105 @@
+//! Calls without a trap: decides which processes get the stub, and when their buffers are polled.
+
+mod poller;
+
+use std::ops::Range;
+use std::os::fd::AsFd;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+
+use self::poller::Poller;
+use super::engine::Engine;
+use crate::host::memory::Memory;
+use crate::host::notify::Notification;
+use crate::kernel::abi::plan::{BUFFER_FD_BIAS, GET_BUFFER, INSTALL_STUB, LOADER_CALL};
+use crate::kernel::abi::{Errno, SysResult};
+use crate::kernel::arch::STUB_CALLS;
+use crate::kernel::counter::Counter;
+use crate::kernel::table::{self, Row};
+use crate::kernel::task::{CallBuffer, Jump, Task};
+use crate::kernel::vfs::{HostPaths, mappings};
+use crate::protocol::{Config, Level};
+
+/// A process gets the stub once it has spent about as long on traps as installing it takes.
+const CALLS_BEFORE_STUB: u32 = 32;
+/// Further processes go without.
+const MAX_BUFFERS: u64 = 1024;
+/// Only the C library is patched, never a program's own code, which it may well check or copy.
+const LIBRARY_NAMES: [&[u8]; 3] = [b"libc.so.6", b"libc-2.", b"ld-musl-"];
+
+pub struct Stubs {
+    buffers: Arc<Counter>,
+    poller: Poller,
+}
+
+impl Stubs {
+    /// `None` if every call is to trap. The stub's own calls must not meet the policy, and a trace reads the guest's
+    /// memory for results that the stub has yet to put there.
+    pub fn new(config: &Config, audit: Option<Level>) -> Option<Self> {
+        let is_watched = |call: &syscalls::Sysno| table::row(call.id() as u64).is_some_and(|row| config.watches(row));
+        let is_on = config.fast_calls && audit != Some(Level::Trace) && !STUB_CALLS.iter().any(is_watched);
+        let buffers = || Counter::new(MAX_BUFFERS, Errno::ENOMEM, "call buffers");
+        is_on.then(|| Self { buffers: buffers(), poller: Poller::default() })
+    }
+
+    /// Call for each trapped call. Returns where to send the thread first, if it is to install the stub.
+    pub fn on_trap(&self, engine: &Arc<Engine>, task: &Task, row: &Row, call: &Notification) -> Option<Jump> {
+        let stub = &task.stub;
+        // There may be no later chance, since code is patched only while no other thread can run it.
+        let makes_thread = call.number == libc::SYS_clone as u64 && call.args[0] as i32 & libc::CLONE_THREAD != 0;
+        if !row.stub && !makes_thread || stub.is_off() || task.process.is_watched.load(Relaxed) {
+            return None;
+        }
+        if stub.buffer.get().is_some() {
+            self.poller.on_trap(engine, stub);
+            return None;
+        }
+        // A look at the mappings is costly, and may find nothing to patch. So the gaps between two looks double.
+        let is_due = match makes_thread {
+            true => !stub.has_made_thread.swap(true, Relaxed),
+            false => is_due_after(stub.calls.fetch_add(1, Relaxed).wrapping_add(1)),
+        };
+        (is_due && task.is_alone() && self.buffers.free() > 0).then_some(())?;
+        let text = text_to_patch(engine, task, call.instruction_pointer)?;
+        let jump = task.process.jump_to_loader(&Memory(task.tid), INSTALL_STUB, [0, call.number])?;
+        *stub.invitation.lock() = Some(text);
+        Some(jump)
+    }
+
+    /// Returns the call unless it is an invited thread's request for its buffer, which has then been answered.
+    pub fn give_buffer(&self, engine: &Engine, task: &Task, call: Notification) -> Option<Notification> {
+        let is_request = (call.number, call.args[0]) == (LOADER_CALL, GET_BUFFER);
+        let Some(text) = is_request.then(|| task.stub.invitation.lock().take()).flatten() else {
+            return Some(call);
+        };
+        let listener = engine.listener.wait();
+        let give = || -> SysResult<i64> {
+            // A signal handler may have run since the invitation.
+            if !task.is_alone() || task.stub.is_off() {
+                return Err(Errno::EBUSY.into());
+            }
+            let (buffer, file) = CallBuffer::new(&engine.kernel.vfs, text, self.buffers.charge(1)?)?;
+            let fd = listener.install(&call, file.as_fd(), None, true)?;
+            task.stub.buffer.get_or_init(|| buffer);
+            task.stub.is_installed.store(true, SeqCst);
+            Ok(i64::from(fd) + BUFFER_FD_BIAS as i64)
+        };
+        let result = give().unwrap_or_else(|fail| -(fail.errno as i64));
+        listener.answer(call, result);
+        None
+    }
+}
+
+fn is_due_after(calls: u32) -> bool {
+    calls >= CALLS_BEFORE_STUB && calls.is_power_of_two()
+}
+
+/// The C library's code, if the call has come from there.
+fn text_to_patch(engine: &Engine, task: &Task, caller: u64) -> Option<Range<u64>> {
+    let maps = engine.kernel.proc.read(&format!("{}/maps", task.tid)).ok()?;
+    let mapping = mappings::parse(&maps).find(|mapping| mapping.addresses.contains(&caller))?;
+    let path = mapping.in_guest(&engine.kernel.vfs, &HostPaths::of(&engine.kernel.vfs))?.path;
+    let name = path.rsplit(|&byte| byte == b'/').next()?;
+    let is_library = LIBRARY_NAMES.iter().any(|start| name.starts_with(start));
+    (is_library && mapping.rights == "r-xp").then_some(mapping.addresses)
+}

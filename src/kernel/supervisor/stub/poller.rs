@@ -1,0 +1,175 @@
+//! The thread that answers the calls in call buffers.
+//!
+//! It spins only on the buffers of processes that are making calls in quick succession, and only while it has a
+//! processor to itself. At any other time it sleeps, and calls trap.
+
+use std::io;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::{Arc, Once};
+use std::time::{Duration, Instant};
+
+use crate::host::memory::Memory;
+use crate::host::processors;
+use crate::kernel::abi::Errno;
+use crate::kernel::supervisor::account::Finished;
+use crate::kernel::supervisor::engine::{self, Engine};
+use crate::kernel::supervisor::worker::judge_and_handle;
+use crate::kernel::sync::{Condvar, Mutex};
+use crate::kernel::syscalls::{Call, Reply};
+use crate::kernel::task::{Request, Stub, Task};
+
+/// How long a buffer is polled after its last call. Calls that are further apart do not wake the poller.
+const PATIENCE: Duration = Duration::from_micros(200);
+/// How often it offers its processor to other threads.
+const YIELD_INTERVAL: Duration = Duration::from_micros(40);
+/// The processor is not spare if they take more than a quarter of this.
+const WINDOW: Duration = Duration::from_millis(2);
+/// It then sleeps, twice as long each time until it has a window to itself.
+const SHORTEST_REST: Duration = Duration::from_millis(2);
+const LONGEST_REST: Duration = Duration::from_millis(128);
+
+pub struct Poller {
+    started: Once,
+    wanted: Mutex<Vec<Arc<Stub>>>,
+    /// Spares the spinning thread the lock.
+    is_any_wanted: AtomicBool,
+    filled: Condvar,
+}
+
+struct Polled {
+    stub: Arc<Stub>,
+    until: Instant,
+}
+
+/// Notices when other threads want the poller's processor.
+struct Contention {
+    window_start: Instant,
+    lost: Duration,
+    next_rest: Duration,
+}
+
+impl Default for Poller {
+    fn default() -> Self {
+        let (wanted, is_any_wanted, filled) = Default::default();
+        Self { started: Once::new(), wanted, is_any_wanted, filled }
+    }
+}
+
+impl Poller {
+    /// Call when a process with a buffer has trapped.
+    pub fn on_trap(&self, engine: &Arc<Engine>, stub: &Arc<Stub>) {
+        if !stub.buffer.get().is_some_and(|buffer| buffer.take_miss()) {
+            return;
+        }
+        let now = Instant::now();
+        let is_in_run = stub.last_miss.lock().replace(now).is_some_and(|last| now < last + PATIENCE);
+        if is_in_run && !stub.is_listed.swap(true, SeqCst) {
+            // Without the thread, calls go on trapping.
+            self.started.call_once(|| _ = engine.spawn("poller", run));
+            self.wanted.lock().push(Arc::clone(stub));
+            self.is_any_wanted.store(true, Relaxed);
+            self.filled.notify_one();
+        }
+    }
+
+    /// Waits for one if there is nothing else to do.
+    fn add_wanted(&self, polled: &mut Vec<Polled>) {
+        let mut wanted = self.wanted.lock();
+        wanted.wait_while(&self.filled, |wanted| wanted.is_empty() && polled.is_empty());
+        self.is_any_wanted.store(false, Relaxed);
+        let until = Instant::now() + PATIENCE;
+        polled.extend(wanted.drain(..).map(|stub| Polled { stub, until }));
+    }
+}
+
+fn run(engine: &Arc<Engine>) -> io::Result<()> {
+    let Some(poller) = engine.stubs.as_ref().map(|stubs| &stubs.poller) else { return Ok(()) };
+    // It starts on the processor of the guest that it is to serve, perhaps held there.
+    processors::free(0);
+    processors::make_way();
+    let (mut polled, mut contention) = (Vec::new(), Contention::new(Instant::now()));
+    loop {
+        if polled.is_empty() || poller.is_any_wanted.load(Relaxed) {
+            poller.add_wanted(&mut polled);
+        }
+        let end = Instant::now() + YIELD_INTERVAL;
+        let mut now = Instant::now();
+        while now < end {
+            polled.iter_mut().for_each(|polled| polled.poll(engine, now));
+            std::hint::spin_loop();
+            now = Instant::now();
+        }
+        polled.retain(|polled| now < polled.until && !polled.stub.is_off());
+        std::thread::yield_now();
+        if let Some(rest) = contention.note_absence(now, Instant::now()) {
+            polled.clear();
+            std::thread::sleep(rest);
+        }
+    }
+}
+
+impl Polled {
+    fn poll(&mut self, engine: &Engine, now: Instant) {
+        let Some(buffer) = self.stub.buffer.get() else { return };
+        // A thread that has waited in vain clears this.
+        buffer.set_polled(true);
+        let Some(request) = buffer.take() else { return };
+        let (tid, mut unserved) = (request.tid, Some(request));
+        engine.kernel.tasks.with_requester(&self.stub, tid, |task| unserved.take().map(|it| serve(engine, task, it)));
+        unserved.into_iter().for_each(Request::decline);
+        self.until = now + PATIENCE;
+    }
+}
+
+impl Drop for Polled {
+    fn drop(&mut self) {
+        self.stub.buffer.get().into_iter().for_each(|buffer| buffer.set_polled(false));
+        self.stub.is_listed.store(false, SeqCst);
+    }
+}
+
+/// Does what a worker does for a trapped call. The guest learns nothing before the call has been recorded.
+fn serve(engine: &Engine, task: &Task, request: Request) {
+    let (row, args, real) = (request.row, request.args, Memory(task.tid));
+    let (outcome, notes) = {
+        let memory = request.memory(&real);
+        let install_fd = |_: std::os::fd::BorrowedFd, _, _| {
+            request.needs_trap.set(true);
+            Err(Errno::EBADF)
+        };
+        let call = Call::new(&engine.kernel, task, &memory, &install_fd, engine.account.wants_notes());
+        (judge_and_handle(engine, &call, row.number, &args, None), call.take_notes())
+    };
+    let result = match &outcome {
+        _ if request.needs_trap.get() => return request.decline(),
+        Ok(Reply::Value(value)) => Ok(*value),
+        Ok(_) => return request.decline(),
+        Err(fail) => Err(fail),
+    };
+    engine.account.call(Finished { task, number: row.number, row: Some(row), args: &args, result: Some(result), notes });
+    match result.err().and_then(|fail| engine.fatal_denial(row, fail)) {
+        Some(stop) => engine.request(engine::Request::Kill(Some(task.process.job), Some(stop))),
+        None => request.answer(result.unwrap_or_else(|fail| -(fail.errno as i64))),
+    }
+}
+
+impl Contention {
+    fn new(now: Instant) -> Self {
+        Self { window_start: now, lost: Duration::ZERO, next_rest: SHORTEST_REST }
+    }
+
+    /// Call after each yield. Returns how long to sleep, if the processor is not spare.
+    fn note_absence(&mut self, from: Instant, to: Instant) -> Option<Duration> {
+        self.lost += to - from;
+        if self.lost > WINDOW / 4 {
+            let rest = self.next_rest;
+            *self = Self { next_rest: LONGEST_REST.min(2 * rest), ..Self::new(to + rest) };
+            return Some(rest);
+        }
+        if to > self.window_start + WINDOW {
+            *self = Self::new(to);
+        }
+        None
+    }
+}

@@ -1,0 +1,65 @@
+//! Takes a stopped thread out of the stub, so that no signal handler or debugger ever finds it there.
+//!
+//! It is put before its own `syscall` instruction if its call has not been made, and after it otherwise. So a handler
+//! may make calls, fork or jump away, and a fault on a pointer ends as `EFAULT`.
+
+use std::io;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
+
+use super::{State, Tracer};
+use crate::host::ptrace::{StopKind, Stopped};
+use crate::kernel::arch::Registers;
+use crate::kernel::supervisor::loader::{StubPhase, stub_phase};
+use crate::kernel::task::{Completion, SavedCall, Task};
+
+impl Tracer<'_> {
+    /// Deals with a stop, and first with the stub if the thread is there.
+    pub(super) fn advance_past_stub(&mut self, stopped: Stopped, kind: StopKind) -> io::Result<()> {
+        let Some((task, registers, phase)) = self.find_in_stub(&stopped, kind) else {
+            return self.advance(stopped, kind);
+        };
+        let is_fault = matches!(kind, StopKind::Signal(libc::SIGSEGV | libc::SIGBUS))
+            && stopped.signal_info().is_ok_and(|info| info.code > 0);
+        let kind = if is_fault { StopKind::Paused } else { kind };
+        let own = match (task.stub.buffer.get(), phase) {
+            (None, _) | (_, StubPhase::Unlocked) => registers.leaving_stub(),
+            (Some(buffer), StubPhase::Locked) => {
+                buffer.unlock();
+                registers.leaving_stub()
+            }
+            (Some(buffer), StubPhase::Saved) => {
+                let SavedCall { site, number, args } = buffer.saved_call();
+                let own = registers.leaving_site(site, number, args);
+                // With any other activity the buffer's result would be recorded as that of a trapped call.
+                if !buffer.withdraw() && task.is_running() {
+                    let tracee = self.tracees.entry(task.tid).or_default();
+                    (tracee.state, tracee.stop) = (State::InEpilogue(Some(completion(&task)), own), Some(kind));
+                    return self.queue_epilogue(task, stopped, kind);
+                }
+                buffer.unlock();
+                own.rewound()
+            }
+        };
+        _ = stopped.set_registers(&own);
+        self.advance(stopped, kind)
+    }
+
+    fn find_in_stub(&self, stopped: &Stopped, kind: StopKind) -> Option<(Arc<Task>, Registers, StubPhase)> {
+        let tracee = self.tracees.get(&stopped.tid).filter(|tracee| matches!(tracee.state, State::Running))?;
+        let task = tracee.task.as_ref().filter(|task| task.stub.is_installed.load(SeqCst))?;
+        matches!(kind, StopKind::Signal(_) | StopKind::GroupStop | StopKind::Paused).then_some(())?;
+        let registers = stopped.registers().ok()?;
+        Some((Arc::clone(task), registers, stub_phase(&task.process, &registers)?))
+    }
+}
+
+fn completion(task: &Task) -> Completion {
+    let stub = Arc::clone(&task.stub);
+    Box::new(move |_, memory| {
+        let buffer = stub.buffer.get()?;
+        let result = buffer.complete(memory);
+        buffer.unlock();
+        result
+    })
+}
