@@ -14,17 +14,27 @@ pub const IS_POLLED: usize = 128;
 pub const TEXT_START: usize = 136;
 pub const TEXT_LENGTH: usize = 144;
 
-/// The request.
-pub const NUMBER: usize = 256;
-pub const TID: usize = 264;
+/// The request, which starts with one of the three states below. That and the thread's id have 32 bits each.
+pub const STATE: usize = 256;
+#[cfg(loader)]
+pub const TID: usize = STATE + 4;
+pub const NUMBER: usize = 264;
 pub const ARGS: usize = 272;
+/// What `lseek` says of the first argument, if that is a descriptor. It can name an open directory.
+pub const OFFSET: usize = 320;
 /// With the terminator. Zero if the path is not here.
-pub const PATH_LENGTH: usize = 320;
-pub const PATH: usize = 328;
-pub const PATH_ROOM: usize = STATE - PATH;
+pub const PATH_LENGTH: usize = 328;
+pub const PATH: usize = 336;
+pub const PATH_ROOM: usize = ANSWER - PATH;
 
-/// One of the four states below, and then the answer.
-pub const STATE: usize = 1024;
+pub const UNPOSTED: u32 = 0;
+/// Either side may end this state: the poller takes the request, or the thread withdraws it.
+pub const POSTED: u32 = 1;
+#[cfg(not(loader))]
+pub const TAKEN: u32 = 2;
+
+/// Zero, and then one of the three kinds of answer below.
+pub const ANSWER: usize = 1024;
 pub const RESULT: usize = 1032;
 pub const OUTPUT_ADDRESS: usize = 1040;
 pub const OUTPUT_LENGTH: usize = 1048;
@@ -32,19 +42,20 @@ pub const OUTPUT: usize = 1056;
 /// What glibc lists of a directory at a time.
 pub const OUTPUT_ROOM: usize = 32 << 10;
 
-/// A byte for each call number: zero if the call must trap, `NO_PATH`, or `FIRST_ARG` plus the index of its path.
+/// Nothing has been done, and the call has to trap.
+#[cfg(not(loader))]
+pub const DECLINED: u64 = 1;
+pub const VALUE: u64 = 2;
+/// A file has been opened. Only a trap can bring in its descriptor.
+pub const DESCRIPTOR: u64 = 3;
+
+/// A byte for each call number, which is zero if the call must trap.
 pub const CALLS: usize = (OUTPUT + OUTPUT_ROOM).next_multiple_of(128);
 pub const CALL_COUNT: usize = 512;
+/// These bits of it are the index of the argument that is a path, or all set if there is none.
+pub const PATH_INDEX: u8 = 7;
+pub const TAKES_DESCRIPTOR: u8 = 8;
 #[cfg(not(loader))]
-pub const NO_PATH: u8 = 1;
-pub const FIRST_ARG: u8 = 2;
+pub const IS_SERVED: u8 = 16;
 
 pub const SIZE: usize = CALLS + CALL_COUNT;
-
-/// Nothing has been done, so the call has to trap.
-pub const UNANSWERED: u64 = 0;
-/// Either side may end this state: the poller takes the request, or the thread withdraws it.
-pub const POSTED: u64 = 1;
-#[cfg(not(loader))]
-pub const TAKEN: u64 = 2;
-pub const ANSWERED: u64 = 3;

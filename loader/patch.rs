@@ -21,6 +21,8 @@ type Displaced = [u8; 5];
 const MOV_EAX: u8 = 0xb8;
 /// `mov r9, [rsp + 8]`, which ends glibc's `syscall` function.
 const LOAD_LAST_ARG: Displaced = [0x4c, 0x8b, 0x4c, 0x24, 0x08];
+/// `mov edi, AT_FDCWD`, which ends the `open` that glibc itself uses.
+const MOV_EDI_CWD: Displaced = [0xbf, 0x9c, 0xff, 0xff, 0xff];
 const JMP: u8 = 0xe9;
 const LEA_RCX: [u8; 3] = [0x48, 0x8d, 0x0d];
 
@@ -156,7 +158,7 @@ unsafe fn is_site(syscall: u64, calls: *const u8) -> bool {
             // SAFETY: the table has this many entries.
             number < CALL_COUNT && unsafe { *calls.add(number) } != 0
         }
-        [_, displaced @ ..] => matches!(displaced, LOAD_LAST_ARG),
+        [_, displaced @ ..] => matches!(displaced, LOAD_LAST_ARG | MOV_EDI_CWD),
     }
 }
 

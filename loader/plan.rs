@@ -11,9 +11,11 @@ pub const NO_ROOM: u64 = 1 << 32;
 pub const DONE: u64 = 2;
 /// First argument, long after the program has started: give the descriptor of a new call buffer. No program passes
 /// this by accident.
-pub const GET_BUFFER: u64 = u64::from_be_bytes(*b"fumehood");
+pub const GET_BUFFER: u64 = u64::from_be_bytes(*b"fh:calls");
 /// Added to that descriptor, since a plain `sync` returns 0.
 pub const BUFFER_FD_BIAS: u64 = 1;
+/// First argument: give the descriptor of the file that the poller has just opened.
+pub const GET_DESCRIPTOR: u64 = u64::from_be_bytes(*b"fh:opens");
 
 /// The path by which a guest executes the loader again. It ends just before the entry point.
 pub const SELF_PATH: &[u8; 22] = b"/proc/thread-self/exe\0";

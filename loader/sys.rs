@@ -5,6 +5,7 @@ use core::arch::asm;
 pub const PAGE_SIZE: u64 = 4096;
 
 pub const CLOSE: u64 = 3;
+pub const LSEEK: u64 = 8;
 pub const MMAP: u64 = 9;
 pub const MPROTECT: u64 = 10;
 pub const MUNMAP: u64 = 11;
@@ -18,6 +19,7 @@ pub const FUTEX: u64 = 202;
 
 pub const EFAULT: i64 = -14;
 
+pub const SEEK_CUR: u64 = 1;
 pub const PR_SET_NAME: u64 = 15;
 pub const PROT_READ: u64 = 1;
 pub const PROT_WRITE: u64 = 2;

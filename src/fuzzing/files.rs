@@ -115,7 +115,7 @@ pub fn handlers(data: &[u8]) {
             *value = held.get(*value as usize % 8).map_or(libc::AT_FDCWD, AsRawFd::as_raw_fd) as u64;
         }
         let call = Call::new(&world.kernel, &world.task, &guest, &|_, _, _| Err(Errno::EMFILE), true);
-        if let Ok(Reply::Descriptor { fd, .. }) = syscalls::handle(&call, row.number, &args) {
+        if let Ok(Reply::Descriptor { fd, .. } | Reply::OnlyCopy { fd, .. }) = syscalls::handle(&call, row.number, &args) {
             let name = std::fs::read_link(format!("/proc/self/fd/{}", fd.as_raw_fd())).unwrap();
             assert!(
                 !name.is_dir() || name.parent().is_some_and(|parent| parent.ends_with("store")),

@@ -20,6 +20,7 @@ pub mod proc_dir;
 pub mod processors;
 pub mod proxy;
 pub mod ptrace;
+pub mod random;
 pub mod reexec;
 pub mod requirements;
 pub mod rights;

@@ -27,7 +27,7 @@ use crate::kernel::rules::Rules;
 use crate::kernel::sync::{Mutex, RwLock, rank};
 use crate::kernel::syscalls::Kernel;
 use crate::kernel::table::{self, Row};
-use crate::kernel::task::{FsContext, Load, Restart, Slot, Task, Tasks};
+use crate::kernel::task::{Completed, FsContext, Load, Restart, Slot, Task, Tasks};
 use crate::kernel::vfs::Credentials;
 use crate::protocol::{self, Channel, Event, Globs, JobId, Recipients, Setup, Stop, ToFront, User};
 
@@ -79,7 +79,7 @@ pub enum Request {
     /// Goes on with a call that the work queue has checked.
     Checked(Arc<Task>, Stopped, Verdict),
     /// Goes on from a stop after the work queue has run an epilogue, which returned this.
-    Complete(Arc<Task>, Stopped, StopKind, Option<i64>),
+    Complete(Arc<Task>, Stopped, StopKind, Completed),
     /// Goes on from the end of a call that the work queue has tried on a memory file, if it was one.
     Copied(Arc<Task>, Stopped, Option<Attempt>),
     Signal(JobId, i32, Recipients),

@@ -130,14 +130,14 @@ impl Worker<'_> {
         }
     }
 
-    /// Returns the call, unless it has to do with installing the stub.
+    /// Returns the call, unless it is the stub's own, or has to wait for the stub to be installed.
     fn serve_stub(&self, task: &Task, notification: Notification) -> Option<Notification> {
         let (Some(stubs), Some(row)) = (&self.engine.stubs, table::row(notification.number)) else {
             return Some(notification);
         };
         match stubs.on_trap(self.engine, task, row, &notification) {
             Some(jump) => self.engine.request(Request::Restart(notification, Restart::AfterJump(jump))),
-            None => return stubs.give_buffer(self.engine, task, notification),
+            None => return stubs.serve_own_call(self.engine, task, notification),
         }
         None
     }
@@ -158,25 +158,27 @@ impl Worker<'_> {
         let record = |result: Option<Result<i64, &Fail>>| {
             engine.account.call(Finished { task, number, row, args: &args, result, notes });
         };
+        // After an answer in one step, the caller's next call could be recorded first. The poller would often do so.
+        let keeps_order = engine.account.wants_every_call() || engine.account.wants_notes() && task.stub.buffer.get().is_some();
         match outcome {
             Ok(Reply::Value(value)) => {
                 record(Some(Ok(value)));
                 listener.answer(notification, value);
             }
-            // In two steps, so that the caller's next call cannot be recorded before this one.
-            Ok(Reply::Descriptor { fd, cloexec }) if engine.account.wants_every_call() => {
-                let added = listener.install(&notification, fd.as_fd(), None, cloexec).map_err(Fail::from);
-                drop(fd);
-                record(Some(added.as_ref().map(|&fd| fd.into())));
-                listener.answer(notification, added.map_or_else(|fail| -(fail.errno as i64), i64::from));
-            }
-            Ok(Reply::Descriptor { fd, cloexec }) => {
+            Ok(Reply::Descriptor { fd, cloexec }) if !keeps_order => {
                 engine.kernel.tasks.placement.try_hold(task.tid);
                 let handing_over = engine.kernel.handing_over.read();
                 let added =
                     listener.answer_with_descriptor(notification, fd.as_fd(), cloexec).map_err(Fail::from);
                 drop((fd, handing_over));
                 record(Some(added.as_ref().map(|&fd| fd.into())));
+            }
+            Ok(Reply::Descriptor { fd, cloexec } | Reply::OnlyCopy { fd, cloexec }) => {
+                engine.kernel.tasks.placement.try_hold(task.tid);
+                let added = listener.install(&notification, fd.as_fd(), None, cloexec).map_err(Fail::from);
+                drop(fd);
+                record(Some(added.as_ref().map(|&fd| fd.into())));
+                listener.answer(notification, added.map_or_else(|fail| -(fail.errno as i64), i64::from));
             }
             Ok(reply @ (Reply::LetThrough | Reply::LetBlock)) => {
                 if matches!(reply, Reply::LetBlock) {

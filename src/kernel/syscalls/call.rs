@@ -1,7 +1,7 @@
 //! What a handler is given, and what it gives back.
 
 use std::cell::{Cell, RefCell};
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd, RawFd};
+use std::os::fd::{BorrowedFd, OwnedFd, RawFd};
 use std::sync::Arc;
 
 use crate::host::interrupt_timer::InterruptTimer;
@@ -50,6 +50,11 @@ pub enum Reply {
     Value(i64),
     /// The call returns a new descriptor for this. The supervisor's copy can outlast the guest's `close` by a moment.
     Descriptor {
+        fd: OwnedFd,
+        cloexec: bool,
+    },
+    /// The same, but slower and with no such copy. It is for files whose closing the guest can observe.
+    OnlyCopy {
         fd: OwnedFd,
         cloexec: bool,
     },
@@ -139,11 +144,6 @@ impl<'a> Call<'a> {
         self.kernel.network.lock()
     }
 
-    /// Slower than `Reply::Descriptor`. It is for files whose closing the guest can observe.
-    pub fn hand_over_only_copy(&self, fd: OwnedFd, cloexec: bool) -> SysResult<Reply> {
-        Ok(Reply::Value((self.install_fd)(fd.as_fd(), None, cloexec)?.into()))
-    }
-
     pub fn take_notes(&self) -> Notes {
         let paths = self.caller.trail.as_ref().map(RefCell::take).unwrap_or_default();
         Notes { paths, ..self.notes.take() }
@@ -154,7 +154,7 @@ impl<'a> Call<'a> {
         let handle = if fd == libc::AT_FDCWD {
             self.task.cwd().into()
         } else {
-            Handle::of_descriptor(self.vfs, self.task.tid, fd)?
+            Handle::of_callers(&self.caller, fd, Handle::of_descriptor)?
         };
         if let Some(trail) = &self.caller.trail {
             trail.borrow_mut().extend(handle.describe(self.vfs).ok());
@@ -195,7 +195,7 @@ impl<'a> Call<'a> {
                 Arc::clone(self.vfs.root())
             }
             libc::AT_FDCWD => self.task.cwd(),
-            _ => Handle::of_directory(self.vfs, self.task.tid, dirfd)?.dentry,
+            _ => Handle::of_callers(caller, dirfd, Handle::of_directory)?.dentry,
         };
         Ok(Walk::new(caller, start, flags))
     }

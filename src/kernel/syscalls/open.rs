@@ -107,14 +107,14 @@ fn take_terminal(call: &Call, fd: RawFd, was_tried: Arc<AtomicBool>) -> SysResul
 
 fn reply(call: &Call, opened: Opened, cloexec: bool) -> SysResult<Reply> {
     let pending = match opened {
-        Opened::Ready(fd) if call.vfs.inotify.is_watching() => return call.hand_over_only_copy(fd, cloexec),
+        Opened::Ready(fd) if call.vfs.inotify.is_watching() => return Ok(Reply::OnlyCopy { fd, cloexec }),
         Opened::Ready(fd) => return Ok(Reply::Descriptor { fd, cloexec }),
-        Opened::End(fd) => return call.hand_over_only_copy(fd, cloexec),
+        Opened::End(fd) => return Ok(Reply::OnlyCopy { fd, cloexec }),
         Opened::Waiting(pending) => pending,
     };
     let waker = call.new_waker();
     match pending.poll(&waker) {
-        Opened::Ready(fd) | Opened::End(fd) => call.hand_over_only_copy(fd, cloexec),
+        Opened::Ready(fd) | Opened::End(fd) => Ok(Reply::OnlyCopy { fd, cloexec }),
         Opened::Waiting(pending) => Ok(Reply::Restart(
             Restart::AfterSleep(Sleep { waker, deadline: None }),
             Continuation::Fifo(pending),

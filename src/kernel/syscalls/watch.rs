@@ -26,7 +26,7 @@ pub fn inotify_init1(call: &Call, flags: i32) -> SysResult<Reply> {
         return Err(Errno::EINVAL.into());
     }
     let fd = call.vfs.inotify.create(call.vfs, flags & IN_NONBLOCK != 0)?;
-    call.hand_over_only_copy(fd, flags & IN_CLOEXEC != 0)
+    Ok(Reply::OnlyCopy { fd, cloexec: flags & IN_CLOEXEC != 0 })
 }
 
 pub fn inotify_add_watch(call: &Call, fd: i32, path: PathPtr, mask: u32) -> SysResult<Reply> {

@@ -41,6 +41,8 @@ pub struct Request<'a> {
     pub tid: Pid,
     pub row: &'static Row,
     pub args: [u64; 6],
+    /// The offset that the guest claims for the descriptor in the first argument.
+    pub offset: u64,
     /// The address and the bytes of the call's path.
     path: (u64, Vec<u8>),
     /// What the handler has written, and where. The guest gets it only with the answer.
@@ -56,21 +58,33 @@ pub struct SavedCall {
     pub args: [u64; 6],
 }
 
+/// What a thread that was stopped in the stub would have found.
+pub enum Answer {
+    Declined,
+    /// The output has been copied to the thread's memory.
+    Value(i64),
+    Descriptor,
+}
+
+/// Its entry in the stub's table.
+fn encode(row: &Row) -> u8 {
+    let takes_descriptor = row.args.first().is_some_and(|arg| matches!(arg.kind, Kind::Fd | Kind::Dirfd));
+    IS_SERVED | path_index(row).map_or(PATH_INDEX, |index| index as u8) | if takes_descriptor { TAKES_DESCRIPTOR } else { 0 }
+}
+
 fn path_index(row: &Row) -> Option<usize> {
     row.args.iter().position(|arg| arg.kind == Kind::Path)
 }
 
 impl CallBuffer {
     /// Also returns the file for the guest to map. `text` is the code that it is to patch.
-    pub fn new(vfs: &Vfs, text: Range<u64>, held: Charge) -> SysResult<(Self, OwnedFd)> {
+    pub fn new(vfs: &Vfs, text: Range<u64>, served: impl Fn(&Row) -> bool, held: Charge) -> SysResult<(Self, OwnedFd)> {
         let (words, file) = SharedWords::new("calls", SIZE)?;
         let stat = files::stat(&file)?;
         let name = vfs::add_unopenable(vfs, FileId::of(&stat), b"memfd:fumehood-calls", stat);
         let buffer = Self { words, serving: Mutex::default(), _name: name, _held: held };
         let mut calls = [0; CALL_COUNT];
-        for row in table::ROWS.iter().filter(|row| row.stub) {
-            calls[row.number as usize] = path_index(row).map_or(NO_PATH, |index| FIRST_ARG + index as u8);
-        }
+        table::ROWS.iter().filter(|row| served(row)).for_each(|row| calls[row.number as usize] = encode(row));
         buffer.write(CALLS, &calls);
         buffer.word(TEXT_START).store(text.start, Relaxed);
         buffer.word(TEXT_LENGTH).store(text.end - text.start, Relaxed);
@@ -89,47 +103,53 @@ impl CallBuffer {
         self.word(IS_MISSED).swap(0, Relaxed) != 0
     }
 
-    /// The request that has been posted, unless it is for a call that must trap.
-    pub fn take(&self) -> Option<Request<'_>> {
-        if self.load(STATE) != POSTED {
-            return None;
-        }
+    /// The request that has been posted. One for a call that is not `served` is declined.
+    pub fn take(&self, served: impl Fn(&Row) -> bool) -> Option<Request<'_>> {
+        let posted = Some(self.load(STATE)).filter(|&word| word as u32 == POSTED)?;
         let serving = self.serving.lock();
-        self.word(STATE).compare_exchange(POSTED, TAKEN, Acquire, Relaxed).ok()?;
-        let (tid, SavedCall { number, args, .. }) = (self.load(TID) as Pid, self.saved_call());
-        let Some(row) = table::row(number).filter(|row| row.stub) else {
-            self.word(STATE).store(UNANSWERED, Release);
+        self.word(STATE).compare_exchange(posted, TAKEN.into(), Acquire, Relaxed).ok()?;
+        let (tid, args, offset) = ((posted >> 32) as Pid, self.args(), self.load(OFFSET));
+        let Some(row) = table::row(self.load(NUMBER)).filter(|row| served(row)) else {
+            self.word(ANSWER).store(DECLINED, Release);
             return None;
         };
         let path = path_index(row).map(|index| (args[index], self.read(PATH, PATH_LENGTH, PATH_ROOM)));
         let (path, (output, needs_trap)) = (path.unwrap_or_default(), Default::default());
-        Some(Request { buffer: self, _serving: serving, tid, row, args, path, output, needs_trap })
+        Some(Request { buffer: self, _serving: serving, tid, row, args, offset, path, output, needs_trap })
     }
 
     pub fn saved_call(&self) -> SavedCall {
-        let args = std::array::from_fn(|index| self.load(ARGS + index * WORD));
-        SavedCall { site: self.load(SITE), number: self.load(NUMBER), args }
+        SavedCall { site: self.load(SITE), number: self.load(NUMBER), args: self.args() }
     }
 
-    /// For a thread that is stopped in the stub. Returns whether its call is sure not to be made.
+    /// For a thread that is stopped in the stub. Returns whether its request is sure not to be taken.
     pub fn withdraw(&self) -> bool {
-        let (Ok(state) | Err(state)) = self.word(STATE).compare_exchange(POSTED, UNANSWERED, Acquire, Acquire);
-        !matches!(state, TAKEN | ANSWERED)
+        let state = self.load(STATE);
+        let swap = || self.word(STATE).compare_exchange(state, UNPOSTED.into(), Acquire, Relaxed);
+        state as u32 != TAKEN && swap().is_ok()
     }
 
-    /// Does for that thread what is left of its call. Returns the result, or `None` if the call has to trap.
-    pub fn complete(&self, memory: &dyn GuestMemory) -> Option<i64> {
+    /// Waits for the poller in that thread's place.
+    pub fn await_answer(&self, memory: &dyn GuestMemory) -> Answer {
         drop(self.serving.lock());
-        (self.word(STATE).load(Acquire) == ANSWERED).then(|| {
-            let output = self.read(OUTPUT, OUTPUT_LENGTH, OUTPUT_ROOM);
-            let written = memory.write(self.load(OUTPUT_ADDRESS), &output);
-            written.map_or(-(Errno::EFAULT as i64), |()| self.load(RESULT) as i64)
-        })
+        match self.word(ANSWER).load(Acquire) {
+            VALUE => {
+                let output = self.read(OUTPUT, OUTPUT_LENGTH, OUTPUT_ROOM);
+                let written = memory.write(self.load(OUTPUT_ADDRESS), &output);
+                Answer::Value(written.map_or(-(Errno::EFAULT as i64), |()| self.load(RESULT) as i64))
+            }
+            DESCRIPTOR => Answer::Descriptor,
+            _ => Answer::Declined,
+        }
     }
 
     /// Lets other threads use the buffer, on behalf of one that has been taken out of the stub.
     pub fn unlock(&self) {
         self.word(LOCK).store(0, Release);
+    }
+
+    fn args(&self) -> [u64; 6] {
+        std::array::from_fn(|index| self.load(ARGS + index * WORD))
     }
 
     fn word(&self, offset: usize) -> &AtomicU64 {
@@ -171,12 +191,17 @@ impl Request<'_> {
         buffer.word(OUTPUT_ADDRESS).store(address, Relaxed);
         buffer.word(OUTPUT_LENGTH).store(bytes.len() as u64, Relaxed);
         buffer.word(RESULT).store(result as u64, Relaxed);
-        buffer.word(STATE).store(ANSWERED, Release);
+        buffer.word(ANSWER).store(VALUE, Release);
+    }
+
+    /// Has the thread trap for the file that has been opened.
+    pub fn answer_with_descriptor(self) {
+        self.buffer.word(ANSWER).store(DESCRIPTOR, Release);
     }
 
     /// Has the call trap instead. Precondition: it has changed nothing.
     pub fn decline(self) {
-        self.buffer.word(STATE).store(UNANSWERED, Release);
+        self.buffer.word(ANSWER).store(DECLINED, Release);
     }
 }
 

@@ -2,6 +2,7 @@
 
 mod call_buffer;
 mod memory;
+mod opened;
 mod restart;
 mod stub;
 mod table;
@@ -13,8 +14,9 @@ use std::os::fd::OwnedFd;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicI32, Ordering::SeqCst};
 
-pub use call_buffer::{CallBuffer, Request, SavedCall};
+pub use call_buffer::{Answer, CallBuffer, Request, SavedCall};
 pub use memory::Copy;
+pub use opened::{CallSite, Delivery, OpenedFile, OpenedFiles};
 use parking_lot::RecursiveRwLock;
 pub use restart::*;
 pub use stub::Stub;
@@ -269,6 +271,6 @@ impl Task {
     pub fn as_caller<'a>(&self, vfs: &'a Vfs, tasks: &'a Tasks, keeps_trail: bool) -> Caller<'a> {
         let (tid, pid, umask) = (self.tid, self.pid(), self.fs.lock().umask);
         let trail = keeps_trail.then(RefCell::default);
-        Caller { vfs, tid, pid, credentials: self.credentials(), umask, guests: tasks, trail }
+        Caller { vfs, tid, pid, credentials: self.credentials(), umask, guests: tasks, trail, through_stub: None }
     }
 }

@@ -55,8 +55,17 @@ pub struct InjectedSyscall {
 /// make another call in its place, so the value proves nothing.
 pub type Epilogue = Box<dyn FnOnce(&Tasks, &dyn GuestMemory, Option<i64>) -> Option<i64> + Send>;
 
-/// An epilogue that needs nothing more.
-pub type Completion = Box<dyn FnOnce(&Tasks, &dyn GuestMemory) -> Option<i64> + Send>;
+/// What the work queue does to end the call of a stopped thread.
+pub type Completion = Box<dyn FnOnce(&Tasks, &dyn GuestMemory) -> Completed + Send>;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Completed {
+    With(i64),
+    /// The thread makes its call again.
+    Again,
+    /// It makes another, with the same arguments.
+    AgainAs(u64),
+}
 
 pub struct RestartBlock {
     /// The number and arguments. A different call abandons this one.
@@ -106,7 +115,7 @@ impl InjectedSyscall {
 
     pub fn into_completion(self) -> Option<Completion> {
         let epilogue = self.epilogue?;
-        Some(Box::new(move |tasks, memory| epilogue(tasks, memory, self.result)))
+        Some(Box::new(move |tasks, memory| epilogue(tasks, memory, self.result).map_or(Completed::Again, Completed::With)))
     }
 
     /// Points an argument at a byte that the call may overwrite.

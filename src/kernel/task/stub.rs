@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, AtomicU32};
 use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
-use super::{Activity, CallBuffer, Task, Tasks};
+use super::{Activity, CallBuffer, OpenedFiles, Task, Tasks};
 use crate::kernel::abi::Pid;
 use crate::kernel::sync::Mutex;
 
@@ -20,6 +20,7 @@ pub struct Stub {
     /// Its call sites may lead to the stub. A child of `fork` inherits that, but no buffer.
     pub is_installed: AtomicBool,
     pub buffer: OnceLock<CallBuffer>,
+    pub opened: Mutex<OpenedFiles>,
     /// The poller has it, or is about to.
     pub is_listed: AtomicBool,
     /// When a call last trapped because nobody polled.
@@ -29,7 +30,8 @@ pub struct Stub {
 
 impl Stub {
     pub(super) fn after_fork(&self) -> Self {
-        Self { is_installed: self.is_installed.load(SeqCst).into(), ..Self::default() }
+        let opened = Mutex::new(self.opened.lock().after_fork());
+        Self { is_installed: self.is_installed.load(SeqCst).into(), opened, ..Self::default() }
     }
 
     /// From now on each call traps, where a debugger can see it, and no more code is patched.

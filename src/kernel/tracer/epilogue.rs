@@ -13,7 +13,7 @@ use crate::host::ptrace::{Entry, StopKind, Stopped};
 use crate::kernel::arch::ERESTARTSYS;
 use crate::kernel::supervisor::engine::Request;
 use crate::kernel::supervisor::work_queue::queue_work;
-use crate::kernel::task::{Activity, RestartBlock, Task};
+use crate::kernel::task::{Activity, Completed, RestartBlock, Task};
 
 impl Tracer<'_> {
     /// The work queue runs it, since it touches the guest's memory.
@@ -46,7 +46,7 @@ impl Tracer<'_> {
         task: &Arc<Task>,
         stopped: Stopped,
         kind: StopKind,
-        result: Option<i64>,
+        result: Completed,
     ) -> io::Result<()> {
         // The thread may have been killed meanwhile, and its id may be another's by now.
         let mut own = match self.tracees.get(&task.tid) {
@@ -61,14 +61,18 @@ impl Tracer<'_> {
             return Ok(());
         }
         match result {
-            None => own = own.rewound(),
-            Some(ERESTARTSYS) => {
+            Completed::Again => own = own.rewound(),
+            Completed::AgainAs(number) => {
+                own.set_call_number(number as i64);
+                own = own.rewound();
+            }
+            Completed::With(ERESTARTSYS) => {
                 own.set_result(ERESTARTSYS);
                 if let Activity::Restarting(block) = &mut *task.activity.lock() {
                     block.interrupted_at = Some(own.call_site());
                 }
             }
-            Some(result) => {
+            Completed::With(result) => {
                 own.set_result(result);
                 if let Activity::Restarting(RestartBlock { call: (number, args), .. }) =
                     task.set_activity(Activity::Running)

@@ -9,9 +9,10 @@ use std::sync::atomic::Ordering::SeqCst;
 
 use super::{State, Tracer};
 use crate::host::ptrace::{StopKind, Stopped};
+use crate::kernel::abi::plan::LOADER_CALL;
 use crate::kernel::arch::Registers;
 use crate::kernel::supervisor::loader::{StubPhase, stub_phase};
-use crate::kernel::task::{Completion, SavedCall, Task};
+use crate::kernel::task::{Answer, CallSite, Completed, Completion, Delivery, SavedCall, Stub, Task};
 
 impl Tracer<'_> {
     /// Deals with a stop, and first with the stub if the thread is there.
@@ -31,10 +32,9 @@ impl Tracer<'_> {
             (Some(buffer), StubPhase::Saved) => {
                 let SavedCall { site, number, args } = buffer.saved_call();
                 let own = registers.leaving_site(site, number, args);
-                // With any other activity the buffer's result would be recorded as that of a trapped call.
-                if !buffer.withdraw() && task.is_running() {
+                if !buffer.withdraw() {
                     let tracee = self.tracees.entry(task.tid).or_default();
-                    (tracee.state, tracee.stop) = (State::InEpilogue(Some(completion(&task)), own), Some(kind));
+                    (tracee.state, tracee.stop) = (State::InEpilogue(Some(completion(&task, &own)), own), Some(kind));
                     return self.queue_epilogue(task, stopped, kind);
                 }
                 buffer.unlock();
@@ -54,12 +54,31 @@ impl Tracer<'_> {
     }
 }
 
-fn completion(task: &Task) -> Completion {
-    let stub = Arc::clone(&task.stub);
+fn completion(task: &Task, own: &Registers) -> Completion {
+    let (stub, site) = (Arc::clone(&task.stub), (own.instruction_pointer(), own.args()));
+    // The poller declines the requests of any other thread, and a forged result would be recorded for its trapped call.
+    let is_running = task.is_running();
     Box::new(move |_, memory| {
-        let buffer = stub.buffer.get()?;
-        let result = buffer.complete(memory);
+        let Some(buffer) = stub.buffer.get() else { return Completed::Again };
+        let completed = match buffer.await_answer(memory) {
+            Answer::Value(result) if is_running => Completed::With(result),
+            Answer::Descriptor if is_running => complete_open(&stub, site),
+            _ => Completed::Again,
+        };
         buffer.unlock();
-        result
+        completed
     })
+}
+
+/// An open cannot be made twice. If its descriptor has yet to come in, the thread asks for it after any handler.
+fn complete_open(stub: &Stub, site: CallSite) -> Completed {
+    let Some(latest) = stub.opened.lock().latest.take() else { return Completed::Again };
+    let delivery = latest.lock().take();
+    match delivery {
+        Delivery::Done(result) => Completed::With(result),
+        Delivery::Quick(file) | Delivery::Careful(file) => {
+            let _oldest = stub.opened.lock().keep_for(site, file);
+            Completed::AgainAs(LOADER_CALL)
+        }
+    }
 }

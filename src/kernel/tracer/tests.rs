@@ -7,6 +7,7 @@ use crate::host::ptrace::Entry;
 use crate::host::ptrace::StopKind::{self, *};
 use crate::host::wait_queue::Waker;
 use crate::kernel::arch::{ERESTARTNOINTR, ERESTARTSYS, Registers};
+use crate::kernel::task::Completed::{Again, With};
 use crate::kernel::task::tests::{add_process, load, table};
 use crate::kernel::task::{InjectedSyscall, Jump, Restart, Sleep};
 
@@ -196,7 +197,7 @@ fn a_thread_repeats_its_call_after_an_injected_one() {
 fn an_epilogue_runs_whether_or_not_the_call_did() {
     let own = leaving(ERESTARTNOINTR);
     let ran = &[Paused, SyscallExit, SyscallExit][..];
-    for (stops, expected) in [(ran, Some(ERESTARTNOINTR)), (&[Paused, SIGNAL], None), (&[GroupStop], None)] {
+    for (stops, expected) in [(ran, With(ERESTARTNOINTR)), (&[Paused, SIGNAL], Again), (&[GroupStop], Again)] {
         let call = InjectedSyscall::with_epilogue(libc::SYS_read, [0; 6], Box::new(|_, _, result| result));
         let mut state = State::BeforeInjection(call);
         let actions: Vec<_> = stops.iter().map(|&kind| state.on_stop(kind, || Some(own)).1).collect();

@@ -7,6 +7,9 @@
 //! The supervisor can read the offset of a guest's descriptor but cannot move it. So each open starts at an
 //! offset of its own that names a stream here, and that `dup` and `fork` share as they should. After a seek
 //! the offset is a position instead, and the descriptor is replaced.
+//!
+//! A stream's number is random, so only one who has held the descriptor knows it. The stub passes it on in place of
+//! the descriptor, and a guest that passes an old one gains no more than if it had kept a `dup`.
 
 use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd, RawFd};
@@ -16,6 +19,7 @@ use nix::unistd::{Whence, lseek};
 
 use super::{Caller, Dentry, Handle, Store, Stored};
 use crate::host::proc_dir::DescriptorInfo;
+use crate::host::random;
 use crate::kernel::abi::{Errno, OpenFlags, SysResult};
 use crate::kernel::liveness::{self, PROBES};
 use crate::kernel::sync::{Mutex, rank};
@@ -45,8 +49,8 @@ struct Table {
     by_directory: HashMap<usize, u64>,
     /// The order in which stand-ins are tested.
     queue: VecDeque<u64>,
-    streams: usize,
-    next_number: u64,
+    /// The stand-in of each stream.
+    by_stream: HashMap<u64, u64>,
 }
 
 #[derive(Default)]
@@ -81,16 +85,15 @@ impl Streams {
             None => table.assign(store, directory, flags)?,
         };
         let stand_in = table.stand_ins.get_mut(&ino).ok_or(Errno::EBADF)?;
-        table.streams -= stand_in.forget_closed(file.as_fd());
-        if table.streams >= MAX_STREAMS {
+        stand_in.forget_closed(file.as_fd(), &mut table.by_stream);
+        if table.by_stream.len() >= MAX_STREAMS {
             return Err(PROBES.refuse());
         }
-        let number = table.next_number;
+        let number = random::number()? % FIRST_STREAM;
         liveness::mark_directory(file.as_fd(), number)?;
         lseek(&file, (FIRST_STREAM + number) as i64, Whence::SeekSet)?;
         stand_in.streams.insert(number, position);
-        table.streams += 1;
-        table.next_number += 1;
+        table.by_stream.insert(number, ino);
         Ok((file, StreamId { stand_in: ino, number }))
     }
 
@@ -149,7 +152,7 @@ impl Table {
             self.queue.pop_front();
             let StandIn { stored, directory, streams, .. } = self.stand_ins.remove(&ino)?;
             self.by_directory.remove(&Arc::as_ptr(&directory).addr());
-            self.streams -= streams.len();
+            streams.keys().for_each(|number| _ = self.by_stream.remove(number));
             return Some((stored, probe));
         }
         None
@@ -157,30 +160,42 @@ impl Table {
 }
 
 impl StandIn {
-    /// Returns how many streams were found closed.
-    fn forget_closed(&mut self, probe: BorrowedFd) -> usize {
-        let before = self.streams.len();
-        for _ in 0..TESTS.min(before) {
+    fn forget_closed(&mut self, probe: BorrowedFd, by_stream: &mut HashMap<u64, u64>) {
+        for _ in 0..TESTS.min(self.streams.len()) {
             let next = self.streams.range(self.next_test..).chain(&self.streams).next();
             let Some((&number, _)) = next else { break };
             self.next_test = number + 1;
             if !liveness::is_directory_open(probe, Some(number)) {
                 self.streams.remove(&number);
+                by_stream.remove(&number);
             }
         }
-        before - self.streams.len()
     }
 }
 
 impl Cursor {
     pub fn of(caller: &Caller, fd: RawFd) -> SysResult<Self> {
+        let cursor = Self::reported(caller, fd).map_or_else(|| Self::recognise(caller, fd), Ok)?;
+        caller.vfs.inotify.listed(&cursor.directory);
+        Ok(cursor)
+    }
+
+    /// The stream that the stub has named for a descriptor, if there is one.
+    pub(super) fn reported(caller: &Caller, fd: RawFd) -> Option<Self> {
+        let number = caller.through_stub.filter(|it| it.fd == fd)?.offset.checked_sub(FIRST_STREAM).filter(|&it| it < FIRST_STREAM)?;
+        let table = caller.vfs.streams.0.lock();
+        let stream = StreamId { stand_in: *table.by_stream.get(&number)?, number };
+        let StandIn { directory, streams, .. } = table.stand_ins.get(&stream.stand_in)?;
+        Some(Self { directory: Arc::clone(directory), position: *streams.get(&number)?, replacement: None, stream })
+    }
+
+    fn recognise(caller: &Caller, fd: RawFd) -> SysResult<Self> {
         let (vfs, streams) = (caller.vfs, &caller.vfs.streams);
         let info = vfs.proc.descriptor_info(caller.tid, fd)?;
         let Some(directory) = streams.directory_behind(&info) else {
             let is_path_only = Handle::of_descriptor(vfs, caller.tid, fd)?.is_path_only;
             return Err(if is_path_only { Errno::EBADF } else { Errno::ENOTDIR }.into());
         };
-        vfs.inotify.listed(&directory);
         if let Some(number) = info.offset.checked_sub(FIRST_STREAM) {
             let stream = StreamId { stand_in: info.ino, number };
             // A guest that seeks to an offset which no listing gave is past the end.

@@ -3,7 +3,7 @@
 use std::os::fd::{OwnedFd, RawFd};
 use std::sync::Arc;
 
-use super::{Caller, Dentry, FileId, FileType, Inode, Target, Vfs, anonymous, recover};
+use super::{Caller, Cursor, Dentry, FileId, FileType, Inode, Target, Vfs, anonymous, recover};
 use crate::host::files;
 use crate::kernel::abi::{Errno, Fail, Pid, Stat, SysResult};
 
@@ -52,6 +52,11 @@ impl Handle {
             Some(directory) => Ok(directory.into()),
             None => Self::of_descriptor(vfs, tid, fd),
         }
+    }
+
+    /// Like `recognise`, which is one of those two, but cheaper still for a directory that the stub has named.
+    pub fn of_callers(caller: &Caller, fd: RawFd, recognise: fn(&Vfs, Pid, RawFd) -> SysResult<Self>) -> SysResult<Self> {
+        Cursor::reported(caller, fd).map_or_else(|| recognise(caller.vfs, caller.tid, fd), |it| Ok(it.directory.into()))
     }
 
     pub fn inode(&self) -> &Arc<Inode> {

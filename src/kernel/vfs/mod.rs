@@ -102,6 +102,15 @@ pub struct Caller<'a> {
     pub guests: &'a dyn Guests,
     /// If present, collects the absolute path that each walk ended at or failed on.
     pub trail: Option<RefCell<Vec<Vec<u8>>>>,
+    /// Present if the call has not trapped. Only files and directories can then be opened.
+    pub through_stub: Option<ThroughStub>,
+}
+
+/// The offset that the stub reports for a descriptor.
+#[derive(Clone, Copy)]
+pub struct ThroughStub {
+    pub fd: std::os::fd::RawFd,
+    pub offset: u64,
 }
 
 impl Vfs {
@@ -139,7 +148,7 @@ impl Vfs {
     /// The supervisor itself, whom no permission binds.
     pub fn as_supervisor(&self) -> Caller<'_> {
         let credentials = Arc::new(Credentials::of(User { uid: 0, gid: 0 }));
-        Caller { vfs: self, tid: 0, pid: 0, credentials, umask: 0, guests: &guests::NoGuests, trail: None }
+        Caller { vfs: self, tid: 0, pid: 0, credentials, umask: 0, guests: &guests::NoGuests, trail: None, through_stub: None }
     }
 
     /// How often the disk has been found full, or something has been refused for want of room.

@@ -108,6 +108,8 @@ impl Handle {
         }
         match dentry.kind() {
             FileType::Directory => Ok(Opened::Ready(vfs.streams.open(&vfs.store, dentry, flags, 0)?.0)),
+            // These opens may wait, or have effects that a second attempt would repeat.
+            kind if kind != FileType::Regular && caller.through_stub.is_some() => Err(Fail::restart()),
             FileType::Fifo if !self.inode().ops.is_foreign() => fifo::open(vfs, dentry, flags & STATUS_FLAGS),
             FileType::Regular => {
                 if wanted.contains(Permission::WRITE) {

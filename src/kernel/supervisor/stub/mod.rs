@@ -1,6 +1,8 @@
 //! Calls without a trap: decides which processes get the stub, and when their buffers are polled.
 
+mod descriptors;
 mod poller;
+mod requests;
 
 use std::ops::Range;
 use std::os::fd::AsFd;
@@ -11,11 +13,11 @@ use self::poller::Poller;
 use super::engine::Engine;
 use crate::host::memory::Memory;
 use crate::host::notify::Notification;
-use crate::kernel::abi::plan::{BUFFER_FD_BIAS, GET_BUFFER, INSTALL_STUB, LOADER_CALL};
+use crate::kernel::abi::plan::{BUFFER_FD_BIAS, GET_BUFFER, GET_DESCRIPTOR, INSTALL_STUB, LOADER_CALL};
 use crate::kernel::abi::{Errno, SysResult};
 use crate::kernel::arch::STUB_CALLS;
 use crate::kernel::counter::Counter;
-use crate::kernel::table::{self, Row};
+use crate::kernel::table::{self, Returns, Row};
 use crate::kernel::task::{CallBuffer, Jump, Task};
 use crate::kernel::vfs::{HostPaths, mappings};
 use crate::protocol::{Config, Level};
@@ -24,22 +26,28 @@ use crate::protocol::{Config, Level};
 const CALLS_BEFORE_STUB: u32 = 32;
 /// Further processes go without.
 const MAX_BUFFERS: u64 = 1024;
-/// Only the C library is patched, never a program's own code, which it may well check or copy.
-const LIBRARY_NAMES: [&[u8]; 3] = [b"libc.so.6", b"libc-2.", b"ld-musl-"];
+/// Only glibc is patched, never a program's own code, which it may well check or copy. Its file is named so.
+const LIBRARY_NAMES: [&[u8]; 2] = [b"libc.so.6", b"libc-2."];
 
 pub struct Stubs {
     buffers: Arc<Counter>,
     poller: Poller,
+    /// The record of an open has its descriptor, which the guest could leave uncollected.
+    serves_opens: bool,
 }
 
 impl Stubs {
-    /// `None` if every call is to trap. The stub's own calls must not meet the policy, and a trace reads the guest's
-    /// memory for results that the stub has yet to put there.
+    /// `None` if every call is to trap. The stub's own calls must not meet the policy, a fault must not count a
+    /// declined call twice, and a trace looks in the guest's memory for output that is still in the buffer.
     pub fn new(config: &Config, audit: Option<Level>) -> Option<Self> {
         let is_watched = |call: &syscalls::Sysno| table::row(call.id() as u64).is_some_and(|row| config.watches(row));
-        let is_on = config.fast_calls && audit != Some(Level::Trace) && !STUB_CALLS.iter().any(is_watched);
+        let is_on = config.fast_calls && config.faults.is_empty() && audit != Some(Level::Trace) && !STUB_CALLS.iter().any(is_watched);
         let buffers = || Counter::new(MAX_BUFFERS, Errno::ENOMEM, "call buffers");
-        is_on.then(|| Self { buffers: buffers(), poller: Poller::default() })
+        is_on.then(|| Self { buffers: buffers(), poller: Poller::default(), serves_opens: audit.is_none() })
+    }
+
+    fn serves(&self, row: &Row) -> bool {
+        row.stub && (self.serves_opens || row.returns != Returns::Fd)
     }
 
     /// Call for each trapped call. Returns where to send the thread first, if it is to install the stub.
@@ -47,7 +55,7 @@ impl Stubs {
         let stub = &task.stub;
         // There may be no later chance, since code is patched only while no other thread can run it.
         let makes_thread = call.number == libc::SYS_clone as u64 && call.args[0] as i32 & libc::CLONE_THREAD != 0;
-        if !row.stub && !makes_thread || stub.is_off() || task.process.is_watched.load(Relaxed) {
+        if !self.serves(row) && !makes_thread || stub.is_off() || task.process.is_watched.load(Relaxed) {
             return None;
         }
         if stub.buffer.get().is_some() {
@@ -66,27 +74,31 @@ impl Stubs {
         Some(jump)
     }
 
-    /// Returns the call unless it is an invited thread's request for its buffer, which has then been answered.
-    pub fn give_buffer(&self, engine: &Engine, task: &Task, call: Notification) -> Option<Notification> {
-        let is_request = (call.number, call.args[0]) == (LOADER_CALL, GET_BUFFER);
-        let Some(text) = is_request.then(|| task.stub.invitation.lock().take()).flatten() else {
-            return Some(call);
-        };
-        let listener = engine.listener.wait();
-        let give = || -> SysResult<i64> {
-            // A signal handler may have run since the invitation.
-            if !task.is_alone() || task.stub.is_off() {
-                return Err(Errno::EBUSY.into());
+    /// Answers the call if it is one that the stub makes for itself. Otherwise returns it.
+    pub fn serve_own_call(&self, engine: &Engine, task: &Task, call: Notification) -> Option<Notification> {
+        match (call.number, call.args[0]) {
+            (LOADER_CALL, GET_BUFFER) => {
+                let Some(text) = task.stub.invitation.lock().take() else { return Some(call) };
+                let result = self.give_buffer(engine, task, &call, text);
+                engine.listener.wait().answer(call, result.unwrap_or_else(|fail| -(fail.errno as i64)));
+                None
             }
-            let (buffer, file) = CallBuffer::new(&engine.kernel.vfs, text, self.buffers.charge(1)?)?;
-            let fd = listener.install(&call, file.as_fd(), None, true)?;
-            task.stub.buffer.get_or_init(|| buffer);
-            task.stub.is_installed.store(true, SeqCst);
-            Ok(i64::from(fd) + BUFFER_FD_BIAS as i64)
-        };
-        let result = give().unwrap_or_else(|fail| -(fail.errno as i64));
-        listener.answer(call, result);
-        None
+            (LOADER_CALL, GET_DESCRIPTOR) => descriptors::deliver_latest(engine, task, call),
+            (LOADER_CALL, _) => descriptors::deliver_kept(engine, task, call),
+            _ => Some(call),
+        }
+    }
+
+    fn give_buffer(&self, engine: &Engine, task: &Task, call: &Notification, text: Range<u64>) -> SysResult<i64> {
+        // A signal handler may have run since the invitation.
+        if !task.is_alone() || task.stub.is_off() {
+            return Err(Errno::EBUSY.into());
+        }
+        let (buffer, file) = CallBuffer::new(&engine.kernel.vfs, text, |row| self.serves(row), self.buffers.charge(1)?)?;
+        let fd = engine.listener.wait().install(call, file.as_fd(), None, true)?;
+        task.stub.buffer.get_or_init(|| buffer);
+        task.stub.is_installed.store(true, SeqCst);
+        Ok(i64::from(fd) + BUFFER_FD_BIAS as i64)
     }
 }
 

@@ -9,15 +9,12 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::{Arc, Once};
 use std::time::{Duration, Instant};
 
-use crate::host::memory::Memory;
+use super::Stubs;
+use super::requests::serve;
 use crate::host::processors;
-use crate::kernel::abi::Errno;
-use crate::kernel::supervisor::account::Finished;
-use crate::kernel::supervisor::engine::{self, Engine};
-use crate::kernel::supervisor::worker::judge_and_handle;
+use crate::kernel::supervisor::engine::Engine;
 use crate::kernel::sync::{Condvar, Mutex};
-use crate::kernel::syscalls::{Call, Reply};
-use crate::kernel::task::{Request, Stub, Task};
+use crate::kernel::task::{Request, Stub};
 
 /// How long a buffer is polled after its last call. Calls that are further apart do not wake the poller.
 const PATIENCE: Duration = Duration::from_micros(200);
@@ -84,7 +81,7 @@ impl Poller {
 }
 
 fn run(engine: &Arc<Engine>) -> io::Result<()> {
-    let Some(poller) = engine.stubs.as_ref().map(|stubs| &stubs.poller) else { return Ok(()) };
+    let Some(stubs @ Stubs { poller, .. }) = &engine.stubs else { return Ok(()) };
     // It starts on the processor of the guest that it is to serve, perhaps held there.
     processors::free(0);
     processors::make_way();
@@ -96,7 +93,7 @@ fn run(engine: &Arc<Engine>) -> io::Result<()> {
         let end = Instant::now() + YIELD_INTERVAL;
         let mut now = Instant::now();
         while now < end {
-            polled.iter_mut().for_each(|polled| polled.poll(engine, now));
+            polled.iter_mut().for_each(|polled| polled.poll(engine, stubs, now));
             std::hint::spin_loop();
             now = Instant::now();
         }
@@ -110,11 +107,11 @@ fn run(engine: &Arc<Engine>) -> io::Result<()> {
 }
 
 impl Polled {
-    fn poll(&mut self, engine: &Engine, now: Instant) {
+    fn poll(&mut self, engine: &Engine, stubs: &Stubs, now: Instant) {
         let Some(buffer) = self.stub.buffer.get() else { return };
         // A thread that has waited in vain clears this.
         buffer.set_polled(true);
-        let Some(request) = buffer.take() else { return };
+        let Some(request) = buffer.take(|row| stubs.serves(row)) else { return };
         let (tid, mut unserved) = (request.tid, Some(request));
         engine.kernel.tasks.with_requester(&self.stub, tid, |task| unserved.take().map(|it| serve(engine, task, it)));
         unserved.into_iter().for_each(Request::decline);
@@ -126,31 +123,6 @@ impl Drop for Polled {
     fn drop(&mut self) {
         self.stub.buffer.get().into_iter().for_each(|buffer| buffer.set_polled(false));
         self.stub.is_listed.store(false, SeqCst);
-    }
-}
-
-/// Does what a worker does for a trapped call. The guest learns nothing before the call has been recorded.
-fn serve(engine: &Engine, task: &Task, request: Request) {
-    let (row, args, real) = (request.row, request.args, Memory(task.tid));
-    let (outcome, notes) = {
-        let memory = request.memory(&real);
-        let install_fd = |_: std::os::fd::BorrowedFd, _, _| {
-            request.needs_trap.set(true);
-            Err(Errno::EBADF)
-        };
-        let call = Call::new(&engine.kernel, task, &memory, &install_fd, engine.account.wants_notes());
-        (judge_and_handle(engine, &call, row.number, &args, None), call.take_notes())
-    };
-    let result = match &outcome {
-        _ if request.needs_trap.get() => return request.decline(),
-        Ok(Reply::Value(value)) => Ok(*value),
-        Ok(_) => return request.decline(),
-        Err(fail) => Err(fail),
-    };
-    engine.account.call(Finished { task, number: row.number, row: Some(row), args: &args, result: Some(result), notes });
-    match result.err().and_then(|fail| engine.fatal_denial(row, fail)) {
-        Some(stop) => engine.request(engine::Request::Kill(Some(task.process.job), Some(stop))),
-        None => request.answer(result.unwrap_or_else(|fail| -(fail.errno as i64))),
     }
 }
 

@@ -30,7 +30,7 @@ pub fn mq_open(
     let flags = OpenFlags::from_bits_truncate(flags);
     let (queue, file) = call.kernel.ipc.posix_queues.open(&call.caller, &name, flags, (mode, wanted))?;
     end_closed_registration(call, &queue);
-    call.hand_over_only_copy(file, true)
+    Ok(Reply::OnlyCopy { fd: file, cloexec: true })
 }
 
 pub fn mq_unlink(call: &Call, name: PathPtr) -> SysResult<Reply> {

@@ -140,7 +140,7 @@ fn set_mode(end: impl AsFd, flags: i32) -> SysResult<()> {
 pub fn socket(call: &Call, family: i32, kind: i32, protocol: i32) -> SysResult<Reply> {
     let (_, fd) = call.sockets().create(Shape::parse(family, kind, protocol)?, call.identity())?;
     set_mode(&fd, kind)?;
-    call.hand_over_only_copy(fd, kind & SOCK_CLOEXEC != 0)
+    Ok(Reply::OnlyCopy { fd, cloexec: kind & SOCK_CLOEXEC != 0 })
 }
 
 pub fn socketpair(

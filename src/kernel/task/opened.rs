@@ -1,0 +1,63 @@
+//! Files that the poller has opened, until a trap has brought their descriptors in.
+
+use std::os::fd::OwnedFd;
+use std::sync::Arc;
+
+use crate::kernel::counter::Charge;
+use crate::kernel::sync::{Mutex, rank};
+
+/// How many signal handlers can be nested on top of an open. One that never returns leaves its entry behind.
+const MAX_INTERRUPTED: usize = 8;
+
+pub struct OpenedFile {
+    pub fd: OwnedFd,
+    pub cloexec: bool,
+    pub _held: Charge,
+}
+
+pub enum Delivery {
+    /// It may be handed in the quick way, which leaves the supervisor's copy open for a moment.
+    Quick(OpenedFile),
+    Careful(OpenedFile),
+    /// The call's result. The stub asks for it again if it was 0.
+    Done(i64),
+}
+
+/// Locked while the descriptor is being handed in.
+pub type SharedDelivery = Arc<Mutex<Delivery, { rank::CALL_BUFFER }>>;
+
+/// The address after a `syscall` instruction, and the arguments.
+pub type CallSite = (u64, [u64; 6]);
+
+#[derive(Default)]
+pub struct OpenedFiles {
+    /// Of the latest request.
+    pub latest: Option<SharedDelivery>,
+    /// Those whose thread was taken out of the stub first. It will ask from the site of its own call.
+    interrupted: Vec<(CallSite, Arc<OpenedFile>)>,
+}
+
+impl OpenedFiles {
+    /// A child that is forked in a signal handler returns to the same opens.
+    pub(super) fn after_fork(&self) -> Self {
+        Self { latest: None, interrupted: self.interrupted.clone() }
+    }
+
+    /// Returns the entry that has had to go, if any.
+    pub fn keep_for(&mut self, site: CallSite, file: OpenedFile) -> Option<Arc<OpenedFile>> {
+        self.interrupted.push((site, Arc::new(file)));
+        (self.interrupted.len() > MAX_INTERRUPTED).then(|| self.interrupted.remove(0).1)
+    }
+
+    pub fn take_kept(&mut self, site: CallSite) -> Option<Arc<OpenedFile>> {
+        let index = self.interrupted.iter().rposition(|(own, _)| *own == site)?;
+        Some(self.interrupted.remove(index).1)
+    }
+}
+
+impl Delivery {
+    /// Leaves `EBADF` for anyone else who asks.
+    pub fn take(&mut self) -> Self {
+        std::mem::replace(self, Self::Done(-i64::from(libc::EBADF)))
+    }
+}
