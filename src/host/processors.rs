@@ -38,16 +38,25 @@ pub fn free(tid: Pid) {
     _ = proxy::set_affinity(tid, &GIVEN);
 }
 
+/// Lets a thread run on any processor but this one.
+pub fn exclude(tid: Pid, processor: usize) {
+    _ = proxy::set_affinity(tid, &without(&GIVEN, processor));
+}
+
 /// Moves the calling thread to another of its processors, and leaves its mask as it was.
 ///
 /// For a thread that has just started another, which some schedulers would queue behind it.
 pub fn make_way() {
     let (own, Ok(here)) = (mask_of(0), nix::sched::sched_getcpu()) else { return };
-    let mut others = own.clone();
-    others.get_mut(here / 8).into_iter().for_each(|byte| *byte &= !(1 << (here % 8)));
-    if proxy::set_affinity(0, &others).is_ok() {
+    if proxy::set_affinity(0, &without(&own, here)).is_ok() {
         _ = proxy::set_affinity(0, &own);
     }
+}
+
+fn without(mask: &[u8], processor: usize) -> Vec<u8> {
+    let mut others = mask.to_vec();
+    others.get_mut(processor / 8).into_iter().for_each(|byte| *byte &= !(1 << (processor % 8)));
+    others
 }
 
 /// Wraps the body of a new thread, which would otherwise inherit a narrowed mask.

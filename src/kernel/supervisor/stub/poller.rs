@@ -6,12 +6,13 @@
 use std::io;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-use std::sync::{Arc, Once};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::Stubs;
 use super::requests::serve;
 use crate::host::processors;
+use crate::kernel::abi::Pid;
 use crate::kernel::supervisor::engine::Engine;
 use crate::kernel::sync::{Condvar, Mutex};
 use crate::kernel::task::{Request, Stub};
@@ -26,12 +27,21 @@ const WINDOW: Duration = Duration::from_millis(2);
 const SHORTEST_REST: Duration = Duration::from_millis(2);
 const LONGEST_REST: Duration = Duration::from_millis(128);
 
+#[derive(Default)]
 pub struct Poller {
-    started: Once,
-    wanted: Mutex<Vec<Arc<Stub>>>,
+    state: Mutex<State>,
     /// Spares the spinning thread the lock.
     is_any_wanted: AtomicBool,
     filled: Condvar,
+}
+
+#[derive(Default)]
+struct State {
+    wanted: Vec<Arc<Stub>>,
+    is_started: bool,
+    thread: Option<Pid>,
+    /// The processor of the latest caller. The scheduler would often wake the poller there, beside an idle one.
+    excluded: Option<usize>,
 }
 
 struct Polled {
@@ -46,13 +56,6 @@ struct Contention {
     next_rest: Duration,
 }
 
-impl Default for Poller {
-    fn default() -> Self {
-        let (wanted, is_any_wanted, filled) = Default::default();
-        Self { started: Once::new(), wanted, is_any_wanted, filled }
-    }
-}
-
 impl Poller {
     /// Call when a process with a buffer has trapped.
     pub fn on_trap(&self, engine: &Arc<Engine>, stub: &Arc<Stub>) {
@@ -61,30 +64,45 @@ impl Poller {
         }
         let now = Instant::now();
         let is_in_run = stub.last_miss.lock().replace(now).is_some_and(|last| now < last + PATIENCE);
-        if is_in_run && !stub.is_listed.swap(true, SeqCst) {
-            // Without the thread, calls go on trapping.
-            self.started.call_once(|| _ = engine.spawn("poller", run));
-            self.wanted.lock().push(Arc::clone(stub));
-            self.is_any_wanted.store(true, Relaxed);
-            self.filled.notify_one();
+        if !is_in_run || stub.is_listed.swap(true, SeqCst) {
+            return;
         }
+        let (mut state, here) = (self.state.lock(), nix::sched::sched_getcpu().ok());
+        if std::mem::replace(&mut state.excluded, here) != here {
+            state.place();
+        }
+        state.wanted.push(Arc::clone(stub));
+        self.is_any_wanted.store(true, Relaxed);
+        if !std::mem::replace(&mut state.is_started, true) {
+            // Without the thread, calls go on trapping.
+            _ = engine.spawn("poller", run);
+        }
+        drop(state);
+        self.filled.notify_one();
     }
 
     /// Waits for one if there is nothing else to do.
     fn add_wanted(&self, polled: &mut Vec<Polled>) {
-        let mut wanted = self.wanted.lock();
-        wanted.wait_while(&self.filled, |wanted| wanted.is_empty() && polled.is_empty());
+        let mut state = self.state.lock();
+        state.wait_while(&self.filled, |state| state.wanted.is_empty() && polled.is_empty());
         self.is_any_wanted.store(false, Relaxed);
         let until = Instant::now() + PATIENCE;
-        polled.extend(wanted.drain(..).map(|stub| Polled { stub, until }));
+        polled.extend(state.wanted.drain(..).map(|stub| Polled { stub, until }));
+    }
+}
+
+impl State {
+    fn place(&self) {
+        self.thread.zip(self.excluded).into_iter().for_each(|(tid, processor)| processors::exclude(tid, processor));
     }
 }
 
 fn run(engine: &Arc<Engine>) -> io::Result<()> {
     let Some(stubs @ Stubs { poller, .. }) = &engine.stubs else { return Ok(()) };
-    // It starts on the processor of the guest that it is to serve, perhaps held there.
-    processors::free(0);
-    processors::make_way();
+    let mut state = poller.state.lock();
+    state.thread = Some(nix::unistd::gettid().as_raw());
+    state.place();
+    drop(state);
     let (mut polled, mut contention) = (Vec::new(), Contention::new(Instant::now()));
     loop {
         if polled.is_empty() || poller.is_any_wanted.load(Relaxed) {
