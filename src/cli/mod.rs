@@ -121,7 +121,7 @@ pub fn main() -> ExitCode {
     // No guest may read or trace this process, which holds the user's environment and terminal.
     let _ = nix::sys::prctl::set_dumpable(false);
     crate::kernel::logging::init();
-    crate::host::launch::share_one_heap();
+    crate::host::launch::limit_heaps(1);
     crate::host::launch::make_room_for_descriptors(io::stderr().as_fd());
     let ended = match Cli::try_parse() {
         Ok(cli) => cli.command.execute(),

@@ -72,11 +72,11 @@ pub fn make_room_for_descriptors(any: BorrowedFd) {
     }
 }
 
-/// Keeps each new thread from setting up a heap of its own, which shows in the time to start.
-pub fn share_one_heap() {
+/// Limits how many heaps the threads set up between them. Each shows in the time to start.
+pub fn limit_heaps(count: usize) {
     #[cfg(target_env = "gnu")]
     // SAFETY: only tunes the allocator.
     unsafe {
-        libc::mallopt(libc::M_ARENA_MAX, 1)
+        libc::mallopt(libc::M_ARENA_MAX, count as libc::c_int)
     };
 }

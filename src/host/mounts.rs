@@ -8,7 +8,7 @@ use nix::sys::stat::Mode;
 use nix::unistd::{chdir, chroot, mkdir, pivot_root};
 
 /// The one directory that is sure to exist. Each new filesystem is stacked on it.
-pub const SCAFFOLD: &str = "/proc";
+const SCAFFOLD: &str = "/proc";
 pub const PLAIN: MsFlags = MsFlags::MS_NOSUID.union(MsFlags::MS_NODEV);
 
 /// A fork inherits this along with the root.
@@ -19,22 +19,29 @@ pub(super) fn root_is_empty() -> bool {
 }
 
 /// Leaves a read-only root that holds only a `/proc` of the caller's pid namespace.
-pub fn enter_empty_root() -> nix::Result<()> {
-    let mount_proc = |at| mount_new("proc", at, PLAIN | MsFlags::MS_NOEXEC, "subset=pid");
+///
+/// `mount_beneath` is given that mount point first. No path leads to what it mounts there, and yet that stays attached.
+/// Each close of a file on a detached mount would take a lock of the whole host's.
+pub fn enter_empty_root<T>(mount_beneath: impl FnOnce(&str) -> nix::Result<T>) -> nix::Result<T> {
+    let mount_both = |at| {
+        let beneath = mount_beneath(at)?;
+        mount_new("proc", at, PLAIN | MsFlags::MS_NOEXEC, "subset=pid").map(|()| beneath)
+    };
     if ROOT_IS_EMPTY.swap(true, Relaxed) {
-        return mount_proc(SCAFFOLD);
+        return mount_both(SCAFFOLD);
     }
     mount_new("tmpfs", SCAFFOLD, PLAIN | MsFlags::MS_NOEXEC, "size=1,nr_inodes=8,mode=755")?;
     chdir(SCAFFOLD)?;
     mkdir("proc", Mode::empty())?;
     mount_new("tmpfs", ".", PLAIN | MsFlags::MS_NOEXEC | MsFlags::MS_REMOUNT | MsFlags::MS_RDONLY, "")?;
-    mount_proc("proc")?;
+    let beneath = mount_both("proc")?;
     match pivot_root(".", ".") {
         Ok(()) => umount2(".", MntFlags::MNT_DETACH),
         // An initramfs cannot be pivoted away from.
         Err(Errno::EINVAL) => chroot("."),
         Err(error) => Err(error),
-    }
+    }?;
+    Ok(beneath)
 }
 
 pub fn mount_new(kind: &str, at: &str, flags: MsFlags, options: &str) -> nix::Result<()> {

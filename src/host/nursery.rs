@@ -134,7 +134,7 @@ fn prepare_shared_namespaces() -> nix::Result<CloneFlags> {
     }
     // Else each supervisor copies the host's mounts, and then drops them.
     if reexec::try_namespaces(CloneFlags::CLONE_NEWNS).is_ok() {
-        enter_empty_root()?;
+        enter_empty_root(|_| Ok(()))?;
     }
     Ok(shared)
 }

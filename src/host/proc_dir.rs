@@ -4,13 +4,14 @@ use std::fs::File;
 use std::io::Read;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
 use std::os::unix::ffi::OsStringExt;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use nix::fcntl::{AtFlags, OFlag, openat, readlinkat};
 use nix::sys::stat::{Mode, fstatat};
 use nix::sys::uio::pread;
 use parking_lot::Mutex;
 
-use super::files;
+use super::{files, proxy};
 use crate::kernel::abi::{Errno, OpenFlags, Pid, Stat};
 
 /// Bounds what one read of a file such as `maps` may allocate.
@@ -25,12 +26,16 @@ pub struct ProcDir {
     directory: OwnedFd,
     /// Calls come in runs, and opening an entry costs more than using it.
     kept: [Mutex<Option<(Entry, OwnedFd)>>; KEPT],
+    /// Old kernels and most containers give no copy of a thread's descriptor.
+    cannot_copy: AtomicBool,
 }
 
 /// Once its thread has gone, an open one only gives errors, whoever has the id by then.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Entry {
     Descriptors(Pid),
+    /// A pidfd, which is no entry but serves the same end.
+    Thread(Pid),
     /// Describes whichever file has that number at the time of reading.
     Info(Pid, RawFd),
 }
@@ -44,7 +49,7 @@ pub struct DescriptorInfo {
 
 impl ProcDir {
     pub fn new(fd: OwnedFd) -> Self {
-        Self { directory: fd, kept: Default::default() }
+        Self { directory: fd, kept: Default::default(), cannot_copy: false.into() }
     }
 
     /// Follows links, so `7/exe` gives the program that process 7 runs.
@@ -67,9 +72,17 @@ impl ProcDir {
     }
 
     pub fn stat_descriptor(&self, tid: Pid, fd: RawFd) -> Result<Stat, Errno> {
+        // A copy takes half as long as following a link.
+        if !self.cannot_copy.load(Relaxed) {
+            match self.using(Entry::Thread(tid), |thread| proxy::copy_descriptor(thread.as_fd(), fd), |_| true) {
+                Ok(copy) => return files::stat(copy),
+                Err(Errno::EPERM | Errno::EACCES | Errno::EINVAL | Errno::ENOSYS) => self.cannot_copy.store(true, Relaxed),
+                Err(_) => {}
+            }
+        }
         let name = fd.to_string();
         let stat = |directory: &OwnedFd| fstatat(directory, name.as_str(), AtFlags::empty());
-        self.using(Entry::Descriptors(tid), stat, |_| true).map(Stat::from)
+        self.using(Entry::Descriptors(tid), stat, |_| true).map(Stat::from).or(Err(Errno::EBADF))
     }
 
     /// An `O_PATH` descriptor for whatever the guest's descriptor is at this moment.
@@ -86,7 +99,7 @@ impl ProcDir {
         let mut text = [0; PLAIN_INFO];
         // The kernel keeps all of a long text for as long as its entry is open.
         let is_short = |length: &usize| *length < PLAIN_INFO;
-        let length = self.using(Entry::Info(tid, fd), |file| pread(file, &mut text, 0), is_short)?;
+        let length = self.using(Entry::Info(tid, fd), |file| pread(file, &mut text, 0), is_short).or(Err(Errno::EBADF))?;
         let field = |name: &[u8], radix| {
             let value =
                 text[..length].split(|&byte| byte == b'\n').find_map(|line| line.strip_prefix(name))?;
@@ -139,7 +152,7 @@ impl ProcDir {
         let kept = slot.lock().take_if(|(known, _)| *known == entry);
         let (result, file) = match kept.and_then(|(_, file)| Some((act(&file).ok()?, file))) {
             Some(done) => done,
-            None => self.open_entry(entry).and_then(|file| Ok((act(&file)?, file))).or(Err(Errno::EBADF))?,
+            None => self.open_entry(entry).and_then(|file| Ok((act(&file)?, file)))?,
         };
         if is_worth_keeping(&result) {
             let _evicted = slot.lock().replace((entry, file));
@@ -150,6 +163,7 @@ impl ProcDir {
     fn open_entry(&self, entry: Entry) -> Result<OwnedFd, Errno> {
         match entry {
             Entry::Descriptors(tid) => self.open(&format!("{tid}/fd"), OFlag::O_PATH),
+            Entry::Thread(tid) => proxy::open_pidfd(tid, libc::PIDFD_THREAD),
             Entry::Info(tid, fd) => self.open(&format!("{tid}/fdinfo/{fd}"), OFlag::O_RDONLY),
         }
     }
@@ -161,7 +175,7 @@ impl ProcDir {
 
 impl Entry {
     fn slot(self) -> usize {
-        let (Self::Descriptors(tid) | Self::Info(tid, _)) = self;
+        let (Self::Descriptors(tid) | Self::Thread(tid) | Self::Info(tid, _)) = self;
         let offset = if let Self::Info(_, fd) = self { fd.wrapping_add(1) } else { 0 };
         tid.wrapping_mul(11).wrapping_add(offset) as usize % KEPT
     }

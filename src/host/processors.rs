@@ -2,7 +2,7 @@
 
 use std::sync::LazyLock;
 
-use super::proxy;
+use super::proxy::{self, Plain};
 use crate::kernel::abi::Pid;
 
 /// Room for 8,192 processors, the most that Linux is built for.
@@ -59,10 +59,21 @@ fn without(mask: &[u8], processor: usize) -> Vec<u8> {
     others
 }
 
-/// Wraps the body of a new thread, which would otherwise inherit a narrowed mask.
+/// Says whether one of the supervisor's threads, on waking, waits for the one that is running to block.
+/// A policy other than the usual one is the host's choice, and stays.
+pub fn set_patient(tid: Pid, is_patient: bool) {
+    static IS_USUAL: LazyLock<bool> =
+        LazyLock::new(|| proxy::plain(Plain::GetScheduler, [0; 3]) == Ok(libc::SCHED_OTHER.into()));
+    if *IS_USUAL {
+        _ = proxy::set_scheduler(tid, Some(if is_patient { libc::SCHED_BATCH } else { libc::SCHED_OTHER }), 0);
+    }
+}
+
+/// Wraps the body of a new thread, which would otherwise inherit a narrowed mask and patience.
 pub fn unheld<T>(body: impl FnOnce() -> T) -> impl FnOnce() -> T {
     || {
         free(0);
+        set_patient(0, false);
         body()
     }
 }

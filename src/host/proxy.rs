@@ -2,7 +2,7 @@
 //!
 //! Precondition for all: the process that is named is pinned, so that its id cannot be reused.
 
-use std::os::fd::{FromRawFd, OwnedFd, RawFd};
+use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
 
 use crate::kernel::abi::{Errno, Pid, Rlimit, SigInfo, Timespec};
 
@@ -40,6 +40,14 @@ pub fn open_pidfd(pid: Pid, flags: u32) -> Result<OwnedFd, Errno> {
     // SAFETY: takes no pointer, and returns a new descriptor that nothing else owns.
     unsafe {
         Errno::result(libc::syscall(libc::SYS_pidfd_open, pid, flags))
+            .map(|fd| OwnedFd::from_raw_fd(fd as RawFd))
+    }
+}
+
+pub fn copy_descriptor(pidfd: BorrowedFd, fd: RawFd) -> Result<OwnedFd, Errno> {
+    // SAFETY: takes no pointer, and returns a new descriptor that nothing else owns.
+    unsafe {
+        Errno::result(libc::syscall(libc::SYS_pidfd_getfd, pidfd.as_raw_fd(), fd, 0))
             .map(|fd| OwnedFd::from_raw_fd(fd as RawFd))
     }
 }

@@ -18,7 +18,6 @@ use crate::protocol::{Channel, Setup};
 /// Returns the exit status.
 pub fn main(socket: UnixStream) -> i32 {
     super::logging::init();
-    launch::share_one_heap();
     launch::make_room_for_descriptors(socket.as_fd());
     let front = Arc::new(Channel::new(socket));
     // A thread that panics must not leave the others serving a guest.
@@ -36,6 +35,8 @@ pub fn main(socket: UnixStream) -> i32 {
 fn serve(front: &Arc<Channel>) -> io::Result<()> {
     let Some(setup) = front.recv::<Setup>()? else { return Ok(()) };
     let confined = confine::enter(&setup)?;
+    // Not earlier: this reads the mask once and for all, and `--cpus` has only now narrowed it.
+    launch::limit_heaps(processors::count());
     let launcher = Launcher::start(&confined, &setup.config)?;
     if !setup.host.is_crowded {
         processors::make_way();

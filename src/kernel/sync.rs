@@ -26,6 +26,8 @@ pub mod rank {
         THROTTLE,
         /// One superblock's names, and the freeing of closed files.
         NAMES,
+        /// One directory's names.
+        DIRECTORY,
         /// One copy-up in progress.
         COPY_UP,
         /// One superblock's renames.
@@ -42,7 +44,9 @@ pub mod rank {
         INOTIFY,
         /// The directory streams.
         STREAMS,
-        /// The table of open files, and the ledger's memfds.
+        /// The queues of retained files, and the ledger's memfds.
+        RETAINED,
+        /// One part of the table of open files.
         OPEN_FILES,
         /// One dentry's children.
         CHILDREN,

@@ -7,11 +7,13 @@
 //! narrowed mask. A call that changes no affinity touches only atomics.
 
 mod last_caller;
+mod receivers;
 
 use std::sync::atomic::{AtomicI32, AtomicU32, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 pub use self::last_caller::is_processor_taken;
+use self::receivers::Receivers;
 use crate::host::interrupt_timer::InterruptTimer;
 use crate::host::processors;
 use crate::kernel::abi::Pid;
@@ -37,9 +39,10 @@ const SPREAD: i32 = -2;
 pub struct Placement {
     state: Mutex<State>,
     released: Condvar,
+    pub receivers: Receivers,
     /// Has the tracer call `release_if_due`. Without one, no affinity is ever narrowed.
     timer: Option<InterruptTimer>,
-    /// Each call wakes every waiting worker. Beyond two processors, most of those wake-ups would be of idle ones.
+    /// Only two workers wait for a call at a time. With more processors, they would often be the wrong ones.
     may_spread: bool,
     /// `State::mode`, for reading without the lock: `FREE`, `SPREAD`, or a hold's guest, who may be `NOBODY`.
     summary: AtomicI32,
@@ -100,6 +103,7 @@ impl Placement {
     pub fn add_worker(&self, tid: Pid) {
         let mut state = self.state.lock();
         state.mode.apply(tid, Some(state.workers.len()));
+        state.mode.apply_patience(tid);
         state.workers.push(tid);
     }
 
@@ -226,6 +230,7 @@ impl Placement {
             self.timer.iter().for_each(InterruptTimer::disarm);
         }
         state.tracers.iter().filter(|_| moves_tracers).for_each(|&tid| state.mode.apply(tid, None));
+        state.workers.iter().filter(|_| moves_tracers).for_each(|&tid| state.mode.apply_patience(tid));
         state.workers.iter().enumerate().for_each(|(index, &tid)| state.mode.apply(tid, Some(index)));
         self.released.notify_all();
     }
@@ -238,6 +243,12 @@ impl Mode {
             Self::Spread => SPREAD,
             Self::Held(hold) => hold.guest.unwrap_or(NOBODY),
         }
+    }
+
+    /// A worker wakes once the guest has taken its descriptor. During a hold it can wait for the next call, which
+    /// saves two switches.
+    fn apply_patience(&self, worker: Pid) {
+        processors::set_patient(worker, matches!(self, Self::Held(_)));
     }
 
     /// Sets the affinity of one of the supervisor's threads. `worker` is its index, if it is one.

@@ -39,7 +39,7 @@ fn serve(engine: &Arc<Engine>) -> io::Result<()> {
     let listener = engine.listener.wait();
     loop {
         placement.wait_if_spare(own_id);
-        match listener.receive() {
+        match placement.receivers.take_turn(|| listener.receive()) {
             Ok(notification) => Worker { engine, listener }.route(notification),
             Err(Errno::ENOENT) if listener.is_deserted() => return Ok(()),
             Err(Errno::ENOENT | Errno::EINTR) => {}

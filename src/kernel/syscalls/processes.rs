@@ -56,7 +56,7 @@ pub fn clone(call: &Call, register: u64, _stack: u64, _: u64, _: u64, _: u64) ->
 
 /// A parent outside the sandbox appears as init.
 pub fn getppid(call: &Call) -> SysResult<Reply> {
-    Ok(Reply::Value(call.kernel.tasks.parent_of(call.task.pid()).unwrap_or(INIT).into()))
+    Ok(Reply::Value(call.kernel.tasks.known_parent_of(&call.task.process).unwrap_or(INIT).into()))
 }
 
 pub fn getpgid(call: &Call, pid: Pid) -> SysResult<Reply> {

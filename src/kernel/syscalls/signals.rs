@@ -18,7 +18,7 @@ const LAST_SIGNAL: i32 = 64;
 pub fn kill(call: &Call, pid: Pid, signal: i32) -> SysResult<Reply> {
     // A job has a session of its own, so the caller's group holds nothing but guests.
     if pid == 0 || pid == call.task.pid() {
-        return Ok(Reply::LetThrough);
+        return send_to_self(call, signal);
     }
     let info = sent_by(call, signal, libc::SI_USER);
     match pid {
@@ -30,12 +30,15 @@ pub fn kill(call: &Call, pid: Pid, signal: i32) -> SysResult<Reply> {
 
 pub fn tkill(call: &Call, tid: Pid, signal: i32) -> SysResult<Reply> {
     if tid == call.task.tid {
-        return Ok(Reply::LetThrough);
+        return send_to_self(call, signal);
     }
     send_to_thread(call, None, tid, &sent_by(call, signal, libc::SI_TKILL))
 }
 
 pub fn tgkill(call: &Call, pid: Pid, tid: Pid, signal: i32) -> SysResult<Reply> {
+    if (pid, tid) == (call.task.pid(), call.task.tid) {
+        return send_to_self(call, signal);
+    }
     // The kernel checks that the thread belongs to the process.
     if pid == call.task.pid() {
         return Ok(Reply::LetThrough);
@@ -61,6 +64,14 @@ pub fn rt_tgsigqueueinfo(
         return Ok(Reply::LetThrough);
     }
     send_to_thread(call, Some(pid), tid, &SigInfo { signal, ..info.read(call.memory)? })
+}
+
+fn send_to_self(call: &Call, signal: i32) -> SysResult<Reply> {
+    // The signal's stop comes next.
+    if signal != 0 {
+        call.kernel.tasks.placement.try_hold(call.task.tid);
+    }
+    Ok(Reply::LetThrough)
 }
 
 fn sent_by(call: &Call, signal: i32, code: i32) -> SigInfo {

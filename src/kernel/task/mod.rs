@@ -11,7 +11,7 @@ pub mod tests;
 
 use std::cell::RefCell;
 use std::os::fd::OwnedFd;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::sync::atomic::{AtomicBool, AtomicI32, Ordering::SeqCst};
 
 pub use call_buffer::{Answer, CallBuffer, Request, SavedCall};
@@ -67,8 +67,19 @@ pub struct Process {
     pub is_watched: AtomicBool,
     /// From before an exec until the table has the new thread. Meanwhile an id may already name the new memory.
     pub is_executing: AtomicBool,
+    parent: Mutex<Parent>,
     /// Read-locked during another process's copy to or from its memory.
     copying: RwLock<()>,
+}
+
+/// What the kernel last gave as a process's parent.
+#[derive(Clone, Default)]
+enum Parent {
+    #[default]
+    Unknown,
+    Guest(Weak<Process>),
+    /// No guest can adopt it from there.
+    Outside,
 }
 
 #[derive(Clone)]
@@ -134,8 +145,8 @@ impl Process {
         has_memory_files: bool,
     ) -> Arc<Self> {
         let (has_memory_files, is_watched) = (has_memory_files.into(), has_memory_files.into());
-        let (state, (is_executing, copying)) = (Mutex::new(state), Default::default());
-        Arc::new(Self { pid, job, state, oom_score_adj, has_memory_files, is_watched, is_executing, copying })
+        let (state, (is_executing, parent, copying)) = (Mutex::new(state), Default::default());
+        Arc::new(Self { pid, job, state, oom_score_adj, has_memory_files, is_watched, is_executing, parent, copying })
     }
 
     /// Its `loader_path`, unless the program has unmapped the loader.
@@ -175,6 +186,7 @@ impl Task {
         slot: Slot,
     ) -> Self {
         let process = Process::new(pid, job, state, Arc::default(), false);
+        *process.parent.lock() = Parent::Outside;
         Self::new(pid, process, Arc::new(Mutex::new(fs)), credentials, Arc::new(slot))
     }
 

@@ -7,8 +7,9 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{FsContext, ProcessState, Task};
+use super::{FsContext, Parent, Process, ProcessState, Task};
 use crate::host::interrupt_timer::InterruptTimer;
+use crate::host::memory::Memory;
 use crate::host::proc_dir::ProcDir;
 use crate::host::proxy::{self, Plain};
 use crate::kernel::abi::{Errno, Fail, Pid, SysResult};
@@ -122,6 +123,25 @@ impl Tasks {
     /// A process's parent according to the kernel, if that is a guest.
     pub fn parent_of(&self, pid: Pid) -> Option<Pid> {
         self.proc.stat_field(pid, PARENT_FIELD).filter(|parent| self.live.read().contains_key(parent))
+    }
+
+    /// Like `parent_of`, but the kernel is asked again only once that parent has begun to exit.
+    pub fn known_parent_of(&self, process: &Process) -> Option<Pid> {
+        let known = process.parent.lock().clone();
+        let is_alive = |parent: &Arc<Process>| {
+            self.with(parent.pid, |leader| Arc::ptr_eq(&leader.process, parent) && Memory(parent.pid).exists()) == Some(true)
+        };
+        match known {
+            Parent::Outside => return None,
+            Parent::Guest(parent) if let Some(parent) = parent.upgrade().filter(is_alive) => return Some(parent.pid),
+            _ => {}
+        }
+        let pid = self.proc.stat_field(process.pid, PARENT_FIELD)?;
+        let parent = self.with(pid, |leader| Parent::Guest(Arc::downgrade(&leader.process)));
+        // The supervisor adopts orphans.
+        let otherwise = if pid == std::process::id() as Pid { Parent::Outside } else { Parent::Unknown };
+        *process.parent.lock() = parent.clone().unwrap_or(otherwise);
+        parent.map(|_| pid)
     }
 
     pub fn count(&self) -> usize {

@@ -38,6 +38,8 @@ pub struct Dentry {
     pub inode: Arc<Inode>,
     pub(super) location: Mutex<Location, { rank::LEAF }>,
     children: Option<Box<Mutex<Children, { rank::CHILDREN }>>>,
+    /// A directory's, while a name is added or removed under a shared lock on the superblock's names.
+    pub(super) names: Mutex<(), { rank::DIRECTORY }>,
     /// Spares most lookups a search of the mount table.
     pub(super) has_mounts: AtomicBool,
     /// The guest may have a descriptor of it.
@@ -56,7 +58,7 @@ impl Dentry {
         let location = Location { parent: parent.cloned(), name: name.into(), state: State::Detached };
         let children = (inode.kind == FileType::Directory).then(Box::default);
         let (location, has_mounts, was_opened) = (Mutex::new(location), false.into(), false.into());
-        Arc::new(Self { inode, location, children, has_mounts, was_opened, _charge: charge })
+        Arc::new(Self { inode, location, children, names: Mutex::default(), has_mounts, was_opened, _charge: charge })
     }
 
     /// For an inode that has no name. `/proc` shows it as deleted from `parent`.

@@ -22,7 +22,7 @@ impl Last<'_> {
         mode: u32,
     ) -> SysResult<(Arc<Dentry>, Option<OwnedFd>)> {
         let (vfs, directory) = (caller.vfs, &self.directory);
-        let _names = directory.superblock().names.lock();
+        let _names = self.lock_directory();
         self.check_free(caller, new.kind())?;
         directory.check_permission(&caller.credentials, ADD_OR_REMOVE)?;
         prepare_change(directory)?;
@@ -48,7 +48,7 @@ impl Last<'_> {
     /// Gives `source` this name too.
     pub fn link(&self, caller: &Caller, source: &Handle) -> SysResult<()> {
         let (inode, directory) = (source.inode(), &self.directory);
-        let _names = directory.superblock().names.lock();
+        let _names = directory.superblock().names.write();
         self.check_free(caller, FileType::Regular)?;
         if !source.dentry.shares_superblock_with(directory) || inode.ops.is_foreign() {
             return Err(Errno::EXDEV.into());
@@ -97,7 +97,9 @@ impl Last<'_> {
     fn remove(&self, caller: &Caller, expects_directory: bool) -> SysResult<Arc<Dentry>> {
         let (vfs, directory) = (caller.vfs, &self.directory);
         directory.superblock().check_writable()?;
-        let _names = directory.superblock().names.lock();
+        // Nothing may be added to a directory that has been found empty.
+        let _all_names = expects_directory.then(|| directory.superblock().names.write());
+        let _names = (!expects_directory).then(|| self.lock_directory());
         let dentry = directory.child(caller, self.name)?;
         if self.ends_in_slash && !expects_directory {
             return Err(if dentry.is_directory() { Errno::EISDIR } else { Errno::ENOTDIR }.into());
@@ -124,6 +126,11 @@ impl Last<'_> {
         self.touch(-i64::from(dentry.is_directory()));
         drop_name(dentry);
         Ok(())
+    }
+
+    /// For a change that concerns no other directory.
+    fn lock_directory(&self) -> impl Sized {
+        (self.directory.superblock().names.read(), self.directory.names.lock())
     }
 
     fn create_inode(&self, caller: &Caller, new: NewInode, mode: u32) -> SysResult<Created> {

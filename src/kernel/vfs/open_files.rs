@@ -15,7 +15,7 @@ use crate::host::files;
 use crate::kernel::abi::{Errno, OpenFlags, SysResult};
 use crate::kernel::counter::{Charge, Counter};
 use crate::kernel::liveness::{self, PROBES};
-use crate::kernel::sync::{Mutex, rank};
+use crate::kernel::sync::{Mutex, MutexGuard, rank};
 
 const MAX_PATH_STAND_INS: usize = 1 << 17;
 /// How many unlinked dentries are kept without proof, so that they seldom have to be recovered.
@@ -23,6 +23,8 @@ const RECENT: usize = 1024;
 /// How many files a call tests. Each call adds at most one, so closed files never outnumber open ones by much.
 const TESTS_PER_CALL: usize = 2;
 const TESTS_PER_MEASUREMENT: usize = 128;
+/// How many locks the table is divided among.
+const SHARDS: usize = 16;
 
 /// The real file behind a retained dentry.
 enum Backing {
@@ -72,6 +74,8 @@ impl Backing {
 struct Retained {
     dentry: Arc<Dentry>,
     backing: Backing,
+    /// Dropped last. A file that takes no room in the store has none.
+    _in_store: Option<Arc<()>>,
 }
 
 #[derive(Default)]
@@ -81,36 +85,46 @@ struct Entry {
 }
 
 #[derive(Default)]
-struct Table {
+struct Shard {
     files: HashMap<FileId, Entry>,
-    /// The retained files of each kind, in the order in which they are tested.
-    queues: [VecDeque<FileId>; 3],
-    recent: VecDeque<Arc<Dentry>>,
-    /// What the monitor has found closed and left for another thread to free, each with its size.
-    closed: Vec<(Retained, Option<Charge>)>,
     /// The size at which the entries of dropped dentries are next removed.
     purge_at: usize,
 }
 
-/// Dentries are dropped only after the lock is released, since that can free a large file.
+type ShardLock = Mutex<Shard, { rank::OPEN_FILES }>;
+
+#[derive(Default)]
+struct Queues {
+    /// The retained files of each kind, in the order in which they are tested.
+    retained: [VecDeque<FileId>; 3],
+    recent: VecDeque<Arc<Dentry>>,
+    /// What the monitor has found closed and left for another thread to free, each with its size.
+    closed: Vec<(Retained, Option<Charge>)>,
+}
+
+/// Dentries are dropped only after the locks are released, since that can free a large file.
 pub struct OpenFiles {
-    table: Mutex<Table, { rank::OPEN_FILES }>,
+    shards: [ShardLock; SHARDS],
+    queues: Mutex<Queues, { rank::RETAINED }>,
+    /// Counts the retained files of the store, so that an open takes no other lock while there are none.
+    in_store: Arc<()>,
     /// Held while closed files are being freed.
     freeing: Mutex<(), { rank::NAMES }>,
-    /// The bytes of the files in `Table::closed`, until they have been freed.
+    /// The bytes of the files in `Queues::closed`, until they have been freed.
     unfreed: Arc<Counter>,
 }
 
 impl OpenFiles {
     pub(super) fn new() -> Arc<Self> {
-        let (table, freeing) = Default::default();
-        Arc::new(Self { table, freeing, unfreed: Counter::new(u64::MAX, Errno::ENOSPC, "disk limit") })
+        let (shards, queues, in_store, freeing) = Default::default();
+        let unfreed = Counter::new(u64::MAX, Errno::ENOSPC, "disk limit");
+        Arc::new(Self { shards, queues, in_store, freeing, unfreed })
     }
 
     /// Also says whether the file is a stand-in for an `O_PATH` descriptor.
     pub fn get(&self, id: FileId) -> Option<(Arc<Dentry>, bool)> {
-        let table = self.table.lock();
-        let entry = table.files.get(&id)?;
+        let shard = self.shard(id).lock();
+        let entry = shard.files.get(&id)?;
         let is_stand_in =
             entry.retained.as_ref().is_some_and(|it| matches!(it.backing, Backing::PathStandIn(_)));
         Some((entry.dentry.upgrade()?, is_stand_in))
@@ -119,7 +133,7 @@ impl OpenFiles {
     /// Call after opening the file `id` as `dentry`, and before handing it in.
     pub fn insert(&self, id: FileId, dentry: &Arc<Dentry>) {
         dentry.note_opened();
-        let _replaced = self.table.lock().insert(id, dentry);
+        let _replaced = self.shard(id).lock().insert(id, dentry);
         // An unlink that came before the open found nothing to retain.
         if dentry.is_unlinked() {
             self.retain_unlinked(dentry);
@@ -132,10 +146,10 @@ impl OpenFiles {
             return;
         }
         let Some(stored) = dentry.inode.ops.stored() else {
-            let mut table = self.table.lock();
-            table.recent.push_back(Arc::clone(dentry));
-            let oldest = (table.recent.len() > RECENT).then(|| table.recent.pop_front());
-            return drop((table, oldest));
+            let mut queues = self.queues.lock();
+            queues.recent.push_back(Arc::clone(dentry));
+            let oldest = (queues.recent.len() > RECENT).then(|| queues.recent.pop_front());
+            return drop((queues, oldest));
         };
         let backing = Backing::Unlinked(Arc::clone(stored));
         if backing.is_open() {
@@ -196,84 +210,105 @@ impl OpenFiles {
     }
 
     pub fn has_unlinked(&self) -> bool {
-        !self.table.lock().queues[Queue::Unlinked as usize].is_empty()
+        self.retains_stored() && !self.queues.lock().retained[Queue::Unlinked as usize].is_empty()
     }
 
     /// Call before the guest writes, since it may count on the room of a file that it has just closed.
     pub(super) fn release_closed(&self) {
+        if !self.retains_stored() {
+            return;
+        }
         let _freeing = self.freeing.lock();
         self.release(Queue::PathStandIns);
         self.release(Queue::Unlinked);
-        let _closed = std::mem::take(&mut self.table.lock().closed);
+        let _closed = std::mem::take(&mut self.queues.lock().closed);
     }
 
     /// Like `release_closed`, for the monitor, which must not wait. Returns how many bytes have yet to be freed.
     pub(super) fn release_in_background(self: &Arc<Self>) -> u64 {
-        if let Some(mut table) = self.table.try_lock().filter(|table| table.closed.is_empty()) {
+        if let Some(mut queues) = self.queues.try_lock().filter(|queues| queues.closed.is_empty()) {
             let size = |it: &Retained| it.dentry.inode.ops.stored()?.stat().ok().map(|stat| allocated(&stat));
-            let queues = [Queue::PathStandIns, Queue::Unlinked, Queue::Generated].into_iter();
-            let closed = queues.flat_map(|it| table.take_closed(it, TESTS_PER_MEASUREMENT));
+            let closed = queues.retained.iter_mut().flat_map(|queue| self.take_closed(queue, TESTS_PER_MEASUREMENT, Mutex::try_lock));
             let charge = |it: &Retained| self.unfreed.try_charge(size(it)?, 0);
-            table.closed = closed.map(|it| (charge(&it), it)).map(|(charge, it)| (it, charge)).collect();
-            if !table.closed.is_empty() {
+            queues.closed = closed.map(|it| (charge(&it), it)).map(|(charge, it)| (it, charge)).collect();
+            if !queues.closed.is_empty() {
                 let files = Arc::clone(self);
-                super::in_background(move || files.release_closed());
+                super::in_background(move || {
+                    let _freeing = files.freeing.lock();
+                    let _closed = std::mem::take(&mut files.queues.lock().closed);
+                });
             }
         }
         self.unfreed.limit - self.unfreed.free()
     }
 
+    fn shard(&self, id: FileId) -> &ShardLock {
+        &self.shards[id.ino as usize % SHARDS]
+    }
+
+    fn retains_stored(&self) -> bool {
+        Arc::strong_count(&self.in_store) > 1
+    }
+
     /// Returns how many files are left in the queue.
     fn release(&self, queue: Queue) -> usize {
-        let mut table = self.table.lock();
-        let closed = table.take_closed(queue, TESTS_PER_CALL);
-        let left = table.queues[queue as usize].len();
-        drop((table, closed));
+        let mut queues = self.queues.lock();
+        let queue = &mut queues.retained[queue as usize];
+        let (closed, left) = (self.take_closed(queue, TESTS_PER_CALL, |shard| Some(shard.lock())), queue.len());
+        drop((queues, closed));
         left
     }
 
     fn retain(&self, id: FileId, dentry: &Arc<Dentry>, queue: Queue, backing: Backing) {
-        let mut table = self.table.lock();
-        let Table { files, queues, .. } = &mut *table;
-        let entry = files.entry(id).or_default();
+        let (mut queues, mut shard) = (self.queues.lock(), self.shard(id).lock());
+        let entry = shard.files.entry(id).or_default();
         // The file may since have been opened by another of its names, which the tree still holds.
         let is_its = !matches!(backing, Backing::Unlinked(_)) || entry.dentry.as_ptr() == Arc::as_ptr(dentry);
         if is_its && entry.retained.is_none() {
-            queues[queue as usize].push_back(id);
+            queues.retained[queue as usize].push_back(id);
+            let _in_store = (!matches!(queue, Queue::Generated)).then(|| Arc::clone(&self.in_store));
             entry.dentry = Arc::downgrade(dentry);
-            entry.retained = Some(Box::new(Retained { dentry: Arc::clone(dentry), backing }));
+            entry.retained = Some(Box::new(Retained { dentry: Arc::clone(dentry), backing, _in_store }));
         }
+    }
+
+    /// Tests under a shard's lock, so that a file which is opened again meanwhile is retained anew.
+    fn take_closed(
+        &self,
+        queue: &mut VecDeque<FileId>,
+        tests: usize,
+        lock: fn(&ShardLock) -> Option<MutexGuard<Shard>>,
+    ) -> Vec<Retained> {
+        let mut closed = Vec::new();
+        for _ in 0..tests.min(queue.len()) {
+            let Some(id) = queue.pop_front() else { break };
+            match lock(self.shard(id)).and_then(|mut shard| shard.take_if_closed(id)) {
+                Some(retained) => closed.push(retained),
+                None => queue.push_back(id),
+            }
+        }
+        closed
     }
 }
 
-impl Table {
+impl Shard {
     /// Returns the dentry that was retained for the file before.
     fn insert(&mut self, id: FileId, dentry: &Arc<Dentry>) -> Option<Arc<Dentry>> {
         if self.files.len() >= self.purge_at {
             self.files.retain(|_, entry| entry.dentry.strong_count() > 0);
-            self.purge_at = 2 * self.files.len() + RECENT;
+            self.purge_at = 2 * self.files.len() + RECENT / SHARDS;
         }
         let entry = self.files.entry(id).or_default();
         entry.dentry = Arc::downgrade(dentry);
         entry.retained.as_mut().map(|retained| std::mem::replace(&mut retained.dentry, Arc::clone(dentry)))
     }
 
-    /// Tests under the lock, so that a file which is opened again meanwhile is retained anew.
-    fn take_closed(&mut self, queue: Queue, tests: usize) -> Vec<Retained> {
-        let (queue, mut closed) = (&mut self.queues[queue as usize], Vec::new());
-        for _ in 0..tests.min(queue.len()) {
-            let Some(id) = queue.pop_front() else { break };
-            let Some(entry) = self.files.get_mut(&id) else { continue };
-            match entry.retained.take_if(|retained| !retained.backing.is_open()) {
-                // The entry stays while the file has another name.
-                Some(retained) if matches!(retained.backing, Backing::Unlinked(_)) => closed.push(*retained),
-                Some(retained) => {
-                    self.files.remove(&id);
-                    closed.push(*retained);
-                }
-                None => queue.push_back(id),
-            }
+    fn take_if_closed(&mut self, id: FileId) -> Option<Retained> {
+        let retained = self.files.get_mut(&id)?.retained.take_if(|retained| !retained.backing.is_open())?;
+        // The entry stays while the file has another name.
+        if !matches!(retained.backing, Backing::Unlinked(_)) {
+            self.files.remove(&id);
         }
-        closed
+        Some(*retained)
     }
 }

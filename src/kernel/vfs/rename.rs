@@ -24,7 +24,7 @@ impl Last<'_> {
             return Err(if exists { Errno::EEXIST } else { Errno::EBUSY }.into());
         }
         self.directory.superblock().check_writable()?;
-        let names = self.directory.superblock().names.lock();
+        let names = self.directory.superblock().names.write();
         let source = self.directory.child(caller, self.name)?;
         let rename =
             Rename { from: self, to, source, target: to.directory.occupant(caller, to.name)?, flags };

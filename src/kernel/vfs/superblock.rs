@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use super::{Inode, InodeOps};
 use crate::kernel::abi::{Errno, Fail, Stat, SysResult, path};
-use crate::kernel::sync::{Mutex, RwLock, rank};
+use crate::kernel::sync::{RwLock, rank};
 use crate::protocol::Seen;
 
 /// Above any inode number that a host filesystem is likely to use.
@@ -67,8 +67,8 @@ pub struct Superblock {
     pub at: Box<[u8]>,
     pub fs_type: FsType,
     pub host: Option<Arc<dyn HostLayers>>,
-    /// Held by every call that adds, removes or moves a name.
-    pub(super) names: Mutex<(), { rank::NAMES }>,
+    /// Held by every call that adds, removes or moves a name: shared, if that concerns only one directory.
+    pub(super) names: RwLock<(), { rank::NAMES }>,
     /// Written while a rename has reached the host but not yet the dentries. Read by whoever turns a dentry
     /// into a host path.
     pub renames: RwLock<(), { rank::RENAME }>,
@@ -107,7 +107,7 @@ impl Superblock {
 
     /// Until the result is dropped, no name is added, removed or moved.
     pub fn lock_names(&self) -> impl Sized {
-        self.names.lock()
+        self.names.write()
     }
 
     /// An inode in which the host has no part. `mode` includes its type.

@@ -17,8 +17,8 @@ use crate::kernel::arch::{LEGACY_LIBC_CALLS, SECCOMPILER_TARGET};
 const ALLOWED: &[&[Sysno]] = &[
     // Answering notifications, and the terminals and pipes that it holds.
     &[ioctl],
-    // Tracing the guest, and copying its arguments and results.
-    &[wait4, waitid, process_vm_readv, process_vm_writev],
+    // Tracing the guest, copying its arguments and results, and recognising its descriptors.
+    &[wait4, waitid, process_vm_readv, process_vm_writev, pidfd_getfd],
     // Acting on guest processes, for them or against them.
     &[kill, tgkill, tkill, rt_sigqueueinfo, rt_tgsigqueueinfo, pidfd_open, pidfd_send_signal, prlimit64],
     &[getpgid, getsid, getpriority, setpriority, ioprio_get, ioprio_set, sched_getaffinity, sched_setaffinity],

@@ -7,7 +7,7 @@ use nix::fcntl::open;
 use nix::sys::stat::Mode;
 
 use super::DIRECTORY;
-use crate::host::mounts::{PLAIN, SCAFFOLD, enter_empty_root, mount_new};
+use crate::host::mounts::{PLAIN, enter_empty_root, mount_new};
 use crate::protocol::Setup;
 
 /// Leaves a root that holds only `/proc`, and returns the store: a tmpfs of the size of the disk limit, which
@@ -19,11 +19,10 @@ pub fn set_up(setup: &Setup, outer_user: Option<(u32, u32)>) -> io::Result<Owned
     // A size of 0 would mean no limit. The supervisor counts the files itself.
     let size = setup.config.limits.disk.clamp(1, i64::MAX as u64);
     let owner = setup.host.uid.map(|id| format!(",uid={id},gid={id}")).unwrap_or_default();
-    mount_new("tmpfs", SCAFFOLD, PLAIN, &format!("size={size},nr_inodes=0,mode=700{owner}"))?;
-    let store = open(SCAFFOLD, DIRECTORY, Mode::empty())?;
-
-    enter_empty_root()?;
-    Ok(store)
+    Ok(enter_empty_root(|at| {
+        mount_new("tmpfs", at, PLAIN, &format!("size={size},nr_inodes=0,mode=700{owner}"))?;
+        open(at, DIRECTORY, Mode::empty())
+    })?)
 }
 
 fn map_user(inner: (u32, u32), outer: (u32, u32)) -> io::Result<()> {

@@ -38,7 +38,7 @@ pub struct Ledger {
     stored: Mutex<StoredFiles, { rank::LEAF }>,
     host: Mutex<HostFiles, { rank::LEAF }>,
     /// A probe for each memfd that may still be open.
-    memfds: Mutex<Vec<(OwnedFd, Charge)>, { rank::OPEN_FILES }>,
+    memfds: Mutex<Vec<(OwnedFd, Charge)>, { rank::RETAINED }>,
     /// What copies into the store have yet to write. Its refusals are all the times that the disk was full.
     pub(super) reserved: Arc<Counter>,
     has_writers: AtomicBool,
