@@ -46,7 +46,7 @@ pub const OUTPUT_ROOM: usize = 32 << 10;
 #[cfg(not(loader))]
 pub const DECLINED: u64 = 1;
 pub const VALUE: u64 = 2;
-/// A file has been opened. Only a trap can bring in its descriptor.
+/// A file is being opened. Only a trap can bring in its descriptor, so the thread makes one meanwhile.
 pub const DESCRIPTOR: u64 = 3;
 
 /// A byte for each call number, which is zero if the call must trap.

@@ -14,8 +14,10 @@ pub const DONE: u64 = 2;
 pub const GET_BUFFER: u64 = u64::from_be_bytes(*b"fh:calls");
 /// Added to that descriptor, since a plain `sync` returns 0.
 pub const BUFFER_FD_BIAS: u64 = 1;
-/// First argument: give the descriptor of the file that the poller has just opened.
+/// First argument: give the descriptor of the file that the poller is opening, or the open's error, or `NOT_OPENED`.
 pub const GET_DESCRIPTOR: u64 = u64::from_be_bytes(*b"fh:opens");
+/// The open has to trap after all.
+pub const NOT_OPENED: i64 = -4096;
 
 /// The path by which a guest executes the loader again. It ends just before the entry point.
 pub const SELF_PATH: &[u8; 22] = b"/proc/thread-self/exe\0";

@@ -62,7 +62,8 @@ core::arch::global_asm!(
     // The quick way to hand in a descriptor can fail with a result of 0. The second answer is always right.
     "3: cmp eax, {DESCRIPTOR}; jne 5f",
     "movabs rdi, {GET_DESCRIPTOR}; mov eax, {LOADER_CALL}; syscall",
-    "test rax, rax; jnz 4f; mov eax, {LOADER_CALL}; syscall",
+    "test rax, rax; jnz 3f; mov eax, {LOADER_CALL}; syscall",
+    "3: cmp rax, {NOT_OPENED}; je 5f",
     // The call has been made.
     "4: mov ecx, 2; jmp 6f",
     // It has not.
@@ -101,6 +102,7 @@ core::arch::global_asm!(
     DESCRIPTOR = const buffer::DESCRIPTOR,
     LOADER_CALL = const plan::LOADER_CALL,
     GET_DESCRIPTOR = const plan::GET_DESCRIPTOR,
+    NOT_OPENED = const plan::NOT_OPENED,
     LSEEK = const sys::LSEEK,
     SEEK_CUR = const sys::SEEK_CUR,
     GETTID = const sys::GETTID,

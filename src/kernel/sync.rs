@@ -20,6 +20,8 @@ pub mod rank {
     ranks! {
         /// One call buffer, while its request is being served.
         CALL_BUFFER,
+        /// One file on its way from the poller to the guest.
+        DELIVERY,
         /// One capture for a snapshot.
         CAPTURE,
         /// The file size throttle, held during a measurement of the disk.
@@ -111,6 +113,14 @@ impl<T, const RANK: u8> Mutex<T, RANK> {
     /// Never waits, so any order will do.
     pub fn try_lock(&self) -> Option<MutexGuard<'_, T>> {
         self.0.try_lock().map(|inner| Guard { _held: Held::without_waiting(RANK), inner })
+    }
+
+    /// For a lock that another processor holds for microseconds, which is less than it takes to be woken.
+    #[track_caller]
+    pub fn lock_spinning(&self) -> MutexGuard<'_, T> {
+        const PAUSES: usize = 2048;
+        (0..PAUSES).take_while(|_| self.0.is_locked()).for_each(|_| std::hint::spin_loop());
+        self.lock()
     }
 
     pub fn get_mut(&mut self) -> &mut T {

@@ -32,7 +32,7 @@ pub struct CallBuffer {
     _held: Charge,
 }
 
-/// A private copy of a request. Its thread waits until this is answered or declined.
+/// A private copy of a request. Its thread waits for an answer.
 #[must_use]
 pub struct Request<'a> {
     buffer: &'a CallBuffer,
@@ -194,8 +194,8 @@ impl Request<'_> {
         buffer.word(ANSWER).store(VALUE, Release);
     }
 
-    /// Has the thread trap for the file that has been opened.
-    pub fn answer_with_descriptor(self) {
+    /// Has the thread trap for the result of an open, which need not be there yet.
+    pub fn promise_descriptor(&self) {
         self.buffer.word(ANSWER).store(DESCRIPTOR, Release);
     }
 

@@ -16,7 +16,7 @@ use std::sync::atomic::{AtomicBool, AtomicI32, Ordering::SeqCst};
 
 pub use call_buffer::{Answer, CallBuffer, Request, SavedCall};
 pub use memory::Copy;
-pub use opened::{CallSite, Delivery, OpenedFile, OpenedFiles};
+pub use opened::{CallSite, Delivery, OpenedFile, OpenedFiles, SharedDelivery};
 use parking_lot::RecursiveRwLock;
 pub use restart::*;
 pub use stub::Stub;

@@ -3,6 +3,7 @@
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
 
+use crate::kernel::abi::plan::NOT_OPENED;
 use crate::kernel::counter::Charge;
 use crate::kernel::sync::{Mutex, rank};
 
@@ -23,8 +24,8 @@ pub enum Delivery {
     Done(i64),
 }
 
-/// Locked while the descriptor is being handed in.
-pub type SharedDelivery = Arc<Mutex<Delivery, { rank::CALL_BUFFER }>>;
+/// Locked while the file is being opened, and while it is being handed in.
+pub type SharedDelivery = Arc<Mutex<Delivery, { rank::DELIVERY }>>;
 
 /// The address after a `syscall` instruction, and the arguments.
 pub type CallSite = (u64, [u64; 6]);
@@ -55,9 +56,8 @@ impl OpenedFiles {
     }
 }
 
-impl Delivery {
-    /// Leaves `EBADF` for anyone else who asks.
-    pub fn take(&mut self) -> Self {
-        std::mem::replace(self, Self::Done(-i64::from(libc::EBADF)))
+impl Default for Delivery {
+    fn default() -> Self {
+        Self::Done(NOT_OPENED)
     }
 }

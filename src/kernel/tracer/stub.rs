@@ -9,7 +9,7 @@ use std::sync::atomic::Ordering::SeqCst;
 
 use super::{State, Tracer};
 use crate::host::ptrace::{StopKind, Stopped};
-use crate::kernel::abi::plan::LOADER_CALL;
+use crate::kernel::abi::plan::{LOADER_CALL, NOT_OPENED};
 use crate::kernel::arch::Registers;
 use crate::kernel::supervisor::loader::{StubPhase, stub_phase};
 use crate::kernel::task::{Answer, CallSite, Completed, Completion, Delivery, SavedCall, Stub, Task};
@@ -73,8 +73,9 @@ fn completion(task: &Task, own: &Registers) -> Completion {
 /// An open cannot be made twice. If its descriptor has yet to come in, the thread asks for it after any handler.
 fn complete_open(stub: &Stub, site: CallSite) -> Completed {
     let Some(latest) = stub.opened.lock().latest.take() else { return Completed::Again };
-    let delivery = latest.lock().take();
+    let delivery = std::mem::take(&mut *latest.lock());
     match delivery {
+        Delivery::Done(NOT_OPENED) => Completed::Again,
         Delivery::Done(result) => Completed::With(result),
         Delivery::Quick(file) | Delivery::Careful(file) => {
             let _oldest = stub.opened.lock().keep_for(site, file);

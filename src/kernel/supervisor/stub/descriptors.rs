@@ -8,9 +8,9 @@ use crate::kernel::task::{Delivery, OpenedFile, Task};
 
 pub fn deliver_latest(engine: &Engine, task: &Task, call: Notification) -> Option<Notification> {
     let Some(latest) = task.stub.opened.lock().latest.clone() else { return Some(call) };
-    let (listener, mut delivery) = (engine.listener.wait(), latest.lock());
     engine.kernel.tasks.placement.try_hold(task.tid);
-    let result = match delivery.take() {
+    let (listener, mut delivery) = (engine.listener.wait(), latest.lock_spinning());
+    let result = match std::mem::take(&mut *delivery) {
         Delivery::Quick(file) => {
             let _handing_over = engine.kernel.handing_over.read();
             *delivery = match listener.answer_with_descriptor_or_zero(call, file.fd.as_fd(), file.cloexec) {

@@ -21,6 +21,7 @@ use crate::kernel::task::{Request, Stub};
 const PATIENCE: Duration = Duration::from_micros(200);
 /// How often it offers its processor to other threads.
 const YIELD_INTERVAL: Duration = Duration::from_micros(40);
+const LOOKS_PER_READING: usize = 16;
 /// The processor is not spare if they take more than a quarter of this.
 const WINDOW: Duration = Duration::from_millis(2);
 /// It then sleeps, twice as long each time until it has a window to itself.
@@ -108,11 +109,13 @@ fn run(engine: &Arc<Engine>) -> io::Result<()> {
         if polled.is_empty() || poller.is_any_wanted.load(Relaxed) {
             poller.add_wanted(&mut polled);
         }
-        let end = Instant::now() + YIELD_INTERVAL;
-        let mut now = Instant::now();
-        while now < end {
-            polled.iter_mut().for_each(|polled| polled.poll(engine, stubs, now));
-            std::hint::spin_loop();
+        let (start, mut now) = (Instant::now(), Instant::now());
+        while now < start + YIELD_INTERVAL {
+            // Reading the clock takes as long as several looks.
+            for _ in 0..LOOKS_PER_READING {
+                polled.iter_mut().for_each(|polled| polled.poll(engine, stubs, now));
+                std::hint::spin_loop();
+            }
             now = Instant::now();
         }
         polled.retain(|polled| now < polled.until && !polled.stub.is_off());
