@@ -5,11 +5,15 @@
 //! by itself, and whatever fails leaves its calls to trap as before.
 
 use core::arch::asm;
-use core::arch::x86_64::{__m128i, _mm_and_si128, _mm_cmpeq_epi8, _mm_loadu_si128, _mm_movemask_epi8, _mm_set1_epi8};
+use core::arch::x86_64::{
+    __m128i, _mm_and_si128, _mm_cmpeq_epi8, _mm_loadu_si128, _mm_movemask_epi8, _mm_set1_epi8,
+};
 
 use crate::buffer::{CALL_COUNT, CALLS, SIZE, TEXT_LENGTH, TEXT_START};
 use crate::plan::{BUFFER_FD_BIAS, GET_BUFFER, LOADER_CALL};
-use crate::sys::{self, CLOSE, MADVISE, MMAP, MPROTECT, MUNMAP, PAGE_SIZE, PROT_ALL, PROT_EXEC, PROT_READ, PROT_WRITE};
+use crate::sys::{
+    self, CLOSE, MADVISE, MMAP, MPROTECT, MUNMAP, PAGE_SIZE, PROT_ALL, PROT_EXEC, PROT_READ, PROT_WRITE,
+};
 
 const SIG_SETMASK: u64 = 2;
 const MADV_DONTFORK: u64 = 10;
@@ -131,7 +135,8 @@ unsafe fn redirect_sites(text: u64, length: u64, calls: *const u8, trampolines: 
     // SAFETY: the first and the last block are left out, so every access stays within the text.
     unsafe {
         while block + STEP < text + length {
-            let has = |offset, byte| _mm_cmpeq_epi8(_mm_loadu_si128((block + offset) as _), _mm_set1_epi8(byte));
+            let has =
+                |offset, byte| _mm_cmpeq_epi8(_mm_loadu_si128((block + offset) as _), _mm_set1_epi8(byte));
             let mut found = _mm_movemask_epi8(_mm_and_si128(has(0, 0x0f), has(1, 0x05)));
             while found != 0 && next <= end {
                 let syscall = block + u64::from(found.trailing_zeros());
@@ -170,7 +175,8 @@ unsafe fn is_site(syscall: u64, calls: *const u8) -> bool {
 unsafe fn redirect(syscall: u64, at: u64) -> Option<()> {
     let distance = |from: u64, to: u64| i32::try_from(to.wrapping_sub(from) as i64).ok();
     let (site, end) = (syscall - size_of::<Displaced>() as u64, at + size_of::<Trampoline>() as u64);
-    let (to_syscall, to_stub) = (distance(end - size_of::<Jump>() as u64, syscall)?, distance(end, places().stub)?);
+    let (to_syscall, to_stub) =
+        (distance(end - size_of::<Jump>() as u64, syscall)?, distance(end, places().stub)?);
     let to_trampoline = Jump(JMP, distance(syscall, at)?);
     // SAFETY: the caller's promise.
     unsafe {

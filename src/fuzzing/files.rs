@@ -75,7 +75,7 @@ static ROWS: LazyLock<Vec<&Row>> = LazyLock::new(|| {
 });
 
 /// Pointers land in these, so that most calls name something.
-const STRINGS: &[u8] =
+pub(super) const STRINGS: &[u8] =
     b"/cow/d/f\0/cow/l/..\0/cow/l\0/cow/x/\0/ro/d/f\0/ro/l\0/tmp/x/y\0/tmp/x\0/work/../tmp\0\
     /proc/self/cwd/d\0/proc/self/status\0/dev/null\0/etc/passwd\0user.a\0";
 
@@ -115,7 +115,9 @@ pub fn handlers(data: &[u8]) {
             *value = held.get(*value as usize % 8).map_or(libc::AT_FDCWD, AsRawFd::as_raw_fd) as u64;
         }
         let call = Call::new(&world.kernel, &world.task, &guest, &|_, _, _| Err(Errno::EMFILE), true);
-        if let Ok(Reply::Descriptor { fd, .. } | Reply::OnlyCopy { fd, .. }) = syscalls::handle(&call, row.number, &args) {
+        if let Ok(Reply::Descriptor { fd, .. } | Reply::OnlyCopy { fd, .. }) =
+            syscalls::handle(&call, row.number, &args)
+        {
             let name = std::fs::read_link(format!("/proc/self/fd/{}", fd.as_raw_fd())).unwrap();
             assert!(
                 !name.is_dir() || name.parent().is_some_and(|parent| parent.ends_with("store")),

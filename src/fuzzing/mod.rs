@@ -1,6 +1,7 @@
 //! The bodies of the targets in `fuzz/`. Each takes any bytes, and panics only on a fault in fumehood.
 
 mod audit;
+mod buffer;
 mod files;
 mod http;
 mod image;
@@ -12,6 +13,7 @@ mod search;
 mod world;
 
 pub use audit::{audit_log, trace_line};
+pub use buffer::buffer;
 pub use files::{handlers, walk};
 pub use http::http;
 pub use image::{index, layer};
@@ -40,7 +42,7 @@ mod tests {
     }
 
     replay!(
-        audit_log, filter, handlers, http, index, layer, net, policy, profile, program, search, trace_line,
-        walk
+        audit_log, buffer, filter, handlers, http, index, layer, net, policy, profile, program, search,
+        trace_line, walk
     );
 }

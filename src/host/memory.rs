@@ -12,7 +12,8 @@ pub struct Memory(pub Pid);
 impl Memory {
     /// A thread loses its memory early in its exit, before its children get another parent.
     pub fn exists(&self) -> bool {
-        let (pid, nowhere) = (nix::unistd::Pid::from_raw(self.0), RemoteIoVec { base: usize::MAX - 1, len: 1 });
+        let (pid, nowhere) =
+            (nix::unistd::Pid::from_raw(self.0), RemoteIoVec { base: usize::MAX - 1, len: 1 });
         process_vm_readv(pid, &mut [IoSliceMut::new(&mut [0])], &[nowhere]) == Err(Errno::EFAULT)
     }
 }

@@ -124,7 +124,12 @@ impl Listener {
 
     /// Like `answer_with_descriptor`, and in one step on any kernel. On a failure the call returns 0, so the caller
     /// must be one that then asks again.
-    pub fn answer_with_descriptor_or_zero(&self, call: Notification, fd: BorrowedFd, cloexec: bool) -> Option<RawFd> {
+    pub fn answer_with_descriptor_or_zero(
+        &self,
+        call: Notification,
+        fd: BorrowedFd,
+        cloexec: bool,
+    ) -> Option<RawFd> {
         let added = self.add_descriptor(&call, fd, libc::SECCOMP_ADDFD_FLAG_SEND, 0, cloexec);
         added.inspect_err(|_| self.answer(call, 0)).ok()
     }

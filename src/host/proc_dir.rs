@@ -74,9 +74,15 @@ impl ProcDir {
     pub fn stat_descriptor(&self, tid: Pid, fd: RawFd) -> Result<Stat, Errno> {
         // A copy takes half as long as following a link.
         if !self.cannot_copy.load(Relaxed) {
-            match self.using(Entry::Thread(tid), |thread| proxy::copy_descriptor(thread.as_fd(), fd), |_| true) {
+            match self.using(
+                Entry::Thread(tid),
+                |thread| proxy::copy_descriptor(thread.as_fd(), fd),
+                |_| true,
+            ) {
                 Ok(copy) => return files::stat(copy),
-                Err(Errno::EPERM | Errno::EACCES | Errno::EINVAL | Errno::ENOSYS) => self.cannot_copy.store(true, Relaxed),
+                Err(Errno::EPERM | Errno::EACCES | Errno::EINVAL | Errno::ENOSYS) => {
+                    self.cannot_copy.store(true, Relaxed)
+                }
                 Err(_) => {}
             }
         }
@@ -99,7 +105,9 @@ impl ProcDir {
         let mut text = [0; PLAIN_INFO];
         // The kernel keeps all of a long text for as long as its entry is open.
         let is_short = |length: &usize| *length < PLAIN_INFO;
-        let length = self.using(Entry::Info(tid, fd), |file| pread(file, &mut text, 0), is_short).or(Err(Errno::EBADF))?;
+        let length = self
+            .using(Entry::Info(tid, fd), |file| pread(file, &mut text, 0), is_short)
+            .or(Err(Errno::EBADF))?;
         let field = |name: &[u8], radix| {
             let value =
                 text[..length].split(|&byte| byte == b'\n').find_map(|line| line.strip_prefix(name))?;

@@ -65,7 +65,11 @@ pub fn set_patient(tid: Pid, is_patient: bool) {
     static IS_USUAL: LazyLock<bool> =
         LazyLock::new(|| proxy::plain(Plain::GetScheduler, [0; 3]) == Ok(libc::SCHED_OTHER.into()));
     if *IS_USUAL {
-        _ = proxy::set_scheduler(tid, Some(if is_patient { libc::SCHED_BATCH } else { libc::SCHED_OTHER }), 0);
+        _ = proxy::set_scheduler(
+            tid,
+            Some(if is_patient { libc::SCHED_BATCH } else { libc::SCHED_OTHER }),
+            0,
+        );
     }
 }
 

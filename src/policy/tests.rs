@@ -61,7 +61,7 @@ fn built() -> Result<Policy> {
     let network = network.net_proxy("http://me@b.test:1")?.net_rate(8).net_bytes(9).net_connections(10);
     let calls = network.allow_exec("/bin/*").deny("mkdir")?.default_action("deny=EIO")?.allow("@io")?;
     let calls = calls.fault("read=EIO")?.seed(11).on_deny(OnDeny::Kill).trap(Trap::All).walls(Walls::None);
-    let calls = calls.decoy_secrets(true).capture("/m").capture_max(13);
+    let calls = calls.fast_calls(false).decoy_secrets(true).capture("/m").capture_max(13);
     Ok(calls.audit("/h", crate::Level::Trace).audit_max(12).audit_append(true))
 }
 

@@ -18,6 +18,7 @@
 #include <string.h>
 #include <sys/ioctl.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <sys/sendfile.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
@@ -60,10 +61,31 @@ static long require(int line, const char *text, long result) {
     _exit(1);
 }
 
+static long context_switches(void) {
+    struct rusage usage;
+    getrusage(RUSAGE_THREAD, &usage);
+    return usage.ru_nvcsw + usage.ru_nivcsw;
+}
+
+// Makes calls until one does not trap, and says whether that happened. The next call then most likely does not either.
+static int warm_up(long attempts) {
+    while (attempts--) {
+        long before = context_switches();
+        getegid();
+        if (context_switches() == before) return 1;
+    }
+    return 0;
+}
+
+// With WARM set, the calls that are printed go through the stub whenever a processor is spare.
+static int is_kept_warm;
+#define WARMED(...) (is_kept_warm && warm_up(64), (long)(__VA_ARGS__))
+#pragma GCC diagnostic ignored "-Wunused-value"
+
 // Prints the value, or the errno after -1.
-#define T(...) report(__LINE__, #__VA_ARGS__, (long)(__VA_ARGS__), 1)
+#define T(...) report(__LINE__, #__VA_ARGS__, WARMED(__VA_ARGS__), 1)
 // The same, for a value that differs from run to run.
-#define OK(...) report(__LINE__, #__VA_ARGS__, (long)(__VA_ARGS__), 0)
+#define OK(...) report(__LINE__, #__VA_ARGS__, WARMED(__VA_ARGS__), 0)
 // A step that the rest of the case depends on.
 #define MUST(...) require(__LINE__, #__VA_ARGS__, (long)(__VA_ARGS__))
 // Ends a case that the host's kernel or filesystem cannot be the oracle for.
@@ -236,6 +258,7 @@ int main(int argc, char **argv) {
     int both = !strcmp(mode, "both"), prepare = both || !strcmp(mode, "prepare"), run = both || !strcmp(mode, "run");
     if (!prepare && !run) return executed ? executed(argc, argv) : 2;
     if (!realpath(argv[0], own_path)) return 2;
+    is_kept_warm = getenv("WARM") != NULL;
     closefrom(3);
     umask(022);
     for (size_t i = 0; i < case_count; i++) {

@@ -9,7 +9,7 @@ const GUEST: &str = "bin/guest";
 /// How a case ends when the host's kernel or filesystem lacks what it tests.
 const NO_ORACLE: &str = ":end exited with 77";
 /// Variables that are passed to the guests, for a longer search by hand.
-const KNOBS: [&str; 2] = ["SEED", "STEPS"];
+const KNOBS: [&str; 3] = ["SEED", "STEPS", "WARM"];
 
 /// Cases in which the sandbox is known to differ, under an option or everywhere. `docs/compatibility.md` says why.
 const KNOWN: &[(&str, Option<&str>)] = &[
@@ -28,6 +28,9 @@ enum Place {
     Mount(&'static str),
     /// In memory, with a rule for the network. TCP sockets then have the small buffers of most hosts.
     MemoryWithRule,
+    /// In memory, and with enough calls in between for the process to use the stub.
+    MemoryThroughStub,
+    MemoryWithoutStub,
 }
 
 fn stage(guest: &str) -> Scratch {
@@ -57,6 +60,10 @@ fn sandboxed(scratch: &Scratch, place: Place, user: &str, host: Host) -> Cmd {
         Place::Memory => command.args(["--", "/opt/bin/guest", "both"]).on(host),
         Place::MemoryWithRule => {
             command.args(["--allow-net=example.invalid:1", "--", "/opt/bin/guest", "both"]).on(host)
+        }
+        Place::MemoryThroughStub => command.args(["--env=WARM=1", "--", "/opt/bin/guest", "both"]).on(host),
+        Place::MemoryWithoutStub => {
+            command.args(["--fast-calls=false", "--", "/opt/bin/guest", "both"]).on(host)
         }
         Place::Mount(option) => {
             natively(scratch, "prepare").on(host).output().success();
@@ -146,31 +153,34 @@ macro_rules! guests {
     };
     (@ in_memory) => { super::Place::Memory };
     (@ with_a_rule) => { super::Place::MemoryWithRule };
+    (@ through_the_stub) => { super::Place::MemoryThroughStub };
+    (@ without_the_stub) => { super::Place::MemoryWithoutStub };
     (@ copy_on_write) => { super::Place::Mount("--cow") };
     (@ read_write) => { super::Place::Mount("--rw") };
 }
 
 guests! {
-    descriptors: in_memory, copy_on_write, read_write;
-    errnos: in_memory, copy_on_write, read_write;
+    descriptors: in_memory, through_the_stub, copy_on_write, read_write;
+    errnos: in_memory, through_the_stub, copy_on_write, read_write;
     exec: in_memory;
     futexes: in_memory;
-    inotify: in_memory, copy_on_write, read_write;
+    inotify: in_memory, through_the_stub, copy_on_write, read_write;
     ipc: in_memory;
     memory: in_memory;
     messages: in_memory;
-    metadata: in_memory, copy_on_write, read_write;
+    metadata: in_memory, through_the_stub, copy_on_write, read_write;
     mqueue: in_memory;
-    names: in_memory, copy_on_write, read_write;
+    names: in_memory, through_the_stub, copy_on_write, read_write;
     processes: in_memory;
-    procfs: in_memory, copy_on_write;
+    procfs: in_memory, through_the_stub, copy_on_write;
     ptrace: in_memory;
     ptrace_ends: in_memory;
-    random: in_memory, copy_on_write, read_write;
-    root: in_memory, copy_on_write;
+    random: in_memory, without_the_stub, copy_on_write, read_write;
+    root: in_memory, through_the_stub, copy_on_write;
     sockets: in_memory;
-    special: in_memory, copy_on_write;
+    special: in_memory, through_the_stub, copy_on_write;
     streams: in_memory, with_a_rule;
+    stub: in_memory, read_write;
     terminals: in_memory;
     transfers: in_memory, copy_on_write;
 }

@@ -26,6 +26,7 @@ mod run;
 mod services;
 mod settings;
 mod streams;
+mod stub;
 pub mod support;
 mod tools;
 mod trace;

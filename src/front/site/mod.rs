@@ -95,8 +95,16 @@ impl HostResources {
             Isolation::Host { store: Passed(directory) }
         };
         let is_crowded = Series::current().is_some_and(|series| series.is_crowded);
-        let may_use_two_processors = !is_crowded && std::thread::available_parallelism().is_ok_and(|count| count.get() > 1);
-        Ok(HostSetup { uid: self.uid(), isolation, landlock: self.landlock, cgroups, is_crowded, may_use_two_processors })
+        let may_use_two_processors =
+            !is_crowded && std::thread::available_parallelism().is_ok_and(|count| count.get() > 1);
+        Ok(HostSetup {
+            uid: self.uid(),
+            isolation,
+            landlock: self.landlock,
+            cgroups,
+            is_crowded,
+            may_use_two_processors,
+        })
     }
 
     /// The invoking user as the supervisor sees them, for `Setup::owner`. Known after [`plan`](Self::plan).

@@ -40,7 +40,8 @@ mod tests {
     #[test]
     fn few_wait_at_a_time_and_every_call_finds_one() {
         const WORKERS: usize = 8;
-        let (receivers, waiting, all_busy) = (Receivers::default(), AtomicUsize::new(0), Barrier::new(WORKERS));
+        let (receivers, waiting, all_busy) =
+            (Receivers::default(), AtomicUsize::new(0), Barrier::new(WORKERS));
         let (calls, queue) = mpsc::channel();
         let queue = parking_lot::Mutex::new(queue);
         let receive = || {

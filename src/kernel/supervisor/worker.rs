@@ -159,7 +159,8 @@ impl Worker<'_> {
             engine.account.call(Finished { task, number, row, args: &args, result, notes });
         };
         // After an answer in one step, the caller's next call could be recorded first. The poller would often do so.
-        let keeps_order = engine.account.wants_every_call() || engine.account.wants_notes() && task.stub.buffer.get().is_some();
+        let keeps_order = engine.account.wants_every_call()
+            || engine.account.wants_notes() && task.stub.buffer.get().is_some();
         match outcome {
             Ok(Reply::Value(value)) => {
                 record(Some(Ok(value)));

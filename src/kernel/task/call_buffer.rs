@@ -4,11 +4,11 @@
 //! call, nothing here waits for a word to change, and no decision rests on what an earlier look found.
 
 use std::cell::{Cell, RefCell};
+use std::ops::Range;
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::ops::Range;
 
 use zerocopy::IntoBytes;
 
@@ -69,7 +69,9 @@ pub enum Answer {
 /// Its entry in the stub's table.
 fn encode(row: &Row) -> u8 {
     let takes_descriptor = row.args.first().is_some_and(|arg| matches!(arg.kind, Kind::Fd | Kind::Dirfd));
-    IS_SERVED | path_index(row).map_or(PATH_INDEX, |index| index as u8) | if takes_descriptor { TAKES_DESCRIPTOR } else { 0 }
+    IS_SERVED
+        | path_index(row).map_or(PATH_INDEX, |index| index as u8)
+        | if takes_descriptor { TAKES_DESCRIPTOR } else { 0 }
 }
 
 fn path_index(row: &Row) -> Option<usize> {
@@ -78,7 +80,12 @@ fn path_index(row: &Row) -> Option<usize> {
 
 impl CallBuffer {
     /// Also returns the file for the guest to map. `text` is the code that it is to patch.
-    pub fn new(vfs: &Vfs, text: Range<u64>, served: impl Fn(&Row) -> bool, held: Charge) -> SysResult<(Self, OwnedFd)> {
+    pub fn new(
+        vfs: &Vfs,
+        text: Range<u64>,
+        served: impl Fn(&Row) -> bool,
+        held: Charge,
+    ) -> SysResult<(Self, OwnedFd)> {
         let (words, file) = SharedWords::new("calls", SIZE)?;
         let stat = files::stat(&file)?;
         let name = vfs::add_unopenable(vfs, FileId::of(&stat), b"memfd:fumehood-calls", stat);

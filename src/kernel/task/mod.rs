@@ -11,8 +11,8 @@ pub mod tests;
 
 use std::cell::RefCell;
 use std::os::fd::OwnedFd;
-use std::sync::{Arc, Weak};
 use std::sync::atomic::{AtomicBool, AtomicI32, Ordering::SeqCst};
+use std::sync::{Arc, Weak};
 
 pub use call_buffer::{Answer, CallBuffer, Request, SavedCall};
 pub use memory::Copy;
@@ -146,7 +146,17 @@ impl Process {
     ) -> Arc<Self> {
         let (has_memory_files, is_watched) = (has_memory_files.into(), has_memory_files.into());
         let (state, (is_executing, parent, copying)) = (Mutex::new(state), Default::default());
-        Arc::new(Self { pid, job, state, oom_score_adj, has_memory_files, is_watched, is_executing, parent, copying })
+        Arc::new(Self {
+            pid,
+            job,
+            state,
+            oom_score_adj,
+            has_memory_files,
+            is_watched,
+            is_executing,
+            parent,
+            copying,
+        })
     }
 
     /// Its `loader_path`, unless the program has unmapped the loader.
@@ -158,7 +168,7 @@ impl Process {
     /// The way to `finish` in the loader. The first of `args` must fit 56 bits.
     pub fn jump_to_loader(&self, memory: &dyn GuestMemory, number: u8, args: [u64; 2]) -> Option<Jump> {
         let to = self.mapped_loader_path(memory)? + SELF_PATH.len() as u64 + FINISH_ENTRY;
-        Some(Jump { to, extra_args: [args[0] << 8 | u64::from(number), args[1]] })
+        Some(Jump { to, extra_args: [args[0] << 8 | u64::from(number), args[1]], stack: 0..u64::MAX })
     }
 }
 
@@ -283,6 +293,15 @@ impl Task {
     pub fn as_caller<'a>(&self, vfs: &'a Vfs, tasks: &'a Tasks, keeps_trail: bool) -> Caller<'a> {
         let (tid, pid, umask) = (self.tid, self.pid(), self.fs.lock().umask);
         let trail = keeps_trail.then(RefCell::default);
-        Caller { vfs, tid, pid, credentials: self.credentials(), umask, guests: tasks, trail, through_stub: None }
+        Caller {
+            vfs,
+            tid,
+            pid,
+            credentials: self.credentials(),
+            umask,
+            guests: tasks,
+            trail,
+            through_stub: None,
+        }
     }
 }

@@ -1,5 +1,6 @@
 //! Emulated calls that cannot finish at once. The thread makes such a call again, and it carries on.
 
+use std::ops::Range;
 use std::os::fd::RawFd;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
@@ -28,6 +29,8 @@ pub enum Restart {
 pub struct Jump {
     pub to: u64,
     pub extra_args: [u64; 2],
+    /// The thread is sent only if its stack pointer is in here.
+    pub stack: Range<u64>,
 }
 
 /// The thread waits in the host kernel, where signals reach it.
@@ -115,7 +118,9 @@ impl InjectedSyscall {
 
     pub fn into_completion(self) -> Option<Completion> {
         let epilogue = self.epilogue?;
-        Some(Box::new(move |tasks, memory| epilogue(tasks, memory, self.result).map_or(Completed::Again, Completed::With)))
+        Some(Box::new(move |tasks, memory| {
+            epilogue(tasks, memory, self.result).map_or(Completed::Again, Completed::With)
+        }))
     }
 
     /// Points an argument at a byte that the call may overwrite.

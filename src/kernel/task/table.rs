@@ -129,11 +129,15 @@ impl Tasks {
     pub fn known_parent_of(&self, process: &Process) -> Option<Pid> {
         let known = process.parent.lock().clone();
         let is_alive = |parent: &Arc<Process>| {
-            self.with(parent.pid, |leader| Arc::ptr_eq(&leader.process, parent) && Memory(parent.pid).exists()) == Some(true)
+            self.with(parent.pid, |leader| {
+                Arc::ptr_eq(&leader.process, parent) && Memory(parent.pid).exists()
+            }) == Some(true)
         };
         match known {
             Parent::Outside => return None,
-            Parent::Guest(parent) if let Some(parent) = parent.upgrade().filter(is_alive) => return Some(parent.pid),
+            Parent::Guest(parent) if let Some(parent) = parent.upgrade().filter(is_alive) => {
+                return Some(parent.pid);
+            }
             _ => {}
         }
         let pid = self.proc.stat_field(process.pid, PARENT_FIELD)?;

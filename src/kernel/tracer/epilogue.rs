@@ -31,9 +31,8 @@ impl Tracer<'_> {
         let Some(completion) = completion.take() else { return Ok(()) };
         queue_work(self.engine, move |engine| {
             let tasks = &engine.kernel.tasks;
-            let run = |found: &Arc<Task>| {
-                Arc::ptr_eq(found, &task).then(|| completion(tasks, &Memory(task.tid)))
-            };
+            let run =
+                |found: &Arc<Task>| Arc::ptr_eq(found, &task).then(|| completion(tasks, &Memory(task.tid)));
             if let Some(Some(result)) = tasks.with(task.tid, run) {
                 engine.request(Request::Complete(task, stopped, kind, result));
             }

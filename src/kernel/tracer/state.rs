@@ -179,8 +179,9 @@ impl State {
             (Self::BeforeRepeat(first), _) => {
                 (Self::Running, leaving_with(ERESTARTNOINTR).map(|own| own.with_first_arg(first)), usual)
             }
-            (Self::BeforeJump(Jump { to, extra_args }), _) => {
-                (Self::Running, leaving_with(ERESTARTNOINTR).map(|own| own.jumping_to(to, extra_args)), usual)
+            (Self::BeforeJump(Jump { to, extra_args, stack }), _) => {
+                let own = leaving_with(ERESTARTNOINTR).filter(|own| stack.contains(&own.stack_pointer()));
+                (Self::Running, own.map(|own| own.jumping_to(to, extra_args)), usual)
             }
             (state, _) => (state, None, usual),
         };

@@ -34,7 +34,8 @@ impl Tracer<'_> {
                 let own = registers.leaving_site(site, number, args);
                 if !buffer.withdraw() {
                     let tracee = self.tracees.entry(task.tid).or_default();
-                    (tracee.state, tracee.stop) = (State::InEpilogue(Some(completion(&task, &own)), own), Some(kind));
+                    (tracee.state, tracee.stop) =
+                        (State::InEpilogue(Some(completion(&task, &own)), own), Some(kind));
                     return self.queue_epilogue(task, stopped, kind);
                 }
                 buffer.unlock();
@@ -46,7 +47,8 @@ impl Tracer<'_> {
     }
 
     fn find_in_stub(&self, stopped: &Stopped, kind: StopKind) -> Option<(Arc<Task>, Registers, StubPhase)> {
-        let tracee = self.tracees.get(&stopped.tid).filter(|tracee| matches!(tracee.state, State::Running))?;
+        let tracee =
+            self.tracees.get(&stopped.tid).filter(|tracee| matches!(tracee.state, State::Running))?;
         let task = tracee.task.as_ref().filter(|task| task.stub.is_installed.load(SeqCst))?;
         matches!(kind, StopKind::Signal(_) | StopKind::GroupStop | StopKind::Paused).then_some(())?;
         let registers = stopped.registers().ok()?;

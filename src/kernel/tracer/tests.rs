@@ -12,7 +12,7 @@ use crate::kernel::task::tests::{add_process, load, table};
 use crate::kernel::task::{InjectedSyscall, Jump, Restart, Sleep};
 
 const SIGNAL: StopKind = Signal(libc::SIGUSR1);
-const JUMP: Jump = Jump { to: 4096, extra_args: [1, 2] };
+const JUMP: Jump = Jump { to: 4096, extra_args: [1, 2], stack: 0..u64::MAX };
 const ENTRY: Entry = Entry { is_native: true, number: libc::SYS_read as u64, args: [0; 6] };
 
 thread_local! {
@@ -197,11 +197,14 @@ fn a_thread_repeats_its_call_after_an_injected_one() {
 fn an_epilogue_runs_whether_or_not_the_call_did() {
     let own = leaving(ERESTARTNOINTR);
     let ran = &[Paused, SyscallExit, SyscallExit][..];
-    for (stops, expected) in [(ran, With(ERESTARTNOINTR)), (&[Paused, SIGNAL], Again), (&[GroupStop], Again)] {
+    for (stops, expected) in [(ran, With(ERESTARTNOINTR)), (&[Paused, SIGNAL], Again), (&[GroupStop], Again)]
+    {
         let call = InjectedSyscall::with_epilogue(libc::SYS_read, [0; 6], Box::new(|_, _, result| result));
         let mut state = State::BeforeInjection(call);
         let actions: Vec<_> = stops.iter().map(|&kind| state.on_stop(kind, || Some(own)).1).collect();
-        let State::InEpilogue(Some(completion), saved) = state else { panic!("{} after {stops:?}", name(&state)) };
+        let State::InEpilogue(Some(completion), saved) = state else {
+            panic!("{} after {stops:?}", name(&state))
+        };
         let result = completion(&table(1), &crate::host::memory::Memory(0));
         assert_eq!((actions.last(), saved, result), (Some(&Action::RunEpilogue), own, expected));
     }

@@ -58,7 +58,15 @@ impl Dentry {
         let location = Location { parent: parent.cloned(), name: name.into(), state: State::Detached };
         let children = (inode.kind == FileType::Directory).then(Box::default);
         let (location, has_mounts, was_opened) = (Mutex::new(location), false.into(), false.into());
-        Arc::new(Self { inode, location, children, names: Mutex::default(), has_mounts, was_opened, _charge: charge })
+        Arc::new(Self {
+            inode,
+            location,
+            children,
+            names: Mutex::default(),
+            has_mounts,
+            was_opened,
+            _charge: charge,
+        })
     }
 
     /// For an inode that has no name. `/proc` shows it as deleted from `parent`.

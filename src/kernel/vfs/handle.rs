@@ -55,8 +55,13 @@ impl Handle {
     }
 
     /// Like `recognise`, which is one of those two, but cheaper still for a directory that the stub has named.
-    pub fn of_callers(caller: &Caller, fd: RawFd, recognise: fn(&Vfs, Pid, RawFd) -> SysResult<Self>) -> SysResult<Self> {
-        Cursor::reported(caller, fd).map_or_else(|| recognise(caller.vfs, caller.tid, fd), |it| Ok(it.directory.into()))
+    pub fn of_callers(
+        caller: &Caller,
+        fd: RawFd,
+        recognise: fn(&Vfs, Pid, RawFd) -> SysResult<Self>,
+    ) -> SysResult<Self> {
+        Cursor::reported(caller, fd)
+            .map_or_else(|| recognise(caller.vfs, caller.tid, fd), |it| Ok(it.directory.into()))
     }
 
     pub fn inode(&self) -> &Arc<Inode> {

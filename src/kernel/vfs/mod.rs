@@ -148,7 +148,16 @@ impl Vfs {
     /// The supervisor itself, whom no permission binds.
     pub fn as_supervisor(&self) -> Caller<'_> {
         let credentials = Arc::new(Credentials::of(User { uid: 0, gid: 0 }));
-        Caller { vfs: self, tid: 0, pid: 0, credentials, umask: 0, guests: &guests::NoGuests, trail: None, through_stub: None }
+        Caller {
+            vfs: self,
+            tid: 0,
+            pid: 0,
+            credentials,
+            umask: 0,
+            guests: &guests::NoGuests,
+            trail: None,
+            through_stub: None,
+        }
     }
 
     /// How often the disk has been found full, or something has been refused for want of room.

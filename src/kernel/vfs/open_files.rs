@@ -228,7 +228,10 @@ impl OpenFiles {
     pub(super) fn release_in_background(self: &Arc<Self>) -> u64 {
         if let Some(mut queues) = self.queues.try_lock().filter(|queues| queues.closed.is_empty()) {
             let size = |it: &Retained| it.dentry.inode.ops.stored()?.stat().ok().map(|stat| allocated(&stat));
-            let closed = queues.retained.iter_mut().flat_map(|queue| self.take_closed(queue, TESTS_PER_MEASUREMENT, Mutex::try_lock));
+            let closed = queues
+                .retained
+                .iter_mut()
+                .flat_map(|queue| self.take_closed(queue, TESTS_PER_MEASUREMENT, Mutex::try_lock));
             let charge = |it: &Retained| self.unfreed.try_charge(size(it)?, 0);
             queues.closed = closed.map(|it| (charge(&it), it)).map(|(charge, it)| (it, charge)).collect();
             if !queues.closed.is_empty() {
@@ -254,7 +257,8 @@ impl OpenFiles {
     fn release(&self, queue: Queue) -> usize {
         let mut queues = self.queues.lock();
         let queue = &mut queues.retained[queue as usize];
-        let (closed, left) = (self.take_closed(queue, TESTS_PER_CALL, |shard| Some(shard.lock())), queue.len());
+        let (closed, left) =
+            (self.take_closed(queue, TESTS_PER_CALL, |shard| Some(shard.lock())), queue.len());
         drop((queues, closed));
         left
     }

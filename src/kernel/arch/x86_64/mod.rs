@@ -20,8 +20,17 @@ pub const LEGACY_STAT_CALLS: &[i64] = &[libc::SYS_stat, libc::SYS_lstat, libc::S
 /// The epoll waits whose fourth argument is a timeout in milliseconds.
 pub const EPOLL_WAIT_CALLS: &[i64] = &[libc::SYS_epoll_wait, libc::SYS_epoll_pwait];
 /// The direct calls that the stub makes, or that install it.
-pub const STUB_CALLS: &[Sysno] =
-    &[Sysno::gettid, Sysno::lseek, Sysno::nanosleep, Sysno::rt_sigprocmask, Sysno::mmap, Sysno::munmap, Sysno::mprotect, Sysno::madvise, Sysno::close];
+pub const STUB_CALLS: &[Sysno] = &[
+    Sysno::gettid,
+    Sysno::lseek,
+    Sysno::nanosleep,
+    Sysno::rt_sigprocmask,
+    Sysno::mmap,
+    Sysno::munmap,
+    Sysno::mprotect,
+    Sysno::madvise,
+    Sysno::close,
+];
 /// The legacy calls that the C library makes for the supervisor.
 pub const LEGACY_LIBC_CALLS: &[Sysno] = &[Sysno::readlink, Sysno::poll, Sysno::epoll_wait, Sysno::pause];
 

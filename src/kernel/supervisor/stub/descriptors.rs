@@ -37,5 +37,7 @@ pub fn deliver_kept(engine: &Engine, task: &Task, call: Notification) -> Option<
 }
 
 fn install(listener: &Listener, call: &Notification, file: &OpenedFile) -> i64 {
-    listener.install(call, file.fd.as_fd(), None, file.cloexec).map_or_else(|errno| -(errno as i64), i64::from)
+    listener
+        .install(call, file.fd.as_fd(), None, file.cloexec)
+        .map_or_else(|errno| -(errno as i64), i64::from)
 }

@@ -19,7 +19,7 @@ use crate::kernel::arch::STUB_CALLS;
 use crate::kernel::counter::Counter;
 use crate::kernel::table::{self, Returns, Row};
 use crate::kernel::task::{CallBuffer, Jump, Task};
-use crate::kernel::vfs::{HostPaths, mappings};
+use crate::kernel::vfs::{HostPaths, Vfs, mappings};
 use crate::protocol::{Config, Level};
 
 /// A process gets the stub once it has spent about as long on traps as installing it takes.
@@ -40,8 +40,12 @@ impl Stubs {
     /// `None` if every call is to trap. The stub's own calls must not meet the policy, a fault must not count a
     /// declined call twice, and a trace looks in the guest's memory for output that is still in the buffer.
     pub fn new(config: &Config, audit: Option<Level>) -> Option<Self> {
-        let is_watched = |call: &syscalls::Sysno| table::row(call.id() as u64).is_some_and(|row| config.watches(row));
-        let is_on = config.fast_calls && config.faults.is_empty() && audit != Some(Level::Trace) && !STUB_CALLS.iter().any(is_watched);
+        let is_watched =
+            |call: &syscalls::Sysno| table::row(call.id() as u64).is_some_and(|row| config.watches(row));
+        let is_on = config.fast_calls
+            && config.faults.is_empty()
+            && audit != Some(Level::Trace)
+            && !STUB_CALLS.iter().any(is_watched);
         let buffers = || Counter::new(MAX_BUFFERS, Errno::ENOMEM, "call buffers");
         is_on.then(|| Self { buffers: buffers(), poller: Poller::default(), serves_opens: audit.is_none() })
     }
@@ -54,7 +58,8 @@ impl Stubs {
     pub fn on_trap(&self, engine: &Arc<Engine>, task: &Task, row: &Row, call: &Notification) -> Option<Jump> {
         let stub = &task.stub;
         // There may be no later chance, since code is patched only while no other thread can run it.
-        let makes_thread = call.number == libc::SYS_clone as u64 && call.args[0] as i32 & libc::CLONE_THREAD != 0;
+        let makes_thread =
+            call.number == libc::SYS_clone as u64 && call.args[0] as i32 & libc::CLONE_THREAD != 0;
         if !self.serves(row) && !makes_thread || stub.is_off() || task.process.is_watched.load(Relaxed) {
             return None;
         }
@@ -68,10 +73,13 @@ impl Stubs {
             false => is_due_after(stub.calls.fetch_add(1, Relaxed).wrapping_add(1)),
         };
         (is_due && task.is_alone() && self.buffers.free() > 0).then_some(())?;
-        let text = text_to_patch(engine, task, call.instruction_pointer)?;
+        let maps = engine.kernel.proc.read(&format!("{}/maps", task.tid)).ok()?;
+        let text = text_to_patch(&engine.kernel.vfs, &maps, call.instruction_pointer)?;
+        // Installing takes a kilobyte of stack, which that of a coroutine or a signal handler may lack.
+        let stack = mappings::parse(&maps).find(|mapping| mapping.name == b"[stack]")?.addresses;
         let jump = task.process.jump_to_loader(&Memory(task.tid), INSTALL_STUB, [0, call.number])?;
         *stub.invitation.lock() = Some(text);
-        Some(jump)
+        Some(Jump { stack, ..jump })
     }
 
     /// Answers the call if it is one that the stub makes for itself. Otherwise returns it.
@@ -89,12 +97,19 @@ impl Stubs {
         }
     }
 
-    fn give_buffer(&self, engine: &Engine, task: &Task, call: &Notification, text: Range<u64>) -> SysResult<i64> {
+    fn give_buffer(
+        &self,
+        engine: &Engine,
+        task: &Task,
+        call: &Notification,
+        text: Range<u64>,
+    ) -> SysResult<i64> {
         // A signal handler may have run since the invitation.
         if !task.is_alone() || task.stub.is_off() {
             return Err(Errno::EBUSY.into());
         }
-        let (buffer, file) = CallBuffer::new(&engine.kernel.vfs, text, |row| self.serves(row), self.buffers.charge(1)?)?;
+        let (buffer, file) =
+            CallBuffer::new(&engine.kernel.vfs, text, |row| self.serves(row), self.buffers.charge(1)?)?;
         let fd = engine.listener.wait().install(call, file.as_fd(), None, true)?;
         task.stub.buffer.get_or_init(|| buffer);
         task.stub.is_installed.store(true, SeqCst);
@@ -107,10 +122,9 @@ fn is_due_after(calls: u32) -> bool {
 }
 
 /// The C library's code, if the call has come from there.
-fn text_to_patch(engine: &Engine, task: &Task, caller: u64) -> Option<Range<u64>> {
-    let maps = engine.kernel.proc.read(&format!("{}/maps", task.tid)).ok()?;
-    let mapping = mappings::parse(&maps).find(|mapping| mapping.addresses.contains(&caller))?;
-    let path = mapping.in_guest(&engine.kernel.vfs, &HostPaths::of(&engine.kernel.vfs))?.path;
+fn text_to_patch(vfs: &Vfs, maps: &[u8], caller: u64) -> Option<Range<u64>> {
+    let mapping = mappings::parse(maps).find(|mapping| mapping.addresses.contains(&caller))?;
+    let path = mapping.in_guest(vfs, &HostPaths::of(vfs))?.path;
     let name = path.rsplit(|&byte| byte == b'/').next()?;
     let is_library = LIBRARY_NAMES.iter().any(|start| name.starts_with(start));
     (is_library && mapping.rights == "r-xp").then_some(mapping.addresses)

@@ -4,9 +4,9 @@
 //! processor to itself. At any other time it sleeps, and calls trap.
 
 use std::io;
+use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::Stubs;
@@ -94,7 +94,10 @@ impl Poller {
 
 impl State {
     fn place(&self) {
-        self.thread.zip(self.excluded).into_iter().for_each(|(tid, processor)| processors::exclude(tid, processor));
+        self.thread
+            .zip(self.excluded)
+            .into_iter()
+            .for_each(|(tid, processor)| processors::exclude(tid, processor));
     }
 }
 
@@ -134,7 +137,10 @@ impl Polled {
         buffer.set_polled(true);
         let Some(request) = buffer.take(|row| stubs.serves(row)) else { return };
         let (tid, mut unserved) = (request.tid, Some(request));
-        engine.kernel.tasks.with_requester(&self.stub, tid, |task| unserved.take().map(|it| serve(engine, task, it)));
+        engine
+            .kernel
+            .tasks
+            .with_requester(&self.stub, tid, |task| unserved.take().map(|it| serve(engine, task, it)));
         unserved.into_iter().for_each(Request::decline);
         self.until = now + PATIENCE;
     }

@@ -47,7 +47,11 @@ enum Outcome {
     /// A negated errno on failure. The call has been recorded.
     Value(i64),
     /// A copy that lingered would keep a short-lived file from being freed when it is removed.
-    File { fd: OwnedFd, cloexec: bool, may_linger: bool },
+    File {
+        fd: OwnedFd,
+        cloexec: bool,
+        may_linger: bool,
+    },
     /// Nothing has been done.
     Declined,
     Killed,
@@ -72,7 +76,14 @@ fn handle(engine: &Engine, task: &Task, request: &Request) -> Outcome {
         Ok(_) => return Outcome::Declined,
         Err(ref fail) => Err(fail),
     };
-    engine.account.call(Finished { task, number: row.number, row: Some(row), args, result: Some(result), notes });
+    engine.account.call(Finished {
+        task,
+        number: row.number,
+        row: Some(row),
+        args,
+        result: Some(result),
+        notes,
+    });
     if let Some(stop) = result.err().and_then(|fail| engine.fatal_denial(row, fail)) {
         engine.request(engine::Request::Kill(Some(task.process.job), Some(stop)));
         return Outcome::Killed;
