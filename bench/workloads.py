@@ -54,4 +54,21 @@ print(db.execute("select sum(length(line)) from log").fetchone())'
     "search": """
         grep -rc 'static inline' /usr/include | sort | cksum
     """,
+    "pandas": """
+        python3 -c 'import pandas; print(pandas.Series(range(1000)).sum())'
+    """,
+    "virtualenv": """
+        python3 -m venv --without-pip env
+        wheels=/usr/share/python-wheels
+        env/bin/python $wheels/pip-*.whl/pip install --quiet --no-index --find-links $wheels pip setuptools
+        env/bin/pip list --disable-pip-version-check
+    """,
+    "repository": """
+        cp -r /usr/include/linux /usr/include/c++ .
+        git init --quiet && git add --all
+        git -c user.name=b -c user.email=b@example.org commit --quiet --message first
+        git status --short
+        git grep --count 'struct ' | cksum
+        git grep --count 'template' HEAD | cksum
+    """,
 }

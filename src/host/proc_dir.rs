@@ -71,6 +71,11 @@ impl ProcDir {
         str::from_utf8(after_name).ok()?.split_whitespace().nth(number.checked_sub(3)?)?.parse().ok()
     }
 
+    pub fn is_zombie(&self, tid: Pid) -> bool {
+        const STATE_FIELD: usize = 3;
+        self.stat_field(tid, STATE_FIELD) == Some('Z')
+    }
+
     pub fn stat_descriptor(&self, tid: Pid, fd: RawFd) -> Result<Stat, Errno> {
         // A copy takes half as long as following a link.
         if !self.cannot_copy.load(Relaxed) {

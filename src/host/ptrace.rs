@@ -201,7 +201,7 @@ impl Stopped {
 
     /// Runs the call, and stops again when it returns.
     pub fn resume_until_exit(self) {
-        let _ = request(libc::PTRACE_SYSCALL, self.tid, 0);
+        self.watch_calls(0);
     }
 
     /// Delivers `signal`, and stops again where a call begins or ends.

@@ -70,7 +70,8 @@ fn the_builder_the_flags_and_the_file_have_the_same_options() {
     let policy = built().unwrap();
     let flags = policy.to_flags(&Policy::new());
     for setting in options::all() {
-        assert!(flags.contains(&format!("--{}", setting.name)), "`built` does not set {}", setting.name);
+        let is_its = |flag: &String| flag.split('=').next() == Some(&format!("--{}", setting.name));
+        assert!(flags.iter().any(is_its), "`built` does not set {}", setting.name);
     }
     let matches = Flags::augment_args(clap::Command::new("run").no_binary_name(true)).get_matches_from(flags);
     let mut parsed = Policy::new();

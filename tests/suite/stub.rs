@@ -53,11 +53,7 @@ fn calls_stop_trapping_on_every_host_and_nothing_polls_once_they_end() {
 fn there_is_no_stub_if_it_is_turned_off_or_would_disturb_the_policy() {
     let Some(scratch) = stage() else { return };
     for option in ["--fast-calls=false", "--trap=all", "--cpus=1", "--deny=madvise", "--fault=mkdir=EIO"] {
-        assert_eq!(
-            guest(&scratch, &[option], &["look"]).output().success(),
-            "none\n",
-            "{option}"
-        );
+        assert_eq!(guest(&scratch, &[option], &["look"]).output().success(), "none\n", "{option}");
     }
     assert_eq!(guest(&scratch, &["--deny=mkdir"], &["look"]).output().success(), "buffer\n");
 }

@@ -21,6 +21,8 @@ pub use crate::kernel::arch::{PAGE_SIZE, ipc::*, structs::*};
 /// A process or thread id, which is the same for the guest and the supervisor.
 pub type Pid = i32;
 
+pub const LAST_SIGNAL: i32 = 64;
+
 /// With this flag, `sendmsg`, `recvmsg` and their forms for many messages are not trapped. Linux ignores it.
 pub const MSG_DIRECT: i32 = libc::MSG_SYN;
 

@@ -6,14 +6,13 @@
 use super::call::not_a_guest;
 use super::{Call, Reply};
 use crate::host::proxy::{self, Plain};
-use crate::kernel::abi::{Errno, Pid, Ptr, SigInfo, SysResult};
+use crate::kernel::abi::{Errno, LAST_SIGNAL, Pid, Ptr, SigInfo, SysResult};
 use crate::kernel::task::Task;
 use crate::kernel::vfs::Guests;
 
 /// Only `sigqueue` can name another sender than the supervisor. This marks such a signal, in
 /// `si_errno`, so that it can be made to look like one from `kill` again on delivery.
 const PROXIED: i32 = 0x6675_6d65;
-const LAST_SIGNAL: i32 = 64;
 
 pub fn kill(call: &Call, pid: Pid, signal: i32) -> SysResult<Reply> {
     // A job has a session of its own, so the caller's group holds nothing but guests.

@@ -19,7 +19,6 @@ use crate::kernel::sync::{Mutex, RwLock};
 use crate::kernel::vfs::{AddressSpace, Guests, Inode, Inspected, MemoryUse};
 use crate::protocol::JobId;
 
-const STATE_FIELD: usize = 3;
 const PARENT_FIELD: usize = 4;
 /// How many zombies one fork at the limit looks up in `/proc`.
 const ZOMBIE_LOOKUPS: usize = 8;
@@ -114,10 +113,15 @@ impl Tasks {
         }
     }
 
+    /// Like `with`, unless `task` has ended. Its id may be another thread's by now.
+    pub fn with_same<T>(&self, task: &Arc<Task>, act: impl FnOnce() -> T) -> Option<T> {
+        self.with(task.tid, |found| Arc::ptr_eq(found, task).then(act))?
+    }
+
     /// Whether `pid` is, at this moment, a guest process that its parent has yet to wait for.
     pub fn is_zombie(&self, pid: Pid) -> bool {
         let may_be = self.zombies.lock().contains_key(&pid);
-        may_be && self.proc.stat_field(pid, STATE_FIELD) == Some('Z') && self.parent_of(pid).is_some()
+        may_be && self.proc.is_zombie(pid) && self.parent_of(pid).is_some()
     }
 
     /// A process's parent according to the kernel, if that is a guest.

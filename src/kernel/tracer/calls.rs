@@ -62,8 +62,7 @@ impl Tracer<'_> {
         placement.try_hold(task.tid);
         queue_work(self.engine, move |engine| {
             let tasks = &engine.kernel.tasks;
-            let check = |found: &Arc<Task>| Arc::ptr_eq(found, &task).then(|| check(engine, &task));
-            let Some(Some(verdict)) = tasks.with(task.tid, check) else { return };
+            let Some(verdict) = tasks.with_same(&task, || check(engine, &task)) else { return };
             if matches!(verdict, Verdict::Exec(..)) {
                 task.process.withdraw_memory();
             }
@@ -77,9 +76,7 @@ impl Tracer<'_> {
     }
 
     pub(super) fn on_checked(&mut self, task: &Arc<Task>, stopped: Stopped, verdict: Verdict) {
-        // The thread may have been killed meanwhile, and its id may be another's by now.
-        let is_waiting = matches!(self.tracees.get(&task.tid),
-            Some(Tracee { state: State::Checking, task: Some(known), .. }) if Arc::ptr_eq(known, task));
+        let is_waiting = matches!(self.tracee_of(task), Some(Tracee { state: State::Checking, .. }));
         match verdict {
             Verdict::KillJob(why) => self.kill_jobs(Some(task.process.job), Some(why)),
             _ if !is_waiting => {}

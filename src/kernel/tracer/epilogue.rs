@@ -31,9 +31,7 @@ impl Tracer<'_> {
         let Some(completion) = completion.take() else { return Ok(()) };
         queue_work(self.engine, move |engine| {
             let tasks = &engine.kernel.tasks;
-            let run =
-                |found: &Arc<Task>| Arc::ptr_eq(found, &task).then(|| completion(tasks, &Memory(task.tid)));
-            if let Some(Some(result)) = tasks.with(task.tid, run) {
+            if let Some(result) = tasks.with_same(&task, || completion(tasks, &Memory(task.tid))) {
                 engine.request(Request::Complete(task, stopped, kind, result));
             }
         })
@@ -47,14 +45,8 @@ impl Tracer<'_> {
         kind: StopKind,
         result: Completed,
     ) -> io::Result<()> {
-        // The thread may have been killed meanwhile, and its id may be another's by now.
-        let mut own = match self.tracees.get(&task.tid) {
-            Some(Tracee { state: State::InEpilogue(_, own), task: Some(known), .. })
-                if Arc::ptr_eq(known, task) =>
-            {
-                *own
-            }
-            _ => return Ok(()),
+        let Some(&Tracee { state: State::InEpilogue(_, mut own), .. }) = self.tracee_of(task) else {
+            return Ok(());
         };
         if !self.keep_stopped(&stopped) {
             return Ok(());

@@ -225,6 +225,13 @@ impl<'a> Tracer<'a> {
         }
     }
 
+    /// For a thread that was left stopped. It may have been killed meanwhile, and its id may be another's by now.
+    fn tracee_of(&self, task: &Arc<Task>) -> Option<&Tracee> {
+        self.tracees
+            .get(&task.tid)
+            .filter(|it| it.task.as_ref().is_some_and(|known| Arc::ptr_eq(known, task)))
+    }
+
     fn set_state(&mut self, tid: Pid, state: State) {
         self.tracees.entry(tid).or_default().state = state;
     }

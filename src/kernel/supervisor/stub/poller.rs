@@ -21,8 +21,9 @@ use crate::kernel::task::{Request, Stub};
 const PATIENCE: Duration = Duration::from_micros(200);
 /// How often it offers its processor to other threads.
 const YIELD_INTERVAL: Duration = Duration::from_micros(40);
+/// Reading the clock takes as long as several looks at a buffer.
 const LOOKS_PER_READING: usize = 16;
-/// The processor is not spare if they take more than a quarter of this.
+/// The processor is not spare if other threads take more than a quarter of this.
 const WINDOW: Duration = Duration::from_millis(2);
 /// It then sleeps, twice as long each time until it has a window to itself.
 const SHORTEST_REST: Duration = Duration::from_millis(2);
@@ -47,7 +48,8 @@ struct State {
 
 struct Polled {
     stub: Arc<Stub>,
-    until: Instant,
+    /// Absent if it has been used since the clock was last read.
+    until: Option<Instant>,
 }
 
 /// Notices when other threads want the poller's processor.
@@ -87,17 +89,15 @@ impl Poller {
         let mut state = self.state.lock();
         state.wait_while(&self.filled, |state| state.wanted.is_empty() && polled.is_empty());
         self.is_any_wanted.store(false, Relaxed);
-        let until = Instant::now() + PATIENCE;
-        polled.extend(state.wanted.drain(..).map(|stub| Polled { stub, until }));
+        polled.extend(state.wanted.drain(..).map(|stub| Polled { stub, until: None }));
     }
 }
 
 impl State {
     fn place(&self) {
-        self.thread
-            .zip(self.excluded)
-            .into_iter()
-            .for_each(|(tid, processor)| processors::exclude(tid, processor));
+        if let (Some(tid), Some(processor)) = (self.thread, self.excluded) {
+            processors::exclude(tid, processor);
+        }
     }
 }
 
@@ -112,16 +112,16 @@ fn run(engine: &Arc<Engine>) -> io::Result<()> {
         if polled.is_empty() || poller.is_any_wanted.load(Relaxed) {
             poller.add_wanted(&mut polled);
         }
-        let (start, mut now) = (Instant::now(), Instant::now());
-        while now < start + YIELD_INTERVAL {
-            // Reading the clock takes as long as several looks.
+        let end = Instant::now() + YIELD_INTERVAL;
+        while Instant::now() < end {
             for _ in 0..LOOKS_PER_READING {
-                polled.iter_mut().for_each(|polled| polled.poll(engine, stubs, now));
+                polled.iter_mut().for_each(|polled| polled.poll(engine, stubs));
                 std::hint::spin_loop();
             }
-            now = Instant::now();
         }
-        polled.retain(|polled| now < polled.until && !polled.stub.is_off());
+        let now = Instant::now();
+        polled
+            .retain_mut(|polled| now < *polled.until.get_or_insert(now + PATIENCE) && !polled.stub.is_off());
         std::thread::yield_now();
         if let Some(rest) = contention.note_absence(now, Instant::now()) {
             polled.clear();
@@ -131,18 +131,15 @@ fn run(engine: &Arc<Engine>) -> io::Result<()> {
 }
 
 impl Polled {
-    fn poll(&mut self, engine: &Engine, stubs: &Stubs, now: Instant) {
+    fn poll(&mut self, engine: &Engine, stubs: &Stubs) {
         let Some(buffer) = self.stub.buffer.get() else { return };
         // A thread that has waited in vain clears this.
         buffer.set_polled(true);
         let Some(request) = buffer.take(|row| stubs.serves(row)) else { return };
-        let (tid, mut unserved) = (request.tid, Some(request));
-        engine
-            .kernel
-            .tasks
-            .with_requester(&self.stub, tid, |task| unserved.take().map(|it| serve(engine, task, it)));
+        let (tasks, tid, mut unserved) = (&engine.kernel.tasks, request.tid, Some(request));
+        tasks.with_requester(&self.stub, tid, |task| unserved.take().map(|it| serve(engine, task, it)));
         unserved.into_iter().for_each(Request::decline);
-        self.until = now + PATIENCE;
+        self.until = None;
     }
 }
 
@@ -170,5 +167,27 @@ impl Contention {
             *self = Self::new(to);
         }
         None
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn rests_grow_while_the_processor_is_wanted_and_end_once_it_is_not() {
+        let mut now = Instant::now();
+        let mut contention = Contention::new(now);
+        let mut yield_for = |spun: u64, lost: u64| {
+            let from = now + Duration::from_micros(spun);
+            now = from + Duration::from_micros(lost);
+            let rest = contention.note_absence(from, now);
+            now += rest.unwrap_or_default();
+            rest.map(|rest| rest.as_millis())
+        };
+        assert!((0..1000).all(|_| yield_for(40, 5).is_none()));
+        assert_eq!([(); 8].map(|()| yield_for(40, 3000).unwrap()), [2, 4, 8, 16, 32, 64, 128, 128]);
+        assert!((0..100).all(|_| yield_for(40, 1).is_none()));
+        assert_eq!((0..100).find_map(|_| yield_for(40, 40)), Some(2));
     }
 }

@@ -7,14 +7,13 @@ use super::{duration, reply};
 use crate::host::{clock, proxy};
 use crate::kernel::abi::plan::MQ_GETSETATTR;
 use crate::kernel::abi::{Addr, Errno, MqAttributes, OpenFlags, PathPtr, Ptr, SigEvent, SigInfo};
-use crate::kernel::abi::{SysResult, Timespec};
+use crate::kernel::abi::{LAST_SIGNAL, SysResult, Timespec};
 use crate::kernel::ipc::mqueue::{Method, PosixQueue, Registration};
 use crate::kernel::ipc::{Message, Receiver, Selector, Wait};
 use crate::kernel::net::{Family, SocketId};
 use crate::kernel::syscalls::{Call, Reply};
 
 const MQ_PRIO_MAX: u32 = 32_768;
-const LAST_SIGNAL: i32 = 64;
 /// The last byte of a cookie says why it comes.
 const NOTIFY_WOKENUP: u8 = 1;
 const NOTIFY_REMOVED: u8 = 2;

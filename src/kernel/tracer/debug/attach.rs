@@ -13,8 +13,6 @@ use crate::kernel::task::Task;
 use crate::kernel::tracer::{State, kill};
 use crate::kernel::vfs::Tracing;
 
-const STATE_FIELD: usize = 3;
-
 impl Tracer<'_> {
     pub(super) fn trace_me(&mut self, task: &Task) -> Result<(), Errno> {
         if task.tracing.lock().by != 0 {
@@ -35,7 +33,7 @@ impl Tracer<'_> {
     /// `options` are those of `PTRACE_SEIZE`, and absent for `PTRACE_ATTACH`.
     pub(super) fn attach(&mut self, debugger: &Task, task: &Task, options: Option<i32>) -> Result<(), Errno> {
         // A leader that has exited before its threads.
-        let is_zombie = self.engine.kernel.proc.stat_field(task.tid, STATE_FIELD) == Some('Z');
+        let is_zombie = self.engine.kernel.proc.is_zombie(task.tid);
         if is_zombie
             || task.pid() == debugger.pid()
             || task.tracing.lock().by != 0

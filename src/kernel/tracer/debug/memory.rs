@@ -41,11 +41,8 @@ impl Tracer<'_> {
         }
         if self.keep_stopped(&stopped) {
             queue_work(self.engine, move |engine| {
-                let attempt = |found: &Arc<Task>| {
-                    Arc::ptr_eq(found, &task)
-                        .then(|| memory_files::attempt(&engine.kernel, &task, &registers))
-                };
-                if let Some(Some(attempt)) = engine.kernel.tasks.with(task.tid, attempt) {
+                let attempt = || memory_files::attempt(&engine.kernel, &task, &registers);
+                if let Some(attempt) = engine.kernel.tasks.with_same(&task, attempt) {
                     engine.request(Request::Copied(task, stopped, attempt));
                 }
             })?;
@@ -59,12 +56,9 @@ impl Tracer<'_> {
         stopped: Stopped,
         attempt: Option<Attempt>,
     ) -> io::Result<()> {
-        // The thread may have been killed meanwhile, and its id may be another's by now.
-        let is_waiting = self.tracees.get(&task.tid).is_some_and(|it| {
-            it.task.as_ref().is_some_and(|known| Arc::ptr_eq(known, task))
-                && it.stop == Some(StopKind::SyscallExit)
-                && !matches!(it.state, State::Dead)
-        });
+        let is_waiting = self
+            .tracee_of(task)
+            .is_some_and(|it| it.stop == Some(StopKind::SyscallExit) && !matches!(it.state, State::Dead));
         if !is_waiting || !self.keep_stopped(&stopped) {
             return Ok(());
         }

@@ -11,7 +11,9 @@ use super::{Tracer, own_signal, send_to_thread};
 use crate::host::inspection::Area;
 use crate::host::memory::Memory;
 use crate::host::ptrace::{self, Entry, Stopped};
-use crate::kernel::abi::{Addr, Errno, Fail, GuestMemory, INIT, IoVec, Pid, Ptr, SigInfo, SysResult};
+use crate::kernel::abi::{
+    Addr, Errno, Fail, GuestMemory, INIT, IoVec, LAST_SIGNAL, Pid, Ptr, SigInfo, SysResult,
+};
 use crate::kernel::arch::{AUDIT_ARCH, FLOATING_REGISTERS, GENERAL_REGISTERS, REGISTER_SETS};
 use crate::kernel::syscalls::{Notes, mend_signal_info};
 use crate::kernel::table::PTRACE;
@@ -21,7 +23,6 @@ use crate::kernel::tracer::{State, kill};
 
 /// All but `PTRACE_O_SUSPEND_SECCOMP`. A guest has no filter of its own, so `PTRACE_O_TRACESECCOMP` does nothing.
 const OPTIONS: u64 = 0xff | libc::PTRACE_O_EXITKILL as u64;
-const LAST_SIGNAL: u64 = 64;
 /// More than any register set has.
 const MOST_REGISTERS: u64 = 32 << 10;
 /// `PTRACE_PEEKSIGINFO` may give fewer than it is asked for.
@@ -80,7 +81,7 @@ impl Tracer<'_> {
                     libc::PTRACE_SINGLESTEP => Mode::Step,
                     _ => return inspect(link, &task, &Memory(caller.tid), request, [address, data]),
                 };
-                let signal = (data <= LAST_SIGNAL).then_some(data as i32).ok_or(Errno::EIO)?;
+                let signal = (data <= LAST_SIGNAL as u64).then_some(data as i32).ok_or(Errno::EIO)?;
                 self.restart(caller, &task, (request != libc::PTRACE_DETACH).then_some(mode), signal)?;
             }
             _ => return Err(Errno::ESRCH.into()),
