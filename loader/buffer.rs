@@ -12,7 +12,10 @@ pub const IS_MISSED: usize = 16;
 pub const IS_POLLED: usize = 128;
 /// The code that is to be patched.
 pub const TEXT_START: usize = 136;
-pub const TEXT_LENGTH: usize = 144;
+pub const TEXT_END: usize = 144;
+/// The part of the first thread's stack that is known to be there.
+pub const STACK_START: usize = 152;
+pub const STACK_END: usize = 160;
 
 /// The request, which starts with one of the three states below. That and the thread's id have 32 bits each.
 pub const STATE: usize = 256;
@@ -49,13 +52,19 @@ pub const VALUE: u64 = 2;
 /// A file is being opened. Only a trap can bring in its descriptor, so the thread makes one meanwhile.
 pub const DESCRIPTOR: u64 = 3;
 
-/// A byte for each call number, which is zero if the call must trap.
+/// Sixteen bits for each call number, which are zero if the call must trap.
 pub const CALLS: usize = (OUTPUT + OUTPUT_ROOM).next_multiple_of(128);
 pub const CALL_COUNT: usize = 512;
-/// These bits of it are the index of the argument that is a path, or all set if there is none.
-pub const PATH_INDEX: u8 = 7;
+/// Of each byte, these bits are an argument's index, or all set if there is none. The first is of the path, and the
+/// second of the output.
+pub const INDEX: u8 = 7;
+/// More bits of the first byte.
 pub const TAKES_DESCRIPTOR: u8 = 8;
 #[cfg(not(loader))]
 pub const IS_SERVED: u8 = 16;
+/// Of the second: the next argument is the output's size. Otherwise that is at most `LARGEST_STRUCT`.
+pub const IS_SIZED: u8 = 8;
+#[cfg(loader)]
+pub const LARGEST_STRUCT: usize = 256;
 
-pub const SIZE: usize = CALLS + CALL_COUNT;
+pub const SIZE: usize = CALLS + 2 * CALL_COUNT;

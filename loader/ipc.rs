@@ -4,14 +4,15 @@
 //! do by itself.
 
 use crate::plan::{MORE_PIECES, SHMDT};
-use crate::sys::{self, CLOSE, FCNTL, MAP_SHARED, MMAP, MUNMAP, PAGE_SIZE, PROT_EXEC, PROT_READ, PROT_WRITE};
+use crate::sys::{
+    self, CLOSE, EINVAL, FCNTL, MAP_SHARED, MMAP, MUNMAP, PAGE_SIZE, PROT_EXEC, PROT_READ, PROT_WRITE,
+};
 
 const SHM_RDONLY: u64 = 0o10000;
 const SHM_REMAP: u64 = 0o40000;
 const SHM_EXEC: u64 = 0o100000;
 const F_SETFL: u64 = 4;
 const EEXIST: i64 = -17;
-const EINVAL: i64 = -22;
 
 /// Maps a segment's descriptor, and closes it.
 ///

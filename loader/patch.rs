@@ -9,7 +9,7 @@ use core::arch::x86_64::{
     __m128i, _mm_and_si128, _mm_cmpeq_epi8, _mm_loadu_si128, _mm_movemask_epi8, _mm_set1_epi8,
 };
 
-use crate::buffer::{CALL_COUNT, CALLS, SIZE, TEXT_LENGTH, TEXT_START};
+use crate::buffer::{CALL_COUNT, CALLS, SIZE, TEXT_END, TEXT_START};
 use crate::plan::{BUFFER_FD_BIAS, GET_BUFFER, LOADER_CALL};
 use crate::sys::{
     self, CLOSE, MADVISE, MMAP, MPROTECT, MUNMAP, PAGE_SIZE, PROT_ALL, PROT_EXEC, PROT_READ, PROT_WRITE,
@@ -108,7 +108,8 @@ unsafe fn patch(buffer: u64) -> Option<()> {
     let Places { trampolines, own_page, .. } = places();
     // SAFETY: the two pages are set aside for this, and the text is a mapping of the C library's code.
     unsafe {
-        let [text, length] = [TEXT_START, TEXT_LENGTH].map(|field| *((buffer + field as u64) as *const u64));
+        let [text, end] = [TEXT_START, TEXT_END].map(|field| *((buffer + field as u64) as *const u64));
+        let length = end - text;
         let anonymous = sys::MAP_PRIVATE | sys::MAP_ANONYMOUS | sys::MAP_FIXED;
         sys::checked(MMAP, [own_page, PAGE_SIZE, PROT_READ | PROT_WRITE, anonymous, u64::MAX, 0])?;
         sys::checked(MADVISE, [own_page, PAGE_SIZE, MADV_WIPEONFORK, 0, 0, 0])?;
@@ -117,7 +118,7 @@ unsafe fn patch(buffer: u64) -> Option<()> {
         // Both stay executable throughout, since some hosts would refuse to make them so again.
         sys::checked(MPROTECT, [trampolines, PAGE_SIZE, PROT_ALL, 0, 0, 0])?;
         if sys::checked(MPROTECT, [text, length, PROT_ALL, 0, 0, 0]).is_some() {
-            redirect_sites(text, length, (buffer + CALLS as u64) as *const u8, trampolines);
+            redirect_sites(text, length, (buffer + CALLS as u64) as *const u16, trampolines);
             sys::call(MPROTECT, [text, length, PROT_READ | PROT_EXEC, 0, 0, 0]);
         }
         sys::call(MPROTECT, [trampolines, PAGE_SIZE, PROT_READ | PROT_EXEC, 0, 0, 0]);
@@ -128,7 +129,7 @@ unsafe fn patch(buffer: u64) -> Option<()> {
 /// # Safety
 /// The text and the page of `trampolines` are writable, and `calls` is a buffer's table.
 #[inline(always)]
-unsafe fn redirect_sites(text: u64, length: u64, calls: *const u8, trampolines: u64) {
+unsafe fn redirect_sites(text: u64, length: u64, calls: *const u16, trampolines: u64) {
     const STEP: u64 = size_of::<__m128i>() as u64;
     let (mut next, end) = (trampolines, trampolines + PAGE_SIZE - size_of::<Trampoline>() as u64);
     let mut block = text + STEP;
@@ -153,11 +154,11 @@ unsafe fn redirect_sites(text: u64, length: u64, calls: *const u8, trampolines: 
 /// # Safety
 /// The six bytes before `syscall` can be read, and `calls` is a buffer's table.
 #[inline(always)]
-unsafe fn is_site(syscall: u64, calls: *const u8) -> bool {
+unsafe fn is_site(syscall: u64, calls: *const u16) -> bool {
     // SAFETY: the caller's promise.
     match unsafe { *((syscall - 6) as *const [u8; 6]) } {
-        // With this prefix the move would be to r8d.
-        [0x41, MOV_EAX, ..] => false,
+        // With this prefix a move would be to another register.
+        [0x41, ..] => false,
         [_, MOV_EAX, low, high, 0, 0] => {
             let number = usize::from(u16::from_le_bytes([low, high]));
             // SAFETY: the table has this many entries.

@@ -2,7 +2,7 @@
 //!
 //! A thread comes here with the registers of its call, and with the address of its `syscall` instruction in rcx. It
 //! goes back to that instruction, or past it with a result. No stack is used, and no signal handler ever runs on top
-//! of this code: the tracer first takes the thread out, as it does after a fault on one of the call's pointers.
+//! of this code: the tracer first takes the thread out.
 
 use crate::{buffer, plan, sys};
 
@@ -23,7 +23,7 @@ core::arch::global_asm!(
     "mov r11, [rip + buffer_address]",
     "test r11, r11; jz stub_released",
     "cmp rax, {CALL_COUNT}; jae stub_released",
-    "cmp byte ptr [r11 + rax + {CALLS}], 0; je stub_released",
+    "cmp byte ptr [r11 + 2 * rax + {CALLS}], 0; je stub_released",
     "cmp qword ptr [r11 + {IS_POLLED}], 0; jne 2f",
     "mov qword ptr [r11 + {IS_MISSED}], 1; jmp stub_released",
     "2: lock bts qword ptr [r11 + {LOCK}], 0",
@@ -35,15 +35,28 @@ core::arch::global_asm!(
     "mov [r11 + {ARGS} + 24], r10; mov [r11 + {ARGS} + 32], r8; mov [r11 + {ARGS} + 40], r9",
     // From here on the buffer has the thread's own registers, and r8 has the buffer.
     "stub_saved:",
-    "mov r8, r11; xor edx, edx",
-    "movzx r11d, byte ptr [r8 + rax + {CALLS}]",
-    "mov ecx, r11d; and ecx, {PATH_INDEX}; cmp ecx, {PATH_INDEX}; je 3f",
-    "mov rsi, [r8 + 8 * rcx + {ARGS}]; test rsi, rsi; jz 3f",
-    "2: movzx eax, byte ptr [rsi + rdx]; mov [r8 + rdx + {PATH}], al; inc edx; test eax, eax; jz 3f",
-    "cmp edx, {PATH_ROOM}; jb 2b",
+    "mov r8, r11",
+    // A fault would change the program's signal handling, so the kernel tries each pointer first. A bad one traps.
+    "movzx edx, byte ptr [r8 + 2 * rax + {CALLS} + 1]; mov ecx, edx; and ecx, {INDEX}; cmp ecx, {INDEX}; je 3f",
+    "mov rdi, [r8 + 8 * rcx + {ARGS}]; mov esi, {LARGEST_STRUCT}; test edx, {IS_SIZED}; jz 2f",
+    "mov esi, [r8 + 8 * rcx + {ARGS} + 8]; mov edx, {OUTPUT_ROOM}; cmp esi, edx; cmova esi, edx",
+    "2: cmp rdi, [r8 + {STACK_START}]; jb 2f",
+    "mov rax, [r8 + {STACK_END}]; sub rax, rdi; jb 2f; cmp rax, rsi; jae 3f",
+    "2: mov eax, edi; and eax, {PAGE_SIZE} - 1; add esi, eax; sub rdi, rax",
+    "mov edx, {MADV_POPULATE_WRITE}; mov eax, {MADVISE}; syscall; test eax, eax; jnz 5f",
+    // This call reads its set before it finds the command invalid.
+    "3: mov rax, [r8 + {NUMBER}]; xor edx, edx",
+    "movzx ecx, byte ptr [r8 + 2 * rax + {CALLS}]; and ecx, {INDEX}; cmp ecx, {INDEX}; je 3f",
+    "mov r9, [r8 + 8 * rcx + {ARGS}]; test r9, r9; jz 3f",
+    "mov edi, -1; mov rsi, r9; and rsi, -8; mov r10d, 8; mov eax, {RT_SIGPROCMASK}; syscall; cmp eax, {EINVAL}; jne 5f",
+    // The poller fetches a path that does not end in this page, or that does not fit.
+    "mov ecx, r9d; or ecx, -{PAGE_SIZE}; neg ecx; mov eax, {PATH_ROOM}; cmp ecx, eax; cmova ecx, eax",
+    "2: movzx eax, byte ptr [r9 + rdx]; mov [r8 + rdx + {PATH}], al; inc edx; test eax, eax; jz 3f",
+    "cmp edx, ecx; jb 2b",
     "xor edx, edx",
     "3: mov [r8 + {PATH_LENGTH}], rdx",
-    "xor eax, eax; test r11d, {TAKES_DESCRIPTOR}; jz 2f; test edi, edi; js 2f",
+    "mov rcx, [r8 + {NUMBER}]; mov edi, [r8 + {ARGS}]; xor eax, eax",
+    "test byte ptr [r8 + 2 * rcx + {CALLS}], {TAKES_DESCRIPTOR}; jz 2f; test edi, edi; js 2f",
     "mov eax, {LSEEK}; xor esi, esi; mov edx, {SEEK_CUR}; syscall",
     "2: mov [r8 + {OFFSET}], rax",
     "mov eax, {GETTID}; syscall; mov [r8 + {TID}], eax",
@@ -69,7 +82,8 @@ core::arch::global_asm!(
     // It has not.
     "5: mov rax, [r8 + {NUMBER}]; xor ecx, ecx",
     "6: mov r11, r8; add rcx, [r11 + {SITE}]",
-    "mov rdi, [r11 + {ARGS}]; mov rsi, [r11 + {ARGS} + 8]; mov rdx, [r11 + {ARGS} + 16]; mov r8, [r11 + {ARGS} + 32]",
+    "mov rdi, [r11 + {ARGS}]; mov rsi, [r11 + {ARGS} + 8]; mov rdx, [r11 + {ARGS} + 16]",
+    "mov r10, [r11 + {ARGS} + 24]; mov r8, [r11 + {ARGS} + 32]; mov r9, [r11 + {ARGS} + 40]",
     "mov qword ptr [r11 + {LOCK}], 0",
     "stub_released:",
     "jmp rcx",
@@ -92,7 +106,12 @@ core::arch::global_asm!(
     OUTPUT = const buffer::OUTPUT,
     CALLS = const buffer::CALLS,
     CALL_COUNT = const buffer::CALL_COUNT,
-    PATH_INDEX = const buffer::PATH_INDEX,
+    INDEX = const buffer::INDEX,
+    IS_SIZED = const buffer::IS_SIZED,
+    LARGEST_STRUCT = const buffer::LARGEST_STRUCT,
+    OUTPUT_ROOM = const buffer::OUTPUT_ROOM,
+    STACK_START = const buffer::STACK_START,
+    STACK_END = const buffer::STACK_END,
     TAKES_DESCRIPTOR = const buffer::TAKES_DESCRIPTOR,
     OFFSET = const buffer::OFFSET,
     UNPOSTED = const buffer::UNPOSTED,
@@ -103,6 +122,11 @@ core::arch::global_asm!(
     LOADER_CALL = const plan::LOADER_CALL,
     GET_DESCRIPTOR = const plan::GET_DESCRIPTOR,
     NOT_OPENED = const plan::NOT_OPENED,
+    PAGE_SIZE = const sys::PAGE_SIZE,
+    MADVISE = const sys::MADVISE,
+    MADV_POPULATE_WRITE = const sys::MADV_POPULATE_WRITE,
+    RT_SIGPROCMASK = const sys::RT_SIGPROCMASK,
+    EINVAL = const sys::EINVAL,
     LSEEK = const sys::LSEEK,
     SEEK_CUR = const sys::SEEK_CUR,
     GETTID = const sys::GETTID,

@@ -18,8 +18,10 @@ pub const GETTID: u64 = 186;
 pub const FUTEX: u64 = 202;
 
 pub const EFAULT: i64 = -14;
+pub const EINVAL: i64 = -22;
 
 pub const SEEK_CUR: u64 = 1;
+pub const MADV_POPULATE_WRITE: u64 = 23;
 pub const PR_SET_NAME: u64 = 15;
 pub const PROT_READ: u64 = 1;
 pub const PROT_WRITE: u64 = 2;

@@ -39,7 +39,8 @@ impl GuestMemory for Memory {
 pub fn buffer(data: &[u8]) {
     let (world, mut input) = (World::new(), Input(data));
     let held = Counter::new(1, Errno::ENOMEM, "").charge(1).unwrap();
-    let (buffer, file) = CallBuffer::new(&world.kernel.vfs, 0..0, |row| row.stub, held).unwrap();
+    let (buffer, file) =
+        CallBuffer::new(&world.kernel.vfs, Default::default(), |row| row.stub, held).unwrap();
     let guest = Guest { file: file.into(), tid: world.task.tid };
     assert!(guest.file.set_len(0).is_err());
     while !input.is_empty() {

@@ -84,6 +84,10 @@ int executed(int argc, char **argv) {
     if (!strcmp(argv[1], "forge")) forge_requests();
     if (!strcmp(argv[1], "scribble")) scribble_beside_a_bystander();
     if (!strcmp(argv[1], "look")) {
+        // A child that has ended no longer shares its memory.
+        pid_t child = vfork();
+        if (!child) _exit(0);
+        waitpid(child, NULL, 0);
         for (int call = 0; call < 1000; call++) getegid();
         puts(find_buffer() ? "buffer" : "none");
     }

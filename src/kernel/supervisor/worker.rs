@@ -158,15 +158,13 @@ impl Worker<'_> {
         let record = |result: Option<Result<i64, &Fail>>| {
             engine.account.call(Finished { task, number, row, args: &args, result, notes });
         };
-        // After an answer in one step, the caller's next call could be recorded first. The poller would often do so.
-        let keeps_order = engine.account.wants_every_call()
-            || engine.account.wants_notes() && task.stub.buffer.get().is_some();
         match outcome {
             Ok(Reply::Value(value)) => {
                 record(Some(Ok(value)));
                 listener.answer(notification, value);
             }
-            Ok(Reply::Descriptor { fd, cloexec }) if !keeps_order => {
+            // Not with a log, where the caller's next call could then come before this one.
+            Ok(Reply::Descriptor { fd, cloexec }) if !engine.account.wants_notes() => {
                 engine.kernel.tasks.placement.try_hold(task.tid);
                 let handing_over = engine.kernel.handing_over.read();
                 let added =

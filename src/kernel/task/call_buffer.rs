@@ -15,10 +15,10 @@ use zerocopy::IntoBytes;
 use crate::host::files;
 use crate::host::shared_words::SharedWords;
 use crate::kernel::abi::buffer::*;
-use crate::kernel::abi::{Errno, GuestMemory, PAGE_SIZE, Pid, SysResult};
+use crate::kernel::abi::{Errno, GuestMemory, Pid, SysResult};
 use crate::kernel::counter::Charge;
 use crate::kernel::sync::{Mutex, MutexGuard, rank};
-use crate::kernel::table::{self, Kind, Row};
+use crate::kernel::table::{self, Flow, Kind, Row, Shape};
 use crate::kernel::vfs::{self, Dentry, FileId, Vfs};
 
 const WORD: usize = size_of::<u64>();
@@ -51,6 +51,14 @@ pub struct Request<'a> {
     pub needs_trap: Cell<bool>,
 }
 
+/// What a process that installs the stub is told of its own mappings.
+#[derive(Default)]
+pub struct Layout {
+    /// The code that it is to patch.
+    pub text: Range<u64>,
+    pub stack: Range<u64>,
+}
+
 /// A call as a thread in the stub has saved it.
 pub struct SavedCall {
     pub site: u64,
@@ -67,11 +75,18 @@ pub enum Answer {
 }
 
 /// Its entry in the stub's table.
-fn encode(row: &Row) -> u8 {
-    let takes_descriptor = row.args.first().is_some_and(|arg| matches!(arg.kind, Kind::Fd | Kind::Dirfd));
-    IS_SERVED
-        | path_index(row).map_or(PATH_INDEX, |index| index as u8)
-        | if takes_descriptor { TAKES_DESCRIPTOR } else { 0 }
+fn encode(row: &Row) -> [u8; 2] {
+    let index = |found: Option<usize>| found.map_or(INDEX, |index| index as u8);
+    let is = |index: Option<usize>, test: fn(Kind) -> bool| {
+        index.and_then(|index| row.args.get(index)).is_some_and(|arg| test(arg.kind))
+    };
+    let output = row.args.iter().position(|arg| matches!(arg.kind, Kind::Pointer(Flow::Out, _)));
+    let takes_descriptor = is(Some(0), |kind| matches!(kind, Kind::Fd | Kind::Dirfd));
+    let is_sized = is(output, |kind| matches!(kind, Kind::Pointer(_, Shape::Bytes | Shape::Dirents)));
+    [
+        index(path_index(row)) | IS_SERVED | if takes_descriptor { TAKES_DESCRIPTOR } else { 0 },
+        index(output) | if is_sized { IS_SIZED } else { 0 },
+    ]
 }
 
 fn path_index(row: &Row) -> Option<usize> {
@@ -79,10 +94,10 @@ fn path_index(row: &Row) -> Option<usize> {
 }
 
 impl CallBuffer {
-    /// Also returns the file for the guest to map. `text` is the code that it is to patch.
+    /// Also returns the file for the guest to map.
     pub fn new(
         vfs: &Vfs,
-        text: Range<u64>,
+        Layout { text, stack }: Layout,
         served: impl Fn(&Row) -> bool,
         held: Charge,
     ) -> SysResult<(Self, OwnedFd)> {
@@ -90,11 +105,16 @@ impl CallBuffer {
         let stat = files::stat(&file)?;
         let name = vfs::add_unopenable(vfs, FileId::of(&stat), b"memfd:fumehood-calls", stat);
         let buffer = Self { words, serving: Mutex::default(), _name: name, _held: held };
-        let mut calls = [0; CALL_COUNT];
+        let mut calls = [[0; 2]; CALL_COUNT];
         table::ROWS.iter().filter(|row| served(row)).for_each(|row| calls[row.number as usize] = encode(row));
-        buffer.write(CALLS, &calls);
-        buffer.word(TEXT_START).store(text.start, Relaxed);
-        buffer.word(TEXT_LENGTH).store(text.end - text.start, Relaxed);
+        buffer.write(CALLS, calls.as_flattened());
+        let ends = [
+            (TEXT_START, text.start),
+            (TEXT_END, text.end),
+            (STACK_START, stack.start),
+            (STACK_END, stack.end),
+        ];
+        ends.into_iter().for_each(|(offset, address)| buffer.word(offset).store(address, Relaxed));
         Ok((buffer, file))
     }
 
@@ -231,10 +251,6 @@ impl GuestMemory for RequestMemory<'_, '_> {
 
     fn write(&self, address: u64, bytes: &[u8]) -> SysResult<()> {
         let output = &mut *self.request.output.borrow_mut();
-        // Programs do pass null pointers on purpose. The stub would fault on one only after the call was recorded.
-        if address < PAGE_SIZE && !bytes.is_empty() {
-            return Err(Errno::EFAULT.into());
-        }
         if bytes.len() > OUTPUT_ROOM || output.is_some() {
             self.request.needs_trap.set(true);
             return Err(Errno::EFAULT.into());

@@ -14,7 +14,7 @@ use std::os::fd::OwnedFd;
 use std::sync::atomic::{AtomicBool, AtomicI32, Ordering::SeqCst};
 use std::sync::{Arc, Weak};
 
-pub use call_buffer::{Answer, CallBuffer, Request, SavedCall};
+pub use call_buffer::{Answer, CallBuffer, Layout, Request, SavedCall};
 pub use memory::Copy;
 pub use opened::{CallSite, Delivery, OpenedFile, OpenedFiles, SharedDelivery};
 use parking_lot::RecursiveRwLock;
@@ -235,6 +235,13 @@ impl Task {
         let (process, fs) = (Arc::clone(&self.process), Arc::clone(&self.fs));
         let tracing = Mutex::new(*self.tracing.lock());
         Self { tracing, ..Self::new(process.pid, process, fs, Arc::new(credentials), Arc::clone(&self.slot)) }
+    }
+
+    /// What `/proc` still shows of it. It has no part in an address space any more.
+    fn as_zombie(&self) -> Self {
+        let (process, fs, slot) = (Arc::clone(&self.process), Arc::clone(&self.fs), Arc::clone(&self.slot));
+        let (name, tracing) = (Arc::clone(&self.name), Mutex::new(*self.tracing.lock()));
+        Self { name, tracing, ..Self::new(self.tid, process, fs, self.credentials(), slot) }
     }
 
     fn new(

@@ -7,7 +7,7 @@ use crate::kernel::abi::plan::NOT_OPENED;
 use crate::kernel::counter::Charge;
 use crate::kernel::sync::{Mutex, rank};
 
-/// How many signal handlers can be nested on top of an open. One that never returns leaves its entry behind.
+/// With this many kept, opens trap. A signal handler that never returns leaves its file behind.
 const MAX_INTERRUPTED: usize = 8;
 
 pub struct OpenedFile {
@@ -44,10 +44,13 @@ impl OpenedFiles {
         Self { latest: None, interrupted: self.interrupted.clone() }
     }
 
-    /// Returns the entry that has had to go, if any.
-    pub fn keep_for(&mut self, site: CallSite, file: OpenedFile) -> Option<Arc<OpenedFile>> {
+    /// Whether another open could be kept, should it be interrupted.
+    pub fn has_room(&self) -> bool {
+        self.interrupted.len() < MAX_INTERRUPTED
+    }
+
+    pub fn keep_for(&mut self, site: CallSite, file: OpenedFile) {
         self.interrupted.push((site, Arc::new(file)));
-        (self.interrupted.len() > MAX_INTERRUPTED).then(|| self.interrupted.remove(0).1)
     }
 
     pub fn take_kept(&mut self, site: CallSite) -> Option<Arc<OpenedFile>> {

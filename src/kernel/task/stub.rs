@@ -1,12 +1,11 @@
 //! What the supervisor keeps for the stub in one address space.
 
-use std::ops::Range;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU32};
 use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
-use super::{Activity, CallBuffer, OpenedFiles, Task, Tasks};
+use super::{Activity, CallBuffer, Layout, OpenedFiles, Task, Tasks};
 use crate::kernel::abi::Pid;
 use crate::kernel::sync::Mutex;
 
@@ -15,8 +14,8 @@ pub struct Stub {
     /// Its trapped calls that the stub could have made.
     pub calls: AtomicU32,
     pub has_made_thread: AtomicBool,
-    /// The text that its thread has been sent to patch, until that asks for a buffer.
-    pub invitation: Mutex<Option<Range<u64>>>,
+    /// Present from when its thread is sent to install the stub until that asks for a buffer.
+    pub invitation: Mutex<Option<Layout>>,
     /// Its call sites may lead to the stub. A child of `fork` inherits that, but no buffer.
     pub is_installed: AtomicBool,
     pub buffer: OnceLock<CallBuffer>,

@@ -78,7 +78,8 @@ impl Tasks {
     /// unless the thread stays pinned for longer than `timeout`.
     pub fn retire(&self, task: &Arc<Task>, timeout: Duration) -> bool {
         if task.is_leader() {
-            self.zombies.lock().insert(task.tid, Arc::clone(task));
+            let zombie = Arc::new(task.as_zombie());
+            let _earlier = self.zombies.lock().insert(task.tid, zombie);
         }
         let mut live = self.live.write();
         if live.get(&task.tid).is_some_and(|found| Arc::ptr_eq(found, task)) {

@@ -1,7 +1,7 @@
 //! Takes a stopped thread out of the stub, so that no signal handler or debugger ever finds it there.
 //!
 //! It is put before its own `syscall` instruction if its call has not been made, and after it otherwise. So a handler
-//! may make calls, fork or jump away, and a fault on a pointer ends as `EFAULT`.
+//! may make calls, fork or jump away. A fault on memory that has gone since the stub tried it ends as `EFAULT`.
 
 use std::io;
 use std::sync::Arc;
@@ -80,7 +80,7 @@ fn complete_open(stub: &Stub, site: CallSite) -> Completed {
         Delivery::Done(NOT_OPENED) => Completed::Again,
         Delivery::Done(result) => Completed::With(result),
         Delivery::Quick(file) | Delivery::Careful(file) => {
-            let _oldest = stub.opened.lock().keep_for(site, file);
+            stub.opened.lock().keep_for(site, file);
             Completed::AgainAs(LOADER_CALL)
         }
     }

@@ -8,8 +8,8 @@
 //! offset of its own that names a stream here, and that `dup` and `fork` share as they should. After a seek
 //! the offset is a position instead, and the descriptor is replaced.
 //!
-//! A stream's number is random, so only one who has held the descriptor knows it. The stub passes it on in place of
-//! the descriptor, and a guest that passes an old one gains no more than if it had kept a `dup`.
+//! The stub passes a stream's number on in place of the descriptor. It is random, so a guest knows only those of
+//! descriptors that it has held or seen in `/proc`, and it could have kept any of them open.
 
 use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd, RawFd};

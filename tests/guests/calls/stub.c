@@ -136,6 +136,35 @@ CASE(threads_get_their_own_answers) {
     T(wrong);
 }
 
+static volatile int parked, is_over;
+static void park(int number) {
+    __sync_fetch_and_add(&parked, 1);
+    while (!is_over) nap(1);
+}
+
+static void *open_until_over(void *unused) {
+    while (!is_over) {
+        int fd = open("file", O_RDONLY);
+        wrong += fd < 3 || close(fd);
+    }
+    return NULL;
+}
+
+// As a garbage collector stops them.
+CASE(many_threads_may_wait_in_a_handler_on_top_of_an_open) {
+    signal(SIGUSR1, park);
+    pthread_t threads[40];
+    for (size_t i = 0; i < COUNT(threads); i++) {
+        threads[i] = start(open_until_over);
+        nap(3);
+        pthread_kill(threads[i], SIGUSR1);
+        while (parked <= i) nap(1);
+    }
+    is_over = 1;
+    for (size_t i = 0; i < COUNT(threads); i++) pthread_join(threads[i], NULL);
+    T(wrong);
+}
+
 CASE(children_have_their_own_directory_and_descriptors) {
     for (int round = 0; round < 50; round++) {
         warm_up(64);
@@ -157,6 +186,10 @@ CASE(bad_pointers_give_errors_and_no_signal) {
     char *beyond_end = mmap(NULL, 8192, PROT_READ, MAP_SHARED, MUST(open("file", O_RDONLY)), 0) + 4096;
     catch(SIGSEGV, 0);
     catch(SIGBUS, 0);
+    // A fault would now reset the handlers.
+    sigset_t all;
+    sigfillset(&all);
+    MUST(sigprocmask(SIG_BLOCK, &all, NULL));
     struct stat found;
     is_kept_warm = 1;
     for (int round = 0; round < 5; round++) {
@@ -172,8 +205,13 @@ CASE(bad_pointers_give_errors_and_no_signal) {
         T(stat("missing", (void *)hole));
         T(SYS(statx, 0, NULL, 0, 0, NULL));
         T(utimensat(AT_FDCWD, "file", (void *)hole, 0));
+        int fd = MUST(open("dir", O_RDONLY));
+        T(getdents64(fd, hole, 1024));
+        T(getdents64(fd, pages, 1024));
+        close(fd);
     }
-    T(signals_seen);
+    T(signal(SIGSEGV, SIG_DFL) == count_signal && signal(SIGBUS, SIG_DFL) == count_signal);
+    T(sigprocmask(SIG_BLOCK, NULL, &all) == 0 && sigismember(&all, SIGSEGV));
 }
 
 CASE(odd_arguments_are_served) {

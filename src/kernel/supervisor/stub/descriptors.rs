@@ -12,9 +12,12 @@ pub fn deliver_latest(engine: &Engine, task: &Task, call: Notification) -> Optio
     let (listener, mut delivery) = (engine.listener.wait(), latest.lock_spinning());
     let result = match std::mem::take(&mut *delivery) {
         Delivery::Quick(file) => {
-            let _handing_over = engine.kernel.handing_over.read();
+            let handing_over = engine.kernel.handing_over.read();
             *delivery = match listener.answer_with_descriptor_or_zero(call, file.fd.as_fd(), file.cloexec) {
-                Some(fd) => Delivery::Done(fd.into()),
+                Some(fd) => {
+                    drop((file, handing_over));
+                    Delivery::Done(fd.into())
+                }
                 None => Delivery::Careful(file),
             };
             return None;

@@ -18,7 +18,7 @@ use crate::kernel::abi::{Errno, SysResult};
 use crate::kernel::arch::STUB_CALLS;
 use crate::kernel::counter::Counter;
 use crate::kernel::table::{self, Returns, Row};
-use crate::kernel::task::{CallBuffer, Jump, Task};
+use crate::kernel::task::{CallBuffer, Jump, Layout, Task};
 use crate::kernel::vfs::{HostPaths, Vfs, mappings};
 use crate::protocol::{Config, Level};
 
@@ -78,7 +78,7 @@ impl Stubs {
         // Installing takes a kilobyte of stack, which that of a coroutine or a signal handler may lack.
         let stack = mappings::parse(&maps).find(|mapping| mapping.name == b"[stack]")?.addresses;
         let jump = task.process.jump_to_loader(&Memory(task.tid), INSTALL_STUB, [0, call.number])?;
-        *stub.invitation.lock() = Some(text);
+        *stub.invitation.lock() = Some(Layout { text, stack: stack.clone() });
         Some(Jump { stack, ..jump })
     }
 
@@ -86,8 +86,8 @@ impl Stubs {
     pub fn serve_own_call(&self, engine: &Engine, task: &Task, call: Notification) -> Option<Notification> {
         match (call.number, call.args[0]) {
             (LOADER_CALL, GET_BUFFER) => {
-                let Some(text) = task.stub.invitation.lock().take() else { return Some(call) };
-                let result = self.give_buffer(engine, task, &call, text);
+                let Some(layout) = task.stub.invitation.lock().take() else { return Some(call) };
+                let result = self.give_buffer(engine, task, &call, layout);
                 engine.listener.wait().answer(call, result.unwrap_or_else(|fail| -(fail.errno as i64)));
                 None
             }
@@ -102,14 +102,14 @@ impl Stubs {
         engine: &Engine,
         task: &Task,
         call: &Notification,
-        text: Range<u64>,
+        layout: Layout,
     ) -> SysResult<i64> {
         // A signal handler may have run since the invitation.
         if !task.is_alone() || task.stub.is_off() {
             return Err(Errno::EBUSY.into());
         }
         let (buffer, file) =
-            CallBuffer::new(&engine.kernel.vfs, text, |row| self.serves(row), self.buffers.charge(1)?)?;
+            CallBuffer::new(&engine.kernel.vfs, layout, |row| self.serves(row), self.buffers.charge(1)?)?;
         let fd = engine.listener.wait().install(call, file.as_fd(), None, true)?;
         task.stub.buffer.get_or_init(|| buffer);
         task.stub.is_installed.store(true, SeqCst);

@@ -134,7 +134,7 @@ impl Polled {
     fn poll(&mut self, engine: &Engine, stubs: &Stubs) {
         let Some(buffer) = self.stub.buffer.get() else { return };
         // A thread that has waited in vain clears this.
-        buffer.set_polled(true);
+        buffer.set_polled(!self.stub.is_off());
         let Some(request) = buffer.take(|row| stubs.serves(row)) else { return };
         let (tasks, tid, mut unserved) = (&engine.kernel.tasks, request.tid, Some(request));
         tasks.with_requester(&self.stub, tid, |task| unserved.take().map(|it| serve(engine, task, it)));

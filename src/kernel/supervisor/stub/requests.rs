@@ -29,7 +29,8 @@ pub fn serve(engine: &Engine, task: &Task, request: Request) {
 /// The thread's trap takes about as long as the open, so the two run side by side.
 fn serve_open(engine: &Engine, task: &Task, request: Request) {
     // The supervisor keeps the file until the guest asks for it, which may be never.
-    let Some(_held) = PROBES.try_charge(1, 0) else { return request.decline() };
+    let held = PROBES.try_charge(1, 0).filter(|_| task.stub.opened.lock().has_room());
+    let Some(_held) = held else { return request.decline() };
     let shared = SharedDelivery::default();
     let mut delivery = shared.lock();
     let _previous = task.stub.opened.lock().latest.replace(Arc::clone(&shared));
