@@ -79,7 +79,7 @@ static int warm_up(long attempts) {
 
 // With WARM set, the calls that are printed go through the stub whenever a processor is spare.
 static int is_kept_warm;
-#define WARMED(...) (is_kept_warm && warm_up(64), (long)(__VA_ARGS__))
+#define WARMED(...) (is_kept_warm && warm_up(100), (long)(__VA_ARGS__))
 #pragma GCC diagnostic ignored "-Wunused-value"
 
 // Prints the value, or the errno after -1.

@@ -1,6 +1,6 @@
 //! The lines of the host's `/proc/PID/maps`.
 
-use std::ops::Range;
+use std::ops::{Deref, Range};
 
 use super::{FileId, Handle, HostPaths, InMount, Vfs};
 
@@ -41,7 +41,8 @@ impl<'a> Mapping<'a> {
         self.rights.ends_with('s')
     }
 
-    pub fn in_guest(&self, vfs: &Vfs, mounts: &HostPaths) -> Option<MappedFile> {
+    /// `mounts` is seldom needed, and may be made only then.
+    pub fn in_guest<'v>(&self, vfs: &Vfs, mounts: impl Deref<Target = HostPaths<'v>>) -> Option<MappedFile> {
         let known = vfs.open_files.get(self.file).and_then(|(dentry, _)| {
             let (dev, ino) = (dentry.superblock().dev, dentry.inode.ino);
             Some(MappedFile { dev, ino, path: Handle::from(dentry).describe(vfs).ok()? })

@@ -167,7 +167,7 @@ CASE(many_threads_may_wait_in_a_handler_on_top_of_an_open) {
 
 CASE(children_have_their_own_directory_and_descriptors) {
     for (int round = 0; round < 50; round++) {
-        warm_up(64);
+        warm_up(100);
         pid_t child = round % 2 ? vfork() : fork();
         if (child == 0) {
             int has_moved = !chdir("dir") && open("inner", O_RDONLY) == 3;

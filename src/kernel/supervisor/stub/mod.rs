@@ -4,6 +4,7 @@ mod descriptors;
 mod poller;
 mod requests;
 
+use std::cell::LazyCell;
 use std::ops::Range;
 use std::os::fd::AsFd;
 use std::sync::Arc;
@@ -23,7 +24,7 @@ use crate::kernel::vfs::{HostPaths, Vfs, mappings};
 use crate::protocol::{Config, Level};
 
 /// A process gets the stub once it has spent about as long on traps as installing it takes.
-const CALLS_BEFORE_STUB: u32 = 32;
+const CALLS_BEFORE_STUB: u32 = 64;
 /// Further processes go without.
 const MAX_BUFFERS: u64 = 1024;
 /// Only glibc is patched, never a program's own code, which it may well check or copy. Its file is named so.
@@ -70,7 +71,9 @@ impl Stubs {
         // A look at the mappings is costly, and may find nothing to patch. So the gaps between two looks double.
         let is_due = match makes_thread {
             true => !stub.has_made_thread.swap(true, Relaxed),
-            false => is_due_after(stub.calls.fetch_add(1, Relaxed).wrapping_add(1)),
+            false => {
+                is_due_after(stub.calls.fetch_add(1, Relaxed).wrapping_add(1)) && !self.poller.is_resting()
+            }
         };
         (is_due && task.is_alone() && self.buffers.free() > 0).then_some(())?;
         let maps = engine.kernel.proc.read(&format!("{}/maps", task.tid)).ok()?;
@@ -124,7 +127,7 @@ fn is_due_after(calls: u32) -> bool {
 /// The C library's code, if the call has come from there.
 fn text_to_patch(vfs: &Vfs, maps: &[u8], caller: u64) -> Option<Range<u64>> {
     let mapping = mappings::parse(maps).find(|mapping| mapping.addresses.contains(&caller))?;
-    let path = mapping.in_guest(vfs, &HostPaths::of(vfs))?.path;
+    let path = mapping.in_guest(vfs, LazyCell::new(|| HostPaths::of(vfs)))?.path;
     let name = path.rsplit(|&byte| byte == b'/').next()?;
     let is_library = LIBRARY_NAMES.iter().any(|start| name.starts_with(start));
     (is_library && mapping.rights == "r-xp").then_some(mapping.addresses)

@@ -35,6 +35,7 @@ pub struct Poller {
     /// Spares the spinning thread the lock.
     is_any_wanted: AtomicBool,
     filled: Condvar,
+    is_resting: AtomicBool,
 }
 
 #[derive(Default)]
@@ -84,6 +85,11 @@ impl Poller {
         self.filled.notify_one();
     }
 
+    /// Whether it has lately found no processor spare.
+    pub fn is_resting(&self) -> bool {
+        self.is_resting.load(Relaxed)
+    }
+
     /// Waits for one if there is nothing else to do.
     fn add_wanted(&self, polled: &mut Vec<Polled>) {
         let mut state = self.state.lock();
@@ -125,7 +131,9 @@ fn run(engine: &Arc<Engine>) -> io::Result<()> {
         std::thread::yield_now();
         if let Some(rest) = contention.note_absence(now, Instant::now()) {
             polled.clear();
+            poller.is_resting.store(true, Relaxed);
             std::thread::sleep(rest);
+            poller.is_resting.store(false, Relaxed);
         }
     }
 }
