@@ -1,7 +1,8 @@
 #!/usr/bin/env python3
 """Times whole workloads in fumehood and in whichever peers are installed, as multiples of native time.
 
-Then measures what an idle sandbox costs, how two busy processes share it, and how lookups scale.
+Then measures what an idle sandbox costs, how two busy processes share it, how lookups scale, and what
+single calls cost.
 """
 
 import argparse
@@ -49,6 +50,19 @@ start = time.perf_counter()
 for name in sample:
     os.stat(name)
 print((time.perf_counter() - start) / len(sample))
+"""
+
+CALLS = {
+    "`stat`": "os.stat('/usr/bin/env')",
+    "`fstat`": "os.fstat(1)",
+    "`open`, `close`": "os.close(os.open('/usr/bin/env', os.O_RDONLY))",
+    "create, `close`, `unlink`": "os.close(os.open('new', os.O_CREAT | os.O_WRONLY)); os.unlink('new')",
+    "a signal to itself": "signal.raise_signal(signal.SIGWINCH)",
+}
+REPEAT = """
+import os, signal, sys, timeit
+signal.signal(signal.SIGWINCH, lambda *_: None)
+print(timeit.timeit({!r}, number=int(sys.argv[1]), globals=globals()) / int(sys.argv[1]))
 """
 
 
@@ -129,11 +143,19 @@ def print_scaling(fumehood: list[str], rounds: int) -> None:
         print(f"a stat among {files:,} files: {reported(fumehood, LOOKUPS, files, 3) * 1e6:.1f} µs")
 
 
+def print_calls(fumehood: list[str], rounds: int) -> None:
+    prefixes = [[], fumehood, [*fumehood[:-1], "--fast-calls=false", "--"]]
+    print("| µs | native | fumehood | with `--fast-calls=false` |\n|---|--:|--:|--:|")
+    for name, statement in CALLS.items():
+        times = (reported(prefix, REPEAT.format(statement), 10_000, rounds) for prefix in prefixes)
+        print(f"| {name} | " + " | ".join(f"{seconds * 1e6:.1f}" for seconds in times) + " |")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--fumehood", help="the program to measure; by default a release build is made")
     parser.add_argument("--rounds", type=int, default=7)
-    parser.add_argument("--only", choices=["workloads", "idle", "scaling"])
+    parser.add_argument("--only", choices=["workloads", "idle", "scaling", "calls"])
     options = parser.parse_args()
     if options.fumehood is None:
         root = Path(__file__).resolve().parent.parent
@@ -150,6 +172,8 @@ def main() -> None:
         print_idle(fumehood)
     if options.only in (None, "scaling"):
         print_scaling(fumehood, options.rounds)
+    if options.only in (None, "calls"):
+        print_calls(fumehood, options.rounds)
 
 
 if __name__ == "__main__":

@@ -60,7 +60,8 @@ print(db.execute("select sum(length(line)) from log").fetchone())'
     "virtualenv": """
         python3 -m venv --without-pip env
         wheels=/usr/share/python-wheels
-        env/bin/python $wheels/pip-*.whl/pip install --quiet --no-index --find-links $wheels pip setuptools
+        pip=$(ls $wheels/pip-*.whl)/pip
+        env/bin/python $pip install --quiet --no-index --find-links $wheels pip setuptools
         env/bin/pip list --disable-pip-version-check
     """,
     "repository": """
