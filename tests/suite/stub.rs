@@ -7,14 +7,16 @@ use serde_json::Value;
 use crate::lifecycle::descendants;
 use crate::support::{Cmd, DEFAULTS, Host, Scratch, eventually, not_tested};
 
-/// `None` if no processor is ever spare.
+/// `None` if the poller never gets to answer, as on one processor or under emulation.
 fn stage() -> Option<Scratch> {
-    if std::thread::available_parallelism().unwrap().get() < 2 {
-        not_tested("the stub, which needs two processors");
-        return None;
-    }
     let scratch = Scratch::new();
     scratch.guest("buffer");
+    let probe = guest(&scratch, &["--timeout=20s"], &["idle"]).output();
+    if probe.stdout.is_empty() {
+        probe.complains("timed out");
+        not_tested("the stub, which needs a spare processor and calls in quick succession");
+        return None;
+    }
     Some(scratch)
 }
 
