@@ -76,21 +76,23 @@ impl ProcDir {
         self.stat_field(tid, STATE_FIELD) == Some('Z')
     }
 
-    pub fn stat_descriptor(&self, tid: Pid, fd: RawFd) -> Result<Stat, Errno> {
-        // A copy takes half as long as following a link.
+    /// Like `stat_descriptor`, in half the time where the host gives a copy. Closing that may flush or free a large
+    /// file, so this is not for the tracer or the monitor.
+    pub fn stat_copy_of_descriptor(&self, tid: Pid, fd: RawFd) -> Result<Stat, Errno> {
         if !self.cannot_copy.load(Relaxed) {
-            match self.using(
-                Entry::Thread(tid),
-                |thread| proxy::copy_descriptor(thread.as_fd(), fd),
-                |_| true,
-            ) {
+            let copy = |thread: &OwnedFd| proxy::copy_descriptor(thread.as_fd(), fd);
+            match self.using(Entry::Thread(tid), copy, |_| true) {
                 Ok(copy) => return files::stat(copy),
                 Err(Errno::EPERM | Errno::EACCES | Errno::EINVAL | Errno::ENOSYS) => {
-                    self.cannot_copy.store(true, Relaxed)
+                    self.cannot_copy.store(true, Relaxed);
                 }
                 Err(_) => {}
             }
         }
+        self.stat_descriptor(tid, fd)
+    }
+
+    pub fn stat_descriptor(&self, tid: Pid, fd: RawFd) -> Result<Stat, Errno> {
         let name = fd.to_string();
         let stat = |directory: &OwnedFd| fstatat(directory, name.as_str(), AtFlags::empty());
         self.using(Entry::Descriptors(tid), stat, |_| true).map(Stat::from).or(Err(Errno::EBADF))
@@ -188,8 +190,11 @@ impl ProcDir {
 
 impl Entry {
     fn slot(self) -> usize {
-        let (Self::Descriptors(tid) | Self::Thread(tid) | Self::Info(tid, _)) = self;
-        let offset = if let Self::Info(_, fd) = self { fd.wrapping_add(1) } else { 0 };
+        let (tid, offset) = match self {
+            Self::Thread(tid) => (tid, -1),
+            Self::Descriptors(tid) => (tid, 0),
+            Self::Info(tid, fd) => (tid, fd.wrapping_add(1)),
+        };
         tid.wrapping_mul(11).wrapping_add(offset) as usize % KEPT
     }
 }

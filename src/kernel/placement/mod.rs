@@ -4,7 +4,7 @@
 //! ptrace stop do not: the kernel wakes the other side on whichever processor is idle, which costs
 //! more than the rest of the call. So while only one guest thread makes calls, it is *held* on one
 //! processor with the threads that serve it, for some milliseconds at a time. The guest never sees the
-//! narrowed mask. A call that changes no affinity touches only atomics.
+//! narrowed mask. A call that changes no affinity touches only atomics in this file.
 
 mod last_caller;
 mod receivers;

@@ -33,7 +33,7 @@ impl From<Arc<Dentry>> for Handle {
 impl Handle {
     /// Recognises a descriptor of thread `tid`, which must be pinned.
     pub fn of_descriptor(vfs: &Vfs, tid: Pid, fd: RawFd) -> SysResult<Self> {
-        let stat = vfs.proc.stat_descriptor(tid, fd)?;
+        let stat = vfs.proc.stat_copy_of_descriptor(tid, fd)?;
         if FileType::of(stat.mode) == FileType::Directory {
             return Ok(vfs.streams.directory(stat.ino).ok_or(Errno::EBADF)?.into());
         }
