@@ -10,7 +10,7 @@ use core::arch::x86_64::{
 };
 
 use crate::buffer::{CALL_COUNT, CALLS, SIZE, TEXT_END, TEXT_START};
-use crate::plan::{BUFFER_FD_BIAS, GET_BUFFER, LOADER_CALL};
+use crate::plan::{BUFFER_FD_BIAS, GET_BUFFER, HELD_SIGNALS, LOADER_CALL};
 use crate::sys::{
     self, CLOSE, MADVISE, MMAP, MPROTECT, MUNMAP, PAGE_SIZE, PROT_ALL, PROT_EXEC, PROT_READ, PROT_WRITE,
 };
@@ -64,23 +64,32 @@ fn places() -> Places {
     Places { stub, trampolines, own_page }
 }
 
-/// It lies outside the page that is hidden from debuggers, which would take its signal mask for the program's.
-///
 /// # Safety
 /// The supervisor has sent the thread here.
-#[unsafe(link_section = ".patch")]
-#[inline(never)]
 pub unsafe fn install() {
-    let (all, mut own) = (u64::MAX, 0u64);
+    let (held, mut own) = (HELD_SIGNALS, 0u64);
     // SAFETY: the masks are read and written where they are, and the caller's promise covers the rest.
     unsafe {
-        sys::call(sys::RT_SIGPROCMASK, [SIG_SETMASK, &raw const all as u64, &raw mut own as u64, 8, 0, 0]);
+        sys::call(sys::RT_SIGPROCMASK, [SIG_SETMASK, &raw const held as u64, &raw mut own as u64, 8, 0, 0]);
+        map_and_patch();
+        sys::call(sys::RT_SIGPROCMASK, [SIG_SETMASK, &raw const own as u64, 0, 8, 0, 0]);
+    }
+}
+
+/// It takes long, so it lies apart, where the tracer does not go by single steps. A syscall must follow it.
+///
+/// # Safety
+/// As for `install`.
+#[unsafe(link_section = ".patch")]
+#[inline(never)]
+unsafe fn map_and_patch() {
+    // SAFETY: the caller's promise.
+    unsafe {
         if let Some(buffer) = map_buffer()
             && (*(places().trampolines as *const u8) != 0 || patch(buffer).is_some())
         {
             (places().own_page as *mut u64).write_volatile(buffer);
         }
-        sys::call(sys::RT_SIGPROCMASK, [SIG_SETMASK, &raw const own as u64, 0, 8, 0, 0]);
     }
 }
 

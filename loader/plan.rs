@@ -33,6 +33,10 @@ pub const INSTALL_STUB: u8 = 0;
 /// Added to the length of a range that `shmdt` is to unmap, unless that is the last.
 pub const MORE_PIECES: u64 = 1;
 
+/// The signal mask of a thread that installs the stub, or that the tracer takes through the loader. It lacks the
+/// faults, whose handlers the kernel would reset if they were blocked, and the two that cannot be.
+pub const HELD_SIGNALS: u64 = !(1 << 3 | 1 << 4 | 1 << 6 | 1 << 7 | 1 << 8 | 1 << 10 | 1 << 18);
+
 /// Where in the loader the stub's three phases are listed, each as 16 bits that count from its entry.
 pub const STUB_PHASES: usize = 4096;
 pub const STUB_ENTRY: usize = STUB_PHASES + 16;

@@ -77,16 +77,18 @@ pub enum Answer {
 /// Its entry in the stub's table.
 fn encode(row: &Row) -> [u8; 2] {
     let index = |found: Option<usize>| found.map_or(INDEX, |index| index as u8);
-    let is = |index: Option<usize>, test: fn(Kind) -> bool| {
-        index.and_then(|index| row.args.get(index)).is_some_and(|arg| test(arg.kind))
-    };
     let output = row.args.iter().position(|arg| matches!(arg.kind, Kind::Pointer(Flow::Out, _)));
-    let takes_descriptor = is(Some(0), |kind| matches!(kind, Kind::Fd | Kind::Dirfd));
-    let is_sized = is(output, |kind| matches!(kind, Kind::Pointer(_, Shape::Bytes | Shape::Dirents)));
+    let takes_descriptor = row.args.first().is_some_and(|arg| matches!(arg.kind, Kind::Fd | Kind::Dirfd));
     [
         index(path_index(row)) | IS_SERVED | if takes_descriptor { TAKES_DESCRIPTOR } else { 0 },
-        index(output) | if is_sized { IS_SIZED } else { 0 },
+        index(output) | if room_index(row).is_some() { IS_SIZED } else { 0 },
     ]
+}
+
+/// Of the argument that gives the size of the call's output buffer.
+fn room_index(row: &Row) -> Option<usize> {
+    let is_sized = |kind| matches!(kind, Kind::Pointer(Flow::Out, Shape::Bytes | Shape::Dirents));
+    row.args.iter().position(|arg| is_sized(arg.kind)).map(|index| index + 1)
 }
 
 fn path_index(row: &Row) -> Option<usize> {
@@ -130,13 +132,15 @@ impl CallBuffer {
         self.word(IS_MISSED).swap(0, Relaxed) != 0
     }
 
-    /// The request that has been posted. One for a call that is not `served` is declined.
+    /// The request that has been posted. One that is not `served`, or might not fit, is declined.
     pub fn take(&self, served: impl Fn(&Row) -> bool) -> Option<Request<'_>> {
         let posted = Some(self.load(STATE)).filter(|&word| word as u32 == POSTED)?;
         let serving = self.serving.lock();
         self.word(STATE).compare_exchange(posted, TAKEN.into(), Acquire, Relaxed).ok()?;
         let (tid, args, offset) = ((posted >> 32) as Pid, self.args(), self.load(OFFSET));
-        let Some(row) = table::row(self.load(NUMBER)).filter(|row| served(row)) else {
+        // To decline only an output that turns out too long would tell the guest something, unrecorded.
+        let fits = |row| room_index(row).is_none_or(|index| args[index] <= OUTPUT_ROOM as u64);
+        let Some(row) = table::row(self.load(NUMBER)).filter(|row| served(row) && fits(row)) else {
             self.word(ANSWER).store(DECLINED, Release);
             return None;
         };

@@ -16,7 +16,7 @@ use std::sync::{Arc, Weak};
 
 pub use call_buffer::{Answer, CallBuffer, Layout, Request, SavedCall};
 pub use memory::Copy;
-pub use opened::{CallSite, Delivery, OpenedFile, OpenedFiles, SharedDelivery};
+pub use opened::{CallSite, Deliveries, Delivery, OpenedFile, SharedDelivery};
 use parking_lot::RecursiveRwLock;
 pub use restart::*;
 pub use stub::Stub;

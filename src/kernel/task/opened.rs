@@ -31,14 +31,14 @@ pub type SharedDelivery = Arc<Mutex<Delivery, { rank::DELIVERY }>>;
 pub type CallSite = (u64, [u64; 6]);
 
 #[derive(Default)]
-pub struct OpenedFiles {
+pub struct Deliveries {
     /// Of the latest request.
     pub latest: Option<SharedDelivery>,
     /// Those whose thread was taken out of the stub first. It will ask from the site of its own call.
     interrupted: Vec<(CallSite, Arc<OpenedFile>)>,
 }
 
-impl OpenedFiles {
+impl Deliveries {
     /// A child that is forked in a signal handler returns to the same opens.
     pub(super) fn after_fork(&self) -> Self {
         Self { latest: None, interrupted: self.interrupted.clone() }
@@ -47,6 +47,11 @@ impl OpenedFiles {
     /// Whether another open could be kept, should it be interrupted.
     pub fn has_room(&self) -> bool {
         self.interrupted.len() < MAX_INTERRUPTED
+    }
+
+    pub fn may_hold_file(&self) -> bool {
+        let is_done = |it: &SharedDelivery| it.try_lock().is_some_and(|it| matches!(*it, Delivery::Done(_)));
+        !self.interrupted.is_empty() || !self.latest.iter().all(is_done)
     }
 
     pub fn keep_for(&mut self, site: CallSite, file: OpenedFile) {

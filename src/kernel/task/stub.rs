@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, AtomicU32};
 use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
-use super::{Activity, CallBuffer, Layout, OpenedFiles, Task, Tasks};
+use super::{Activity, CallBuffer, Deliveries, Layout, Task, Tasks};
 use crate::kernel::abi::Pid;
 use crate::kernel::sync::Mutex;
 
@@ -19,7 +19,7 @@ pub struct Stub {
     /// Its call sites may lead to the stub. A child of `fork` inherits that, but no buffer.
     pub is_installed: AtomicBool,
     pub buffer: OnceLock<CallBuffer>,
-    pub opened: Mutex<OpenedFiles>,
+    pub opened: Mutex<Deliveries>,
     /// The poller has it, or is about to.
     pub is_listed: AtomicBool,
     /// When a call last trapped because nobody polled.

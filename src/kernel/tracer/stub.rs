@@ -11,8 +11,11 @@ use super::{State, Tracer};
 use crate::host::ptrace::{StopKind, Stopped};
 use crate::kernel::abi::plan::{LOADER_CALL, NOT_OPENED};
 use crate::kernel::arch::Registers;
-use crate::kernel::supervisor::loader::{StubPhase, stub_phase};
-use crate::kernel::task::{Answer, CallSite, Completed, Completion, Delivery, SavedCall, Stub, Task};
+use crate::kernel::supervisor::loader::{Place, StubPhase, place};
+use crate::kernel::supervisor::work_queue::queue_work;
+use crate::kernel::task::{
+    Answer, CallSite, Completed, Completion, Deliveries, Delivery, SavedCall, Stub, Task,
+};
 
 impl Tracer<'_> {
     /// Deals with a stop, and first with the stub if the thread is there.
@@ -52,7 +55,17 @@ impl Tracer<'_> {
         let task = tracee.task.as_ref().filter(|task| task.stub.is_installed.load(SeqCst))?;
         matches!(kind, StopKind::Signal(_) | StopKind::GroupStop | StopKind::Paused).then_some(())?;
         let registers = stopped.registers().ok()?;
-        Some((Arc::clone(task), registers, stub_phase(&task.process, &registers)?))
+        let Place::Stub(phase) = place(&task.process, &registers)? else { return None };
+        Some((Arc::clone(task), registers, phase))
+    }
+
+    /// For a thread that leaves its address space. To close a file that it never collected may free a large one.
+    pub(super) fn drop_undelivered(&self, task: &Task) -> io::Result<()> {
+        let undelivered = task.is_alone().then(|| std::mem::take(&mut *task.stub.opened.lock()));
+        match undelivered.filter(Deliveries::may_hold_file) {
+            Some(files) => queue_work(self.engine, move |_| drop(files)),
+            None => Ok(()),
+        }
     }
 }
 

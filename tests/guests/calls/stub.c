@@ -295,26 +295,34 @@ CASE(the_programs_own_code_is_left_alone) {
     T(memcmp(before, own_getegid, sizeof before));
 }
 
-CASE(a_tracer_that_attaches_later_sees_every_call) {
+static void trace_after(long calls) {
     volatile long *made = mmap(NULL, 8, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
-    for (int round = 0; round < 5; round++) {
-        *made = 0;
-        pid_t child = CHILD(for (;;) access("file", F_OK), ++*made);
-        while (*made < 1000) nap(1);
-        MUST(ptrace(PTRACE_ATTACH, child, 0, 0));
+    pid_t child = CHILD(for (;;) access("file", F_OK), ++*made);
+    while (*made < calls) sched_yield();
+    MUST(ptrace(PTRACE_ATTACH, child, 0, 0));
+    MUST(waitpid(child, NULL, 0));
+    long before = *made, blocked;
+    for (int stop = 0; stop < 100; stop++) {
+        struct user_regs_struct registers;
+        MUST(ptrace(PTRACE_SYSCALL, child, 0, 0));
         MUST(waitpid(child, NULL, 0));
-        long before = *made;
-        for (int stop = 0; stop < 100; stop++) {
-            struct user_regs_struct registers;
-            MUST(ptrace(PTRACE_SYSCALL, child, 0, 0));
-            MUST(waitpid(child, NULL, 0));
-            MUST(ptrace(PTRACE_GETREGS, child, 0, &registers));
-            wrong += registers.orig_rax != SYS_access;
-        }
-        wrong += labs(*made - before - 50) > 1;
-        kill(child, SIGKILL);
-        MUST(waitpid(child, NULL, 0));
+        MUST(ptrace(PTRACE_GETREGS, child, 0, &registers));
+        wrong += registers.orig_rax != SYS_access;
     }
+    MUST(ptrace(PTRACE_GETSIGMASK, child, sizeof blocked, &blocked));
+    wrong += blocked != 0 || labs(*made - before - 50) > 1;
+    kill(child, SIGKILL);
+    MUST(waitpid(child, NULL, 0));
+}
+
+CASE(a_tracer_that_attaches_later_sees_every_call) {
+    for (int round = 0; round < 5; round++) trace_after(1000);
+    T(wrong);
+}
+
+// That is at the 64th call.
+CASE(a_tracer_that_attaches_while_the_stub_is_installed_sees_none_of_it) {
+    for (int round = 0; round < 40; round++) trace_after(62 + round % 2);
     T(wrong);
 }
 

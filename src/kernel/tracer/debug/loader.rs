@@ -2,21 +2,21 @@
 
 use std::sync::atomic::Ordering::SeqCst;
 
-use libc::{SIGBUS, SIGFPE, SIGILL, SIGSEGV, SIGSTOP, SIGTRAP};
+use libc::{SIGSTOP, SIGTRAP};
 
 use super::link::{Call, Mode, Next};
 use super::{Tracer, own_signal, send_to_thread};
 use crate::host::memory::Memory;
 use crate::host::ptrace::{StopKind, Stopped};
-use crate::kernel::abi::{PAGE_SIZE, SigInfo};
+use crate::kernel::abi::SigInfo;
+use crate::kernel::abi::plan::HELD_SIGNALS;
 use crate::kernel::arch::Registers;
+use crate::kernel::supervisor::loader::{Place, place};
 use crate::kernel::task::Task;
 
-/// The kernel would reset the handler of a fault that is blocked, and `SIGSTOP` cannot be.
-const NEVER_BLOCKED: [i32; 6] = [SIGILL, SIGTRAP, SIGBUS, SIGFPE, SIGSEGV, SIGSTOP];
-
 pub struct Passage {
-    own_mask: u64,
+    /// `None` while the thread holds its signals back itself, as it does to install the stub.
+    own_mask: Option<u64>,
     /// It maps a program, and runs from call to call. The rest is short, and is done in single steps.
     is_mapping: bool,
     /// At most one of each signal that is never blocked.
@@ -38,25 +38,25 @@ impl Tracer<'_> {
         }
         let registers = stopped.registers().ok()?;
         let is_loading = task.is_loading.load(SeqCst);
-        let loader_page = task.process.state.lock().loader_path / PAGE_SIZE;
-        let is_inside = is_loading || registers.instruction_pointer() / PAGE_SIZE == loader_page;
+        let place = place(&task.process, &registers);
+        let is_inside = is_loading || matches!(place, Some(Place::FirstPage | Place::Installer));
         let passage = match &mut debug.in_loader {
             Some(passage) => passage,
             None if is_loading
                 || is_inside && task.process.mapped_loader_path(&Memory(task.tid)).is_some() =>
             {
-                let own_mask = stopped.signal_mask().ok()?;
-                stopped
-                    .set_signal_mask(NEVER_BLOCKED.iter().fold(!0, |mask, it| mask & !(1 << (it - 1))))
-                    .ok()?;
                 let is_mapping = kind == StopKind::Executed;
-                debug.in_loader.insert(Box::new(Passage { own_mask, is_mapping, withheld: Vec::new() }))
+                debug.in_loader.insert(Box::new(Passage { own_mask: None, is_mapping, withheld: Vec::new() }))
             }
             None => return Some((stopped, next)),
         };
+        if passage.own_mask.is_none() {
+            passage.own_mask = Some(stopped.signal_mask().ok()?).filter(|&mask| mask != HELD_SIGNALS);
+            stopped.set_signal_mask(HELD_SIGNALS).ok()?;
+        }
         let mut signal = next.signal();
         // The kernel queues any other signal again, since it is blocked by now.
-        if NEVER_BLOCKED.contains(&signal) {
+        if signal != 0 && HELD_SIGNALS >> (signal - 1) & 1 == 0 {
             let info = stopped.signal_info().ok()?;
             match signal {
                 _ if info.code <= 0 || signal == SIGSTOP => {
@@ -80,7 +80,7 @@ impl Tracer<'_> {
         }
         // The loader names the thread last.
         passage.is_mapping &= registers.call_number() != Some(libc::SYS_prctl as u64);
-        if passage.is_mapping {
+        if passage.is_mapping || place == Some(Place::Installer) {
             stopped.watch_calls(signal)
         } else {
             stopped.step(signal)
@@ -99,7 +99,7 @@ impl Tracer<'_> {
         let Some(tracee) = self.tracees.get_mut(&task.tid) else { return };
         let Some(passage) = tracee.debug.in_loader.take() else { return };
         let mut registers = registers.without_stepping();
-        _ = stopped.set_signal_mask(passage.own_mask);
+        _ = stopped.set_signal_mask(passage.own_mask.unwrap_or(HELD_SIGNALS));
         passage.withheld.into_iter().for_each(|info| send_to_thread(task, info));
         // It may have run on through a group stop.
         tracee.nudge(task.tid);
