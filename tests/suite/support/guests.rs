@@ -10,6 +10,9 @@ use super::in_repository;
 
 /// The program built from `tests/guests/NAME.c` with extra `flags`, such as `-static`.
 pub fn compile(name: &str, flags: &[&str]) -> PathBuf {
+    if let Some(program) = compiled_elsewhere(name, flags) {
+        return program;
+    }
     let directory = in_repository("tests/guests");
     let source = directory.join(format!("{name}.c"));
     let cached = format!("{}-{:016x}", name.replace('/', "-"), fingerprint(&directory, &source, flags));
@@ -32,6 +35,12 @@ pub fn compile(name: &str, flags: &[&str]) -> PathBuf {
         fs::rename(&partial, &program).unwrap();
     }
     program
+}
+
+/// `scripts/test-on-aarch64` compiles most guests on the host, since an emulated compiler is slow.
+fn compiled_elsewhere(name: &str, flags: &[&str]) -> Option<PathBuf> {
+    let directory = PathBuf::from(std::env::var_os("COMPILED_GUESTS")?);
+    Some(directory.join(name.to_owned() + &flags.concat())).filter(|program| program.exists())
 }
 
 /// Changes whenever the source, a shared header or the flags do.
