@@ -19,17 +19,20 @@ pub fn compile() {
     };
     rustc.args(["loader/main.rs", "--crate-name=loader", "--edition=2024", "--cfg=loader", "--target"]);
     rustc.arg(variable("TARGET")).arg("-o").arg(Path::new(&variable("OUT_DIR")).join("loader"));
-    for option in [
-        "opt-level=2",
-        "panic=abort",
-        "lto",
-        "strip=symbols",
-        "relro-level=off",
-        "target-feature=+crt-static",
-    ] {
+    let for_processor = match variable("CARGO_CFG_TARGET_ARCH") == "aarch64" {
+        // There a static program would have a fixed address, and atomic updates would go through writable data.
+        true => "target-feature=-outline-atomics",
+        false => "target-feature=+crt-static",
+    };
+    for option in ["opt-level=2", "panic=abort", "lto", "strip=symbols", "relro-level=off", for_processor] {
         rustc.args(["-C", option]);
     }
-    for flag in ["-nostartfiles", "-nostdlib", "-Wl,--build-id=none", "-Wl,-T,loader/link.ld"] {
+    if let Ok(linker) = env::var("RUSTC_LINKER") {
+        rustc.arg(format!("-Clinker={linker}"));
+    }
+    for flag in
+        ["-nostartfiles", "-nostdlib", "-Wl,--no-dynamic-linker,--build-id=none", "-Wl,-T,loader/link.ld"]
+    {
         rustc.arg(format!("-Clink-arg={flag}"));
     }
     let status = rustc.status().expect("rustc can be started");

@@ -1,15 +1,20 @@
 //! Turns `syscall-tables/` into `rows.rs`, the typed table, and `dispatch.rs`, the call of each handler.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 use std::{env, fs};
 
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
+const PROCESSORS: [&str; 2] = ["aarch64", "x86_64"];
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
 struct Table {
+    numbers: String,
+    constants: String,
+    args: BTreeMap<String, String>,
     aliases: BTreeMap<String, String>,
     reasons: BTreeMap<String, String>,
     groups: BTreeMap<String, BTreeMap<String, Row>>,
@@ -18,7 +23,7 @@ struct Table {
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Row {
-    nr: usize,
+    nr: Option<u32>,
     #[serde(default)]
     args: String,
     returns: Option<String>,
@@ -42,15 +47,20 @@ type Constants = BTreeMap<String, Vec<(String, u32)>>;
 
 pub fn generate() {
     println!("cargo::rerun-if-changed=syscall-tables");
-    let table: Table = read("syscall-tables/x86_64.toml");
-    let constants = constants(read("syscall-tables/constants.toml"));
+    let processor = env::var("CARGO_CFG_TARGET_ARCH").expect("cargo sets the target");
+    assert!(PROCESSORS.contains(&&*processor), "fumehood runs on x86-64 and arm64 only");
+    let table = Table::of(&processor);
+    let constants = constants(read("constants"), &table.constants);
+    let everywhere = PROCESSORS.map(Table::of);
+    let foreign: BTreeSet<_> =
+        everywhere.iter().flat_map(Table::names).filter(|name| !table.names().any(|own| own == *name)).collect();
 
     let mut rows = BTreeMap::new();
     let mut arms = String::new();
     for (group, members) in &table.groups {
         for (name, row) in members {
-            let earlier = rows.insert(row.nr, row.to_rust(name, group, &table, &constants));
-            assert!(earlier.is_none(), "{name}: number {} is taken", row.nr);
+            let earlier = rows.insert(row.number(), row.to_rust(name, group, &table, &constants));
+            assert!(earlier.is_none(), "{name}: number {} is taken", row.number());
             if row.route == "emulate" {
                 arms += &row.dispatch_arm(name, table.aliases.get(name));
             }
@@ -61,11 +71,40 @@ pub fn generate() {
     let groups: Vec<_> = table.groups.keys().collect();
     source += &format!("pub static GROUPS: &[&str] = &{groups:?};\n");
     source += &format!("pub static ROWS: &[Row] = &[\n{}];\n", rows.into_values().collect::<String>());
+    source += &format!("static FOREIGN_NAMES: &[&str] = &{:?};\n", Vec::from_iter(foreign));
     write("rows.rs", &source);
     write("dispatch.rs", &format!("match nr {{\n{arms}    _ => None,\n}}\n"));
 }
 
+impl Table {
+    /// What all processors share, with one's own.
+    fn of(processor: &str) -> Self {
+        let (common, mut table): (Self, Self) = (read("common"), read(processor));
+        let mut numbers: BTreeMap<_, _> = named_numbers(&table.numbers).collect();
+        table.aliases.extend(common.aliases);
+        table.reasons.extend(common.reasons);
+        for (group, members) in common.groups {
+            for (name, mut row) in members {
+                row.nr = row.nr.or_else(|| numbers.remove(&name));
+                assert!(row.nr.is_some(), "{name}: {processor}.toml has no number for it");
+                row.args = table.args.remove(&name).unwrap_or(row.args);
+                table.groups.entry(group.clone()).or_default().insert(name, row);
+            }
+        }
+        assert!(numbers.is_empty() && table.args.is_empty(), "{processor}.toml names a call that has no row");
+        table
+    }
+
+    fn names(&self) -> impl Iterator<Item = &String> {
+        self.groups.values().flat_map(BTreeMap::keys)
+    }
+}
+
 impl Row {
+    fn number(&self) -> u32 {
+        self.nr.expect("a processor's own call has its number in its row")
+    }
+
     /// Each argument's name and type.
     fn args(&self) -> impl Iterator<Item = (&str, &str)> {
         self.args.split_whitespace().map(|arg| arg.split_once(':').unwrap_or((arg, arg)))
@@ -82,7 +121,7 @@ impl Row {
             Some((handler, words)) => (handler, words.split(' ').map(argument).collect()),
             None => (name, (0..self.args().count()).map(register).collect()),
         };
-        format!("    {} => Some({handler}(call{args})),\n", self.nr)
+        format!("    {} => Some({handler}(call{args})),\n", self.number())
     }
 
     fn to_rust(&self, name: &str, group: &str, table: &Table, constants: &Constants) -> String {
@@ -103,7 +142,7 @@ impl Row {
             "Row {{ name: {name:?}, number: {}, group: {group:?}, args: &[{args}], returns: Returns::{}, \
              route: Route::{}, direct_if: &[{tests}], except_if: &[{exception}], errno: Errno::{}, \
              probe: {}, unimplemented: {}, stub: {}, why: {why:?} }},\n",
-            self.nr,
+            self.number(),
             camel_case(self.returns.as_deref().unwrap_or("int")),
             camel_case(&self.route),
             self.errno.as_deref().unwrap_or("ENOSYS"),
@@ -119,7 +158,7 @@ impl Row {
         let (arg, mask, rest) = match words.as_slice() {
             [arg, "&", mask, rest @ ..] => (arg, number(mask), rest),
             [arg, rest @ ..] => (arg, u32::MAX, rest),
-            [] => panic!("syscall {}: an empty test", self.nr),
+            [] => panic!("syscall {}: an empty test", self.number()),
         };
         let holds_if_wide = rest == ["not", "null"];
         let (negated, values) = match rest {
@@ -158,12 +197,17 @@ fn names_to_rust(set: &str, names: &[(String, u32)]) -> String {
     format!("pub static {}: Names = Names {{ set: {set:?}, values: &{names:?} }};\n", set.to_uppercase())
 }
 
-fn constants(sets: BTreeMap<String, String>) -> Constants {
-    let constant = |word: &str| {
+fn constants(sets: BTreeMap<String, String>, own: &str) -> Constants {
+    let own: BTreeMap<_, _> = named_numbers(own).collect();
+    let as_here = |(name, value)| (String::clone(&name), own.get(&name).copied().unwrap_or(value));
+    sets.into_iter().map(|(set, text)| (set, named_numbers(&text).map(as_here).collect())).collect()
+}
+
+fn named_numbers(text: &str) -> impl Iterator<Item = (String, u32)> {
+    text.split_whitespace().map(|word| {
         let (name, value) = word.split_once('=').unwrap_or_else(|| panic!("{word}: expected NAME=VALUE"));
         (name.to_owned(), number(value))
-    };
-    sets.into_iter().map(|(set, text)| (set, text.split_whitespace().map(constant).collect())).collect()
+    })
 }
 
 fn number(word: &str) -> u32 {
@@ -175,8 +219,9 @@ fn camel_case(snake: &str) -> String {
     snake.split('_').map(|word| word[..1].to_uppercase() + &word[1..]).collect()
 }
 
-fn read<T: DeserializeOwned>(path: &str) -> T {
-    let text = fs::read_to_string(path).unwrap_or_else(|error| panic!("{path}: {error}"));
+fn read<T: DeserializeOwned>(name: &str) -> T {
+    let path = format!("syscall-tables/{name}.toml");
+    let text = fs::read_to_string(&path).unwrap_or_else(|error| panic!("{path}: {error}"));
     toml::from_str(&text).unwrap_or_else(|error| panic!("{path}: {error}"))
 }
 

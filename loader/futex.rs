@@ -50,6 +50,9 @@ pub unsafe fn operate(address: *mut u32, op: u64, tid: u32, nanoseconds: u64) ->
 }
 
 /// Adds `owner` to a word that has none. Otherwise marks it as waited for, and returns its new value.
+///
+/// On arm64 an atomic update never succeeds in single steps. So it lies where the tracer goes from call to call.
+#[cfg_attr(target_arch = "aarch64", unsafe(link_section = ".between_calls"), inline(never))]
 fn take(word: &AtomicU32, owner: u32) -> Result<(), u32> {
     let change = |old| Some(old | if old & OWNER == 0 { owner } else { WAITERS });
     let (Ok(old) | Err(old)) = word.fetch_update(AcqRel, Acquire, change);

@@ -5,7 +5,7 @@
 
 use crate::plan::{MORE_PIECES, SHMDT};
 use crate::sys::{
-    self, CLOSE, EINVAL, FCNTL, MAP_SHARED, MMAP, MUNMAP, PAGE_SIZE, PROT_EXEC, PROT_READ, PROT_WRITE,
+    self, CLOSE, EINVAL, FCNTL, MAP_SHARED, MMAP, MUNMAP, PROT_EXEC, PROT_READ, PROT_WRITE,
 };
 
 const SHM_RDONLY: u64 = 0o10000;
@@ -14,11 +14,12 @@ const SHM_EXEC: u64 = 0o100000;
 const F_SETFL: u64 = 4;
 const EEXIST: i64 = -17;
 
-/// Maps a segment's descriptor, and closes it.
+/// Maps a segment's descriptor, and closes it. The low 16 bits beside that are the address's offset in its page.
 ///
 /// # Safety
 /// The program has called `shmat` with this address and these flags.
-pub unsafe fn attach(address: u64, flags: u64, fd: u64, size: u64) -> i64 {
+pub unsafe fn attach(address: u64, flags: u64, packed: u64, size: u64) -> i64 {
+    let (fd, lead) = (packed >> 16, packed & 0xffff);
     let write = if flags & SHM_RDONLY == 0 { PROT_WRITE } else { 0 };
     let execute = if flags & SHM_EXEC == 0 { 0 } else { PROT_EXEC };
     let placement = match address {
@@ -26,7 +27,7 @@ pub unsafe fn attach(address: u64, flags: u64, fd: u64, size: u64) -> i64 {
         _ if flags & SHM_REMAP == 0 => sys::MAP_FIXED_NOREPLACE,
         _ => sys::MAP_FIXED,
     };
-    let (start, protection) = (address & !(PAGE_SIZE - 1), PROT_READ | write | execute);
+    let (start, protection) = (address - lead, PROT_READ | write | execute);
     // SAFETY: it replaces memory only if the program has asked for that.
     let result = unsafe { sys::call(MMAP, [start, size, protection, MAP_SHARED | placement, fd, 0]) };
     // SAFETY: it changes no memory.

@@ -6,15 +6,16 @@ PHDRS {
 }
 SECTIONS {
     . = SIZEOF_HEADERS;
-    /* The first page has all that a debugger is not shown. */
-    .text : { KEEP(*(.self_path)) *(.entry) *(.text .text.*) *(.rodata .rodata.*) } :text
+    /* The entry point comes right after the path, and is aligned. */
+    .text : { . += 2; KEEP(*(.self_path)) HIDDEN(path_end = .); *(.entry) *(.text .text.*) *(.rodata .rodata.*) } :text
     .rela.dyn : { *(.rela.*) } :text
     .dynamic : { *(.dynamic) } :text
     .dynsym : { *(.dynsym) } :text
     .dynstr : { *(.dynstr) } :text
+    .got : { *(.got .got.plt) } :text
     .gnu.hash : { *(.gnu.hash) } :text
     .stub 4096 : {
-        KEEP(*(.stub)) *(.patch)
+        KEEP(*(.stub)) *(.between_calls)
         /* Two pages that a process makes its own when it installs the stub. */
         . = ALIGN(4096);
         HIDDEN(trampolines = .);
@@ -25,3 +26,4 @@ SECTIONS {
     /DISCARD/ : { *(.eh_frame*) *(.note*) *(.comment) *(.interp) }
 }
 ASSERT(SIZEOF(.rela.dyn) == 0, "the loader is never relocated, so it must hold no pointers in static data")
+ASSERT(path_end == _start, "the supervisor finds the path just before the entry point")

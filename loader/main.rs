@@ -7,14 +7,17 @@
 #![no_std]
 #![no_main]
 
+#[cfg_attr(target_arch = "aarch64", path = "aarch64.rs")]
+#[cfg_attr(target_arch = "x86_64", path = "x86_64/mod.rs")]
+mod arch;
+#[cfg(target_arch = "x86_64")]
 mod buffer;
 mod futex;
 mod image;
 mod ipc;
-mod patch;
+#[cfg_attr(not(target_arch = "x86_64"), allow(dead_code, reason = "some of it is for the stub"))]
 mod plan;
 mod stack;
-mod stub;
 mod sys;
 
 use core::mem::MaybeUninit;
@@ -30,37 +33,10 @@ const FEW_SEGMENTS: usize = 16;
 #[unsafe(link_section = ".self_path")]
 static SELF_PATH: [u8; 22] = *plan::SELF_PATH;
 
-core::arch::global_asm!(
-    ".section .entry, \"ax\"",
-    ".global _start",
-    "_start:",
-    "mov rdi, rsp",
-    // The new stack grows into this gap, clear of the loader's own frames.
-    "sub rsp, {gap}",
-    "call {load}",
-    // A thread comes here in place of a syscall, with two more arguments in rax and r11 and the way back in
-    // rcx. Like the kernel, this changes only those three, and keeps clear of the stack's red zone.
-    ".org _start + {finish_entry}",
-    "lea rsp, [rsp - 128]",
-    "pushfq; push rcx; push rdi; push rsi; push rdx; push r8; push r9; push r10; push rbp",
-    "mov rbp, rsp; sub rsp, 512; and rsp, -16; fxsave64 [rsp]",
-    "mov rcx, rax; mov r8, r11",
-    "call {finish}",
-    "mov r11, rdx; fxrstor64 [rsp]; mov rsp, rbp",
-    "pop rbp; pop r10; pop r9; pop r8; pop rdx; pop rsi; pop rdi; pop rcx",
-    "sub rcx, r11; popfq",
-    "lea rsp, [rsp + 128]",
-    "jmp rcx",
-    gap = const stack::GROWTH_LIMIT,
-    load = sym load,
-    finish_entry = const plan::FINISH_ENTRY,
-    finish = sym finish,
-);
-
 /// How a thread goes on: with a call's result, or with its number and back over the `syscall` instruction.
 #[repr(C)]
 struct Finished {
-    rax: i64,
+    value: i64,
     bytes_back: u64,
 }
 
@@ -69,12 +45,13 @@ struct Finished {
 /// # Safety
 /// The program has made that call with these first three arguments, and the supervisor has added the rest.
 unsafe extern "C" fn finish(first: u64, second: u64, third: u64, packed: u64, last: u64) -> Finished {
-    let (number, again) = (packed as u8, |number| Finished { rax: number, bytes_back: 2 });
+    let (number, again) = (packed as u8, |number| Finished { value: number, bytes_back: sys::SYSCALL_LENGTH });
     // SAFETY: by this function's contract.
     let result = unsafe {
         match number {
+            #[cfg(target_arch = "x86_64")]
             plan::INSTALL_STUB => {
-                patch::install();
+                arch::patch::install();
                 return again(last as i64);
             }
             plan::SHMAT => ipc::attach(second, third, packed >> 8, last),
@@ -83,7 +60,7 @@ unsafe extern "C" fn finish(first: u64, second: u64, third: u64, packed: u64, la
             _ => futex::operate(first as *mut u32, second, (packed >> 8) as u32, last),
         }
     };
-    if result == number.into() { again(result) } else { Finished { rax: result, bytes_back: 0 } }
+    if result == number.into() { again(result) } else { Finished { value: result, bytes_back: 0 } }
 }
 
 /// # Safety
@@ -129,10 +106,10 @@ unsafe fn load_into(initial_stack: *mut u64, segments: *mut Segment, room: usize
         (plan, from_raw_parts(segments, first), from_raw_parts(segments.add(first), second))
     };
 
-    let program_bias = image::map(&plan.program, of_program, program_fd);
+    let program_bias = image::map(&plan.program, of_program, program_fd, plan.page_size);
     let is_static = of_interpreter.is_empty();
     let interpreter_bias =
-        if is_static { 0 } else { image::map(&plan.interpreter, of_interpreter, plan.interpreter_fd) };
+        if is_static { 0 } else { image::map(&plan.interpreter, of_interpreter, plan.interpreter_fd, plan.page_size) };
     let entry = match is_static {
         true => program_bias.wrapping_add(plan.program.entry),
         false => interpreter_bias.wrapping_add(plan.interpreter.entry),

@@ -1,8 +1,12 @@
 //! What the supervisor tells the loader. Both sides compile this file.
 
+const fn number(on_x86_64: u8, on_arm64: u8) -> u8 {
+    if cfg!(target_arch = "x86_64") { on_x86_64 } else { on_arm64 }
+}
+
 /// The loader talks to the supervisor through `sync`, which is always emulated and takes no
 /// arguments. A number of its own would not get past a container's seccomp profile.
-pub const LOADER_CALL: u64 = 162;
+pub const LOADER_CALL: u64 = number(162, 81) as u64;
 /// First argument: write a `Plan` to the second, and its segments to the third, which has room for as
 /// many as the fourth says. Returns the program's descriptor, or `NO_ROOM`.
 pub const GET_PLAN: u64 = 1;
@@ -23,13 +27,16 @@ pub const NOT_OPENED: i64 = -4096;
 pub const SELF_PATH: &[u8; 22] = b"/proc/thread-self/exe\0";
 /// How far after the entry point a thread is sent to finish one of the calls below.
 pub const FINISH_ENTRY: u64 = 16;
-pub const SHMAT: u8 = 30;
-pub const SHMDT: u8 = 67;
+pub const SHMAT: u8 = number(30, 196);
+pub const SHMDT: u8 = number(67, 197);
 #[cfg(not(loader))]
-pub const FUTEX: u8 = 202;
-pub const MQ_GETSETATTR: u8 = 245;
+pub const FUTEX: u8 = number(202, 98);
+pub const MQ_GETSETATTR: u8 = number(245, 185);
 /// In place of a call's number: the thread installs the stub, and then makes its call again.
 pub const INSTALL_STUB: u8 = 0;
+/// A request of `ptrace` that takes a thread back from there, on a processor where no register is free for the jump.
+#[cfg(any(not(loader), target_arch = "aarch64"))]
+pub const RETURN: u64 = u64::from_be_bytes(*b"fh:retrn");
 /// Added to the length of a range that `shmdt` is to unmap, unless that is the last.
 pub const MORE_PIECES: u64 = 1;
 
@@ -87,6 +94,7 @@ shared_structs! {
         pub interpreter_fd: u64,
         /// The values of `AT_UID`, `AT_EUID`, `AT_GID` and `AT_EGID`.
         pub ids: [u64; 4],
+        pub page_size: u64,
         pub executable_stack: u64,
         /// Whether the supervisor waits for `DONE`.
         pub report_done: u64,

@@ -4,7 +4,7 @@
 //! to make room for a script's extra arguments and for the strings of the plan.
 
 use crate::plan::{MAX_SCRIPT_DEPTH, Plan, STRINGS_SIZE};
-use crate::sys::{self, PAGE_SIZE};
+use crate::sys;
 
 /// The most by which the stack pointer moves.
 pub const GROWTH_LIMIT: usize = growth(STRINGS_SIZE, 2 * MAX_SCRIPT_DEPTH + 1);
@@ -118,8 +118,8 @@ pub unsafe fn rebuild(old: *mut u64, plan: &Plan, program_bias: u64, interpreter
         }
         sys::copy(strings, plan.strings.as_ptr(), length);
         if plan.executable_stack != 0 {
-            let top_page = strings as u64 & !(PAGE_SIZE - 1);
-            sys::must(sys::MPROTECT, [top_page, PAGE_SIZE, sys::PROT_ALL | sys::PROT_GROWSDOWN, 0, 0, 0]);
+            let top_page = strings as u64 & !(plan.page_size - 1);
+            sys::must(sys::MPROTECT, [top_page, plan.page_size, sys::PROT_ALL | sys::PROT_GROWSDOWN, 0, 0, 0]);
         }
         new
     }

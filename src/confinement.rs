@@ -16,7 +16,7 @@ use syscalls::Sysno::{self, *};
 use crate::error::Context;
 use crate::host::capabilities::Capabilities;
 use crate::host::landlock::Landlock;
-use crate::kernel::arch::{LEGACY_LIBC_CALLS, SECCOMPILER_TARGET};
+use crate::kernel::arch::{LEGACY_WAITS, SECCOMPILER_TARGET};
 use crate::protocol::Channel;
 use crate::{Error, Result};
 
@@ -79,9 +79,7 @@ fn enter(Confinement { uid, has_landlock }: Confinement) -> Result<()> {
 }
 
 fn program() -> Result<BpfProgram, seccompiler::BackendError> {
-    // These are the older forms of the calls that wait, but for the one that takes a path.
-    let waits = LEGACY_LIBC_CALLS.iter().filter(|call| call.name() != "readlink");
-    let allowed = ALLOWED.iter().copied().flatten().chain(waits);
+    let allowed = ALLOWED.iter().copied().flatten().chain(LEGACY_WAITS);
     let mut rules: BTreeMap<i64, _> = allowed.map(|call| (call.id().into(), Vec::new())).collect();
     for &(call, argument, mask, value) in NARROWED {
         let masked = SeccompCmpOp::MaskedEq(mask.cast_unsigned().into());

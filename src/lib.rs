@@ -22,8 +22,8 @@
 //! Every call may be made from any thread. Calls that wait do block, so in an async runtime make them
 //! through its `spawn_blocking`. The crate installs no signal handler and changes no setting of the process.
 
-#[cfg(not(all(target_os = "linux", target_arch = "x86_64")))]
-compile_error!("fumehood runs on x86-64 Linux only");
+#[cfg(not(all(target_os = "linux", any(target_arch = "x86_64", target_arch = "aarch64"))))]
+compile_error!("fumehood runs only on Linux, on x86-64 and arm64");
 
 mod api;
 mod audit;

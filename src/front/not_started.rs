@@ -31,7 +31,7 @@ pub fn explain(why: &NotStarted, program: &OsStr, cwd: &Path, has_image: bool) -
                 (errno @ libc::EACCES, None) => Error::new(format_args!("{name}: {}", reason(errno)))
                     .mend("it must be an executable file (chmod +x), or name its interpreter first"),
                 (errno @ libc::ENOEXEC, None) => Error::new(format_args!("{name}: {}", reason(errno)))
-                    .mend("it must be an x86-64 program, or a script that starts with #!"),
+                    .mend(format!("it must be an {} program, or a script that starts with #!", crate::kernel::arch::NAME)),
                 (errno @ libc::EAGAIN, None) => Error::new(format_args!("{name}: {}", reason(errno)))
                     .mend("the sandbox has as many processes as --pids allows"),
                 (errno @ libc::E2BIG, None) => Error::new(format_args!("{name}: {}", reason(errno)))

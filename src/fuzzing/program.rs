@@ -1,7 +1,7 @@
 //! The headers of ELF programs and scripts.
 
 use crate::kernel::abi::elf::{Header, Layout};
-use crate::kernel::abi::{PAGE_SIZE, shebang};
+use crate::kernel::abi::{page_size, shebang};
 
 /// The loader is only ever told to map within the range that it finds free.
 pub fn program(data: &[u8]) {
@@ -15,7 +15,7 @@ pub fn program(data: &[u8]) {
     let Some(Layout { image, segments, .. }) = table.and_then(|table| header.layout(table).ok()) else {
         return;
     };
-    assert!(image.low % PAGE_SIZE == 0 && image.high % PAGE_SIZE == 0 && image.high <= 1 << 47);
+    assert!(image.low % page_size() == 0 && image.high % page_size() == 0 && image.high <= crate::kernel::arch::ADDRESS_LIMIT);
     assert!(image.align.is_power_of_two() && (image.low..image.high).contains(&image.entry));
     assert_eq!(segments.len() as u64, image.segment_count);
     for segment in &segments {

@@ -22,6 +22,9 @@ pub mod proxy;
 pub mod ptrace;
 pub mod random;
 pub mod reexec;
+#[cfg_attr(target_arch = "aarch64", path = "registers/aarch64.rs")]
+#[cfg_attr(target_arch = "x86_64", path = "registers/x86_64.rs")]
+mod registers;
 pub mod requirements;
 pub mod rights;
 pub mod shared_words;

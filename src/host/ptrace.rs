@@ -6,7 +6,7 @@
 use std::mem::MaybeUninit;
 
 use crate::kernel::abi::{Errno, Pid, SigInfo};
-use crate::kernel::arch::{Registers, is_native_call};
+use crate::kernel::arch::is_native_call;
 
 const OPTIONS: i32 = libc::PTRACE_O_EXITKILL
     | libc::PTRACE_O_TRACESYSGOOD
@@ -126,16 +126,6 @@ pub struct Stopped {
 }
 
 impl Stopped {
-    pub fn registers(&self) -> Result<Registers, Errno> {
-        // SAFETY: this request fills a `user_regs_struct`, and `Registers` is plain integers of that size.
-        unsafe { self.get(libc::PTRACE_GETREGS, 0) }
-    }
-
-    pub fn set_registers(&self, registers: &Registers) -> Result<(), Errno> {
-        // SAFETY: this request reads a `user_regs_struct`.
-        unsafe { self.set(libc::PTRACE_SETREGS, registers) }
-    }
-
     pub fn signal_info(&self) -> Result<SigInfo, Errno> {
         // SAFETY: this request fills a `siginfo_t`, and `SigInfo` is plain integers of that size.
         unsafe { self.get(libc::PTRACE_GETSIGINFO, 0) }
@@ -163,8 +153,13 @@ impl Stopped {
     }
 
     pub fn is_entering_call(&self) -> bool {
+        self.syscall_stop() == Ok(libc::PTRACE_SYSCALL_INFO_ENTRY)
+    }
+
+    /// One of `PTRACE_SYSCALL_INFO_*`.
+    pub(super) fn syscall_stop(&self) -> Result<u8, Errno> {
         // SAFETY: this request fills at most the size given, and the first byte says what stop this is.
-        unsafe { self.get(libc::PTRACE_GET_SYSCALL_INFO, 1) == Ok(libc::PTRACE_SYSCALL_INFO_ENTRY) }
+        unsafe { self.get(libc::PTRACE_GET_SYSCALL_INFO, 1) }
     }
 
     pub fn report_exit(&self) {
@@ -240,7 +235,7 @@ impl Stopped {
 
     /// # Safety
     /// `operation` must read no more than a `T`, and write nothing.
-    unsafe fn set<T>(&self, operation: libc::c_uint, value: &T) -> Result<(), Errno> {
+    pub(super) unsafe fn set<T>(&self, operation: libc::c_uint, value: &T) -> Result<(), Errno> {
         // SAFETY: the caller's promise.
         Errno::result(unsafe { libc::ptrace(operation, self.tid, 0usize, std::ptr::from_ref(value)) })
             .map(drop)

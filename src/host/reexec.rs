@@ -202,13 +202,15 @@ pub fn catch(supervisor: Main, helpers: &[(&CStr, Main)]) {
         // Whoever chose `argv[0]` also chose the channel, and must not command rights that are not theirs.
         Some(name) if (helper.is_some() || [NAME, nursery::NAME].contains(&name)) && is_set_id() => GAVE_UP,
         Some(name) if name == NAME => run(NAME, supervisor),
-        Some(name) if let Some((_, main)) = helper => run(name, *main),
         Some(name) if name == nursery::NAME => {
             _ = nix::sys::prctl::set_name(name);
             _ = channel().map(|channel| nursery::serve(&channel, &|| run(NAME, supervisor)));
             GAVE_UP
         }
-        _ => return,
+        _ => match helper {
+            Some((name, main)) => run(name, *main),
+            None => return,
+        },
     };
     // SAFETY: ends the process, without the exit handlers of a program that never started.
     unsafe { libc::_exit(status) }

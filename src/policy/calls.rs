@@ -48,6 +48,12 @@ impl CallRule {
         self.rows().map(|row| Self::new(row, self.conditions(row).unwrap_or_default(), self.errno))
     }
 
+    /// Whether its text names a call that this processor lacks.
+    pub fn names_foreign(&self, name: &str) -> bool {
+        let names = self.text.split(" if ").next().unwrap_or_default();
+        table::is_foreign_name(name) && names.split([',', '=']).any(|own| own.trim().eq_ignore_ascii_case(name))
+    }
+
     pub fn rows(&self) -> impl Iterator<Item = &'static Row> {
         self.calls.iter().filter_map(|(number, _)| table::row(*number))
     }
@@ -70,7 +76,8 @@ impl FromStr for CallRule {
     }
 }
 
-/// The rows that a list of names and `@groups` stands for, in the order of their numbers.
+/// The rows that a list of names and `@groups` stands for, in the order of their numbers. Policies carry
+/// over between processors, so the name of a call that only another has stands for none.
 pub fn select(names: &str) -> Result<Vec<&'static Row>> {
     let mut rows = Vec::new();
     for name in names.split(',').map(|name| name.trim().to_ascii_lowercase()) {
@@ -80,6 +87,7 @@ pub fn select(names: &str) -> Result<Vec<&'static Row>> {
             }
             Some(_) => return Err(unknown("group", &name, groups())),
             None if name.is_empty() => return Err(Error::new("a syscall's name is missing")),
+            None if table::is_foreign_name(&name) => {}
             None => rows.push(table::named(&name).ok_or_else(|| {
                 unknown("syscall", &name, table::ROWS.iter().map(|row| row.name.to_owned()).chain(groups()))
             })?),

@@ -122,8 +122,13 @@ pub static EFFECTS: &[Effect] = &[
 
 impl Effect {
     /// The call with which each way ends.
+    fn names(&self) -> impl Iterator<Item = &'static str> {
+        self.ways.iter().filter_map(|way| way.rsplit("; ").next()?.split('(').next())
+    }
+
+    /// Those that this processor has.
     pub fn rows(&self) -> impl Iterator<Item = &'static Row> {
-        self.ways.iter().filter_map(|way| table::named(way.rsplit("; ").next()?.split('(').next()?))
+        self.names().filter_map(table::named)
     }
 }
 
@@ -136,8 +141,9 @@ impl Syscalls {
             let (denied, others): (Vec<_>, Vec<_>) = effect.rows().partition(|row| self.names_in_denial(row));
             let open = others.into_iter().filter(|row| self.may_allow(row)).map(|row| row.name);
             let open: Vec<_> = open.filter(|name| !warned.contains(name)).collect();
-            if let (Some(denied), false) = (denied.first(), open.is_empty()) {
-                let (denied, does, twins) = (denied.name, effect.does, open.join(", "));
+            let foreign = || effect.names().find(|name| self.deny.iter().any(|rule| rule.names_foreign(name)));
+            if let (Some(denied), false) = (denied.first().map(|row| row.name).or_else(foreign), open.is_empty()) {
+                let (does, twins) = (effect.does, open.join(", "));
                 warnings.push(format!("{denied} is denied, but the guest can still {does} through {twins}"));
                 warned.extend(open);
             }

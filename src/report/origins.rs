@@ -46,11 +46,11 @@ impl Origins {
     }
 
     fn origin(&self, writer: &Process, path: &str) -> Origin {
-        match writer.role() {
-            Some(Role::Compiler) => Origin::Compiled,
-            Some(Role::Copier) if let Some(origin) = writer.facts.last_read => origin,
-            Some(Role::PackageManager) => Origin::Installed,
-            Some(Role::Archiver) if !self.has_downloaded => Origin::Installed,
+        match (writer.role(), writer.facts.last_read) {
+            (Some(Role::Compiler), _) => Origin::Compiled,
+            (Some(Role::Copier), Some(origin)) => origin,
+            (Some(Role::PackageManager), _) => Origin::Installed,
+            (Some(Role::Archiver), _) if !self.has_downloaded => Origin::Installed,
             _ if writer.facts.is_in_build && !self.has_downloaded && !places::is_out_of_the_way(path) => {
                 Origin::Installed
             }

@@ -102,10 +102,10 @@ impl Run<'_> {
                 zlib @ [b'x', 0x01 | 0x9c | 0xda, ..] => {
                     ("zlib", Box::new(move || Box::new(ZlibDecoder::new(zlib))))
                 }
-                rest if let Some(member) = zip_member(rest) => {
+                rest => {
+                    let Some(member) = zip_member(rest) else { continue };
                     ("zip", Box::new(move || Box::new(DeflateDecoder::new(member))))
                 }
-                _ => continue,
             };
             self.unwrap(layer, |room| {
                 let mut inflated = Vec::new();

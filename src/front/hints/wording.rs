@@ -19,7 +19,8 @@ pub fn hint(event: &Event, mounts: &[Mount], reader: Reader) -> Option<String> {
     }
     match (&event.unimplemented, &event.path, event.destination()) {
         _ if event.verdict == Verdict::Deny => refusal(event, mounts, reader),
-        _ if let Some(why) = &event.failure => {
+        _ if event.failure.is_some() => {
+            let why = event.failure.as_ref()?;
             let is_untrusted = why.as_str().contains("the site") && why.as_str().contains("UnknownIssuer");
             let flag = if is_untrusted { "; --net-ca FILE adds an authority" } else { "" };
             Some(format!("{} failed: {why}{flag}", event.request().as_ref().or(event.destination())?))
@@ -43,7 +44,8 @@ fn refusal(event: &Event, mounts: &[Mount], reader: Reader) -> Option<String> {
     let refused = |what: &dyn Display| format!("{what} was refused ({rule})");
     let is_exec = event.access == Some(FileAccess::Execute) && rule.as_str().contains("allow-exec");
     let (what, flag) = match (&event.path, event.destination()) {
-        _ if let Some(request) = event.request() => {
+        _ if event.request().is_some() => {
+            let request = event.request()?;
             // A query can be long, and no rule sees it.
             let request = request.as_str().split('?').next().unwrap_or_default();
             let is_exact =

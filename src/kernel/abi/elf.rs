@@ -4,11 +4,8 @@ use zerocopy::{FromBytes, FromZeros, Immutable, KnownLayout};
 
 use super::path::PATH_MAX;
 use super::plan::{Image, MAX_SEGMENTS, Segment};
-use super::{Errno, PAGE_SIZE};
-use crate::kernel::arch::ELF_MACHINE;
-
-/// The end of the user half of the address space.
-const ADDRESS_LIMIT: u64 = 1 << 47;
+use super::{Errno, page_size};
+use crate::kernel::arch::{ADDRESS_LIMIT, ELF_MACHINE};
 
 #[derive(FromBytes, Immutable, KnownLayout)]
 #[repr(C)]
@@ -83,7 +80,7 @@ impl Header {
         };
         let image = &mut layout.image;
         image.is_fixed = (self.kind == libc::ET_EXEC).into();
-        (image.low, image.align, image.entry) = (u64::MAX, PAGE_SIZE, self.entry);
+        (image.low, image.align, image.entry) = (u64::MAX, page_size(), self.entry);
         image.header_count = self.table_length.into();
         for bytes in table.chunks_exact(size_of::<ProgramHeader>()) {
             let entry = ProgramHeader::read_from_bytes(bytes).map_err(|_| Errno::ENOEXEC)?;
@@ -110,7 +107,7 @@ impl Header {
     fn add_segment(&self, image: &mut Image, entry: &ProgramHeader) -> Result<Segment, Errno> {
         let end = entry.address.checked_add(entry.memory_size).filter(|&end| end < ADDRESS_LIMIT);
         let end = end.ok_or(Errno::ENOEXEC)?;
-        if entry.file_size > entry.memory_size || entry.address % PAGE_SIZE != entry.offset % PAGE_SIZE {
+        if entry.file_size > entry.memory_size || entry.address % page_size() != entry.offset % page_size() {
             return Err(Errno::ENOEXEC);
         }
         let rights =
@@ -118,8 +115,8 @@ impl Header {
         let protection =
             rights.iter().filter(|(flag, _)| entry.flags & flag != 0).map(|(_, right)| *right as u64);
         image.segment_count += 1;
-        image.low = image.low.min(entry.address - entry.address % PAGE_SIZE);
-        image.high = image.high.max(end.next_multiple_of(PAGE_SIZE));
+        image.low = image.low.min(entry.address - entry.address % page_size());
+        image.high = image.high.max(end.next_multiple_of(page_size()));
         if entry.align.is_power_of_two() && entry.align < ADDRESS_LIMIT {
             image.align = image.align.max(entry.align);
         }

@@ -18,7 +18,7 @@ bitflags! {
         const ASYNC = libc::O_ASYNC;
         const DIRECT = libc::O_DIRECT;
         /// The C library defines this one as zero on 64-bit machines; the kernel does not.
-        const LARGEFILE = 0o100_000;
+        const LARGEFILE = crate::kernel::arch::O_LARGEFILE;
         const DIRECTORY = libc::O_DIRECTORY;
         const NOFOLLOW = libc::O_NOFOLLOW;
         const NOATIME = libc::O_NOATIME;

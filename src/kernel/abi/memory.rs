@@ -5,7 +5,7 @@ use std::marker::PhantomData;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use super::path::PATH_MAX;
-use super::{Errno, PAGE_SIZE, SysResult};
+use super::{Errno, SMALLEST_PAGE, SysResult};
 
 /// Most strings are short, and copying a whole page for each would show in every path call.
 const FIRST_STRING_CHUNK: usize = 256;
@@ -79,7 +79,7 @@ impl Addr {
             let done = text.len();
             let address = self.0.checked_add(done as u64).ok_or(Errno::EFAULT)?;
             // The next page may be unmapped although the string ends before it.
-            let left_in_page = (PAGE_SIZE - address % PAGE_SIZE) as usize;
+            let left_in_page = (SMALLEST_PAGE - address % SMALLEST_PAGE) as usize;
             let wanted = if done == 0 { FIRST_STRING_CHUNK } else { limit - done };
             text.resize(done + wanted.min(left_in_page).min(limit - done), 0);
             memory.read(address, &mut text[done..])?;

@@ -3,7 +3,7 @@
 use std::fmt::Write;
 
 use super::Decoder;
-use crate::kernel::abi::PAGE_SIZE;
+use crate::kernel::abi::SMALLEST_PAGE;
 use crate::protocol::Secrets;
 
 pub const PATH_SHOWN: usize = 4096;
@@ -18,7 +18,7 @@ impl Decoder<'_> {
         while text.len() < wanted {
             let (done, at) = (text.len(), address.checked_add(text.len() as u64)?);
             // The next page may be unmapped although the string ends before it.
-            text.resize(wanted.min(done + (PAGE_SIZE - at % PAGE_SIZE) as usize), 0);
+            text.resize(wanted.min(done + (SMALLEST_PAGE - at % SMALLEST_PAGE) as usize), 0);
             self.memory.read(at, &mut text[done..]).ok()?;
             if let Some(end) = text[done..].iter().position(|&byte| byte == 0) {
                 text.truncate(done + end);

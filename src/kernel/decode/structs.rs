@@ -1,10 +1,11 @@
-//! Structures that arguments point to, abridged as strace abridges them. Layouts are those of x86-64.
+//! Structures that arguments point to, abridged as strace abridges them.
 
 use std::net::{Ipv4Addr, Ipv6Addr};
 
 use super::numbers::{address, flags, hex, mode, signal_name};
 use super::strings::{PATH_SHOWN, SHOWN, quoted};
 use super::{Decoder, Pointee};
+use crate::kernel::abi::GuestStat;
 use crate::kernel::table::{Row, Shape};
 
 const POLL_EVENTS: &[(&str, u32)] =
@@ -71,7 +72,7 @@ impl Decoder<'_> {
             Shape::Sigset => self.read(at).map(signal_set),
             Shape::Stat => self
                 .read(at)
-                .map(|stat: [u64; 7]| format!("{{st_mode={}, st_size={}, ...}}", mode(stat[3]), stat[6])),
+                .map(|stat: GuestStat| format!("{{st_mode={}, st_size={}, ...}}", mode(stat.mode.into()), stat.size)),
             Shape::Statx => self.read(at).map(|stat: [u64; 6]| {
                 format!("{{stx_mode={}, stx_size={}, ...}}", mode(stat[3] >> 32), stat[5])
             }),

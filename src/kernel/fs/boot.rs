@@ -305,11 +305,11 @@ impl Builder {
             let settings = parent.and_then(|parent| self.settings.directory(&path::join(&parent, name)));
             // In an image they are ordinary directories, as Docker makes them.
             let is_mounted = directory.superblock().host.as_ref().is_some_and(|host| !host.is_indexed());
-            self.add_in(&directory, name, is_mounted, |superblock| match superblock.fs_type.is_read_only {
-                _ if let Some(settings) = settings => superblock.new_inode(DIRECTORY, ROOT, settings),
-                _ if Arc::ptr_eq(superblock, &skeleton) => superblock.new_inode(DIRECTORY, ROOT, Skeleton),
-                true => superblock.new_inode(DIRECTORY, ROOT, tmpfs::Directory),
-                false => superblock.new_inode(DIRECTORY, (uid, gid), tmpfs::Directory),
+            self.add_in(&directory, name, is_mounted, |superblock| match settings {
+                Some(settings) => superblock.new_inode(DIRECTORY, ROOT, settings),
+                None if Arc::ptr_eq(superblock, &skeleton) => superblock.new_inode(DIRECTORY, ROOT, Skeleton),
+                None if superblock.fs_type.is_read_only => superblock.new_inode(DIRECTORY, ROOT, tmpfs::Directory),
+                None => superblock.new_inode(DIRECTORY, (uid, gid), tmpfs::Directory),
             })
         })
     }

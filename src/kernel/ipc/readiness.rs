@@ -12,12 +12,10 @@ use nix::unistd::{pipe2, read, write};
 
 use crate::host::proc_dir::ProcDir;
 use crate::host::{files, streams};
-use crate::kernel::abi::{OpenFlags, PAGE_SIZE, SysResult};
+use crate::kernel::abi::{OpenFlags, page_size, SysResult};
 use crate::kernel::counter::Charge;
 use crate::kernel::liveness::{self, PROBES};
 use crate::kernel::vfs::FileId;
-
-const PAGE: usize = PAGE_SIZE as usize;
 
 pub struct Readiness {
     /// Both ends in one description, which never waits.
@@ -31,7 +29,7 @@ impl Readiness {
     pub fn new(proc: &ProcDir) -> SysResult<Self> {
         let (_probe, (end, _)) = (PROBES.charge(1)?, pipe2(OFlag::O_CLOEXEC)?);
         let pipe = proc.reopen(end.as_fd(), OpenFlags::RDWR | OpenFlags::NONBLOCK)?;
-        fcntl(&pipe, FcntlArg::F_SETPIPE_SZ(2 * PAGE as i32))?;
+        fcntl(&pipe, FcntlArg::F_SETPIPE_SZ(2 * page_size() as i32))?;
         Ok(Self { id: FileId::of(&files::stat(&pipe)?), pipe, opens: 0.into(), _probe })
     }
 
@@ -47,12 +45,13 @@ impl Readiness {
     }
 
     pub fn show(&self, is_readable: bool, is_full: bool) {
-        let (wanted, mut pages) = (usize::from(is_readable) + usize::from(is_full), [0; 2 * PAGE]);
+        let page = page_size() as usize;
+        let (wanted, mut pages) = (usize::from(is_readable) + usize::from(is_full), vec![0; 2 * page]);
         let held = streams::unread_bytes(self.pipe.as_fd()).unwrap_or(0).min(pages.len());
-        if held > wanted * PAGE {
-            _ = read(&self.pipe, &mut pages[wanted * PAGE..held]);
-        } else if held.div_ceil(PAGE) < wanted {
-            _ = write(&self.pipe, &pages[held.next_multiple_of(PAGE)..wanted * PAGE]);
+        if held > wanted * page {
+            _ = read(&self.pipe, &mut pages[wanted * page..held]);
+        } else if held.div_ceil(page) < wanted {
+            _ = write(&self.pipe, &pages[held.next_multiple_of(page)..wanted * page]);
         }
     }
 }

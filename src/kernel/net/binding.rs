@@ -145,11 +145,11 @@ impl Sockets {
     pub(super) fn source_for(&mut self, id: SocketId, peer: SocketAddr) -> SysResult<SocketAddr> {
         let socket = self.table.get(id)?;
         let (kind, bound) = (socket.shape.kind, socket.local.as_ref().and_then(Address::ip));
-        let ip = match peer.ip() {
-            _ if let Some(bound) = bound.filter(|bound| !bound.ip().is_unspecified()) => bound.ip(),
-            IpAddr::V6(_) => Ipv6Addr::LOCALHOST.into(),
-            IpAddr::V4(v4) if v4.is_loopback() => Ipv4Addr::LOCALHOST.into(),
-            IpAddr::V4(_) => interfaces::OWN_ADDRESS.into(),
+        let ip = match (bound.filter(|bound| !bound.ip().is_unspecified()), peer.ip()) {
+            (Some(bound), _) => bound.ip(),
+            (None, IpAddr::V6(_)) => Ipv6Addr::LOCALHOST.into(),
+            (None, IpAddr::V4(v4)) if v4.is_loopback() => Ipv4Addr::LOCALHOST.into(),
+            (None, IpAddr::V4(_)) => interfaces::OWN_ADDRESS.into(),
         };
         Ok((ip, bound.map_or_else(|| self.free_port(kind), |bound| Ok(bound.port()))?).into())
     }

@@ -7,12 +7,15 @@ use std::os::unix::ffi::OsStrExt;
 use super::account::Account;
 use crate::host::proxy;
 use crate::kernel::abi::plan::SELF_PATH;
-use crate::kernel::abi::{Errno, GuestMemory, PAGE_SIZE, Pid, SysResult};
+use crate::kernel::abi::{Errno, GuestMemory, page_size, SMALLEST_PAGE, Pid, SysResult};
 use crate::kernel::syscalls::Call;
 use crate::protocol::Job;
 
 /// The longest single string, and the least room that all of them have.
-const STRING_LIMIT: usize = 32 * PAGE_SIZE as usize;
+fn string_limit() -> usize {
+    32 * page_size() as usize
+}
+
 const TOTAL_LIMIT: u64 = 6 << 20;
 const POINTER: usize = size_of::<u64>();
 
@@ -81,8 +84,8 @@ impl Arguments {
     fn new(tid: Pid) -> Result<Self, Errno> {
         let soft = |resource| proxy::resource_limit(tid, resource, None).map(|limit| limit.soft);
         let (stack, address_space) = (soft(libc::RLIMIT_STACK)?, soft(libc::RLIMIT_AS)?);
-        let limit = ((stack / 4).min(TOTAL_LIMIT) as usize).max(STRING_LIMIT);
-        let stack_limit = ((stack.min(address_space) / PAGE_SIZE).max(1) * PAGE_SIZE) as usize;
+        let limit = ((stack / 4).min(TOTAL_LIMIT) as usize).max(string_limit());
+        let stack_limit = ((stack.min(address_space) / page_size()).max(1) * page_size()) as usize;
         Ok(Self { limit, stack_limit, pointers: 0, strings: 0, first: 0, shown: Vec::new() })
     }
 
@@ -92,7 +95,7 @@ impl Arguments {
         }
         self.pointers += POINTER;
         self.strings += string.len() + 1;
-        if string.len() < STRING_LIMIT { self.check(b"", b"") } else { Err(Errno::E2BIG.into()) }
+        if string.len() < string_limit() { self.check(b"", b"") } else { Err(Errno::E2BIG.into()) }
     }
 }
 
@@ -100,17 +103,17 @@ impl Arguments {
 struct Pages<'a> {
     memory: &'a dyn GuestMemory,
     start: Option<u64>,
-    page: [u8; PAGE_SIZE as usize],
+    page: [u8; SMALLEST_PAGE as usize],
 }
 
 impl<'a> Pages<'a> {
     fn new(memory: &'a dyn GuestMemory) -> Self {
-        Self { memory, start: None, page: [0; PAGE_SIZE as usize] }
+        Self { memory, start: None, page: [0; SMALLEST_PAGE as usize] }
     }
 
     /// The bytes from `address` to the end of its page.
     fn from(&mut self, address: u64) -> SysResult<&[u8]> {
-        let offset = address % PAGE_SIZE;
+        let offset = address % SMALLEST_PAGE;
         if self.start.replace(address - offset) != Some(address - offset) {
             self.memory.read(address - offset, &mut self.page)?;
         }
@@ -127,7 +130,7 @@ impl<'a> Pages<'a> {
     /// Stops early, past the limit, if the string is too long.
     fn string(&mut self, address: u64) -> SysResult<Vec<u8>> {
         let mut string = Vec::new();
-        while string.len() < STRING_LIMIT {
+        while string.len() < string_limit() {
             let rest = self.from(address.wrapping_add(string.len() as u64))?;
             let end = rest.iter().position(|&byte| byte == 0);
             string.extend(&rest[..end.unwrap_or(rest.len())]);

@@ -1,8 +1,8 @@
 //! The loader's image, and where its parts lie in a process.
 
-use crate::kernel::abi::PAGE_SIZE;
+use crate::kernel::abi::SMALLEST_PAGE;
 use crate::kernel::abi::plan::{STUB_ENTRY, STUB_PHASES};
-use crate::kernel::arch::Registers;
+use crate::kernel::arch::{HAS_STUB, Registers};
 use crate::kernel::task::Process;
 
 pub const IMAGE: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/loader"));
@@ -17,7 +17,7 @@ const LOCKING: u64 = stub_offset(0);
 const SAVED: u64 = stub_offset(1);
 /// The last instruction.
 const RELEASED: u64 = stub_offset(2);
-const END: u64 = 2 * PAGE_SIZE;
+const END: u64 = 2 * SMALLEST_PAGE;
 
 /// How far a thread has come in the stub.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -36,21 +36,22 @@ pub enum Place {
     /// The code that maps a program, and that finishes calls.
     FirstPage,
     Stub(StubPhase),
-    /// The code that installs the stub.
-    Installer,
+    /// Code that is not fit for single steps. A syscall in the first page always follows it.
+    BetweenCalls,
 }
 
 /// `None` outside the loader.
 pub fn place(process: &Process, registers: &Registers) -> Option<Place> {
     // The path is in the loader's first page.
-    let start = process.state.lock().loader_path / PAGE_SIZE * PAGE_SIZE;
-    Some(match registers.instruction_pointer().wrapping_sub(start) {
-        0..PAGE_SIZE => Place::FirstPage,
-        ENTRY..LOCKING | RELEASED => Place::Stub(StubPhase::Unlocked),
-        LOCKING if registers.has_found_lock_taken() => Place::Stub(StubPhase::Unlocked),
-        LOCKING..SAVED => Place::Stub(StubPhase::Locked),
-        SAVED..RELEASED => Place::Stub(StubPhase::Saved),
-        RELEASED..END => Place::Installer,
-        _ => return None,
+    let start = process.state.lock().loader_path / SMALLEST_PAGE * SMALLEST_PAGE;
+    let offset = registers.instruction_pointer().wrapping_sub(start);
+    Some(match offset {
+        0..SMALLEST_PAGE => Place::FirstPage,
+        END.. => return None,
+        _ if !HAS_STUB || offset > RELEASED => Place::BetweenCalls,
+        _ if offset < LOCKING || offset == RELEASED => Place::Stub(StubPhase::Unlocked),
+        _ if offset == LOCKING && registers.has_found_lock_taken() => Place::Stub(StubPhase::Unlocked),
+        _ if offset < SAVED => Place::Stub(StubPhase::Locked),
+        _ => Place::Stub(StubPhase::Saved),
     })
 }

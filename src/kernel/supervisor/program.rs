@@ -14,7 +14,7 @@ use super::engine::Engine;
 use super::scripts;
 use crate::kernel::abi::elf::{Extent, Header, Layout};
 use crate::kernel::abi::plan::{MAX_SCRIPT_DEPTH, Plan};
-use crate::kernel::abi::{Errno, Fail, OpenFlags, Pid, SysResult, path, shebang, with_retries};
+use crate::kernel::abi::{Errno, Fail, OpenFlags, Pid, SysResult, page_size, path, shebang, with_retries};
 use crate::kernel::task::Load;
 use crate::kernel::vfs::{Caller, Dentry, Handle};
 use crate::protocol::{Event, EventKind, JobId};
@@ -187,6 +187,7 @@ impl Resolver<'_> {
         let (user, group) = (credentials.user, credentials.group);
         plan.program = layout.image.clone();
         plan.ids = [user.real, user.effective, group.real, group.effective].map(u64::from);
+        plan.page_size = page_size();
         plan.executable_stack = layout.executable_stack.into();
         plan.report_done = self.engine.rules.watches_direct_calls().into();
         let last_of_name = plan.name.len() - 1;

@@ -2,7 +2,7 @@
 
 use super::locks::{lock_directory, take_lock};
 use super::{Call, Reply, unimplemented};
-use crate::kernel::abi::{Errno, Fail, PAGE_SIZE, Ptr, SysResult};
+use crate::kernel::abi::{Errno, Fail, page_size, Ptr, SysResult};
 use crate::kernel::table::{ARCH_PRCTL, FCNTL, MADVISE, PRCTL};
 use crate::kernel::vfs::FileType;
 
@@ -80,9 +80,9 @@ pub fn arch_prctl(_: &Call, option: i32, _: u64) -> SysResult<Reply> {
 
 /// `MADV_PAGEOUT` is only advice, and is not taken: no quick count shows shared pages that are in swap.
 pub fn madvise(_: &Call, address: u64, length: u64, advice: i32) -> SysResult<Reply> {
-    let end = length.checked_next_multiple_of(PAGE_SIZE).and_then(|length| address.checked_add(length));
+    let end = length.checked_next_multiple_of(page_size()).and_then(|length| address.checked_add(length));
     match advice {
-        _ if !address.is_multiple_of(PAGE_SIZE) || end.is_none() => Err(Errno::EINVAL.into()),
+        _ if !address.is_multiple_of(page_size()) || end.is_none() => Err(Errno::EINVAL.into()),
         libc::MADV_PAGEOUT => Ok(Reply::DONE),
         _ => Err(unimplemented::command(&MADVISE, advice)),
     }

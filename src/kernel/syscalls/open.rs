@@ -8,7 +8,7 @@ use super::{Call, Reply};
 use crate::host::files;
 use crate::host::proxy::{self, Plain};
 use crate::kernel::abi::{
-    Addr, Errno, Fail, OpenFlags, OpenHow, PAGE_SIZE, PathPtr, Ptr, ResolveFlags, SysResult,
+    Addr, Errno, Fail, OpenFlags, OpenHow, page_size, PathPtr, Ptr, ResolveFlags, SysResult,
 };
 use crate::kernel::fs::pty_number;
 use crate::kernel::task::{Continuation, Epilogue, InjectedSyscall, Restart, Sleep};
@@ -29,7 +29,7 @@ pub fn openat(call: &Call, dirfd: i32, path: PathPtr, flags: i32, mode: u32) -> 
 pub fn openat2(call: &Call, dirfd: i32, path: PathPtr, how: Ptr<OpenHow>, size: usize) -> SysResult<Reply> {
     let extra = size.checked_sub(size_of::<OpenHow>()).ok_or(Errno::EINVAL)?;
     let after = Addr::new(how.0.wrapping_add(size_of::<OpenHow>() as u64));
-    if size as u64 > PAGE_SIZE || after.read_bytes(call.memory, extra)?.iter().any(|&byte| byte != 0) {
+    if size as u64 > page_size() || after.read_bytes(call.memory, extra)?.iter().any(|&byte| byte != 0) {
         return Err(Errno::E2BIG.into());
     }
     let how = how.read(call.memory)?;

@@ -3,7 +3,7 @@
 use super::{Call, Reply};
 use crate::host::processors::{self, MASK_LIMIT};
 use crate::host::proxy::{self, Plain, Timed};
-use crate::kernel::abi::{Addr, Errno, PAGE_SIZE, Pid, Ptr, SysResult, Timespec};
+use crate::kernel::abi::{Addr, Errno, page_size, Pid, Ptr, SysResult, Timespec};
 use crate::kernel::task::Task;
 use crate::kernel::vfs::Guests;
 
@@ -61,7 +61,7 @@ pub fn sched_rr_get_interval(call: &Call, tid: Pid, out: Ptr<Timespec>) -> SysRe
 }
 
 pub fn sched_getattr(call: &Call, tid: Pid, out: Addr, size: u32, flags: u32) -> SysResult<Reply> {
-    if out.is_null() || flags != 0 || u64::from(size) > PAGE_SIZE {
+    if out.is_null() || flags != 0 || u64::from(size) > page_size() {
         return Err(Errno::EINVAL.into());
     }
     let mut attributes = vec![0; size as usize];

@@ -8,7 +8,7 @@ pub use args::{Arg, Flow, Kind, Names, Returns, Shape};
 
 use crate::kernel::abi::Errno;
 
-// `ROWS`, in the order of their numbers, `GROUPS`, and the `Names` of each set of constants.
+// `ROWS`, in the order of their numbers, `GROUPS`, `FOREIGN_NAMES`, and the `Names` of each set of constants.
 include!(concat!(env!("OUT_DIR"), "/rows.rs"));
 
 /// One syscall.
@@ -69,6 +69,11 @@ pub fn row(number: u64) -> Option<&'static Row> {
 
 pub fn named(name: &str) -> Option<&'static Row> {
     ROWS.iter().find(|row| row.name == name)
+}
+
+/// Whether only another processor has a call of this name.
+pub fn is_foreign_name(name: &str) -> bool {
+    FOREIGN_NAMES.contains(&name)
 }
 
 impl Row {

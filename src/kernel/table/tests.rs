@@ -8,8 +8,10 @@ fn route(name: &str, args: &[u64]) -> Route {
 
 #[test]
 fn every_syscall_has_a_row_under_its_number() {
-    for call in syscalls::Sysno::iter() {
-        assert_eq!(row(call.id() as u64).map(|row| row.name), Some(call.name()));
+    // For arm64 the crate also lists the calls of 32-bit processors, and has its own name for one.
+    for call in syscalls::Sysno::iter().filter(|call| !(403..424).contains(&call.id())) {
+        let name = if call.name() == "fstatat" { "newfstatat" } else { call.name() };
+        assert_eq!(row(call.id() as u64).map(|row| row.name), Some(name));
     }
     assert!([400, 1000, 0x4000_0000, u64::MAX].iter().all(|number| row(*number).is_none()));
 }

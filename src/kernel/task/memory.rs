@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::SeqCst;
 
 use super::{Process, Task, Tasks};
 use crate::host::memory::Memory;
-use crate::kernel::abi::{Errno, Fail, GuestMemory, PAGE_SIZE, Pid, SysResult};
+use crate::kernel::abi::{Errno, Fail, GuestMemory, SMALLEST_PAGE, Pid, SysResult};
 use crate::kernel::vfs::{AddressSpace, Ids};
 
 /// The other thread is pinned for one of these at a time.
@@ -66,7 +66,7 @@ impl Tasks {
         let (mut left, mut is_careful) = (whole, false);
         let mut buffer = vec![0; whole.length.min(CHUNK) as usize];
         while left.length > 0 {
-            let in_page = PAGE_SIZE - (left.local % PAGE_SIZE).max(left.remote % PAGE_SIZE);
+            let in_page = SMALLEST_PAGE - (left.local % SMALLEST_PAGE).max(left.remote % SMALLEST_PAGE);
             let count = left.length.min(if is_careful { in_page } else { CHUNK });
             let bytes = &mut buffer[..count as usize];
             let copied = self.with(space.tid, |task| {

@@ -17,7 +17,6 @@ use std::sync::{Arc, Weak};
 pub use call_buffer::{Answer, CallBuffer, Layout, Request, SavedCall};
 pub use memory::Copy;
 pub use opened::{CallSite, Deliveries, Delivery, OpenedFile, SharedDelivery};
-use parking_lot::RecursiveRwLock;
 pub use restart::*;
 pub use stub::Stub;
 pub use table::{Slot, Tasks};
@@ -51,7 +50,7 @@ pub struct Task {
     pub stub: Arc<Stub>,
     /// While this is read-locked and true, the tracer has not reaped the thread, so `tid` is its.
     /// It needs no rank: a reader never waits for a queued writer, and a writer waits only with a timeout.
-    is_unreaped: RecursiveRwLock<bool>,
+    is_unreaped: parking_lot::RwLock<bool>,
     slot: Arc<Slot>,
 }
 
@@ -264,7 +263,7 @@ impl Task {
             has_own_descriptors: false,
             address_space: Arc::new(()),
             stub: Arc::default(),
-            is_unreaped: RecursiveRwLock::new(true),
+            is_unreaped: parking_lot::RwLock::new(true),
             slot,
         }
     }

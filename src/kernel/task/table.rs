@@ -107,7 +107,7 @@ impl Tasks {
         loop {
             let task = self.live.read().get(&tid).cloned()?;
             // A handler may pin its own caller again while the tracer waits.
-            let is_unreaped = task.is_unreaped.read();
+            let is_unreaped = task.is_unreaped.read_recursive();
             if *is_unreaped {
                 return Some(act(&task));
             }
@@ -140,10 +140,12 @@ impl Tasks {
         };
         match known {
             Parent::Outside => return None,
-            Parent::Guest(parent) if let Some(parent) = parent.upgrade().filter(is_alive) => {
-                return Some(parent.pid);
+            Parent::Guest(parent) => {
+                if let Some(parent) = parent.upgrade().filter(is_alive) {
+                    return Some(parent.pid);
+                }
             }
-            _ => {}
+            Parent::Unknown => {}
         }
         let pid = self.proc.stat_field(process.pid, PARENT_FIELD)?;
         let parent = self.with(pid, |leader| Parent::Guest(Arc::downgrade(&leader.process)));

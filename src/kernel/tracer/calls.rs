@@ -6,7 +6,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::{Next, State, Tracee, Tracer, exec};
+use crate::host::inspection::Area;
 use crate::host::ptrace::{Entry, Stopped};
+use crate::kernel::abi::plan::RETURN;
 use crate::kernel::abi::{Errno, Fail};
 use crate::kernel::supervisor::account::Finished;
 use crate::kernel::supervisor::engine::{Engine, Request, Verdict};
@@ -33,6 +35,11 @@ impl Tracer<'_> {
         };
         if let Some(ongoing) = self.take_transfer(&task).filter(|it| it.transfer.entry == entry) {
             return self.on_repeat(task, stopped, ongoing.transfer);
+        }
+        if (entry.number as i64, entry.args[0]) == (libc::SYS_ptrace, RETURN) && return_from_loader(&stopped) {
+            self.set_state(task.tid, State::Running);
+            self.resume(stopped, Next::Run);
+            return Ok(());
         }
         let is_loaders =
             LOADERS_CALLS.contains(&(entry.number as i64)) && row.route_for(&entry.args) == Route::Direct;
@@ -112,6 +119,13 @@ impl Tracer<'_> {
         }
         self.resume(stopped, Next::Run);
     }
+}
+
+/// The thread could have jumped to the same place by itself, so this is no call for the policy or the account.
+fn return_from_loader(stopped: &Stopped) -> bool {
+    let peek = |address| stopped.peek(Area::Memory, address).ok();
+    let own = stopped.registers().ok().and_then(|registers| registers.returning_from_loader(peek));
+    own.is_some_and(|own| stopped.set_registers(&own).is_ok())
 }
 
 /// Precondition: the thread is pinned, or this is the tracer.

@@ -13,6 +13,7 @@ mod exec;
 mod ipc;
 mod jobs;
 mod lifecycle;
+mod redelivery;
 mod signals;
 mod state;
 mod stub;
@@ -66,6 +67,7 @@ struct Tracee {
     /// `None` for a launcher and for an unclaimed thread.
     task: Option<Arc<Task>>,
     timed_wait: Option<signals::TimedWait>,
+    redelivery: redelivery::Redelivery,
     transfer: Option<transfers::Transferring>,
     /// Its latest stop.
     stop: Option<StopKind>,
@@ -154,6 +156,7 @@ impl<'a> Tracer<'a> {
         let is_watchdogs = || stopped.signal_info().is_ok_and(|info| Watchdog::has_sent(&info));
         let kind =
             if kind == StopKind::Signal(libc::SIGSTOP) && is_watchdogs() { StopKind::Paused } else { kind };
+        let Some((stopped, kind)) = self.continue_redelivery(stopped, kind) else { return Ok(()) };
         match self.before_stop(stopped, kind)? {
             Some((stopped, kind)) => self.advance_past_stub(stopped, kind),
             None => Ok(()),

@@ -6,7 +6,7 @@ use super::ipc::with_ipc_wait;
 use super::{Next, Tracer};
 use crate::host::ptrace::Stopped;
 use crate::kernel::abi::{Errno, Pid};
-use crate::kernel::arch::{EPOLL_WAIT_CALLS, ERESTARTNOHAND, ERESTARTNOINTR, ERESTARTSYS, Registers};
+use crate::kernel::arch::{DECIDES_RESTART_EARLY, EPOLL_WAIT_CALLS, ERESTARTNOHAND, ERESTARTNOINTR, ERESTARTSYS, Registers};
 use crate::kernel::syscalls::mend_signal_info;
 use crate::kernel::table::{self, Route};
 use crate::kernel::task::{Activity, Task};
@@ -25,9 +25,10 @@ impl Tracer<'_> {
         }
         self.interrupt_transfer(task, &stopped);
         let registers = stopped.registers().ok();
+        let corrected = registers.and_then(|registers| self.undo_interruption(task, &stopped, registers));
+        let Some(stopped) = self.enforce_restart(task, stopped, signal, corrected) else { return };
         let returning = registers.and_then(|it| Some((it.call_number()?, it.result())));
         self.engine.account.signalled(task, signal, returning);
-        registers.into_iter().for_each(|registers| self.undo_interruption(task, &stopped, registers));
         self.forget_interrupted_wait(task, signal);
         if let Some(info) = stopped.signal_info().ok().and_then(|info| mend_signal_info(task, info)) {
             let _ = stopped.set_signal_info(&info);
@@ -35,11 +36,15 @@ impl Tracer<'_> {
         self.resume(stopped, Next::Signal(signal));
     }
 
-    pub(super) fn undo_interruption(&mut self, task: &Task, stopped: &Stopped, mut registers: Registers) {
-        if let Some(result) = self.corrected_result(task, &registers) {
-            registers.set_result(result);
-            let _ = stopped.set_registers(&registers);
-        }
+    /// Returns the registers, if their result has been corrected.
+    pub(super) fn undo_interruption(
+        &mut self,
+        task: &Task,
+        stopped: &Stopped,
+        mut registers: Registers,
+    ) -> Option<Registers> {
+        registers.set_result(self.corrected_result(task, &registers)?);
+        stopped.set_registers(&registers).ok().map(|()| registers)
     }
 
     /// Whether one of the sets in `/proc/TID/status` has the signal.
@@ -57,7 +62,7 @@ impl Tracer<'_> {
         let number = registers.call_number()?;
         let route = || table::row(number).map(|row| row.route_for(&registers.args()));
         let is_trapped = || !matches!(route(), Some(Route::Direct | Route::Trace));
-        if registers.result() == ERESTARTSYS && is_trapped() {
+        if registers.leaving_with(ERESTARTSYS).is_some() && is_trapped() {
             // Unless it was blocked, the call was still waiting for a worker and has not begun.
             let was_blocked = match &*task.activity.lock() {
                 Activity::Restarting(block) => block.interrupted_at == Some(registers.call_site()),
@@ -70,7 +75,9 @@ impl Tracer<'_> {
             return with_ipc_wait(task, |wait| (!wait.is_restartable).then_some(ERESTARTNOHAND))?;
         }
         // An ignored signal wakes only a traced thread, and these calls do not restart by themselves.
-        (registers.result() == -(Errno::EINTR as i64)).then_some(())?;
+        let is_interrupted = registers.result() == -(Errno::EINTR as i64) && !self.has_failed_already(task, registers);
+        // An earlier stop may have restarted it.
+        (is_interrupted || DECIDES_RESTART_EARLY && registers.is_restarting()).then_some(())?;
         match number as i64 {
             number if EPOLL_WAIT_CALLS.contains(&number) => self.restart_timed_wait(task, registers),
             libc::SYS_epoll_pwait2 if registers.args()[3] == 0 => Some(ERESTARTNOHAND),

@@ -1,9 +1,9 @@
 //! The states of a tracee, and what each event does to them. Nothing here makes a syscall.
 //!
 //! A notification that has been received holds back its thread's signals, so an emulated call cannot block
-//! while it has one. The thread is instead stopped on its way out of the call and sent into `pause`. At its
+//! while it has one. The thread is instead stopped on its way out of the call and sent into a wait. At its
 //! next stop its registers are put back as those of an interrupted call, which the kernel restarts or fails
-//! with `EINTR` by its usual rules. An injected syscall takes the place of `pause` in the same way.
+//! with `EINTR` by its usual rules. An injected syscall takes the place of the wait in the same way.
 
 use std::sync::Arc;
 
@@ -32,7 +32,7 @@ pub enum State {
     Executed(Arc<Task>, Arc<Load>),
     /// On its way out of a call that has to wait.
     BeforeSleep(Sleep),
-    /// In `pause`. The registers are those of its own call.
+    /// In that wait. The registers are those of its own call.
     Asleep(Sleep, Registers),
     /// On its way out of a call that needs another made first.
     BeforeInjection(InjectedSyscall),
@@ -76,7 +76,7 @@ impl State {
     /// again, and another thread may have rewritten that. Any call but the expected one is the guest's.
     pub fn confirm_call(&mut self, entry: impl FnOnce() -> Option<Entry>) {
         let expected = match self {
-            Self::Asleep(_, own) => own.restarted_as_pause(),
+            Self::Asleep(_, own) => own.restarted_as_sleep(),
             Self::Injected { call, saved, .. } => call.registers(*saved),
             _ => return,
         };
@@ -103,7 +103,7 @@ impl State {
             StopKind::GroupStop => Action::StayInGroupStop,
             SyscallExit | Paused => Action::Resume,
         };
-        let leaving_with = |result| registers().filter(|own| own.result() == result);
+        let leaving_with = |result| registers()?.leaving_with(result);
         let (next, new_registers, action) = match (std::mem::take(self), kind) {
             // The thread that stopped may be another one, whose exec has taken over this id.
             (state, Executed) => (state, None, usual),
@@ -140,26 +140,25 @@ impl State {
 
             (Self::BeforeSleep(sleep), _) => match leaving_with(ERESTARTSYS) {
                 Some(own) if kind == Paused && !sleep.is_over() => {
-                    (Self::Asleep(sleep, own), Some(own.restarted_as_pause()), usual)
+                    (Self::Asleep(sleep, own), Some(own.restarted_as_sleep()), usual)
                 }
                 own => (Self::Running, own.map(|own| after_sleep(&sleep, own)), usual),
             },
-            // The policy watches `pause` or the injected call, but this one is not the guest's.
+            // The policy watches the wait or the injected call, but this one is not the guest's.
             (state @ Self::Asleep(..), Seccomp) => (state, None, Action::Resume),
             (state @ Self::Injected { .. }, Seccomp) => (state, None, Action::ResumeUntilSyscallStop),
             (Self::Asleep(sleep, own), _) => (Self::Running, Some(after_sleep(&sleep, own)), usual),
 
-            (Self::BeforeInjection(call), Paused) if let Some(saved) = leaving_with(ERESTARTNOINTR) => {
-                let injected = Some(call.registers(saved));
-                (Self::Injected { call, saved, has_entered: false }, injected, Action::ResumeUntilSyscallStop)
-            }
-            (Self::BeforeInjection(call), StopKind::GroupStop | StopKind::Signal(_))
-                if call.has_epilogue()
-                    && let Some(saved) = leaving_with(ERESTARTNOINTR) =>
-            {
-                (Self::InEpilogue(call.into_completion(), saved), None, Action::RunEpilogue)
-            }
-            (Self::BeforeInjection(_), _) => (Self::Running, None, usual),
+            (Self::BeforeInjection(call), _) => match (leaving_with(ERESTARTNOINTR), kind) {
+                (Some(saved), Paused) => {
+                    let injected = Some(call.registers(saved));
+                    (Self::Injected { call, saved, has_entered: false }, injected, Action::ResumeUntilSyscallStop)
+                }
+                (Some(saved), StopKind::GroupStop | StopKind::Signal(_)) if call.has_epilogue() => {
+                    (Self::InEpilogue(call.into_completion(), saved), None, Action::RunEpilogue)
+                }
+                _ => (Self::Running, None, usual),
+            },
             // The stop on entering a call looks like the one on leaving it.
             (Self::Injected { call, saved, has_entered: false }, SyscallExit) => {
                 (Self::Injected { call, saved, has_entered: true }, None, Action::ResumeUntilSyscallStop)

@@ -212,7 +212,8 @@ fn an_epilogue_runs_whether_or_not_the_call_did() {
 
 #[test]
 fn only_the_expected_call_is_exempt_from_the_policy() {
-    let pause = Entry { number: libc::SYS_pause as u64, ..ENTRY };
+    let asleep = leaving(ERESTARTSYS).restarted_as_sleep();
+    let pause = Entry { number: asleep.call_number().unwrap(), args: asleep.args(), ..ENTRY };
     let injected = Entry { args: [3, 4096, 9, 0, 0, 0], ..ENTRY };
     for entry in [pause, injected, ENTRY, Entry { is_native: false, ..pause }] {
         for mut state in every_state() {

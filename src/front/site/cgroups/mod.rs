@@ -66,11 +66,11 @@ impl Cgroups {
         if !memory && (unified || !pids) {
             return Ok(());
         }
-        let group =
-            Group(match self.made.iter().position(|claim| claim.path.parent() == Some(&parent.path)) {
-                Some(index) => &self.made[index],
-                None => self.made.push_mut(Claim::create(&parent.path)?),
-            });
+        let known = self.made.iter().position(|claim| claim.path.parent() == Some(&parent.path));
+        if known.is_none() {
+            self.made.push(Claim::create(&parent.path)?);
+        }
+        let group = Group(&self.made[known.unwrap_or(self.made.len() - 1)]);
         // Moving one thread through `tasks` avoids a lock that takes milliseconds.
         let procs = group.open(if unified { "cgroup.procs" } else { "tasks" }, OFlag::O_WRONLY)?;
         if pids {

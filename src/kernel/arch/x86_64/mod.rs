@@ -1,13 +1,16 @@
 //! x86-64.
 
-pub mod ipc;
 mod registers;
-pub mod structs;
+mod structs;
 
 pub use registers::*;
+pub use structs::*;
 use syscalls::Sysno;
 
-pub const PAGE_SIZE: u64 = 4096;
+pub const NAME: &str = "x86-64";
+/// The end of the user half of the address space.
+pub const ADDRESS_LIMIT: u64 = 1 << 47;
+pub const O_LARGEFILE: i32 = 0o100_000;
 pub const ELF_MACHINE: u16 = libc::EM_X86_64;
 pub const SECCOMPILER_TARGET: seccompiler::TargetArch = seccompiler::TargetArch::x86_64;
 /// `AUDIT_ARCH_X86_64`.
@@ -19,6 +22,7 @@ pub const FOREIGN_NUMBERS: std::ops::Range<u32> = 0x4000_0000..0x8000_0000;
 pub const LEGACY_STAT_CALLS: &[i64] = &[libc::SYS_stat, libc::SYS_lstat, libc::SYS_access];
 /// The epoll waits whose fourth argument is a timeout in milliseconds.
 pub const EPOLL_WAIT_CALLS: &[i64] = &[libc::SYS_epoll_wait, libc::SYS_epoll_pwait];
+pub const HAS_STUB: bool = true;
 /// The direct calls that the stub makes, or that install it.
 pub const STUB_CALLS: &[Sysno] = &[
     Sysno::gettid,
@@ -31,9 +35,11 @@ pub const STUB_CALLS: &[Sysno] = &[
     Sysno::madvise,
     Sysno::close,
 ];
-/// The legacy calls that the C library makes for the supervisor.
-pub const LEGACY_LIBC_CALLS: &[Sysno] = &[Sysno::readlink, Sysno::poll, Sysno::epoll_wait, Sysno::pause];
+/// The older forms of the calls that wait, which the C library makes for fumehood itself.
+pub const LEGACY_WAITS: &[Sysno] = &[Sysno::poll, Sysno::epoll_wait, Sysno::pause];
+/// The lookups that it makes, among the calls that other processors lack or name otherwise.
+pub const OWN_LOOKUPS: &[Sysno] = &[Sysno::newfstatat, Sysno::readlink];
 
-pub fn is_native_call(arch: u32, number: u32) -> bool {
-    arch == AUDIT_ARCH && !FOREIGN_NUMBERS.contains(&number)
+pub fn page_size() -> u64 {
+    4096
 }

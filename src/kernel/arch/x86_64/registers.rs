@@ -1,25 +1,22 @@
 //! The x86-64 registers of a stopped thread, named by their part in a syscall.
 
-// The kernel's own results for an interrupted call, negated as in the register. A program never sees them.
-/// Restart unless a handler without `SA_RESTART` runs.
-pub const ERESTARTSYS: i64 = -512;
-/// Always restart.
-pub const ERESTARTNOINTR: i64 = -513;
-/// Restart unless any handler runs.
-pub const ERESTARTNOHAND: i64 = -514;
-/// The same, through `restart_syscall`.
-const ERESTART_RESTARTBLOCK: i64 = -516;
+use crate::kernel::arch::{ERESTARTNOINTR, is_restart_code};
+
+/// The tracer sees an interrupted call's result before the kernel acts on it, and may change it.
+pub const DECIDES_RESTART_EARLY: bool = false;
 
 pub const SYSCALL_INSTRUCTION: [u8; 2] = [0x0f, 0x05];
 const SYSCALL_LENGTH: u64 = SYSCALL_INSTRUCTION.len() as u64;
 const CARRY_FLAG: u64 = 1;
 const TRAP_FLAG: u64 = 0x100;
 
-/// `NT_PRSTATUS` and `NT_PRFPREG`, with their sizes.
-pub const GENERAL_REGISTERS: (u32, usize) = (1, size_of::<Registers>());
-pub const FLOATING_REGISTERS: (u32, usize) = (2, size_of::<libc::user_fpregs_struct>());
-/// The register sets that a debugger may use: those two, and `NT_X86_XSTATE`.
-pub const REGISTER_SETS: [u32; 3] = [GENERAL_REGISTERS.0, FLOATING_REGISTERS.0, 0x202];
+/// The register sets that a debugger may use: `NT_PRSTATUS`, `NT_PRFPREG` and `NT_X86_XSTATE`.
+pub const REGISTER_SETS: &[u32] = &[1, 2, 0x202];
+/// The requests that read and write a whole set, with its kind and size.
+pub const WHOLE_SET_REQUESTS: &[([u32; 2], u32, usize)] = &[
+    ([libc::PTRACE_GETREGS, libc::PTRACE_SETREGS], 1, size_of::<Registers>()),
+    ([libc::PTRACE_GETFPREGS, libc::PTRACE_SETFPREGS], 2, size_of::<libc::user_fpregs_struct>()),
+];
 
 /// `struct user_regs_struct`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -85,8 +82,17 @@ impl Registers {
 
     /// Whether the kernel has the thread make its call again, unless a handler runs.
     pub fn is_restarting(&self) -> bool {
-        self.call_number().is_some()
-            && matches!(self.result(), ERESTARTNOHAND..=ERESTARTSYS | ERESTART_RESTARTBLOCK)
+        self.call_number().is_some() && is_restart_code(self.result())
+    }
+
+    /// The same registers, if the thread is leaving a call with this result.
+    pub fn leaving_with(self, result: i64) -> Option<Self> {
+        (self.result() == result).then_some(self)
+    }
+
+    /// At the entry into a call: whether the filter would judge other arguments than those in the registers.
+    pub fn would_mislead_filter(&self) -> bool {
+        false
     }
 
     /// The registers of a thread that leaves the call `number`, whose instruction ends at `next`. It may have been
@@ -124,7 +130,7 @@ impl Registers {
     }
 
     /// Sets a thread that is leaving a call to wait for a signal instead.
-    pub fn restarted_as_pause(mut self) -> Self {
+    pub fn restarted_as_sleep(mut self) -> Self {
         self.set_call_number(libc::SYS_pause);
         self.set_result(ERESTARTNOINTR);
         self
@@ -143,6 +149,15 @@ impl Registers {
         (self.rcx, self.rip, self.orig_rax) = (self.rip, address, u64::MAX);
         [self.rax, self.r11] = extra_args;
         self
+    }
+
+    /// The loader returns by itself.
+    pub fn returning_from_loader(self, _peek: impl Fn(u64) -> Option<u64>) -> Option<Self> {
+        None
+    }
+
+    pub fn with_instruction_pointer(self, rip: u64) -> Self {
+        Self { rip, ..self }
     }
 
     /// Sets a thread as if it were leaving this call, made by the instruction at `site`.

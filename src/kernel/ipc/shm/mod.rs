@@ -10,7 +10,7 @@ use std::sync::Arc;
 use super::now;
 use super::registry::{Lookup, Object, Registry};
 use crate::host::files;
-use crate::kernel::abi::{Errno, IpcPerm, OpenFlags, PAGE_SIZE, Permission, SysResult};
+use crate::kernel::abi::{Errno, IpcPerm, OpenFlags, page_size, Permission, SysResult};
 use crate::kernel::abi::{ShmLimits, ShmStatus, ShmUsage};
 use crate::kernel::counter::Charge;
 use crate::kernel::liveness::{self, PROBES};
@@ -167,8 +167,8 @@ impl Segments {
         let mut usage = ShmUsage::default();
         self.each(|Object { body: Segment { memory, status }, .. }| {
             usage.segments += 1;
-            usage.pages += status.size.div_ceil(PAGE_SIZE);
-            usage.resident_pages += memory.resident_bytes() / PAGE_SIZE;
+            usage.pages += status.size.div_ceil(page_size());
+            usage.resident_pages += memory.resident_bytes() / page_size();
         });
         (self.0.lock().highest_index(), usage)
     }

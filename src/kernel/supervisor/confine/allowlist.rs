@@ -10,7 +10,7 @@ use seccompiler::{
 };
 use syscalls::Sysno::{self, *};
 
-use crate::kernel::arch::{LEGACY_LIBC_CALLS, SECCOMPILER_TARGET};
+use crate::kernel::arch::{LEGACY_WAITS, OWN_LOOKUPS, SECCOMPILER_TARGET};
 
 /// Allowed with any arguments.
 #[rustfmt::skip]
@@ -27,7 +27,7 @@ const ALLOWED: &[&[Sysno]] = &[
     &[read, write, readv, writev, pread64, pwrite64, lseek, close, fcntl],
     &[ftruncate, copy_file_range, sendfile, splice, tee, getdents64],
     // Looking into the layers, the store and /proc.
-    &[openat, openat2, fstat, newfstatat, statx, fstatfs, readlinkat, faccessat, faccessat2, fgetxattr],
+    &[openat, openat2, fstat, statx, fstatfs, readlinkat, faccessat, faccessat2, fgetxattr],
     // Changing the store and read-write mounts.
     &[mkdirat, mknodat, unlinkat, renameat, renameat2, linkat, symlinkat, utimensat],
     &[fchmod, fchmodat, fchmodat2, fchown, fchownat],
@@ -44,7 +44,8 @@ const ALLOWED: &[&[Sysno]] = &[
     // The allocator, threads and signals of the language's runtime.
     &[brk, mremap, munmap, madvise, rseq, set_robust_list, sigaltstack, exit, exit_group],
     &[rt_sigaction, rt_sigprocmask, rt_sigreturn],
-    LEGACY_LIBC_CALLS,
+    LEGACY_WAITS,
+    OWN_LOOKUPS,
 ];
 
 /// Allowed when an argument, under a mask, has a value: (call, argument, mask, value).
@@ -106,7 +107,9 @@ mod tests {
         for call in [
             execve,
             execveat,
+            #[cfg(target_arch = "x86_64")]
             fork,
+            #[cfg(target_arch = "x86_64")]
             vfork,
             clone,
             clone3,

@@ -46,7 +46,7 @@ impl Cgroup {
     /// Whether the kernel has killed a process for lack of memory. Each such kill answers one question.
     pub fn has_killed(&self) -> bool {
         let kills = field(&read(&self.events), "oom_kill ").unwrap_or(0);
-        self.kills_seen.update(Relaxed, Relaxed, |seen| seen + u64::from(seen < kills)) < kills
+        self.kills_seen.fetch_update(Relaxed, Relaxed, |seen| (seen < kills).then_some(seen + 1)).is_ok()
     }
 
     /// Raises the kernel's limit, and never lowers it. If that fails, it stays the stricter one.

@@ -29,7 +29,7 @@ use super::confine::Confined;
 use super::engine::{Engine, Request};
 use super::work_queue::queue_work;
 use crate::host::{clock, processors};
-use crate::kernel::abi::{Errno, PAGE_SIZE};
+use crate::kernel::abi::{Errno, page_size};
 use crate::kernel::arch::ERESTARTNOINTR;
 use crate::kernel::sync::{Condvar, Mutex, rank};
 use crate::kernel::vfs::{Caller, Measured, Quota};
@@ -62,7 +62,7 @@ impl Monitor {
     pub fn new(limits: &Limits, cgroup: Option<MemoryFiles>, confined: &Confined) -> io::Result<Self> {
         Ok(Self {
             quota: Quota {
-                limit: limits.disk.max(1).checked_next_multiple_of(PAGE_SIZE).unwrap_or(u64::MAX),
+                limit: limits.disk.max(1).checked_next_multiple_of(page_size()).unwrap_or(u64::MAX),
                 store_is_sized: confined.store_is_sized,
                 counts_memfds: cgroup.is_none(),
             },

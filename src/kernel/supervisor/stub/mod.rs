@@ -16,7 +16,7 @@ use crate::host::memory::Memory;
 use crate::host::notify::Notification;
 use crate::kernel::abi::plan::{BUFFER_FD_BIAS, GET_BUFFER, GET_DESCRIPTOR, INSTALL_STUB, LOADER_CALL};
 use crate::kernel::abi::{Errno, SysResult};
-use crate::kernel::arch::STUB_CALLS;
+use crate::kernel::arch::{HAS_STUB, STUB_CALLS};
 use crate::kernel::counter::Counter;
 use crate::kernel::table::{self, Returns, Row};
 use crate::kernel::task::{CallBuffer, Jump, Layout, Task};
@@ -43,7 +43,7 @@ impl Stubs {
     pub fn new(config: &Config, audit: Option<Level>) -> Option<Self> {
         let is_watched =
             |call: &syscalls::Sysno| table::row(call.id() as u64).is_some_and(|row| config.watches(row));
-        let is_on = config.fast_calls
+        let is_on = HAS_STUB && config.fast_calls
             && config.faults.is_empty()
             && audit != Some(Level::Trace)
             && !STUB_CALLS.iter().any(is_watched);

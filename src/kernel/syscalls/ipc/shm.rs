@@ -6,7 +6,7 @@ use libc::{IPC_INFO, IPC_RMID, IPC_SET, SHM_EXEC, SHM_LOCK, SHM_RDONLY, SHM_REMA
 
 use super::lookup;
 use crate::kernel::abi::plan::{MORE_PIECES, SHMAT, SHMDT};
-use crate::kernel::abi::{Errno, PAGE_SIZE, Permission, Ptr, ShmStatus, SysResult};
+use crate::kernel::abi::{Errno, page_size, Permission, Ptr, ShmStatus, SysResult};
 use crate::kernel::syscalls::{Call, Reply};
 
 const SHM_STAT: i32 = 13;
@@ -19,7 +19,7 @@ pub fn shmget(call: &Call, key: i32, size: u64, flags: i32) -> SysResult<Reply> 
 
 /// Another thread can copy the descriptor before it is closed. The copy allows what the mapping does, and no more.
 pub fn shmat(call: &Call, id: i32, address: u64, flags: i32) -> SysResult<Reply> {
-    let (has, start) = (|flag| flags & flag != 0, address - address % PAGE_SIZE);
+    let (has, start) = (|flag| flags & flag != 0, address - address % page_size());
     if start != address && !has(SHM_RND) || start == 0 && has(SHM_REMAP) {
         return Err(Errno::EINVAL.into());
     }
@@ -31,7 +31,7 @@ pub fn shmat(call: &Call, id: i32, address: u64, flags: i32) -> SysResult<Reply>
     // Without the loader, nothing would close the descriptor.
     call.task.process.mapped_loader_path(call.memory).ok_or(Errno::ENOSYS)?;
     let fd = (call.install_fd)(file.as_fd(), None, true).map_err(|_| Errno::ENOMEM)?;
-    call.finish_in_loader(SHMAT, [fd as u64, size])
+    call.finish_in_loader(SHMAT, [(fd as u64) << 16 | (address - start), size])
 }
 
 pub fn shmdt(call: &Call, address: u64) -> SysResult<Reply> {

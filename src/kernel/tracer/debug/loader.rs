@@ -39,7 +39,7 @@ impl Tracer<'_> {
         let registers = stopped.registers().ok()?;
         let is_loading = task.is_loading.load(SeqCst);
         let place = place(&task.process, &registers);
-        let is_inside = is_loading || matches!(place, Some(Place::FirstPage | Place::Installer));
+        let is_inside = is_loading || matches!(place, Some(Place::FirstPage | Place::BetweenCalls));
         let passage = match &mut debug.in_loader {
             Some(passage) => passage,
             None if is_loading
@@ -80,7 +80,7 @@ impl Tracer<'_> {
         }
         // The loader names the thread last.
         passage.is_mapping &= registers.call_number() != Some(libc::SYS_prctl as u64);
-        if passage.is_mapping || place == Some(Place::Installer) {
+        if passage.is_mapping || place == Some(Place::BetweenCalls) {
             stopped.watch_calls(signal)
         } else {
             stopped.step(signal)

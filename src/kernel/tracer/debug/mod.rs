@@ -58,7 +58,7 @@ impl Tracee {
     }
 
     /// Makes it stop, so that it is resumed in another way.
-    fn nudge(&mut self, tid: Pid) {
+    pub(super) fn nudge(&mut self, tid: Pid) {
         self.debug.was_nudged = true;
         ptrace::interrupt(tid);
     }
@@ -92,7 +92,7 @@ impl Tracer<'_> {
 }
 
 /// Precondition: the thread has not been reaped.
-fn send_to_thread(task: &Task, info: SigInfo) {
+pub(super) fn send_to_thread(task: &Task, info: SigInfo) {
     _ = proxy::queue_signal(task.pid(), Some(task.tid), &proxied(info));
 }
 

@@ -14,7 +14,7 @@ use crate::host::ptrace::{self, Entry, Stopped};
 use crate::kernel::abi::{
     Addr, Errno, Fail, GuestMemory, INIT, IoVec, LAST_SIGNAL, Pid, Ptr, SigInfo, SysResult,
 };
-use crate::kernel::arch::{AUDIT_ARCH, FLOATING_REGISTERS, GENERAL_REGISTERS, REGISTER_SETS};
+use crate::kernel::arch::{AUDIT_ARCH, REGISTER_SETS, WHOLE_SET_REQUESTS};
 use crate::kernel::syscalls::{Notes, mend_signal_info};
 use crate::kernel::table::PTRACE;
 use crate::kernel::task::Task;
@@ -23,6 +23,7 @@ use crate::kernel::tracer::{State, kill};
 
 /// All but `PTRACE_O_SUSPEND_SECCOMP`. A guest has no filter of its own, so `PTRACE_O_TRACESECCOMP` does nothing.
 const OPTIONS: u64 = 0xff | libc::PTRACE_O_EXITKILL as u64;
+const PTRACE_SYSEMU: u32 = 31;
 /// More than any register set has.
 const MOST_REGISTERS: u64 = 32 << 10;
 /// `PTRACE_PEEKSIGINFO` may give fewer than it is asked for.
@@ -77,7 +78,7 @@ impl Tracer<'_> {
                 let mode = match request {
                     libc::PTRACE_CONT | libc::PTRACE_DETACH => Mode::Continue,
                     libc::PTRACE_SYSCALL => Mode::Syscall,
-                    libc::PTRACE_SYSEMU => Mode::Emulate,
+                    PTRACE_SYSEMU => Mode::Emulate,
                     libc::PTRACE_SINGLESTEP => Mode::Step,
                     _ => return inspect(link, &task, &Memory(caller.tid), request, [address, data]),
                 };
@@ -123,6 +124,8 @@ impl Tracer<'_> {
                 skipped = Some(Box::new(registers));
                 registers.set_call_number(-1);
                 stopped.set_registers(&registers)?;
+            } else if registers.would_mislead_filter() {
+                stopped.set_registers(&registers.rewound())?;
             }
         }
         if let Some(mode) = mode {
@@ -169,21 +172,16 @@ fn inspect(
     } else {
         Area::Memory
     };
-    let whole_set = |(kind, size): (u32, usize), is_write| {
-        copy_registers(&thread, own, kind, IoVec { base: data, length: size as u64 }, is_write).map(drop)
-    };
+    if let Some(&([_, write], kind, size)) = WHOLE_SET_REQUESTS.iter().find(|set| set.0.contains(&request)) {
+        let vector = IoVec { base: data, length: size as u64 };
+        return copy_registers(&thread, own, kind, vector, request == write).map(|_| 0);
+    }
     match request {
         libc::PTRACE_PEEKTEXT | libc::PTRACE_PEEKDATA | libc::PTRACE_PEEKUSER => {
             Ptr::new(data).write(own, &thread.peek(area, address)?)?
         }
         libc::PTRACE_POKETEXT | libc::PTRACE_POKEDATA | libc::PTRACE_POKEUSER => {
             thread.poke(area, address, data)?
-        }
-        libc::PTRACE_GETREGS | libc::PTRACE_SETREGS => {
-            whole_set(GENERAL_REGISTERS, request == libc::PTRACE_SETREGS)?
-        }
-        libc::PTRACE_GETFPREGS | libc::PTRACE_SETFPREGS => {
-            whole_set(FLOATING_REGISTERS, request == libc::PTRACE_SETFPREGS)?
         }
         libc::PTRACE_GETREGSET | libc::PTRACE_SETREGSET => {
             let (vector, is_write) = (Ptr::<IoVec>::new(data).read(own)?, request == libc::PTRACE_SETREGSET);

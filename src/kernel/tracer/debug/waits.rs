@@ -285,7 +285,7 @@ impl Tracer<'_> {
             return true;
         }
         // On Linux a stop ends the wait before its `SIGCHLD` can interrupt it.
-        let wait = (registers.result() == ERESTARTSYS).then(|| self.wait_of(task, registers)).flatten();
+        let wait = registers.leaving_with(ERESTARTSYS).and_then(|own| self.wait_of(task, &own));
         if let Some(result) = wait.and_then(|wait| self.collect(&wait)) {
             registers.set_result(result);
             _ = stopped.set_registers(registers);

@@ -1,6 +1,4 @@
-//! The structures of System V IPC and POSIX message queues, in their x86-64 layout.
-
-use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
+//! The structures of System V IPC and POSIX message queues.
 
 use super::structs::guest_structs;
 
@@ -48,17 +46,6 @@ guest_structs! {
         pub pages: u64,
         pub resident_pages: u64,
         pub swap: [u64; 3],
-    }
-
-    /// `semid64_ds`.
-    pub struct SemStatus {
-        pub perm: IpcPerm,
-        pub operation_time: i64,
-        pub padding: u64,
-        pub change_time: i64,
-        pub more_padding: u64,
-        pub count: u64,
-        pub reserved: [u64; 2],
     }
 
     /// `sembuf`.
@@ -129,7 +116,6 @@ guest_structs! {
 
 const _: () = {
     assert!(size_of::<ShmStatus>() == size_of::<libc::shmid_ds>());
-    assert!(size_of::<SemStatus>() == size_of::<libc::semid_ds>());
     assert!(size_of::<MsgStatus>() == size_of::<libc::msqid_ds>());
     assert!(size_of::<MsgInfo>() == size_of::<libc::msginfo>());
     assert!(size_of::<MqAttributes>() == size_of::<libc::mq_attr>());

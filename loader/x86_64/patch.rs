@@ -80,7 +80,7 @@ pub unsafe fn install() {
 ///
 /// # Safety
 /// As for `install`.
-#[unsafe(link_section = ".patch")]
+#[unsafe(link_section = ".between_calls")]
 #[inline(never)]
 unsafe fn map_and_patch() {
     // SAFETY: the caller's promise.
