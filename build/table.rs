@@ -52,8 +52,11 @@ pub fn generate() {
     let table = Table::of(&processor);
     let constants = constants(read("constants"), &table.constants);
     let everywhere = PROCESSORS.map(Table::of);
-    let foreign: BTreeSet<_> =
-        everywhere.iter().flat_map(Table::names).filter(|name| !table.names().any(|own| own == *name)).collect();
+    let foreign: BTreeSet<_> = everywhere
+        .iter()
+        .flat_map(Table::names)
+        .filter(|name| !table.names().any(|own| own == *name))
+        .collect();
 
     let mut rows = BTreeMap::new();
     let mut arms = String::new();

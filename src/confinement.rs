@@ -103,9 +103,10 @@ mod tests {
         let allows = |call: Sysno, argument: i32| {
             interpret(&code, AUDIT_ARCH, call as u32, &[argument as u64; 6]).0 == libc::SECCOMP_RET_ALLOW
         };
-        let files = [openat, openat2, readlinkat, newfstatat, unlinkat, ioctl, fcntl];
+        let files = [openat, openat2, readlinkat, statx, unlinkat, ioctl, fcntl];
         let processes = [execve, clone, clone3, kill, ptrace, process_vm_readv, pidfd_open, prctl];
-        for call in files.into_iter().chain(processes).chain([socket, socketpair, connect, bind]) {
+        let files = files.iter().chain(crate::kernel::arch::OWN_LOOKUPS).copied();
+        for call in files.chain(processes).chain([socket, socketpair, connect, bind]) {
             assert!(!allows(call, 0), "{call}");
         }
         assert!(allows(mmap, libc::PROT_WRITE) && !allows(mmap, libc::PROT_EXEC));

@@ -30,8 +30,12 @@ pub fn explain(why: &NotStarted, program: &OsStr, cwd: &Path, has_image: bool) -
                 (libc::ENOENT, None) => missing_program(program),
                 (errno @ libc::EACCES, None) => Error::new(format_args!("{name}: {}", reason(errno)))
                     .mend("it must be an executable file (chmod +x), or name its interpreter first"),
-                (errno @ libc::ENOEXEC, None) => Error::new(format_args!("{name}: {}", reason(errno)))
-                    .mend(format!("it must be an {} program, or a script that starts with #!", crate::kernel::arch::NAME)),
+                (errno @ libc::ENOEXEC, None) => {
+                    Error::new(format_args!("{name}: {}", reason(errno))).mend(format!(
+                        "it must be an {} program, or a script that starts with #!",
+                        crate::kernel::arch::NAME
+                    ))
+                }
                 (errno @ libc::EAGAIN, None) => Error::new(format_args!("{name}: {}", reason(errno)))
                     .mend("the sandbox has as many processes as --pids allows"),
                 (errno @ libc::E2BIG, None) => Error::new(format_args!("{name}: {}", reason(errno)))

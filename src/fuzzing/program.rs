@@ -15,7 +15,11 @@ pub fn program(data: &[u8]) {
     let Some(Layout { image, segments, .. }) = table.and_then(|table| header.layout(table).ok()) else {
         return;
     };
-    assert!(image.low % page_size() == 0 && image.high % page_size() == 0 && image.high <= crate::kernel::arch::ADDRESS_LIMIT);
+    assert!(
+        image.low % page_size() == 0
+            && image.high % page_size() == 0
+            && image.high <= crate::kernel::arch::ADDRESS_LIMIT
+    );
     assert!(image.align.is_power_of_two() && (image.low..image.high).contains(&image.entry));
     assert_eq!(segments.len() as u64, image.segment_count);
     for segment in &segments {

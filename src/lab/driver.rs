@@ -51,7 +51,7 @@ impl<'a> Driver<'a> {
         // To try the port instead would be a client that the server has to deal with.
         *policy = std::mem::take(policy).on_event(Level::Calls, move |event| {
             if event.syscall.as_deref() == Some("listen") && event.succeeded() {
-                left.update(Relaxed, Relaxed, |count| count.saturating_sub(1));
+                _ = left.fetch_update(Relaxed, Relaxed, |count| count.checked_sub(1));
             }
         });
         Ok(Self { script, unready })

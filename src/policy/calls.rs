@@ -51,7 +51,8 @@ impl CallRule {
     /// Whether its text names a call that this processor lacks.
     pub fn names_foreign(&self, name: &str) -> bool {
         let names = self.text.split(" if ").next().unwrap_or_default();
-        table::is_foreign_name(name) && names.split([',', '=']).any(|own| own.trim().eq_ignore_ascii_case(name))
+        table::is_foreign_name(name)
+            && names.split([',', '=']).any(|own| own.trim().eq_ignore_ascii_case(name))
     }
 
     pub fn rows(&self) -> impl Iterator<Item = &'static Row> {

@@ -141,8 +141,11 @@ impl Syscalls {
             let (denied, others): (Vec<_>, Vec<_>) = effect.rows().partition(|row| self.names_in_denial(row));
             let open = others.into_iter().filter(|row| self.may_allow(row)).map(|row| row.name);
             let open: Vec<_> = open.filter(|name| !warned.contains(name)).collect();
-            let foreign = || effect.names().find(|name| self.deny.iter().any(|rule| rule.names_foreign(name)));
-            if let (Some(denied), false) = (denied.first().map(|row| row.name).or_else(foreign), open.is_empty()) {
+            let foreign =
+                || effect.names().find(|name| self.deny.iter().any(|rule| rule.names_foreign(name)));
+            if let (Some(denied), false) =
+                (denied.first().map(|row| row.name).or_else(foreign), open.is_empty())
+            {
                 let (does, twins) = (effect.does, open.join(", "));
                 warnings.push(format!("{denied} is denied, but the guest can still {does} through {twins}"));
                 warned.extend(open);

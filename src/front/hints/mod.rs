@@ -131,7 +131,9 @@ fn is_telling(event: &Event) -> bool {
         _ if event.verdict == Verdict::Deny => FindingKind::of(event).is_some(),
         // A client that has seen enough closes its connection, which tells nothing.
         _ if event.failure.is_some() => event.url.is_none() || event.status == Some(502),
-        _ if event.unimplemented.is_some() => !event.unimplemented.iter().any(|it| ROUTINE.contains(&it.as_str())),
+        _ if event.unimplemented.is_some() => {
+            !event.unimplemented.iter().any(|it| ROUTINE.contains(&it.as_str()))
+        }
         Some(path) => {
             let is_missing = event.errno.as_deref() == Some("ENOENT") && !places::is_system(path);
             (event.outside_view || is_missing)

@@ -89,7 +89,10 @@ impl Host {
                 let line = match (setting.target, self.read(&path)) {
                     (Some(target), _) => format!("{path} -> {target}"),
                     (_, Some(content)) => format!("{path}: {content}"),
-                    _ => left.push_mut(format!("{path}/")).clone(),
+                    _ => {
+                        left.push(format!("{path}/"));
+                        format!("{path}/")
+                    }
                 };
                 seen.insert(path, line);
             }

@@ -35,7 +35,10 @@ impl Allowance {
     }
 
     fn take(&mut self, wanted: usize) -> usize {
-        let before = self.left.fetch_update(Relaxed, Relaxed, |left| Some(left.saturating_sub(wanted as u64))).unwrap_or(0);
+        let before = self
+            .left
+            .fetch_update(Relaxed, Relaxed, |left| Some(left.saturating_sub(wanted as u64)))
+            .unwrap_or(0);
         self.exceeded |= before < wanted as u64;
         before.min(wanted as u64) as usize
     }

@@ -70,9 +70,9 @@ impl Decoder<'_> {
                 format!("{{si_signo={}, si_code={code}, ...}}", signal_name(signal))
             }),
             Shape::Sigset => self.read(at).map(signal_set),
-            Shape::Stat => self
-                .read(at)
-                .map(|stat: GuestStat| format!("{{st_mode={}, st_size={}, ...}}", mode(stat.mode.into()), stat.size)),
+            Shape::Stat => self.read(at).map(|stat: GuestStat| {
+                format!("{{st_mode={}, st_size={}, ...}}", mode(stat.mode.into()), stat.size)
+            }),
             Shape::Statx => self.read(at).map(|stat: [u64; 6]| {
                 format!("{{stx_mode={}, stx_size={}, ...}}", mode(stat[3] >> 32), stat[5])
             }),

@@ -308,7 +308,9 @@ impl Builder {
             self.add_in(&directory, name, is_mounted, |superblock| match settings {
                 Some(settings) => superblock.new_inode(DIRECTORY, ROOT, settings),
                 None if Arc::ptr_eq(superblock, &skeleton) => superblock.new_inode(DIRECTORY, ROOT, Skeleton),
-                None if superblock.fs_type.is_read_only => superblock.new_inode(DIRECTORY, ROOT, tmpfs::Directory),
+                None if superblock.fs_type.is_read_only => {
+                    superblock.new_inode(DIRECTORY, ROOT, tmpfs::Directory)
+                }
                 None => superblock.new_inode(DIRECTORY, (uid, gid), tmpfs::Directory),
             })
         })

@@ -12,7 +12,7 @@ use nix::unistd::{pipe2, read, write};
 
 use crate::host::proc_dir::ProcDir;
 use crate::host::{files, streams};
-use crate::kernel::abi::{OpenFlags, page_size, SysResult};
+use crate::kernel::abi::{OpenFlags, SysResult, page_size};
 use crate::kernel::counter::Charge;
 use crate::kernel::liveness::{self, PROBES};
 use crate::kernel::vfs::FileId;

@@ -7,7 +7,7 @@ use std::os::unix::ffi::OsStrExt;
 use super::account::Account;
 use crate::host::proxy;
 use crate::kernel::abi::plan::SELF_PATH;
-use crate::kernel::abi::{Errno, GuestMemory, page_size, SMALLEST_PAGE, Pid, SysResult};
+use crate::kernel::abi::{Errno, GuestMemory, Pid, SMALLEST_PAGE, SysResult, page_size};
 use crate::kernel::syscalls::Call;
 use crate::protocol::Job;
 

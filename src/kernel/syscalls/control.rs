@@ -2,7 +2,7 @@
 
 use super::locks::{lock_directory, take_lock};
 use super::{Call, Reply, unimplemented};
-use crate::kernel::abi::{Errno, Fail, page_size, Ptr, SysResult};
+use crate::kernel::abi::{Errno, Fail, Ptr, SysResult, page_size};
 use crate::kernel::table::{ARCH_PRCTL, FCNTL, MADVISE, PRCTL};
 use crate::kernel::vfs::FileType;
 

@@ -8,7 +8,7 @@ use super::{Call, Reply};
 use crate::host::files;
 use crate::host::proxy::{self, Plain};
 use crate::kernel::abi::{
-    Addr, Errno, Fail, OpenFlags, OpenHow, page_size, PathPtr, Ptr, ResolveFlags, SysResult,
+    Addr, Errno, Fail, OpenFlags, OpenHow, PathPtr, Ptr, ResolveFlags, SysResult, page_size,
 };
 use crate::kernel::fs::pty_number;
 use crate::kernel::task::{Continuation, Epilogue, InjectedSyscall, Restart, Sleep};

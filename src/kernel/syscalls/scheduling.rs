@@ -3,7 +3,7 @@
 use super::{Call, Reply};
 use crate::host::processors::{self, MASK_LIMIT};
 use crate::host::proxy::{self, Plain, Timed};
-use crate::kernel::abi::{Addr, Errno, page_size, Pid, Ptr, SysResult, Timespec};
+use crate::kernel::abi::{Addr, Errno, Pid, Ptr, SysResult, Timespec, page_size};
 use crate::kernel::task::Task;
 use crate::kernel::vfs::Guests;
 

@@ -6,7 +6,9 @@ use libc::AT_FDCWD;
 
 use super::call::{LOOKUP_FLAGS, at_flags};
 use super::{Call, Reply};
-use crate::kernel::abi::{Addr, AtFlags, Errno, PathPtr, Permission, Ptr, GuestStat, StatFs, Statx, SysResult};
+use crate::kernel::abi::{
+    Addr, AtFlags, Errno, GuestStat, PathPtr, Permission, Ptr, StatFs, Statx, SysResult,
+};
 use crate::kernel::vfs::{Caller, FileType, Handle};
 
 const STAT_FLAGS: AtFlags = LOOKUP_FLAGS.union(AtFlags::NO_AUTOMOUNT).union(AtFlags::STATX_SYNC);
@@ -15,7 +17,13 @@ pub fn fstat(call: &Call, fd: i32, out: Ptr<GuestStat>) -> SysResult<Reply> {
     out.write(call.memory, &any_descriptor(call, fd)?.stat(&call.caller)?.into()).map(Reply::done)
 }
 
-pub fn newfstatat(call: &Call, dirfd: i32, path: PathPtr, out: Ptr<GuestStat>, flags: i32) -> SysResult<Reply> {
+pub fn newfstatat(
+    call: &Call,
+    dirfd: i32,
+    path: PathPtr,
+    out: Ptr<GuestStat>,
+    flags: i32,
+) -> SysResult<Reply> {
     out.write(call.memory, &find(call, dirfd, path, flags)?.stat(&call.caller)?.into()).map(Reply::done)
 }
 

@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::SeqCst;
 
 use super::{Process, Task, Tasks};
 use crate::host::memory::Memory;
-use crate::kernel::abi::{Errno, Fail, GuestMemory, SMALLEST_PAGE, Pid, SysResult};
+use crate::kernel::abi::{Errno, Fail, GuestMemory, Pid, SMALLEST_PAGE, SysResult};
 use crate::kernel::vfs::{AddressSpace, Ids};
 
 /// The other thread is pinned for one of these at a time.

@@ -36,7 +36,8 @@ impl Tracer<'_> {
         if let Some(ongoing) = self.take_transfer(&task).filter(|it| it.transfer.entry == entry) {
             return self.on_repeat(task, stopped, ongoing.transfer);
         }
-        if (entry.number as i64, entry.args[0]) == (libc::SYS_ptrace, RETURN) && return_from_loader(&stopped) {
+        if (entry.number as i64, entry.args[0]) == (libc::SYS_ptrace, RETURN) && return_from_loader(&stopped)
+        {
             self.set_state(task.tid, State::Running);
             self.resume(stopped, Next::Run);
             return Ok(());

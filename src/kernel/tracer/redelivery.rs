@@ -52,7 +52,9 @@ impl Tracer<'_> {
         let (info, mask) = (stopped.signal_info().ok()?, stopped.signal_mask().ok()?);
         let registers = registers.rewound();
         stopped.set_signal_mask(HELD_SIGNALS).ok()?;
-        stopped.set_registers(&registers.with_instruction_pointer(registers.instruction_pointer() | 1)).ok()?;
+        stopped
+            .set_registers(&registers.with_instruction_pointer(registers.instruction_pointer() | 1))
+            .ok()?;
         redelivery.under_way =
             Some(Box::new(Postponed { info, registers, mask, withheld: Vec::new(), has_passed_stop: false }));
         stopped.resume();
@@ -60,7 +62,11 @@ impl Tracer<'_> {
     }
 
     /// Call first at each stop. Returns it as the rest of the tracer is to see it, unless the thread has been resumed.
-    pub(super) fn continue_redelivery(&mut self, stopped: Stopped, kind: StopKind) -> Option<(Stopped, StopKind)> {
+    pub(super) fn continue_redelivery(
+        &mut self,
+        stopped: Stopped,
+        kind: StopKind,
+    ) -> Option<(Stopped, StopKind)> {
         let tracee = self.tracees.get_mut(&stopped.tid).filter(|it| it.redelivery.under_way.is_some());
         let Some(tracee) = tracee else { return Some((stopped, kind)) };
         let mut postponed = tracee.redelivery.under_way.take()?;

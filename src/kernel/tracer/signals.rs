@@ -6,7 +6,9 @@ use super::ipc::with_ipc_wait;
 use super::{Next, Tracer};
 use crate::host::ptrace::Stopped;
 use crate::kernel::abi::{Errno, Pid};
-use crate::kernel::arch::{DECIDES_RESTART_EARLY, EPOLL_WAIT_CALLS, ERESTARTNOHAND, ERESTARTNOINTR, ERESTARTSYS, Registers};
+use crate::kernel::arch::{
+    DECIDES_RESTART_EARLY, EPOLL_WAIT_CALLS, ERESTARTNOHAND, ERESTARTNOINTR, ERESTARTSYS, Registers,
+};
 use crate::kernel::syscalls::mend_signal_info;
 use crate::kernel::table::{self, Route};
 use crate::kernel::task::{Activity, Task};
@@ -75,7 +77,8 @@ impl Tracer<'_> {
             return with_ipc_wait(task, |wait| (!wait.is_restartable).then_some(ERESTARTNOHAND))?;
         }
         // An ignored signal wakes only a traced thread, and these calls do not restart by themselves.
-        let is_interrupted = registers.result() == -(Errno::EINTR as i64) && !self.has_failed_already(task, registers);
+        let is_interrupted =
+            registers.result() == -(Errno::EINTR as i64) && !self.has_failed_already(task, registers);
         // An earlier stop may have restarted it.
         (is_interrupted || DECIDES_RESTART_EARLY && registers.is_restarting()).then_some(())?;
         match number as i64 {

@@ -152,7 +152,11 @@ impl State {
             (Self::BeforeInjection(call), _) => match (leaving_with(ERESTARTNOINTR), kind) {
                 (Some(saved), Paused) => {
                     let injected = Some(call.registers(saved));
-                    (Self::Injected { call, saved, has_entered: false }, injected, Action::ResumeUntilSyscallStop)
+                    (
+                        Self::Injected { call, saved, has_entered: false },
+                        injected,
+                        Action::ResumeUntilSyscallStop,
+                    )
                 }
                 (Some(saved), StopKind::GroupStop | StopKind::Signal(_)) if call.has_epilogue() => {
                     (Self::InEpilogue(call.into_completion(), saved), None, Action::RunEpilogue)

@@ -154,7 +154,7 @@ fn only_a_running_thread_is_restarted() {
 fn a_signal_interrupts_a_sleep_unless_that_is_over() {
     let own = leaving(ERESTARTSYS);
     let mut state = State::BeforeSleep(sleep(false));
-    assert_eq!(state.on_stop(Paused, || Some(own)).0, Some(own.restarted_as_pause()));
+    assert_eq!(state.on_stop(Paused, || Some(own)).0, Some(own.restarted_as_sleep()));
     assert_eq!(state.on_stop(SIGNAL, || None).0, Some(own));
     for kind in [SIGNAL, Paused] {
         for mut state in [State::BeforeSleep(sleep(true)), State::Asleep(sleep(true), own)] {

@@ -78,8 +78,12 @@ impl Registers {
             registers
         };
         match position {
-            Position::Entering(call) => Self { is_first_arg_new: call.first_arg != x0, ..in_call(call.number) },
-            Position::Leaving(call) if call.number >= 0 => in_call(call.number).with_first_arg(call.first_arg),
+            Position::Entering(call) => {
+                Self { is_first_arg_new: call.first_arg != x0, ..in_call(call.number) }
+            }
+            Position::Leaving(call) if call.number >= 0 => {
+                in_call(call.number).with_first_arg(call.first_arg)
+            }
             Position::Before => Self { is_rewound: true, ..plain.unrewound() },
             Position::After(first) => in_call(x8 as i32).with_first_arg(first),
             Position::Leaving(_) | Position::Elsewhere => plain,
@@ -171,7 +175,8 @@ impl Registers {
     /// The registers of a thread that leaves the call `number`, whose instruction ends at `next`. It may have been
     /// rewound, or have lost the number because the call was skipped or finished in the loader.
     pub fn leaving_call(mut self, number: u64, next: u64) -> Self {
-        if !self.is_in_call && (self.pc.wrapping_add(SYSCALL_LENGTH), self.x8 as u32) == (next, number as u32) {
+        if !self.is_in_call && (self.pc.wrapping_add(SYSCALL_LENGTH), self.x8 as u32) == (next, number as u32)
+        {
             return self.unrewound();
         }
         if !self.is_in_call && self.pc == next {
@@ -182,7 +187,11 @@ impl Registers {
 
     /// What Linux leaves after an exec. The loader has cleared the registers itself.
     pub fn after_exec(self) -> Self {
-        Self { pc: self.pc.wrapping_sub(if self.is_rewound { SYSCALL_LENGTH } else { 0 }), sp: self.sp, ..Self::default() }
+        Self {
+            pc: self.pc.wrapping_sub(if self.is_rewound { SYSCALL_LENGTH } else { 0 }),
+            sp: self.sp,
+            ..Self::default()
+        }
     }
 
     /// A step leaves no flag behind.
@@ -195,7 +204,8 @@ impl Registers {
     /// The tracer cannot change how the kernel restarts that wait, so it has to end with `ERESTARTSYS` by itself.
     /// A futex does. The one word whose value is known is the instruction's.
     pub fn restarted_as_sleep(mut self) -> Self {
-        let (word, wait) = (self.pc.wrapping_sub(SYSCALL_LENGTH), libc::FUTEX_WAIT | libc::FUTEX_PRIVATE_FLAG);
+        let (word, wait) =
+            (self.pc.wrapping_sub(SYSCALL_LENGTH), libc::FUTEX_WAIT | libc::FUTEX_PRIVATE_FLAG);
         self.set_call_number(libc::SYS_futex);
         self.set_args([word, wait as u64, u32::from_le_bytes(SYSCALL_INSTRUCTION).into(), 0, 0, 0]);
         self.set_result(ERESTARTNOINTR);

@@ -40,7 +40,8 @@ pub fn status(caller: &Caller, thread: &Inspected, real: &[u8]) -> Vec<u8> {
     let credentials = &thread.credentials;
     let ids = |Ids { real, effective, saved, file }| format!("{real}\t{effective}\t{saved}\t{file}");
     let mut shown = Vec::with_capacity(real.len());
-    let mut name = given_name(caller, thread).map(|given| String::from_utf8_lossy(&given).replace('\\', "\\\\").replace('\n', "\\n"));
+    let mut name = given_name(caller, thread)
+        .map(|given| String::from_utf8_lossy(&given).replace('\\', "\\\\").replace('\n', "\\n"));
     for line in real.split_inclusive(|&byte| byte == b'\n') {
         let (key, value) =
             line.split_at(line.iter().position(|&byte| byte == b':').map_or(0, |colon| colon + 1));

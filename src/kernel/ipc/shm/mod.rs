@@ -10,7 +10,7 @@ use std::sync::Arc;
 use super::now;
 use super::registry::{Lookup, Object, Registry};
 use crate::host::files;
-use crate::kernel::abi::{Errno, IpcPerm, OpenFlags, page_size, Permission, SysResult};
+use crate::kernel::abi::{Errno, IpcPerm, OpenFlags, Permission, SysResult, page_size};
 use crate::kernel::abi::{ShmLimits, ShmStatus, ShmUsage};
 use crate::kernel::counter::Charge;
 use crate::kernel::liveness::{self, PROBES};

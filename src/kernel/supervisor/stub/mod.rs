@@ -43,7 +43,8 @@ impl Stubs {
     pub fn new(config: &Config, audit: Option<Level>) -> Option<Self> {
         let is_watched =
             |call: &syscalls::Sysno| table::row(call.id() as u64).is_some_and(|row| config.watches(row));
-        let is_on = HAS_STUB && config.fast_calls
+        let is_on = HAS_STUB
+            && config.fast_calls
             && config.faults.is_empty()
             && audit != Some(Level::Trace)
             && !STUB_CALLS.iter().any(is_watched);

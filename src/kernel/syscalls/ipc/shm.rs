@@ -6,7 +6,7 @@ use libc::{IPC_INFO, IPC_RMID, IPC_SET, SHM_EXEC, SHM_LOCK, SHM_RDONLY, SHM_REMA
 
 use super::lookup;
 use crate::kernel::abi::plan::{MORE_PIECES, SHMAT, SHMDT};
-use crate::kernel::abi::{Errno, page_size, Permission, Ptr, ShmStatus, SysResult};
+use crate::kernel::abi::{Errno, Permission, Ptr, ShmStatus, SysResult, page_size};
 use crate::kernel::syscalls::{Call, Reply};
 
 const SHM_STAT: i32 = 13;
