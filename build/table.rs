@@ -197,7 +197,11 @@ fn kind_to_rust(kind: &str) -> String {
 }
 
 fn names_to_rust(set: &str, names: &[(String, u32)]) -> String {
-    format!("pub static {}: Names = Names {{ set: {set:?}, values: &{names:?} }};\n", set.to_uppercase())
+    // A set may be for another processor's calls.
+    format!(
+        "#[allow(dead_code)] pub static {}: Names = Names {{ set: {set:?}, values: &{names:?} }};\n",
+        set.to_uppercase()
+    )
 }
 
 fn constants(sets: BTreeMap<String, String>, own: &str) -> Constants {

@@ -198,7 +198,6 @@ impl From<Statx> for Stat {
             mtime: host.mtime,
             ctime: host.ctime,
             birth: if host.mask & libc::STATX_BTIME == 0 { Timespec::default() } else { host.btime },
-            ..Self::default()
         }
     }
 }

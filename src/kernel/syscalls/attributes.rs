@@ -5,7 +5,7 @@ use libc::{AT_FDCWD, UTIME_NOW, UTIME_OMIT};
 use super::call::{LOOKUP_FLAGS, at_flags};
 use super::identity::optional_id;
 use super::{Call, Reply};
-use crate::kernel::abi::{AtFlags, Errno, PathPtr, Ptr, SysResult, Timespec, Timeval};
+use crate::kernel::abi::{AtFlags, Errno, PathPtr, Ptr, SysResult, Timespec};
 
 pub fn fchmodat2(call: &Call, dirfd: i32, path: PathPtr, mode: u32, flags: i32) -> SysResult<Reply> {
     let found = call.find(dirfd, path, at_flags(flags, LOOKUP_FLAGS)?)?;
@@ -32,20 +32,6 @@ pub fn truncate(call: &Call, path: PathPtr, length: i64) -> SysResult<Reply> {
     call.find(AT_FDCWD, path, AtFlags::empty())?.truncate(&call.caller, length).map(Reply::done)
 }
 
-pub fn utime(call: &Call, path: PathPtr, times: Ptr<[i64; 2]>) -> SysResult<Reply> {
-    let whole = |seconds| Timespec { seconds, nanoseconds: 0 };
-    set_times(call, AT_FDCWD, path, times.read_unless_null(call.memory)?.map(|times| times.map(whole)), 0)
-}
-
-pub fn futimesat(call: &Call, dirfd: i32, path: PathPtr, times: Ptr<[Timeval; 2]>) -> SysResult<Reply> {
-    let times = times.read_unless_null(call.memory)?;
-    if times.iter().flatten().any(|time| !(0..1_000_000).contains(&time.microseconds)) {
-        return Err(Errno::EINVAL.into());
-    }
-    let finer = |time: Timeval| Timespec { seconds: time.seconds, nanoseconds: time.microseconds * 1000 };
-    set_times(call, dirfd, path, times.map(|times| times.map(finer)), 0)
-}
-
 pub fn utimensat(
     call: &Call,
     dirfd: i32,
@@ -59,7 +45,7 @@ pub fn utimensat(
     }
 }
 
-fn set_times(
+pub(super) fn set_times(
     call: &Call,
     dirfd: i32,
     path: PathPtr,

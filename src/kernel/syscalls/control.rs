@@ -3,7 +3,7 @@
 use super::locks::{lock_directory, take_lock};
 use super::{Call, Reply, unimplemented};
 use crate::kernel::abi::{Errno, Fail, Ptr, SysResult, page_size};
-use crate::kernel::table::{ARCH_PRCTL, FCNTL, MADVISE, PRCTL};
+use crate::kernel::table::{FCNTL, MADVISE, PRCTL};
 use crate::kernel::vfs::FileType;
 
 const F_SETOWN_EX: i32 = 15;
@@ -72,10 +72,6 @@ fn get_name(call: &Call, out: Ptr<[u8; 16]>) -> SysResult<Reply> {
     line.pop();
     out.write(call.memory, &std::array::from_fn(|index| line.get(index).copied().unwrap_or(0)))
         .map(Reply::done)
-}
-
-pub fn arch_prctl(_: &Call, option: i32, _: u64) -> SysResult<Reply> {
-    Err(unimplemented::command(&ARCH_PRCTL, option))
 }
 
 /// `MADV_PAGEOUT` is only advice, and is not taken: no quick count shows shared pages that are in swap.

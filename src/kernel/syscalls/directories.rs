@@ -13,14 +13,6 @@ const LISTING_LIMIT: usize = 256 << 10;
 /// A record's inode number, position, length, type and terminator.
 const RECORD_OVERHEAD: usize = 20;
 
-pub fn getdents(call: &Call, fd: i32, out: Addr, size: u32) -> SysResult<Reply> {
-    // The old record has the type in its last byte.
-    list(call, fd, out, size, |body, kind, name| {
-        body[..name.len()].copy_from_slice(name);
-        body[body.len() - 1] = kind;
-    })
-}
-
 pub fn getdents64(call: &Call, fd: i32, out: Addr, size: u32) -> SysResult<Reply> {
     list(call, fd, out, size, |body, kind, name| {
         body[0] = kind;
@@ -29,7 +21,13 @@ pub fn getdents64(call: &Call, fd: i32, out: Addr, size: u32) -> SysResult<Reply
 }
 
 /// `fill` puts a type and a name into the zeroed rest of a record.
-fn list(call: &Call, fd: i32, out: Addr, size: u32, fill: fn(&mut [u8], u8, &[u8])) -> SysResult<Reply> {
+pub(super) fn list(
+    call: &Call,
+    fd: i32,
+    out: Addr,
+    size: u32,
+    fill: fn(&mut [u8], u8, &[u8]),
+) -> SysResult<Reply> {
     let cursor = Cursor::of(&call.caller, fd)?;
     if let Some(trail) = &call.caller.trail {
         trail.borrow_mut().extend(cursor.directory.path());

@@ -22,6 +22,8 @@ mod stat;
 mod system;
 mod unimplemented;
 mod watch;
+#[cfg(target_arch = "x86_64")]
+mod x86_64;
 mod xattr;
 
 pub use call::{Call, Kernel, LOOKUP_FLAGS, Notes, Reply, at_flags};
@@ -46,6 +48,8 @@ pub fn handle(call: &Call, number: u64, args: &[u64; 6]) -> SysResult<Reply> {
 
 /// Made from the table, so an emulated row without a handler does not compile.
 fn dispatch(call: &Call, nr: u64, args: &[u64; 6]) -> Option<SysResult<Reply>> {
+    #[cfg(target_arch = "x86_64")]
+    use self::x86_64::*;
     use self::{
         attributes::*, clocks::*, control::*, directories::*, futex::*, identity::*, ipc::*, locks::*,
         memory::*, names::*, open::*, processes::*, scheduling::*, signals::*, sockets::*, stat::*,
