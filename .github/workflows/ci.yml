@@ -19,7 +19,7 @@ jobs:
         user: [runner, root]
     steps:
       - uses: actions/checkout@v4
-      - run: rustup toolchain install 1.95.0 --profile minimal --component clippy,rustfmt
+      - run: rustup toolchain install 1.95.0 --profile minimal --component clippy,rustfmt --target aarch64-unknown-linux-gnu
       - run: >-
           sudo --user ${{ matrix.user }}
           env PATH="$PATH" RUSTUP_HOME="$(rustup show home)" RUSTUP_TOOLCHAIN=1.95.0
