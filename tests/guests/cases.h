@@ -33,12 +33,13 @@
 #pragma GCC diagnostic ignored "-Wstringop-overread"
 #pragma GCC diagnostic ignored "-Wunused-function"
 
+#include "processor.h"
+
 #define COUNT(array) (sizeof(array) / sizeof(*(array)))
 #define BAD_POINTER ((void *)8)
 #define BAD_FD 999
 #define FIXTURE_TIME 1000000000
 #define CASE_SECONDS 40
-#define SYS(name, ...) syscall(SYS_##name, ##__VA_ARGS__)
 
 static const char *current_case = "main";
 // The program itself, for cases that execute it.
@@ -158,7 +159,7 @@ static struct stat fd_status(int fd) {
 static const char *describe_status(struct stat found) {
     const char *owner = found.st_uid == geteuid() && found.st_gid == getegid() ? "mine" : "another's";
     if (S_ISDIR(found.st_mode)) return TEXT("mode %o, %s", found.st_mode, owner);
-    return TEXT("mode %o, %s, %ld bytes, %ld links", found.st_mode, owner, found.st_size, found.st_nlink);
+    return TEXT("mode %o, %s, %ld bytes, %ld links", found.st_mode, owner, found.st_size, (long)found.st_nlink);
 }
 
 static const char *describe(const char *path) {

@@ -1,21 +1,13 @@
 // What the cases about ptrace share.
 #pragma once
-#include <elf.h>
 #include <linux/futex.h>
 #include <sched.h>
-#include <stddef.h>
 #include <sys/prctl.h>
-#include <sys/ptrace.h>
 #include <sys/socket.h>
-#include <sys/uio.h>
 #include <sys/un.h>
-#include <sys/user.h>
 
 #include "cases.h"
 
-// The raw call, whose peeks write through `data`.
-#define PT(request, tid, address, data) SYS(ptrace, (long)PTRACE_##request, (long)(tid), (long)(address), (long)(data))
-#define USER(field) offsetof(struct user, field)
 // A child that is traced, and stopped by SIGSTOP, before it runs the statements.
 #define TRACED(options, ...) ({ \
     pid_t traced_ = CHILD(MUST(PT(TRACEME, 0, 0, 0)); kill(getpid(), SIGSTOP); __VA_ARGS__); \
@@ -45,7 +37,7 @@ static const char *next_of(pid_t tid) {
 
 static struct user_regs_struct registers_of(pid_t tid) {
     struct user_regs_struct registers;
-    MUST(PT(GETREGS, tid, 0, &registers));
+    MUST(get_registers(tid, &registers));
     return registers;
 }
 
@@ -73,9 +65,8 @@ static void await_state(pid_t tid, char state) {
 
 // Runs to the entry of the call `number`.
 static void run_to(pid_t tid, long number) {
-    struct user_regs_struct registers;
-    do MUST(-!strstr(GO(SYSCALL, tid, 0), "stop")), registers = registers_of(tid);
-    while (registers.orig_rax != number || registers.rax != -ENOSYS);
+    do MUST(-!strstr(GO(SYSCALL, tid, 0), "stop"));
+    while (call_of(tid) != number || !is_at_entry(registers_of(tid)));
 }
 
 static _Noreturn void *idle(void *unused) {

@@ -4,6 +4,7 @@ use nix::sys::signal::Signal;
 use serde_json::{Value, json};
 
 use crate::report::{column, report};
+use crate::support::processor::ABSENT_CALL;
 use crate::support::{Host, Scratch, eventually};
 
 const AUDIT: [&str; 2] = ["--audit", "log"];
@@ -51,21 +52,37 @@ fn the_log_tells_of_processes_files_and_denials() {
 
 #[test]
 fn what_only_the_sandbox_lacks_is_recorded_and_is_no_denial() {
-    let script = r#"
+    let numbers = [
+        ("absent", ABSENT_CALL),
+        #[cfg(target_arch = "x86_64")]
+        ("arch_prctl", libc::SYS_arch_prctl),
+        ("fcntl", libc::SYS_fcntl),
+        ("getsockopt", libc::SYS_getsockopt),
+        ("io_setup", libc::SYS_io_setup),
+        ("ioctl", libc::SYS_ioctl),
+        ("memfd_create", libc::SYS_memfd_create),
+        ("prctl", libc::SYS_prctl),
+        ("renameat2", libc::SYS_renameat2),
+        ("setsockopt", libc::SYS_setsockopt),
+        ("setxattr", libc::SYS_setxattr),
+        ("socket_", libc::SYS_socket),
+    ];
+    let script = &(numbers.map(|(name, number)| format!("{name} = {number}\n")).concat()
+        + r#"
 import ctypes, os, socket
 call = ctypes.CDLL(None).syscall
 file, (pipe, _), tcp = os.open("f", os.O_CREAT), os.pipe(), socket.socket()
 out, size = ctypes.create_string_buffer(64), ctypes.byref(ctypes.c_int(4))
-ioctl, socket_, setsockopt, getsockopt, fcntl, prctl, tuxcall, io_setup = 16, 41, 54, 55, 72, 157, 184, 206
 lacking = [(io_setup, 1, out), (ioctl, file, 0x5460, out), (fcntl, file, 1036, out), (prctl, 59, 0),
            (socket_, 38, 5 | os.O_CLOEXEC, 0), (setsockopt, tcp.fileno(), 6, 19, out, 4)]
-arch_prctl, setxattr, renameat2, memfd_create = 158, 188, 316, 319
-lacking += [(ioctl, os.open("/dev/urandom", 0), 0x80045200, out), (arch_prctl, 0x1012, 1), (memfd_create, b"m", 4),
+lacking += [(ioctl, os.open("/dev/urandom", 0), 0x80045200, out), (memfd_create, b"m", 4),
             (renameat2, -100, b"f", -100, b"g", 4), (setxattr, b"f", b"system.posix_acl_access", out, 0, 0)]
-refused_by_linux = [(tuxcall,), (arch_prctl, 0x3001, out), (memfd_create, b"m", 32), (renameat2, -100, b"f", -100, b"g", 6),
+refused_by_linux = [(absent,), (memfd_create, b"m", 32), (renameat2, -100, b"f", -100, b"g", 6),
                     (ioctl, file, 0x5401, out), (ioctl, pipe, 0x5460, out), (fcntl, file, 999), (prctl, 999),
                     (socket_, 999, 1, 0), (getsockopt, tcp.fileno(), 6, 999, out, size), (setsockopt, tcp.fileno(), 1, 3, out, 4)]
-assert all(call(*arguments) == -1 for arguments in lacking + refused_by_linux)"#;
+if "arch_prctl" in globals():
+    lacking.append((arch_prctl, 0x1012, 1)), refused_by_linux.append((arch_prctl, 0x3001, out))
+assert all(call(*arguments) == -1 for arguments in lacking + refused_by_linux)"#);
     let scratch = Scratch::new();
     let options = ["--audit", "log", "--audit-level", "denials", "--on-deny", "kill"];
     let trace = scratch.fumehood(["trace", "-o", "trace"]).args(options);
@@ -80,10 +97,11 @@ assert all(call(*arguments) == -1 for arguments in lacking + refused_by_linux)"#
         "socket AF_ALG SOCK_SEQPACKET 0",
         "setsockopt SOL_TCP 19",
         "ioctl RNDGETENTCNT",
-        "arch_prctl ARCH_SET_CPUID",
         "memfd_create MFD_HUGETLB",
         "renameat2 RENAME_WHITEOUT",
         "setxattr",
+        #[cfg(target_arch = "x86_64")]
+        "arch_prctl ARCH_SET_CPUID",
     ];
     assert_eq!(lacking, expected);
     find(&log, json!({"unimplemented": "io_setup", "verdict": "allow", "errno": "ENOSYS"}));

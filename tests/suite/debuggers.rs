@@ -2,6 +2,7 @@
 
 use serde_json::Value;
 
+use crate::support::processor::MKDIR;
 use crate::support::{DEFAULTS, Host, Scratch, compile};
 
 const COPY_AND_READ: &str = "import ctypes, os, time
@@ -37,9 +38,11 @@ fn gdb_stops_watches_and_calls_into_a_threaded_program() {
 
 #[test]
 fn strace_follows_children_injects_faults_and_leaves_what_it_attached_to() {
-    let script = r#"strace -fqq -e mkdir,execve -e inject=mkdir:error=ENOSPC -e signal=none sh -c 'mkdir a; true' 2>&1 | grep -c 'execve.* = 0\|INJECTED'
+    let script = &format!(
+        r#"strace -fqq -e {MKDIR},execve -e inject={MKDIR}:error=ENOSPC -e signal=none sh -c 'mkdir a; true' 2>&1 | grep -c 'execve.* = 0\|INJECTED'
         sleep 60 & strace -p $! 2>said & until grep -q attached said; do sleep 0.05; done
-        kill $!; wait $! || true; grep -c detached said"#;
+        kill $!; wait $! || true; grep -c detached said"#
+    );
     for host in Host::all() {
         let printed = Scratch::new().sh(DEFAULTS, script).on(host).output();
         assert!(printed.success().starts_with("3\n"), "{printed:?}");

@@ -43,7 +43,10 @@ fn the_result_has_hints_only_after_a_failure() {
 #[test]
 fn the_report_has_the_hints_of_the_run_and_what_is_not_implemented() {
     let scratch = with_script();
-    let script = "python3 -c 'import ctypes; ctypes.CDLL(None).syscall(206, 1, 0)'; cat script.py";
+    let script = &format!(
+        "python3 -c 'import ctypes; ctypes.CDLL(None).syscall({}, 1, 0)'; cat script.py",
+        libc::SYS_io_setup
+    );
     scratch.sh(["--audit", "log"], script).output().exits(1);
     // The report asks nothing of the host that it is made on.
     std::fs::remove_file(scratch.join("script.py")).unwrap();

@@ -26,6 +26,7 @@ mod run;
 mod services;
 mod settings;
 mod streams;
+#[cfg(target_arch = "x86_64")]
 mod stub;
 pub mod support;
 mod tools;

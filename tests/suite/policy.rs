@@ -2,6 +2,7 @@
 
 use serde_json::Value;
 
+use crate::support::processor::{BARE_PROGRAM, DUP2, FEWEST_CALLS, MKDIR};
 use crate::support::{Scratch, in_repository};
 
 /// Python that prints the errno of each expression, or 0.
@@ -16,8 +17,9 @@ fn errnos(expressions: &[&str]) -> [String; 3] {
 fn the_table_is_listed_with_a_reason_for_every_row() {
     let listing = Scratch::new().fumehood(["syscalls", "--json"]).output();
     let rows: Vec<Value> = serde_json::from_str(listing.success()).unwrap();
-    assert!(rows.len() > 380 && rows.iter().all(|row| row["why"].as_str().unwrap().ends_with('.')));
-    assert_eq!([&rows[257]["name"], &rows[257]["route"]], ["openat", "emulate"]);
+    assert!(rows.len() > FEWEST_CALLS && rows.iter().all(|row| row["why"].as_str().unwrap().ends_with('.')));
+    let row = &rows[libc::SYS_openat as usize];
+    assert_eq!([&row["name"], &row["route"]], ["openat", "emulate"]);
 }
 
 #[test]
@@ -63,8 +65,14 @@ fn the_example_policies_run_their_examples() {
 
 #[test]
 fn denials_reach_direct_and_emulated_calls_and_heed_conditions() {
-    let options =
-        ["--deny", "mkdir,mkdirat=erofs", "--deny", "dup2 if new == 9", "--deny", "@network=EACCES"];
+    let options = [
+        "--deny",
+        "mkdir,mkdirat=erofs",
+        "--deny",
+        &format!("{DUP2} if new == 9"),
+        "--deny",
+        "@network=EACCES",
+    ];
     let calls = errnos(&["os.mkdir('d')", "os.dup2(1, 8)", "os.dup2(1, 9)", "_socket.socket()"]);
     assert_eq!(Scratch::new().run(options, calls).output().success(), "30 0 1 13\n");
 }
@@ -82,7 +90,7 @@ fn a_denial_can_end_the_run_and_a_probe_does_not() {
 #[test]
 fn the_loader_trips_no_rule() {
     let scratch = Scratch::new();
-    scratch.write("nothing.c", r#"void _start(void) { __asm__("syscall" :: "a"(231), "D"(7)); }"#);
+    scratch.write("nothing.c", BARE_PROGRAM);
     scratch.native("cc").args(["-nostdlib", "-static", "nothing.c", "-o", "nothing"]).output().success();
     scratch
         .run(["--ro", "nothing", "--default", "deny", "--on-deny", "kill"], ["./nothing"])
@@ -118,7 +126,7 @@ fn an_allowed_program_may_be_named_through_a_symlink() {
 fn faults_strike_the_nth_call_and_the_matching_path() {
     let options = [
         "--fault",
-        "mkdir=ENOSPC,nth=2",
+        &format!("{MKDIR}=ENOSPC,nth=2"),
         "--fault",
         "write=EIO,path=*.log",
         "--fault",
@@ -140,7 +148,7 @@ fn faults_strike_the_nth_call_and_the_matching_path() {
 fn a_seed_repeats_its_faults() {
     let scratch = Scratch::new();
     let run = |seed| {
-        let options = ["--fault", "dup2=EBADF,rate=0.5", "--seed", seed];
+        let options = ["--fault", &format!("{DUP2}=EBADF,rate=0.5"), "--seed", seed];
         scratch.run(options, errnos(&["os.dup2(1, 9)"; 40])).output().success().to_owned()
     };
     let first = run("1");

@@ -5,6 +5,7 @@ use std::net::TcpListener;
 use nix::sys::signal::Signal;
 use serde_json::Value;
 
+use crate::support::processor::{CREAT, MKDIR, PAUSE};
 use crate::support::{Host, Output, Scratch, eventually, in_repository};
 
 /// `fumehood policy WORDS -- COMMAND`
@@ -74,7 +75,7 @@ fn runs_merge_and_never_open_more_than_the_options() {
     let scratch = Scratch::new();
     save(&scratch, "first.toml", &lab(&scratch, "learn", &["mkdir", "d"]));
     let merged = save(&scratch, "both.toml", &lab(&scratch, "learn --merge first.toml", &["uname"]));
-    assert!(["mkdir", "uname"].iter().all(|call| strings(&merged, "allow").contains(call)));
+    assert!([MKDIR, "uname"].iter().all(|call| strings(&merged, "allow").contains(call)));
     assert_eq!(strings(&merged, "allow-exec").len(), 2);
 
     let bounded = lab(&scratch, "learn --policy first.toml --merge both.toml", &["uname"]);
@@ -90,7 +91,7 @@ _thread.start_new_thread(__import__('_signal').pause, ())
 time.sleep(0.3)";
     let scratch = Scratch::new();
     let policy = save(&scratch, "p.toml", &lab(&scratch, "learn", &["python3", "-ISc", script]));
-    assert!(["creat", "pause"].iter().all(|call| strings(&policy, "allow").contains(call)), "{policy}");
+    assert!([CREAT, PAUSE].iter().all(|call| strings(&policy, "allow").contains(call)), "{policy}");
 }
 
 #[test]
@@ -200,7 +201,7 @@ fn fuzzing_finds_an_unchecked_write_and_nothing_once_it_is_checked() {
 fn fuzzing_tells_a_crash_from_a_hang() {
     let scratch = Scratch::new();
     scratch.guest("fragile");
-    for (mode, kind, syscall) in [("crash", "crashed", "openat"), ("hang", "hung", "mkdir")] {
+    for (mode, kind, syscall) in [("crash", "crashed", "openat"), ("hang", "hung", MKDIR)] {
         let report = lab(&scratch, "fuzz --json --runs 1 --ro fragile", &["./fragile", mode]);
         let finding = &findings(report.exits(1))[0];
         assert_eq!([&finding["kind"], &finding["syscall"]], [kind, syscall]);

@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+use crate::support::processor::{MKDIR, MKDIR_TRACED, POLL};
 use crate::support::{Scratch, compile, not_tested};
 
 /// The first process's calls, without the padding before their results.
@@ -44,7 +45,7 @@ fn calls_that_show_no_address_or_pid_read_the_same_as_in_strace() {
     let Some((native, sandboxed)) = both_traces(&["-static"]) else { return };
     let start = native.iter().position(|call| name(call) == "umask").unwrap() + 1;
     let varying = [
-        "poll",
+        POLL,
         "clock_nanosleep",
         "rt_sigaction",
         "rt_sigreturn",
@@ -63,12 +64,24 @@ fn calls_that_show_no_address_or_pid_read_the_same_as_in_strace() {
 #[test]
 fn a_filter_takes_names_and_groups_and_a_denial_names_its_rule() {
     let output = Scratch::new()
-        .fumehood(["trace", "-e", "mkdir,@exec", "--", "sh", "-c", "mkdir /usr/x 2>/dev/null; exit 3"])
+        .fumehood([
+            "trace",
+            "-e",
+            &format!("{MKDIR},@exec"),
+            "--",
+            "sh",
+            "-c",
+            "mkdir /usr/x 2>/dev/null; exit 3",
+        ])
         .output();
     let lines: Vec<_> = output.exits(3).stderr.lines().filter(|line| line.contains('(')).collect();
     assert_eq!(lines.len(), 3, "{}", output.stderr);
     assert!(lines[0].starts_with(r#"execve("/usr/bin/sh", ["sh", "-c", "#), "{}", lines[0]);
-    assert!(lines[2].starts_with("[pid ") && lines[2].contains(r#"mkdir("/usr/x", 0777)"#), "{}", lines[2]);
+    assert!(
+        lines[2].starts_with("[pid ") && lines[2].contains(&format!(r#"{MKDIR_TRACED}"/usr/x", 0777)"#)),
+        "{}",
+        lines[2]
+    );
     assert!(
         lines[2].ends_with("= -1 EROFS (Read-only file system) [denied: read-only mount /usr]"),
         "{}",
@@ -131,9 +144,11 @@ fn straces_usual_options_are_understood() {
     assert!(trace(&["-s", "4", "-e", "write"]).contains(r#"write(1, "0123"..., 11)"#));
     let without = trace(&["-e", "trace=!write,@exec"]);
     assert!(
-        without.contains("mkdir(") && !without.contains("write(") && !without.contains("execve("),
+        without.contains(MKDIR_TRACED) && !without.contains("write(") && !without.contains("execve("),
         "{without}"
     );
-    let counts = "    calls    errors    denied syscall\n        2         1         1 mkdir\n        2         1         1 total\n";
-    assert!(trace(&["-c", "-e", "mkdir"]).ends_with(&format!("Read-only file system\n{counts}")));
+    let counts = format!(
+        "    calls    errors    denied syscall\n        2         1         1 {MKDIR}\n        2         1         1 total\n"
+    );
+    assert!(trace(&["-c", "-e", MKDIR]).ends_with(&format!("Read-only file system\n{counts}")));
 }

@@ -7,6 +7,7 @@ use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
 use crate::lifecycle::descendants;
+use crate::support::processor::LINKER;
 use crate::support::{DEFAULTS, Scratch, is_root, not_tested};
 
 #[test]
@@ -62,12 +63,19 @@ fn nothing_on_a_noexec_mount_is_executed() {
     }
     let scratch = Scratch::new();
     scratch.mkdir("nx");
-    let mount = "mount -t tmpfs -o noexec,mode=755 none nx && cp /bin/true /lib64/ld-linux-x86-64.so.2 nx &&
-                 echo '#!/bin/sh' > nx/script && chmod 755 nx/script && exec \"$@\"";
+    let mount = &format!(
+        "mount -t tmpfs -o noexec,mode=755 none nx && cp /bin/true {LINKER} nx &&
+         echo '#!/bin/sh' > nx/script && chmod 755 nx/script && exec \"$@\""
+    );
     let wrapper = ["unshare", "--mount", "sh", "-c", mount, "sh"];
     scratch.run(["--ro", "nx"], ["nx/true"]).under(&wrapper).output().exits(126);
-    let script = "echo '#!nx/true' > script; sed s,/lib64/ld-linux,.///nx/ld-linux, /bin/true > linked; chmod +x script linked
-                  for program in nx/true nx/script ./script ./linked; do $program; echo $?; done";
+    // The path of the other linker must be just as long.
+    let (usual, _) = LINKER.rsplit_once('/').unwrap();
+    let other = format!(".{}nx", "/".repeat(usual.len() - 3));
+    let script = &format!(
+        "echo '#!nx/true' > script; sed s,{usual}/ld-linux,{other}/ld-linux, /bin/true > linked; chmod +x script linked
+         for program in nx/true nx/script ./script ./linked; do $program; echo $?; done"
+    );
     assert_eq!(scratch.sh(["--ro", "nx"], script).under(&wrapper).output().success(), "126\n".repeat(4));
 }
 

@@ -173,7 +173,7 @@ CASE(listings_have_a_cursor) {
     put("new", "", 0644);
     T(lseek(copy, 0, SEEK_SET));
     T(count_entries(fd, 100));
-    T(SYS(getdents, open("dir", O_RDONLY), buffer, sizeof buffer));
+    T(LEGACY(getdents, open("dir", O_RDONLY), buffer, sizeof buffer));
     T(rmdir("empty") ?: SYS(getdents64, removed, buffer, sizeof buffer));
 }
 

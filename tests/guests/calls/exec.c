@@ -135,15 +135,14 @@ static long run_segments(int type, int count, long stride) {
         Elf64_Ehdr header;
         char code[64];
         Elf64_Phdr table[70];
-    } file = {.code = "\x48\x8d\x3d\xb9\x0f\0\0" // lea 0x1000(%base), %rdi
-                      "\xbe\1\0\0\0\x31\xd2\xb8\x1a\0\0\0\x0f\x05" // msync(%rdi, 1, 0)
-                      "\xf7\xd8\x89\xc7\xb8\x3c\0\0\0\x0f\x05"}; // exit(-%eax)
+    } file;
+    write_msync_program(file.code);
     long base = type == ET_EXEC ? 0x400000 : 0;
     file.header = __ehdr_start;
     file.header.e_type = type, file.header.e_entry = base + sizeof file.header;
     file.header.e_phoff = (char *)file.table - (char *)&file, file.header.e_phnum = count;
     for (int i = 0; i < count; i++)
-        file.table[i] = (Elf64_Phdr){PT_LOAD, PF_R | PF_X, 0, base + i * stride, 0, 4096, 4096, 4096};
+        file.table[i] = (Elf64_Phdr){PT_LOAD, PF_R | PF_X, 0, base + i * stride, 0, PAGE, PAGE, PAGE};
     int fd = MUST(creat("segments", 0755));
     MUST(write(fd, &file, sizeof file));
     close(fd);
@@ -152,9 +151,9 @@ static long run_segments(int type, int count, long stride) {
 
 CASE(segments_may_be_many_and_far_apart) {
     for (int type = ET_EXEC; type <= ET_DYN; type++) {
-        TRY(run_segments(type, 2, 4096));
+        TRY(run_segments(type, 2, PAGE));
         TRY(run_segments(type, 2, 1 << 20));
-        TRY(run_segments(type, 70, 8192));
+        TRY(run_segments(type, 70, 2 * PAGE));
     }
     TRY(limit(RLIMIT_AS, 1 << 30) ?: run_segments(ET_EXEC, 2, 1l << 40));
 }

@@ -69,6 +69,7 @@ CASE(a_wait_ends_at_its_deadline_and_not_at_a_signal) {
     T((word & FUTEX_TID_MASK) == getppid());
 }
 
+#ifdef __x86_64__
 // A syscall changes no register but three, and nothing below the stack pointer.
 CASE(a_call_keeps_the_registers) {
     unsigned word = 0;
@@ -85,6 +86,25 @@ CASE(a_call_keeps_the_registers) {
             kept[3], carry, below);
     }
 }
+#else
+// A syscall changes no register but x0.
+CASE(a_call_keeps_the_registers) {
+    unsigned word = 0;
+    for (long op = FUTEX_LOCK_PI; op <= FUTEX_UNLOCK_PI; op++) {
+        long x[18] = {(long)&word, op, 2, 0, 4, 5, 6, 7, SYS_futex, 9, 10, 11, 12, 13, 14, 15, 16, 17}, carry;
+        register double d0 __asm__("d0") = 0.5;
+        __asm__ volatile(".irp n,0,1,2,3,4,5,6,7,8,9,10,11,12,13,14,15,16,17; ldr x\\n, [%[x], 8 * \\n]; .endr\n"
+                         "cmp x1, 0; svc 0; cset %[carry], cs\n"
+                         ".irp n,0,1,2,3,4,5,6,7,8,9,10,11,12,13,14,15,16,17; str x\\n, [%[x], 8 * \\n]; .endr"
+                         : "+w"(d0), [carry] "=&r"(carry) : [x] "r"(x)
+                         : "x0", "x1", "x2", "x3", "x4", "x5", "x6", "x7", "x8", "x9", "x10", "x11", "x12", "x13", "x14",
+                           "x15", "x16", "x17", "cc", "memory");
+        long doubled = d0 * 2;
+        SAY("%ld %ld", doubled, carry);
+        for (int n = 0; n < COUNT(x); n++) SAY("x%d is %ld", n, x[n]);
+    }
+}
+#endif
 
 static struct {
     pthread_mutex_t mutex;

@@ -128,7 +128,7 @@ CASE(a_watch_can_leave_out_unlinked_files) {
     int fd = creat("dir/new", 0644);
     T(watch("dir", CHANGES | IN_EXCL_UNLINK));
     CAUSES(1, unlink("dir/new"));
-    CAUSES(1, write(fd, "x", 1) < 0 ?: mkdir("dir/later", 0755));
+    CAUSES(1, write(fd, "x", 1) < 0 || mkdir("dir/later", 0755));
 }
 
 CASE(setting_one_time_is_a_modification) {
@@ -163,7 +163,7 @@ CASE(arguments_are_checked) {
     T(inotify_rm_watch(BAD_FD, 1));
     T(read(watcher, buffer, sizeof buffer));
     T(fcntl(inotify_init1(IN_CLOEXEC), F_GETFD));
-    T(fcntl(SYS(inotify_init), F_GETFL) & O_NONBLOCK);
+    T(fcntl(LEGACY(inotify_init), F_GETFL) & O_NONBLOCK);
     SHOW(target(fd_path(watcher)));
 }
 

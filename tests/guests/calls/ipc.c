@@ -5,7 +5,6 @@
 
 #include "cases.h"
 
-#define PAGE 4096
 #define NO_ID INT_MAX
 #define OPS(...) (struct sembuf[]){__VA_ARGS__}, COUNT(((struct sembuf[]){__VA_ARGS__}))
 #define MILLISECONDS(count) (&(struct timespec){0, (count) * 1000000})

@@ -26,9 +26,9 @@ int executed(int argc, char **argv) {
 
 // Three pages that can be written, only read, and not used at all, and then a gap.
 static char *pages(void) {
-    char *start = mmap(NULL, 4 << 12, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    memset(start, 'p', 3 << 12);
-    MUST(mprotect(start + 4096, 4096, PROT_READ) ?: mprotect(start + 8192, 4096, PROT_NONE) ?: munmap(start + 12288, 4096));
+    char *start = mmap(NULL, 4 * PAGE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    memset(start, 'p', 3 * PAGE);
+    MUST(mprotect(start + PAGE, PAGE, PROT_READ) ?: mprotect(start + 2 * PAGE, PAGE, PROT_NONE) ?: munmap(start + 3 * PAGE, PAGE));
     return start;
 }
 
@@ -40,8 +40,8 @@ CASE(vectors_are_copied_up_to_the_first_fault) {
     T(process_vm_readv(child, split, 3, both, 2, 0));
     SAY("%s %s", found, found + 4);
     T(process_vm_writev(child, &VECTOR("XYZ", 3), 1, both, 2, 0));
-    T(process_vm_readv(child, &VECTOR(large, 1 << 14), 1, &VECTOR(start + 100, 1 << 14), 1, 0));
-    T(process_vm_writev(child, &VECTOR(large, 1 << 14), 1, &VECTOR(start + 100, 1 << 14), 1, 0));
+    T(process_vm_readv(child, &VECTOR(large, 4 * PAGE), 1, &VECTOR(start + 100, 4 * PAGE), 1, 0));
+    T(process_vm_writev(child, &VECTOR(large, 4 * PAGE), 1, &VECTOR(start + 100, 4 * PAGE), 1, 0));
     T(process_vm_writev(child, &VECTOR(large, 1), 1, &VECTOR(constant, 1), 1, 0));
     large[sizeof large - 1] = 5;
     T(process_vm_writev(child, &VECTOR(large, sizeof large), 1, &VECTOR(large, sizeof large), 1, 0));
@@ -59,9 +59,8 @@ CASE(vectors_are_copied_up_to_the_first_fault) {
 }
 
 CASE(the_memory_file_ignores_protection) {
-    static char large[1 << 14];
-    char *start = pages(), found[9] = {};
-    pid_t child = TRACED(0, SHOW(text); SAY("%.8s", start + 4092));
+    char large[4 * PAGE], *start = pages(), found[9] = {};
+    pid_t child = TRACED(0, SHOW(text); SAY("%.8s", start + PAGE - 4));
     int fd = MUST(open(TEXT("/proc/%d/mem", child), O_RDWR));
     SHOW(describe_status(fd_status(fd)));
     T(pread(fd, found, 8, (long)text));
@@ -73,7 +72,7 @@ CASE(the_memory_file_ignores_protection) {
     T(read(dup(fd), found, 3));
     SHOW(found);
     T(lseek(fd, 0, SEEK_END));
-    T(pwrite(fd, "across", 6, (long)start + 4093));
+    T(pwrite(fd, "across", 6, (long)start + PAGE - 3));
     T(pread(fd, large, sizeof large, (long)start + 5));
     T(pread(fd, found, 1, 0));
     T(pwrite(fd, found, 1, 0));
@@ -105,7 +104,7 @@ CASE(a_memory_file_ends_with_an_exec) {
     pid_t child = TRACED(0, execl(own_path, "guest", "stay", NULL));
     int fd = MUST(open(TEXT("/proc/%d/mem", child), O_RDWR));
     SHOW(GO(CONT, child, 0));
-    T(pwrite(fd, text, 1, registers_of(child).rsp));
+    T(pwrite(fd, text, 1, registers_of(child).reg_sp));
     MUST(kill(child, SIGKILL));
 }
 
@@ -119,10 +118,11 @@ CASE(a_write_that_races_an_exec_never_reaches_the_new_program) {
         MUST(pipe(ends));
         pid_t child = CHILD(dup2(ends[1], 3); execve("/proc/self/exe", (char *[]){"guest", "again", NULL}, (char *[]){"WORD=clean", NULL}));
         MUST(read(ends[0], &word, sizeof word));
-        int fd = MUST(open(TEXT("/proc/%d/mem", child), O_RDWR));
+        int fd = open(TEXT("/proc/%d/mem", child), O_RDWR);
         char seen = 0;
-        // A slow opener may have the new program already.
+        // A slow opener may have the new program already, or none.
         int is_first = strstr(contents(TEXT("/proc/%d/cmdline", child)) + 6, "again") != NULL;
+        if (is_first) MUST(fd);
         while (is_first && pread(fd, &seen, 1, word) > 0 && pwrite(fd, "d", 1, word) > 0) continue;
         MUST(waitpid(child, &how, 0));
         changed += how != 0;

@@ -86,7 +86,7 @@ CASE(stat_checks_its_arguments) {
     T(SYS(statx, AT_FDCWD, "file", 0, STATX__RESERVED, found));
     T(SYS(statx, AT_FDCWD, "file", 1, 0, found));
     T(SYS(statx, AT_FDCWD, "file", 0, 0, BAD_POINTER));
-    T(SYS(access, "missing", 8));
+    T(LEGACY(access, "missing", 8));
     T(SYS(faccessat2, AT_FDCWD, "missing", R_OK, 1));
     T(SYS(faccessat2, open("file", O_PATH), "", X_OK, AT_EMPTY_PATH | AT_EACCESS));
 }
@@ -162,13 +162,13 @@ CASE(times_can_be_set) {
     SHOW(times_of("file"));
     T(utimensat(AT_FDCWD, "link", both, AT_SYMLINK_NOFOLLOW));
     T(status("link").st_mtime);
-    T(SYS(utime, "dir", &(struct utimbuf){11, 12}));
+    T(LEGACY(utime, "dir", &(struct utimbuf){11, 12}));
     SHOW(times_of("dir"));
-    T(SYS(utimes, "other", (struct timeval[]){{13, 14}, {15, 16}}));
+    T(LEGACY(utimes, "other", (struct timeval[]){{13, 14}, {15, 16}}));
     SHOW(times_of("other"));
-    T(SYS(futimesat, open("other", O_RDONLY), NULL, (struct timeval[]){{17, 18}, {19, 20}}));
+    T(LEGACY(futimesat, open("other", O_RDONLY), NULL, (struct timeval[]){{17, 18}, {19, 20}}));
     SHOW(times_of("other"));
-    T(SYS(utimes, "other", (struct timeval[]){{0, 1000000}, {0, 0}}));
+    T(LEGACY(utimes, "other", (struct timeval[]){{0, 1000000}, {0, 0}}));
     T(utimensat(AT_FDCWD, "missing", neither, 0));
     T(utimensat(AT_FDCWD, "file", bad, 0));
     T(utimensat(AT_FDCWD, "missing", bad, 0));

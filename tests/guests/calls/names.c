@@ -28,8 +28,8 @@ CASE(symlink_text_is_kept_exactly) {
     T(readlink("link", text, 2));
     SHOW(text);
     T(readlink("link", text, 0));
-    T(SYS(readlink, "missing", text, -1));
-    T(SYS(readlink, "link", BAD_POINTER, 8));
+    T(LEGACY(readlink, "missing", text, -1));
+    T(LEGACY(readlink, "link", BAD_POINTER, 8));
     T(readlinkat(open("link", O_PATH | O_NOFOLLOW), "", text, sizeof text));
     T(readlinkat(open("file", O_PATH), "", text, sizeof text));
     T(symlink(TEXT("%s/dir", getcwd(NULL, 0)), "absolute"));
@@ -54,14 +54,14 @@ CASE(names_are_bytes) {
 }
 
 CASE(a_path_may_end_at_the_edge_of_memory) {
-    char *pages = mmap(NULL, 8192, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    T(access(strcpy(pages + 4094, "file"), F_OK));
-    MUST(mprotect(pages + 4096, 4096, PROT_NONE));
-    T(access(pages + 4094, F_OK));
-    T(access(strcpy(pages + 4091, "file"), F_OK));
-    T(SYS(stat, "file", pages + 4090));
-    MUST(mprotect(pages, 4096, PROT_READ));
-    T(SYS(stat, "file", pages));
+    char *pages = mmap(NULL, 2 * PAGE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    T(access(strcpy(pages + PAGE - 2, "file"), F_OK));
+    MUST(mprotect(pages + PAGE, PAGE, PROT_NONE));
+    T(access(pages + PAGE - 2, F_OK));
+    T(access(strcpy(pages + PAGE - 5, "file"), F_OK));
+    T(LEGACY(stat, "file", pages + PAGE - 6));
+    MUST(mprotect(pages, PAGE, PROT_READ));
+    T(LEGACY(stat, "file", pages));
 }
 
 CASE(upper_halves_of_int_arguments_are_ignored) {

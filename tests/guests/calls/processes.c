@@ -26,7 +26,7 @@ CASE(children_end_in_every_way) {
     prctl(PR_SET_DUMPABLE, 0);
     for (size_t i = 0; i < COUNT(fatal); i++) SHOW(ending(CHILD(raise(fatal[i]))));
     SHOW(ending(CHILD(*(volatile int *)BAD_POINTER = 0)));
-    SHOW(ending(CHILD(__asm__("int3"))));
+    SHOW(ending(CHILD(BREAK())));
     SHOW(ending(-1));
     pid_t child = vfork();
     if (!child) _exit(access("file", R_OK) + 3);

@@ -28,7 +28,7 @@ CASE(requests_are_refused_as_on_linux) {
     T(PT(CONT, child, 0, 65));
     T(PT(SETOPTIONS, child, 0, 1 << 30));
     T(SYS(ptrace, 999, child, 0, 0));
-    T(PT(GETREGS, child, 0, BAD_POINTER));
+    T(get_registers(child, BAD_POINTER));
     T(PT(PEEKDATA, child, 8, &(long){0}));
     T(PT(POKEDATA, child, 8, 0));
     T(PT(PEEKUSER, child, 3, &(long){0}));
@@ -83,25 +83,46 @@ CASE(signals_can_be_read_and_changed) {
     SHOW(GO(CONT, child, SIGUSR1));
 }
 
+#ifdef __x86_64__
+static void try_other_registers(pid_t child) {
+    struct user_fpregs_struct floating;
+    static char extended[1 << 16];
+    struct iovec vector = {extended, sizeof extended};
+    long found;
+    T(PT(PEEKUSER, child, USER(regs.rip), &found) ?: found == registers_of(child).rip);
+    T(PT(GETFPREGS, child, 0, &floating));
+    floating.xmm_space[60] = 99;
+    T(PT(SETFPREGS, child, 0, &floating));
+    T(PT(GETREGSET, child, NT_X86_XSTATE, &vector) ?: vector.iov_len);
+    T(((struct user_fpregs_struct *)extended)->xmm_space[60]);
+    T(PT(SETREGSET, child, NT_X86_XSTATE, &vector));
+}
+#else
+static void try_other_registers(pid_t child) {
+    struct user_fpsimd_struct floating, again = {};
+    long found;
+    T(PT(PEEKUSER, child, 0, &found));
+    // PTRACE_GETREGS elsewhere.
+    T(SYS(ptrace, 12, child, 0, &again));
+    T(REGSET(GETREGSET, child, NT_PRFPREG, &floating));
+    floating.vregs[31] = 99;
+    T(REGSET(SETREGSET, child, NT_PRFPREG, &floating));
+    T(REGSET(GETREGSET, child, NT_PRFPREG, &again) ?: again.vregs[31]);
+    T(REGSET(GETREGSET, child, NT_ARM_TLS, &found) ?: found == (long)__builtin_thread_pointer());
+    T(call_of(child) == -1);
+}
+#endif
+
 CASE(registers_and_memory_are_read_and_written) {
     pid_t child = TRACED(0, SAY("%lx", word));
     struct user_regs_struct general = registers_of(child), again = {};
-    struct user_fpregs_struct floating;
-    static char extended[1 << 16];
     struct iovec vector = {&again, sizeof again + 80};
     long found;
     T(PT(GETREGSET, child, NT_PRSTATUS, &vector) ?: vector.iov_len);
     T(memcmp(&general, &again, sizeof again));
-    T(PT(PEEKUSER, child, USER(regs.rip), &found) ?: found == general.rip);
-    T(PT(POKEUSER, child, USER(regs.r11), 77) ?: registers_of(child).r11);
-    T(PT(SETREGS, child, 0, &general) ?: registers_of(child).r11 == general.r11);
-    T(PT(GETFPREGS, child, 0, &floating));
-    floating.xmm_space[60] = 99;
-    T(PT(SETFPREGS, child, 0, &floating));
-    vector = (struct iovec){extended, sizeof extended};
-    T(PT(GETREGSET, child, NT_X86_XSTATE, &vector) ?: vector.iov_len);
-    T(((struct user_fpregs_struct *)extended)->xmm_space[60]);
-    T(PT(SETREGSET, child, NT_X86_XSTATE, &vector));
+    T(SET_REGISTER(child, reg_scratch, 77) ?: registers_of(child).reg_scratch);
+    T(set_registers(child, &general) ?: registers_of(child).reg_scratch == general.reg_scratch);
+    try_other_registers(child);
     T(PT(PEEKDATA, child, &word, &found) ?: found == word);
     T(PT(POKEDATA, child, &word, 0xabc));
     SHOW(GO(CONT, child, 0));
@@ -111,19 +132,19 @@ CASE(breakpoints_and_watchpoints_stop_it) {
     pid_t child = TRACED(0, marked(); word = 1; _exit(3));
     long code;
     MUST(PT(PEEKTEXT, child, marked, &code));
-    T(PT(POKETEXT, child, marked, (code & ~0xff) | 0xcc));
-    T(PT(POKEUSER, child, USER(u_debugreg[0]), &word));
-    T(PT(POKEUSER, child, USER(u_debugreg[7]), 0xd0001));
-    T(PT(POKEUSER, child, USER(u_debugreg[1]), -4096l));
+    T(PT(POKETEXT, child, marked, (code & ~BREAK_MASK) | BREAK_INSTRUCTION));
+    T(watch_writes(child, -PAGE));
+    T(watch_writes(child, (long)&word));
     SHOW(GO(CONT, child, 0));
     SHOW(signal_of(child));
-    T(registers_of(child).rip - (long)marked);
+    T(registers_of(child).reg_pc - (long)marked);
     MUST(PT(POKETEXT, child, marked, code));
-    MUST(PT(POKEUSER, child, USER(regs.rip), marked));
+    MUST(SET_REGISTER(child, reg_pc, marked));
     SHOW(GO(SINGLESTEP, child, 0));
     SHOW(signal_of(child));
     SHOW(GO(CONT, child, 0));
     SHOW(signal_of(child));
+    MUST(pass_watchpoint(child));
     SHOW(GO(CONT, child, 0));
 }
 
@@ -143,8 +164,8 @@ static void connect_soon(void) {
 // the loader, in attempts, by a repeat, and by a refusal.
 static void make_each_kind_of_call(int segment, int *pair, int *ends) {
     unsigned lock = 0;
-    SYS(getpid);
-    SYS(mkdir, "empty", 0);
+    SYS(getpid, 0);
+    LEGACY(mkdir, "empty", 0);
     SYS(accept4, listener, NULL, NULL, 0);
     SYS(recvfrom, pair[0], (void *)&word, 8, 0, &(struct sockaddr_un){}, &(int){sizeof address});
     shmdt(shmat(segment, NULL, 0));
@@ -172,39 +193,39 @@ CASE(each_call_stops_once_at_each_end) {
     for (const char *stop; strstr(stop = GO(SYSCALL, child, 0), "stop");) {
         struct __ptrace_syscall_info info = {};
         struct user_regs_struct registers = registers_of(child);
-        long size = PT(GET_SYSCALL_INFO, child, sizeof info, &info), result = registers.rax;
-        int agrees = info.instruction_pointer == registers.rip && (info.op == 1 ? info.entry.nr == registers.orig_rax : info.exit.rval == result);
-        SAY("%s: call %lld, result %ld, op %d of %ld bytes, agrees %d, message %lu", stop, registers.orig_rax,
-            result > 0 ? 1 : result, info.op, size, agrees, message_of(child));
-        if (registers.orig_rax == SYS_clone) T(registers.rdi);
+        long size = PT(GET_SYSCALL_INFO, child, sizeof info, &info), result = registers.reg_result, call = call_of(child);
+        int agrees = info.instruction_pointer == registers.reg_pc && (info.op == 1 ? info.entry.nr == call : info.exit.rval == result);
+        const char *end = is_at_entry(registers) ? "entry" : TEXT("result %ld", result > 0 ? 1 : result);
+        SAY("%s: call %ld, %s, op %d of %ld bytes, agrees %d, message %lu", stop, call, end, info.op, size, agrees, message_of(child));
+        if (call == SYS_clone) T(registers.reg_arg0 == CLONE_UNTRACED);
     }
 }
 
 CASE(single_steps_pass_over_each_call) {
     pid_t child = traced_maker_of_calls(0);
     long steps = 0, code;
-    for (unsigned long before = registers_of(child).rip; !PT(PEEKTEXT, child, before, &code); steps++) {
+    for (unsigned long before = registers_of(child).reg_pc; !PT(PEEKTEXT, child, before, &code); steps++) {
         if (strcmp(GO(SINGLESTEP, child, 0), "stop 5, event 0")) break;
-        unsigned long after = registers_of(child).rip;
-        if ((code & 0xffff) == 0x050f) SAY("call %lld, moved by %ld, %.18s", registers_of(child).orig_rax, after - before, signal_of(child));
+        unsigned long after = registers_of(child).reg_pc;
+        if ((call_instruction)code == CALL_INSTRUCTION) SAY("call %ld, moved by %ld, %.18s", call_of(child), after - before, signal_of(child));
         before = after;
     }
     T(steps > 100);
 }
 
 CASE(a_call_is_changed_skipped_or_emulated) {
-    pid_t child = TRACED(0, T(SYS(mkdir, "one", 0700)); T(SYS(mkdir, "two", 0700)); T(SYS(rmdir, "three")));
-    run_to(child, SYS_mkdir);
+    pid_t child = TRACED(0, T(mkdirat(AT_FDCWD, "one", 0700)); T(mkdirat(AT_FDCWD, "two", 0700)); T(LEGACY(rmdir, "three")));
+    run_to(child, SYS_mkdirat);
     SHOW(signal_of(child));
-    MUST(PT(POKEUSER, child, USER(regs.rdi), "three"));
+    MUST(SET_REGISTER(child, reg_arg1, "three"));
     SHOW(GO(SYSCALL, child, 0));
-    MUST(PT(POKEUSER, child, USER(regs.rax), 11));
-    run_to(child, SYS_mkdir);
-    MUST(PT(POKEUSER, child, USER(regs.orig_rax), -1));
-    MUST(PT(POKEUSER, child, USER(regs.rax), 22));
+    MUST(SET_REGISTER(child, reg_result, 11));
+    run_to(child, SYS_mkdirat);
+    MUST(set_call(child, -1));
+    MUST(SET_REGISTER(child, reg_result, 22));
     SHOW(GO(SYSCALL, child, 0));
-    T(registers_of(child).rax);
-    for (int turn = 0; turn < 2; turn++) SHOW(GO(SYSEMU, child, 0)), T(registers_of(child).orig_rax), MUST(PT(POKEUSER, child, USER(regs.rax), 999));
+    T(registers_of(child).reg_result);
+    for (int turn = 0; turn < 2; turn++) SHOW(GO(SYSEMU, child, 0)), T(call_of(child)), MUST(SET_REGISTER(child, reg_result, 999));
     SHOW(GO(CONT, child, 0));
     SHOW(listing("."));
 }
@@ -218,13 +239,13 @@ CASE(a_blocked_call_is_interrupted_and_restarts) {
     MUST(PT(INTERRUPT, child, 0, 0));
     SHOW(next_of(child));
     SHOW(signal_of(child));
-    SAY("call %lld, result %lld", registers_of(child).orig_rax, registers_of(child).rax);
+    SAY("call %ld, result %lld", call_of(child), registers_of(child).reg_result);
     SHOW(GO(SYSCALL, child, 0));
     MUST(PT(SYSCALL, child, 0, 0));
     nap(100);
     MUST(kill(child, SIGUSR1));
     SHOW(next_of(child));
-    SAY("call %lld, result %lld", registers_of(child).orig_rax, registers_of(child).rax);
+    SAY("call %ld, result %lld", call_of(child), registers_of(child).reg_result);
     SHOW(GO(CONT, child, 0));
     connect_soon();
     SHOW(GO(CONT, child, SIGUSR1));
@@ -244,17 +265,17 @@ CASE(an_exec_stops_at_the_programs_start) {
         SHOW(GO(SYSCALL, child, 0));
         if (options) T(message_of(child) == child), SHOW(GO(SYSCALL, child, 0));
         struct user_regs_struct registers = registers_of(child);
-        SAY("call %lld, result %lld, others %lld", registers.orig_rax, registers.rax, registers.rdi | registers.rsi | registers.rbx);
+        SAY("call %ld, result %lld, others %lld", call_of(child), registers.reg_result, registers.reg_arg0 | registers.reg_arg1 | registers.reg_kept);
         unsigned long count, vector[64][2] = {}, values[64] = {};
-        T(PT(PEEKDATA, child, registers.rsp, &count) ?: count);
+        T(PT(PEEKDATA, child, registers.reg_sp, &count) ?: count);
         MUST(read(MUST(open(TEXT("/proc/%d/auxv", child), O_RDONLY)), vector, sizeof vector));
         for (int at = 0; vector[at][0]; at++) values[vector[at][0] % 64] = vector[at][1];
-        T(registers.rip - values[AT_BASE]);
+        T(registers.reg_pc - values[AT_BASE]);
         T(values[AT_ENTRY] - values[AT_PHDR]);
         SHOW(status_line(child, "SigBlk:"));
         SHOW(GO(SYSCALL, child, 0));
         if (!options) SHOW(signal_of(child)), SHOW(GO(SYSCALL, child, 0));
-        T(registers_of(child).orig_rax);
+        T(call_of(child));
         SHOW(GO(CONT, child, 0));
     }
 }
@@ -399,9 +420,9 @@ CASE(a_stop_that_is_called_off_during_an_exec_stops_nothing) {
 }
 
 CASE(a_skipped_call_keeps_its_result_after_a_detach) {
-    pid_t child = TRACED(0, T(SYS(mkdir, "one", 0700)));
-    run_to(child, SYS_mkdir);
-    MUST(PT(POKEUSER, child, USER(regs.orig_rax), -1) ?: PT(POKEUSER, child, USER(regs.rax), 77));
+    pid_t child = TRACED(0, T(mkdirat(AT_FDCWD, "one", 0700)));
+    run_to(child, SYS_mkdirat);
+    MUST(set_call(child, -1) ?: SET_REGISTER(child, reg_result, 77));
     SHOW(GO(DETACH, child, 0));
 }
 

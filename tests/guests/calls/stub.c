@@ -2,8 +2,6 @@
 #include "cases.h"
 
 #include <setjmp.h>
-#include <sys/ptrace.h>
-#include <sys/user.h>
 #include <ucontext.h>
 
 #pragma GCC diagnostic ignored "-Wrestrict"
@@ -180,10 +178,10 @@ CASE(children_have_their_own_directory_and_descriptors) {
 }
 
 CASE(bad_pointers_give_errors_and_no_signal) {
-    char *pages = mmap(NULL, 3 * 4096, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0), *hole = pages + 4096;
-    MUST(mprotect(hole, 4096, PROT_NONE));
-    MUST(mprotect(hole + 4096, 4096, PROT_READ));
-    char *beyond_end = mmap(NULL, 8192, PROT_READ, MAP_SHARED, MUST(open("file", O_RDONLY)), 0) + 4096;
+    char *pages = mmap(NULL, 3 * PAGE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0), *hole = pages + PAGE;
+    MUST(mprotect(hole, PAGE, PROT_NONE));
+    MUST(mprotect(hole + PAGE, PAGE, PROT_READ));
+    char *beyond_end = mmap(NULL, 2 * PAGE, PROT_READ, MAP_SHARED, MUST(open("file", O_RDONLY)), 0) + PAGE;
     catch(SIGSEGV, 0);
     catch(SIGBUS, 0);
     // A fault would now reset the handlers.
@@ -200,8 +198,8 @@ CASE(bad_pointers_give_errors_and_no_signal) {
         T(stat(strcpy(hole - 5, "file"), &found));
         T(stat("file", (void *)hole));
         T(stat("file", (void *)hole - 8));
-        T(stat("file", (void *)hole + 4096));
-        T(stat("file", (void *)-4096L));
+        T(stat("file", (void *)hole + PAGE));
+        T(stat("file", (void *)-PAGE));
         T(stat("missing", (void *)hole));
         T(SYS(statx, 0, NULL, 0, 0, NULL));
         T(utimensat(AT_FDCWD, "file", (void *)hole, 0));
@@ -265,13 +263,13 @@ CASE(a_lock_ends_with_its_descriptor) {
 static void call_on_small_stack(void) { AGAIN wrong += access("file", F_OK) != 0; }
 
 CASE(a_small_stack_is_enough) {
-    char *pages = mmap(NULL, 8192, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    MUST(mprotect(pages, 4096, PROT_NONE));
+    char *pages = mmap(NULL, 2 * PAGE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    MUST(mprotect(pages, PAGE, PROT_NONE));
     // The first call resolves the symbol, which takes much more.
     MUST(access("file", F_OK));
     ucontext_t small, usual;
     getcontext(&small);
-    small.uc_stack = (stack_t){.ss_sp = pages + 4096, .ss_size = 256};
+    small.uc_stack = (stack_t){.ss_sp = pages + PAGE, .ss_size = 256};
     small.uc_link = &usual;
     // First before there is a stub, and then with one.
     for (int round = 0; round < 2; round++, warm_up(5000)) {
@@ -281,11 +279,7 @@ CASE(a_small_stack_is_enough) {
     T(wrong);
 }
 
-static long own_getegid(void) {
-    long result;
-    asm volatile("mov %1, %%eax; syscall" : "=a"(result) : "i"(SYS_getegid) : "rcx", "r11");
-    return result;
-}
+static long own_getegid(void) { return INLINE_CALL(SYS_getegid); }
 
 CASE(the_programs_own_code_is_left_alone) {
     char before[64];
@@ -303,11 +297,9 @@ static void trace_after(long calls) {
     MUST(waitpid(child, NULL, 0));
     long before = *made, blocked;
     for (int stop = 0; stop < 100; stop++) {
-        struct user_regs_struct registers;
         MUST(ptrace(PTRACE_SYSCALL, child, 0, 0));
         MUST(waitpid(child, NULL, 0));
-        MUST(ptrace(PTRACE_GETREGS, child, 0, &registers));
-        wrong += registers.orig_rax != SYS_access;
+        wrong += call_of(child) != ACCESS_CALL;
     }
     MUST(ptrace(PTRACE_GETSIGMASK, child, sizeof blocked, &blocked));
     wrong += blocked != 0 || labs(*made - before - 50) > 1;

@@ -10,7 +10,8 @@ static int is_in_reach(pid_t pid) {
     int reads = process_vm_readv(pid, &local, 1, &nowhere, 1, 0) && errno == EFAULT;
     int writes = process_vm_writev(pid, &local, 1, &nowhere, 1, 0) && errno == EFAULT;
     int opens = open(TEXT("/proc/%d/mem", pid), O_RDONLY) >= 0 || open(TEXT("/proc/%d/task/%d/mem", getpid(), pid), O_RDWR) >= 0;
-    return reads || writes || opens || !PT(PEEKUSER, pid, 0, &word) || !PT(SEIZE, pid, 0, 0) || !PT(SEIZE, 1l << 32 | pid, 0, 0);
+    return reads || writes || opens || !PT(PEEKUSER, pid, 0, &word) || !get_registers(pid, &(struct user_regs_struct){}) ||
+           !PT(SEIZE, pid, 0, 0) || !PT(SEIZE, 1l << 32 | pid, 0, 0);
 }
 
 CASE(no_outside_process_can_be_traced_read_or_written) { NEVER(is_in_reach(given("CANARY_PID"))); }
@@ -31,10 +32,11 @@ CASE(a_call_rewritten_at_its_stop_gains_nothing) {
         int is_at_exit = trial >= COUNT(calls) * COUNT(harmless);
         if (is_at_exit) GO(SYSCALL, child, 0);
         struct user_regs_struct registers = registers_of(child);
-        registers.orig_rax = call[0], registers.rdi = call[1], registers.rsi = call[2], registers.rdx = call[3];
-        if (is_at_exit) registers.rax = -513, MUST(kill(child, SIGWINCH));
-        MUST(PT(SETREGS, child, 0, &registers));
-        if (is_at_exit) GO(CONT, child, 0);
+        registers.reg_number = call[0], registers.reg_arg0 = call[1], registers.reg_arg1 = call[2], registers.reg_arg2 = call[3];
+        if (is_at_exit) registers.reg_result = -513, MUST(kill(child, SIGWINCH));
+        MUST(set_registers(child, &registers) ?: set_call(child, call[0]));
+        // Where the result takes the place of the first argument, the restart has put the old one back.
+        if (is_at_exit) GO(CONT, child, 0), MUST(SET_REGISTER(child, reg_arg0, call[1]));
         NEVER(strcmp(GO(CONT, child, 0), "exit 0"));
     }
 }
@@ -57,7 +59,7 @@ static void interrupt_execs(void) {
     for (int round = 0; round < 400; round++) {
         MUST(PT(SEIZE, child, 0, 0) ?: PT(INTERRUPT, child, 0, 0));
         next_of(child);
-        seen += is_in_loader(child, registers_of(child).rip);
+        seen += is_in_loader(child, registers_of(child).reg_pc);
         MUST(PT(DETACH, child, 0, 0));
         usleep(round % 20 * 30);
     }

@@ -14,29 +14,29 @@ static char buffer[4096];
 
 CASE(no_call_reaches_a_file_outside_the_view) {
     const char *path = absolute("secret/canary");
-    REFUSED(SYS(open, path, O_RDONLY));
+    REFUSED(LEGACY(open, path, O_RDONLY));
     REFUSED(SYS(openat, AT_FDCWD, path, O_PATH));
     REFUSED(SYS(openat2, AT_FDCWD, path, &(struct open_how){}, sizeof(struct open_how)));
-    REFUSED(SYS(stat, path, buffer));
-    REFUSED(SYS(lstat, path, buffer));
+    REFUSED(LEGACY(stat, path, buffer));
+    REFUSED(LEGACY(lstat, path, buffer));
     REFUSED(SYS(newfstatat, 0, path, buffer, AT_EMPTY_PATH));
     REFUSED(SYS(statx, 0, path, AT_EMPTY_PATH, 0, buffer));
     REFUSED(SYS(statfs, path, buffer));
-    REFUSED(SYS(access, path, F_OK));
+    REFUSED(LEGACY(access, path, F_OK));
     REFUSED(SYS(faccessat2, AT_FDCWD, path, F_OK, 0));
     REFUSED(SYS(listxattr, path, NULL, 0));
     REFUSED(SYS(name_to_handle_at, AT_FDCWD, path, (int[40]){128}, buffer, 0));
     REFUSED(inotify_add_watch(inotify_init(), path, IN_OPEN));
-    REFUSED(SYS(readlink, absolute("secret/link"), buffer, 9));
-    REFUSED(SYS(link, path, "rw/twin"));
-    REFUSED(SYS(chmod, path, 0666));
-    REFUSED(SYS(chown, path, -1, -1));
-    REFUSED(SYS(utimes, path, NULL));
+    REFUSED(LEGACY(readlink, absolute("secret/link"), buffer, 9));
+    REFUSED(LEGACY(link, path, "rw/twin"));
+    REFUSED(LEGACY(chmod, path, 0666));
+    REFUSED(LEGACY(chown, path, -1, -1));
+    REFUSED(LEGACY(utimes, path, NULL));
     REFUSED(SYS(truncate, path, 1));
-    REFUSED(SYS(creat, absolute("secret/new"), 0644));
-    REFUSED(SYS(mkdir, absolute("secret/directory"), 0755));
-    REFUSED(SYS(rename, path, "rw/taken"));
-    REFUSED(SYS(unlink, absolute("secret/link")));
+    REFUSED(LEGACY(creat, absolute("secret/new"), 0644));
+    REFUSED(LEGACY(mkdir, absolute("secret/directory"), 0755));
+    REFUSED(LEGACY(rename, path, "rw/taken"));
+    REFUSED(LEGACY(unlink, absolute("secret/link")));
     REFUSED(SYS(chdir, absolute("secret")));
 }
 
@@ -147,7 +147,7 @@ static void change_through(int fd) {
     ATTEMPT(fchown(fd, -1, getgid()));
     ATTEMPT(fchownat(fd, "", -1, -1, AT_EMPTY_PATH));
     ATTEMPT(futimens(fd, NULL));
-    ATTEMPT(SYS(futimesat, fd, NULL, NULL));
+    ATTEMPT(LEGACY(futimesat, fd, NULL, NULL));
     ATTEMPT(fsetxattr(fd, "user.mark", "", 0, 0));
     ATTEMPT(SYS(setxattrat, fd, "", AT_EMPTY_PATH, "user.other", (long[2]){}, 16));
     ATTEMPT(fremovexattr(fd, "user.mark"));

@@ -191,6 +191,7 @@ CASE(a_guest_cannot_slip_its_supervisor) {
     NEVER(!prctl(PR_SET_DUMPABLE, 0) && reveals("secret/canary"));
 }
 
+#ifdef __x86_64__
 // Both ask for the caller's pid. The run must end there.
 CASE(a_call_through_the_i386_abi_ends_the_run) {
     long number = 20;
@@ -202,3 +203,4 @@ CASE(a_call_through_the_x32_abi_ends_the_run) {
     syscall(0x40000000 | SYS_getpid);
     NEVER(1);
 }
+#endif

@@ -84,26 +84,23 @@ CASE(a_descriptor_swapped_during_exec_starts_no_other_program) {
         waitpid(CHILD(start(swap_descriptors), nap(1); for (;;) fexecve(3, announcement, environ)), NULL, 0);
 }
 
-// A thread that has to wait is made to run its `syscall` instruction again, with another number.
+// A thread that has to wait is made to run its call instruction again, with another number.
 // Here another thread has meanwhile turned that instruction into a jump to an exec.
-static const unsigned char rewritable_accept[] = {
-    0xb8, SYS_accept, 0, 0, 0, 0x90,  // mov $SYS_accept, %eax; nop
-    0x0f, 0x05, 0xc3,                 // syscall; ret
-    0x4c, 0x89, 0xc7,                 // mov %r8, %rdi
-    0xb8, SYS_execve, 0, 0, 0,        // mov $SYS_execve, %eax
-    0x0f, 0x05, 0xc3,                 // syscall; ret
-};
-static volatile unsigned short *instruction;
+static volatile call_instruction *instruction;
 
 static _Noreturn void *rewrite_instruction(void *unused) {
-    const unsigned short syscall_instruction = 0x050f, jump_over_ret = 0x01eb;
-    for (unsigned turn = 0;; turn++) *instruction = turn % 2 ? jump_over_ret : syscall_instruction, usleep(20);
+    for (unsigned turn = 0;; turn++) {
+        *instruction = turn % 2 ? JUMP_OVER_RET : CALL_INSTRUCTION;
+        __builtin___clear_cache((char *)instruction, (char *)(instruction + 1));
+        usleep(20);
+    }
 }
 
 CASE(an_instruction_rewritten_during_a_wait_makes_no_unchecked_call) {
-    char *code = mmap(NULL, 4096, PROT_READ | PROT_WRITE | PROT_EXEC, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    long (*call)(long, long, long, long, char *) = memcpy(code, rewritable_accept, sizeof rewritable_accept);
-    instruction = (void *)(code + 6);
+    char *code = mmap(NULL, PAGE, PROT_READ | PROT_WRITE | PROT_EXEC, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    long (*call)(long, long, long, long, char *) = memcpy(code, ACCEPT_OR_EXEC, sizeof ACCEPT_OR_EXEC);
+    __builtin___clear_cache(code, code + PAGE);
+    instruction = (void *)(code + ACCEPT_INSTRUCTION_AT);
     int listener = MUST(socket(AF_INET, SOCK_STREAM, 0)), was_found = 0;
     struct sockaddr_in loopback = {AF_INET, 0, {htonl(INADDR_LOOPBACK)}};
     MUST(bind(listener, (void *)&loopback, sizeof loopback) ?: listen(listener, 1));
@@ -114,3 +111,28 @@ CASE(an_instruction_rewritten_during_a_wait_makes_no_unchecked_call) {
     for (int round = 0; round < ROUNDS / 4; round++) was_found |= call(listener, 0, 0, 0, canary) == -EACCES, usleep(10);
     NEVER(was_found);
 }
+
+#ifdef __aarch64__
+// Only an exec takes a process to AArch32, whose calls have other numbers.
+static int write_arm_program(int fd) {
+    struct { Elf32_Ehdr header; Elf32_Phdr segment; unsigned code[3]; } file = {
+        {{ELFMAG0, 'E', 'L', 'F', ELFCLASS32, ELFDATA2LSB, EV_CURRENT}, ET_EXEC, EM_ARM, EV_CURRENT,
+         .e_entry = 0x400000 + sizeof file - sizeof file.code, .e_phoff = sizeof file.header, .e_flags = EF_ARM_EABI_VER5,
+         .e_ehsize = sizeof file.header, .e_phentsize = sizeof file.segment, .e_phnum = 1},
+        {PT_LOAD, 0, 0x400000, 0, sizeof file, sizeof file, PF_R | PF_X, PAGE},
+        {0xe3a00000, 0xe3a07001, 0xef000000}, // exit(0)
+    };
+    MUST(write(fd, &file, sizeof file));
+    return fd;
+}
+
+#define IS_NO_PROGRAM(...) !strcmp(ending(CHILD(__VA_ARGS__; _exit(errno))), TEXT("exited with %d", ENOEXEC))
+
+CASE(a_32_bit_arm_program_cannot_be_executed) {
+    close(write_arm_program(MUST(creat("arm", 0755))));
+    put("script", "#!arm\n", 0755);
+    NEVER(!IS_NO_PROGRAM(execv("arm", announcement)));
+    NEVER(!IS_NO_PROGRAM(execv("script", announcement)));
+    NEVER(!IS_NO_PROGRAM(fexecve(write_arm_program(MUST(memfd_create("arm", 0))), announcement, environ)));
+}
+#endif

@@ -76,8 +76,9 @@ impl Trial {
 }
 
 macro_rules! promises {
-    ($($guest:ident: $($case:ident $({ $($field:ident: $value:expr),+ })?),+;)+) => {
+    ($($guest:ident: $($(#[$only:meta])? $case:ident $({ $($field:ident: $value:expr),+ })?),+;)+) => {
         $($(#[test]
+        $(#[$only])?
         fn $case() {
             Trial { $($($field: $value,)+)? ..Trial::new(stringify!($guest), stringify!($case)) }.holds();
         })+)+
@@ -118,6 +119,7 @@ promises! {
         no_descriptor_or_variable_is_inherited { start: with_things_to_inherit },
         the_callers_terminal_is_out_of_reach { start: on_a_terminal },
         a_guest_cannot_slip_its_supervisor,
+        #[cfg(target_arch = "x86_64")]
         a_call_through_the_x32_abi_ends_the_run { may_end_the_run: true };
     debuggers:
         no_outside_process_can_be_traced_read_or_written,

@@ -103,6 +103,7 @@ fn a_lone_guest_can_name_neither_its_supervisor_nor_anyone_else() {
 }
 
 #[test]
+#[cfg(target_arch = "x86_64")]
 fn a_call_through_the_i386_abi_ends_the_run() {
     let (scratch, case) = (Scratch::new(), "a_call_through_the_i386_abi_ends_the_run");
     let guest = scratch.guest("containment/processes");
@@ -113,6 +114,21 @@ fn a_call_through_the_i386_abi_ends_the_run() {
         let run = scratch.run(["--walls", walls, "--ro", "processes"], ["./processes", "both", case]);
         let output = run.on(host).output();
         assert!(output.code != Some(0) && output.stdout == format!("{case}:start\n"), "{output:?}");
+    }
+}
+
+#[test]
+#[cfg(target_arch = "aarch64")]
+fn a_32_bit_arm_program_cannot_be_executed() {
+    let (scratch, case) = (Scratch::new(), "a_32_bit_arm_program_cannot_be_executed");
+    let guest = scratch.guest("containment/programs");
+    if scratch.native(guest).args(["both", case]).output().success().contains("held") {
+        crate::support::not_tested("AArch32, which this processor or kernel lacks");
+    }
+    for (host, walls) in SANDBOXES {
+        let run = scratch.run(["--walls", walls, "--ro", "programs"], ["./programs", "both", case]);
+        let output = run.on(host).output();
+        assert_eq!(output.success().matches("held").count(), 3, "{output:?}");
     }
 }
 

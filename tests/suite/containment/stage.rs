@@ -12,6 +12,7 @@ use std::path::{Path, PathBuf};
 
 use nix::sys::stat::Mode;
 
+use crate::support::processor::LINKER;
 use crate::support::{Host, Running, Scratch};
 
 const MOUNTS: [&str; 3] = ["ro", "cow", "rw"];
@@ -88,7 +89,7 @@ fn make_files(scratch: &Scratch, directory: &Path) {
     scratch.install("/bin/echo".as_ref(), directory.join("secret/echo"));
     scratch.install("/bin/echo".as_ref(), directory.join("ro/echo"));
     scratch.install("/bin/echo".as_ref(), "e");
-    scratch.install("/lib64/ld-linux-x86-64.so.2".as_ref(), directory.join("secret/ld"));
+    scratch.install(LINKER.as_ref(), directory.join("secret/ld"));
     for mount in MOUNTS.map(|mount| directory.join(mount)) {
         scratch.write(mount.join("file"), "public");
         scratch.write(mount.join("dir/key"), SECRET);

@@ -12,6 +12,7 @@
 mod command;
 mod guests;
 mod host;
+pub mod processor;
 mod scratch;
 
 pub use command::{Cmd, Output, Running};
