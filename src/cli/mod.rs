@@ -121,6 +121,7 @@ pub fn main() -> ExitCode {
     // No guest may read or trace this process, which holds the user's environment and terminal.
     let _ = nix::sys::prctl::set_dumpable(false);
     crate::kernel::logging::init();
+    crate::host::name_service::use_only_built_in();
     crate::host::launch::limit_heaps(1);
     crate::host::launch::make_room_for_descriptors(io::stderr().as_fd());
     let ended = match Cli::try_parse() {

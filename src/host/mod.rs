@@ -14,6 +14,7 @@ pub mod launch;
 pub mod locks;
 pub mod memory;
 pub mod mounts;
+pub mod name_service;
 pub mod notify;
 pub mod nursery;
 pub mod proc_dir;
