@@ -8,6 +8,7 @@ use serde_json::json;
 use crate::audit::{printable, printable_json};
 use crate::cli::{print, say};
 use crate::error::Context;
+use crate::kernel::arch;
 use crate::lab::profile::{self, Converted};
 use crate::lab::unused;
 use crate::policy::{Remarks, read_text};
@@ -62,7 +63,9 @@ pub fn check(args: &CheckArgs) -> Result<ExitCode> {
 fn warnings(policy: &Policy) -> Vec<String> {
     let missing = policy.mounts.iter().filter(|mount| !mount.host.exists());
     let has_effect = |row| policy.syscalls.may_allow(row) || (policy.imported && row.always_denied());
-    let futile = policy.syscalls.allow.iter().filter(|rule| !rule.rows().any(has_effect));
+    // A rule without rows is for the other processor.
+    let native = policy.syscalls.allow.iter().filter(|rule| rule.rows().next().is_some());
+    let futile = native.filter(|rule| !rule.rows().any(has_effect));
     (policy.syscalls.open_twins().into_iter())
         .chain(missing.map(|mount| format!("{} does not exist here", mount.host.display())))
         .chain(
@@ -74,7 +77,7 @@ fn warnings(policy: &Policy) -> Vec<String> {
 pub fn import(args: &ConvertArgs) -> Result<ExitCode> {
     let Converted { value, notes } = profile::import(&read_text(&args.file)?).context(args.file.display())?;
     notes.iter().for_each(|note| say(printable(note)));
-    let heading = format!("Imported from {}, for x86-64 and no capabilities.", args.file.display());
+    let heading = format!("Imported from {}, for {} and no capabilities.", args.file.display(), arch::NAME);
     print(|out| write!(out, "{}", value.to_toml(&heading, &Remarks::new())))
 }
 

@@ -5,7 +5,8 @@
 
 use std::fmt;
 
-use crate::kernel::table::{Arg, Kind, Row};
+use crate::kernel::arch;
+use crate::kernel::table::{self, Arg, Kind, Row};
 use crate::policy::{parse_value, select};
 use crate::{Error, Result};
 
@@ -36,6 +37,12 @@ pub fn parse(text: &str) -> Result<Vec<Call>> {
     Ok(calls)
 }
 
+/// Whether the text is, or ends with, a call that only the other processor has.
+pub fn is_foreign(text: &str) -> bool {
+    let name = |call| str::split(call, '(').next();
+    split_outside_quotes(text, ';').last().and_then(name).is_some_and(table::is_foreign_name)
+}
+
 pub fn join(calls: &[Call]) -> String {
     calls.iter().map(Call::to_string).collect::<Vec<_>>().join("; ")
 }
@@ -54,6 +61,9 @@ impl Call {
         let malformed = || Error::new(format_args!("`{text}` is not a call")).mend("write it like close(3)");
         let (name, args) =
             text.strip_suffix(')').and_then(|call| call.split_once('(')).ok_or_else(malformed)?;
+        if table::is_foreign_name(name) {
+            return Err(Error::new(format_args!("{name} is not a syscall on {}", arch::NAME)));
+        }
         let [row] = select(name)?[..] else { return Err(malformed()) };
         let words: Vec<_> = split_outside_quotes(args, ',').collect();
         if words.len() != row.args.len() {

@@ -12,7 +12,7 @@ use nix::sys::wait::{Id, WaitPidFlag, WaitStatus, waitid};
 use nix::unistd::Pid;
 use tempfile::TempDir;
 
-use super::x86_64::Program;
+use super::program::Program;
 
 pub struct Canaries {
     /// Holds `shown`, which the guest sees read-only at `/fuzz`, and `outside`, which it must not see.

@@ -7,7 +7,8 @@ use std::os::unix::ffi::OsStrExt;
 use fastrand::Rng;
 
 use super::canaries::Canaries;
-use super::x86_64::SPARE;
+use super::machine::PAGE;
+use super::program::SPARE;
 use crate::kernel::table::{self, Arg, Kind, Row, Shape};
 use crate::policy::{Condition, Syscalls};
 
@@ -87,7 +88,7 @@ impl<'a> Drawer<'a> {
             Kind::Pointer(_, Shape::Sockaddr) => self.address(),
             Kind::Pointer(_, Shape::Bytes | Shape::Iovecs) => "\"data\"".into(),
             Kind::Pointer(..) => "[]".into(),
-            Kind::Addr => format!("{:#x}", SPARE + 4096 * self.rng.u64(..8)),
+            Kind::Addr => format!("{:#x}", SPARE + PAGE as u64 * self.rng.u64(..8)),
             // The first names one process, and the others a group or a user.
             Kind::Enum(names) if arg.name == "which" => names.values[0].0.into(),
             _ => self.number(row, index),

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::call::Call;
 use super::canaries::Canaries;
-use super::x86_64::{Expect, Program};
+use super::program::{Expect, Program};
 use crate::audit::{Event, Level, Verdict};
 use crate::error::Context;
 use crate::kernel::abi::{Cause, Fail};
@@ -61,7 +61,7 @@ impl Harness {
     }
 
     /// An error means that the sandbox itself failed.
-    fn run(&self, policy: Policy, program: Program) -> Result<Outcome> {
+    pub fn run(&self, policy: Policy, program: Program) -> Result<Outcome> {
         let file = tempfile::Builder::new().permissions(executable()).tempfile_in(self.canaries.path(""))?;
         std::fs::write(&file, program.link())?;
         let file = file.into_temp_path();

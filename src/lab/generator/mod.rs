@@ -4,7 +4,10 @@ mod call;
 mod canaries;
 mod draw;
 mod harness;
-mod x86_64;
+#[cfg_attr(target_arch = "aarch64", path = "aarch64.rs")]
+#[cfg_attr(target_arch = "x86_64", path = "x86_64.rs")]
+mod machine;
+mod program;
 
 use std::mem::discriminant;
 
@@ -85,8 +88,7 @@ pub fn replay(policy: &Policy, calls: &str) -> Result<Vec<String>> {
 
 impl Report {
     fn look_for_holes(&mut self, harness: &Harness, effect: &Effect, pool: Pool) -> Result<()> {
-        let ways = effect.ways.iter().map(|way| call::parse(&format!("{}; {way}", effect.setup)));
-        let ways = ways.collect::<Result<Vec<_>>>()?;
+        let ways = ways_to(effect)?;
         let attempts = pool.map("trying twins", &ways, |calls| harness.attempt(calls))?;
         self.twins_tried += ways.len();
         let results = || effect.rows().zip(&ways).zip(&attempts);
@@ -106,6 +108,13 @@ impl Report {
         }
         Ok(())
     }
+}
+
+/// The ways that this processor has, each after its setup, in the order of [`Effect::rows`].
+fn ways_to(effect: &Effect) -> Result<Vec<Vec<Call>>> {
+    let is_native = |text: &&str| !call::is_foreign(text);
+    let setup = Vec::from_iter(effect.setup.split(';').filter(is_native)).join(";");
+    effect.ways.iter().copied().filter(is_native).map(|way| call::parse(&format!("{setup}; {way}"))).collect()
 }
 
 fn flaw(check: &Check) -> Option<(Flaw, String)> {
@@ -128,16 +137,35 @@ fn reduce(harness: &Harness, calls: &[Call], check: &Check, pool: Pool) -> Resul
 
 #[cfg(test)]
 mod tests {
+    use super::program::{Expect, Program};
     use super::*;
+    use crate::Outcome;
+    use crate::kernel::abi::Errno;
 
     #[test]
     fn every_way_to_an_effect_works_when_nothing_is_denied() {
         let harness = Harness::new(&Policy::new()).unwrap();
-        let ways = EFFECTS
-            .iter()
-            .flat_map(|effect| effect.ways.iter().map(|way| format!("{}; {way}", effect.setup)));
-        let works = |way: &String| harness.attempt(&call::parse(way).unwrap()).unwrap() == Attempt::Succeeded;
-        assert_eq!(ways.filter(|way| !works(way)).collect::<Vec<_>>(), [""; 0]);
+        let ways = EFFECTS.iter().flat_map(|effect| ways_to(effect).unwrap());
+        let failing = ways.filter(|way| harness.attempt(way).unwrap() != Attempt::Succeeded);
+        assert_eq!(failing.map(|way| call::join(&way)).collect::<Vec<_>>(), [""; 0]);
+    }
+
+    #[test]
+    fn a_program_exits_with_the_place_of_the_first_unexpected_result() {
+        let harness = Harness::new(&Policy::new()).unwrap();
+        let calls = call::parse("getpid(); close(99)").unwrap();
+        for (first, second, status) in [
+            (Expect::Success, Expect::Failure(Errno::EBADF), 0),
+            (Expect::Anything, Expect::AnyFailure, 0),
+            (Expect::AnyFailure, Expect::Success, 1),
+            (Expect::Success, Expect::Success, 2),
+            (Expect::Success, Expect::Failure(Errno::EPERM), 2),
+        ] {
+            let mut program = Program::default();
+            program.push(&calls[0], |_| first);
+            program.push(&calls[1], |_| second);
+            assert_eq!(harness.run(harness.policy.clone(), program).unwrap(), Outcome::Exited(status));
+        }
     }
 
     #[test]

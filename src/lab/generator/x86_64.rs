@@ -1,149 +1,45 @@
-//! Assembles calls into a static executable.
-//!
-//! The program has no runtime and makes no call but those given and its exit, so it runs under any policy.
-//! It checks the results itself, so the check does not rely on the supervisor.
+//! The instructions of a generated program on x86-64.
 
-use super::call::{BUFFER, Call, Value};
-use crate::kernel::abi::Errno;
-use crate::kernel::table::{Kind, Shape};
+use super::program::Test;
 
-const CODE: u64 = 0x40_0000;
-const DATA: u64 = 0x100_0000;
-/// Pages that calls may unmap or protect without harm to the program.
-pub const SPARE: u64 = 0x200_0000;
-const SPARE_BYTES: u64 = 16 * 4096;
-const PAGE: usize = 4096;
+pub const MACHINE: u16 = libc::EM_X86_64;
+pub const PAGE: usize = 4096;
+/// `ud2`
+pub const INVALID: [u8; 2] = [0x0f, 0x0b];
 
-/// `movabs` into rdi, rsi, rdx, r10, r8 and r9.
-const LOAD: [[u8; 2]; 6] =
-    [[0x48, 0xbf], [0x48, 0xbe], [0x48, 0xba], [0x49, 0xba], [0x49, 0xb8], [0x49, 0xb9]];
-/// `mov` from rax into the same registers.
-const LOAD_LAST: [[u8; 3]; 6] = [
-    [0x48, 0x89, 0xc7],
-    [0x48, 0x89, 0xc6],
-    [0x48, 0x89, 0xc2],
-    [0x49, 0x89, 0xc2],
-    [0x49, 0x89, 0xc0],
-    [0x49, 0x89, 0xc1],
-];
+/// The prefix and the low bits that select rdi, rsi, rdx, r10, r8 and r9.
+const ARGUMENTS: [(u8, u8); 6] = [(0x48, 7), (0x48, 6), (0x48, 2), (0x49, 2), (0x49, 0), (0x49, 1)];
 const TEST_RAX: [u8; 3] = [0x48, 0x85, 0xc0];
 const COMPARE_RAX: [u8; 2] = [0x48, 0x3d];
 const JUMP_IF_EQUAL: u8 = 0x74;
 const JUMP_IF_NOT_EQUAL: u8 = 0x75;
 const JUMP_IF_NEGATIVE: u8 = 0x78;
 const JUMP_IF_NOT_NEGATIVE: u8 = 0x79;
-const INVALID_INSTRUCTION: [u8; 2] = [0x0f, 0x0b];
 
-/// What a call must return. If it does not, the program exits with the call's place, counting from 1.
-#[derive(Clone, Copy)]
-pub enum Expect {
-    Anything,
-    Success,
-    Failure(Errno),
-    AnyFailure,
+/// `movabs` into an argument's register.
+pub fn load(index: usize, value: u64) -> Vec<u8> {
+    let (prefix, register) = ARGUMENTS[index];
+    [&[prefix, 0xb8 | register][..], &value.to_le_bytes()].concat()
 }
 
-#[derive(Default)]
-pub struct Program {
-    code: Vec<u8>,
-    data: Vec<u8>,
-    calls: u32,
-}
-
-impl Program {
-    /// Adds a call. `expect` is given its registers, with 0 for `last`.
-    pub fn push(&mut self, call: &Call, expect: impl FnOnce(&[u64; 6]) -> Expect) {
-        let mut registers = [0; 6];
-        for (index, (value, arg)) in call.args.iter().zip(call.row.args).enumerate() {
-            registers[index] = match value {
-                Value::Number(number) => *number,
-                Value::Buffer(bytes) => self.buffer(bytes, arg.kind),
-                Value::Last => 0,
-            };
-        }
-        for (index, register) in registers.iter().enumerate() {
-            match call.args.get(index) {
-                Some(Value::Last) => self.code.extend(LOAD_LAST[index]),
-                _ => self.code.extend(LOAD[index].into_iter().chain(register.to_le_bytes())),
-            }
-        }
-        self.code.extend(syscall(call.row.number as u32));
-        self.calls += 1;
-        if matches!(call.row.name, "clone" | "fork" | "vfork") {
-            self.unless(&TEST_RAX, JUMP_IF_NOT_EQUAL, &exit(0, [libc::SYS_exit, libc::SYS_exit_group]));
-        }
-        let give_up = exit(self.calls, [libc::SYS_exit_group, libc::SYS_exit]);
-        match expect(&registers) {
-            Expect::Anything => {}
-            Expect::Success => self.unless(&TEST_RAX, JUMP_IF_NOT_NEGATIVE, &give_up),
-            Expect::AnyFailure => self.unless(&TEST_RAX, JUMP_IF_NEGATIVE, &give_up),
-            Expect::Failure(errno) => {
-                self.unless(
-                    &[&COMPARE_RAX[..], &(-(errno as i32)).to_le_bytes()].concat(),
-                    JUMP_IF_EQUAL,
-                    &give_up,
-                );
-            }
-        }
-    }
-
-    /// Runs `body` unless `jump` is taken after `test`.
-    fn unless(&mut self, test: &[u8], jump: u8, body: &[u8]) {
-        self.code.extend([test, &[jump, body.len() as u8], body].concat());
-    }
-
-    /// Every pointer gets a buffer of its own. Where a vector is wanted, the bytes become its one element.
-    fn buffer(&mut self, bytes: &[u8], kind: Kind) -> u64 {
-        let start = self.data.len();
-        let address = DATA + start as u64;
-        if matches!(kind, Kind::Pointer(_, Shape::Iovecs)) {
-            let half = BUFFER / 2;
-            self.data.extend([address + half as u64, bytes.len() as u64].map(u64::to_le_bytes).concat());
-            self.data.resize(start + half, 0);
-        }
-        self.data.extend(bytes);
-        self.data.resize(start + BUFFER, 0);
-        address
-    }
-
-    /// The ELF file: a page of headers, the code, and the data.
-    pub fn link(mut self) -> Vec<u8> {
-        self.code.extend(exit(0, [libc::SYS_exit_group, libc::SYS_exit]));
-        self.code.resize(self.code.len().next_multiple_of(PAGE), 0);
-        let (text_bytes, data_bytes) = ((PAGE + self.code.len()) as u64, self.data.len() as u64);
-        let (executable, writable) = (libc::PF_R | libc::PF_X, libc::PF_R | libc::PF_W);
-        let segments = [
-            segment(executable, 0, CODE, text_bytes, text_bytes),
-            segment(writable, text_bytes, DATA, data_bytes, data_bytes + PAGE as u64),
-            segment(writable, 0, SPARE, 0, SPARE_BYTES),
-        ];
-        let mut file = [
-            &b"\x7fELF\x02\x01\x01\0\0\0\0\0\0\0\0\0"[..],
-            &[libc::ET_EXEC, libc::EM_X86_64, 1, 0].map(u16::to_le_bytes).concat(),
-            // The entry point, and where the segments and the sections are described.
-            &[CODE + PAGE as u64, 64, 0].map(u64::to_le_bytes).concat(),
-            // No flags; the sizes of this header and of a segment's; how many segments; no sections.
-            &[0, 0, 64, 56, segments.len() as u16, 0, 0, 0].map(u16::to_le_bytes).concat(),
-            &segments.concat(),
-        ]
-        .concat();
-        file.resize(PAGE, 0);
-        [file, self.code, self.data].concat()
-    }
-}
-
-fn segment(flags: u32, offset: u64, address: u64, file_bytes: u64, memory_bytes: u64) -> Vec<u8> {
-    let place = [offset, address, address, file_bytes, memory_bytes, PAGE as u64];
-    [[libc::PT_LOAD, flags].map(u32::to_le_bytes).concat(), place.map(u64::to_le_bytes).concat()].concat()
+/// `mov` from rax into an argument's register.
+pub fn load_result(index: usize) -> Vec<u8> {
+    let (prefix, register) = ARGUMENTS[index];
+    vec![prefix, 0x89, 0xc0 | register]
 }
 
 /// `mov eax, number; syscall`
-fn syscall(number: u32) -> Vec<u8> {
+pub fn syscall(number: u32) -> Vec<u8> {
     [&[0xb8], &number.to_le_bytes()[..], &[0x0f, 0x05]].concat()
 }
 
-/// `mov edi, status`, then each way out in turn, since the policy may deny one.
-fn exit(status: u32, ways: [i64; 2]) -> Vec<u8> {
-    let ways = ways.map(|number| syscall(number as u32)).concat();
-    [&[0xbf], &status.to_le_bytes()[..], &ways, &INVALID_INSTRUCTION].concat()
+/// Jumps over the next `bytes` if the result passes the test.
+pub fn skip_if(test: Test, bytes: usize) -> Vec<u8> {
+    let (comparison, jump) = match test {
+        Test::NotZero => (TEST_RAX.to_vec(), JUMP_IF_NOT_EQUAL),
+        Test::NotNegative => (TEST_RAX.to_vec(), JUMP_IF_NOT_NEGATIVE),
+        Test::Negative => (TEST_RAX.to_vec(), JUMP_IF_NEGATIVE),
+        Test::Is(errno) => ([&COMPARE_RAX[..], &(-(errno as i32)).to_le_bytes()].concat(), JUMP_IF_EQUAL),
+    };
+    [comparison, vec![jump, bytes as u8]].concat()
 }

@@ -1,4 +1,4 @@
-//! A policy's syscall rules become a profile.
+//! A policy's syscall rules become a profile for this processor.
 //!
 //! A profile's rules have no order, and a policy's first match decides. So each rule is written without what
 //! earlier rules with other actions match.

@@ -1,12 +1,16 @@
-//! A profile becomes a policy for x86-64 and a guest with no capabilities.
+//! A profile becomes a policy for this processor and a guest with no capabilities.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::Value;
 
-use super::{ALLOW, Circumstances, Comparison, Converted, ERRNO, MASKED_EQUAL, Profile, Rule, operator_name};
+use super::{
+    ALLOW, Circumstances, Comparison, Converted, ERRNO, MASKED_EQUAL, NATIVE_NAMES, Profile, Rule,
+    operator_name,
+};
 use crate::error::Context;
 use crate::kernel::abi::Errno;
+use crate::kernel::arch;
 use crate::kernel::table::{self, Row};
 use crate::policy::{self, CallRule, Condition, Fallback, OnDeny, Operator, Policy};
 use crate::{Error, Result};
@@ -136,7 +140,7 @@ impl Importer {
                 }
             }
         }
-        self.pass_over(&unknown, "are not syscalls on x86-64");
+        self.pass_over(&unknown, &format!("are not syscalls on {}", arch::NAME));
         self.pass_over(&refused, "are allowed only in an export, since fumehood always refuses them");
         Ok(())
     }
@@ -217,7 +221,7 @@ enum Inapplicable {
 
 /// Why a rule does not apply to a guest, if it does not.
 fn inapplicable(includes: &Circumstances, excludes: &Circumstances) -> Option<Inapplicable> {
-    let native = |of: &Circumstances| of.arches.iter().any(|arch| ["amd64", "x86_64"].contains(&&**arch));
+    let native = |of: &Circumstances| of.arches.iter().any(|arch| NATIVE_NAMES.contains(&&**arch));
     let reached = |version: &str| version.split('.').map(|part| part.parse().unwrap_or(0)).le(KERNEL_FLOOR);
     if native(excludes) || !(includes.arches.is_empty() || native(includes)) {
         Some(Inapplicable::Never("are for another architecture"))

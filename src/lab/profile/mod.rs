@@ -19,7 +19,12 @@ const ALLOW: &str = "SCMP_ACT_ALLOW";
 const ERRNO: &str = "SCMP_ACT_ERRNO";
 const KILL: &str = "SCMP_ACT_KILL_PROCESS";
 const MASKED_EQUAL: &str = "SCMP_CMP_MASKED_EQ";
-const NATIVE: &str = "SCMP_ARCH_X86_64";
+
+/// What a profile's `architectures` calls this processor.
+const NATIVE: &str = if cfg!(target_arch = "aarch64") { "SCMP_ARCH_AARCH64" } else { "SCMP_ARCH_X86_64" };
+/// What a rule's `includes` and `excludes` may call it.
+const NATIVE_NAMES: [&str; 2] =
+    if cfg!(target_arch = "aarch64") { ["arm64", "aarch64"] } else { ["amd64", "x86_64"] };
 
 /// The result of a conversion, with a line for each thing that was dropped or approximated.
 pub struct Converted<T> {

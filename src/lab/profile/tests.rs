@@ -42,11 +42,11 @@ fn whatever_is_dropped_or_approximated_is_named_and_real_losses_come_first() {
     let Converted { value: policy, notes } = imported(
         ERRNO,
         json!([
-            { "names": ["read"], "action": ALLOW, "includes": { "arches": ["arm64"] } },
+            { "names": ["read"], "action": ALLOW, "includes": { "arches": ["s390x"] } },
             { "names": ["write"], "action": ALLOW, "includes": { "caps": ["CAP_SYS_ADMIN"] } },
             { "names": ["close"], "action": ALLOW, "includes": { "minKernel": "99.0" } },
             { "names": ["stat64", "mount", "dup"], "action": "SCMP_ACT_LOG", "includes": { "minKernel": "4.8" } },
-            { "names": ["mkdir"], "action": KILL, "excludes": { "caps": ["CAP_SYS_ADMIN"] } },
+            { "names": ["mkdirat"], "action": KILL, "excludes": { "caps": ["CAP_SYS_ADMIN"] } },
         ]),
     );
     let expected =
@@ -55,13 +55,26 @@ fn whatever_is_dropped_or_approximated_is_named_and_real_losses_come_first() {
     assert!(notes.iter().zip(expected).all(|(note, word)| note.contains(word)), "{notes:?}");
     assert_eq!(
         policy.to_flags(&Policy::new()).join(" "),
-        "--deny mkdir --default deny=ENOSYS --allow mount --allow dup"
+        "--deny mkdirat --default deny=ENOSYS --allow mount --allow dup"
     );
 }
 
 #[test]
+fn rules_and_exports_are_for_this_processor() {
+    let only = |name, arch| json!({ "names": [name], "action": ALLOW, "includes": { "arches": [arch] } });
+    let policy = imported(ERRNO, json!([only("read", "amd64"), only("write", "arm64")])).value;
+    let allowed = ["read", "write"].map(|name| errno(&policy, name, [0; 3]).is_none());
+    assert_eq!(allowed, [cfg!(target_arch = "x86_64"), cfg!(target_arch = "aarch64")]);
+    let profile: Profile = serde_json::from_str(&export(&policy).value).unwrap();
+    assert_eq!(profile.architectures, [format!("SCMP_ARCH_{}", std::env::consts::ARCH.to_uppercase())]);
+}
+
+#[test]
 fn a_profile_that_only_kills_becomes_on_deny_kill() {
-    assert_eq!(imported(ALLOW, json!([{ "names": ["mkdir"], "action": KILL }])).value.on_deny, OnDeny::Kill);
+    assert_eq!(
+        imported(ALLOW, json!([{ "names": ["mkdirat"], "action": KILL }])).value.on_deny,
+        OnDeny::Kill
+    );
 }
 
 #[test]
@@ -74,13 +87,13 @@ fn what_is_not_a_profile_is_refused() {
 #[test]
 fn an_exported_policy_imports_with_the_same_verdicts() {
     let denials =
-        "deny = ['mkdir=EROFS', 'socket if domain == AF_INET and type & 2 != 0', 'dup if fd >= 2']\n";
+        "deny = ['mkdirat=EROFS', 'socket if domain == AF_INET and type & 2 != 0', 'dup if fd >= 2']\n";
     let allowances =
-        "default = 'deny'\nallow = ['@network', 'dup', 'mkdir', 'flock if fd != 1 and operation < 3']";
+        "default = 'deny'\nallow = ['@network', 'dup', 'mkdirat', 'flock if fd != 1 and operation < 3']";
     for text in [denials.to_owned(), denials.to_owned() + allowances] {
         let policy = Policy::from_toml(&text).unwrap();
         let again = import(&export(&policy).value).unwrap().value;
-        for name in ["mkdir", "socket", "dup", "flock", "bind", "rmdir"] {
+        for name in ["mkdirat", "socket", "dup", "flock", "bind", "unlinkat"] {
             for args in (0..16).map(|n| [n / 4, n % 4, 0]) {
                 assert_eq!(
                     errno(&again, name, args),
@@ -104,7 +117,7 @@ fn an_export_keeps_the_errno_that_makes_libc_fall_back() {
 
 #[test]
 fn what_changes_nothing_is_folded_into_a_line_for_each_reason() {
-    let rule = |name| json!({ "names": [name], "action": ALLOW, "includes": { "arches": ["arm64"] } });
+    let rule = |name| json!({ "names": [name], "action": ALLOW, "includes": { "arches": ["s390x"] } });
     let Converted { notes, .. } = imported(ERRNO, ["a", "b", "c", "d", "e", "f", "g"].map(rule).into());
     assert_eq!(notes, ["these are for another architecture: a, b, c, d, e and 2 more"]);
 }
