@@ -62,6 +62,14 @@ impl Learner {
                 refused.push(rule.to_string());
             }
         }
+        // What was learned on the other processor is kept for it.
+        for rule in earlier.syscalls.allow.iter().filter(|rule| rule.rows().next().is_none()) {
+            if bound.syscalls.default == Fallback::Allow || bound.syscalls.allow.contains(rule) {
+                self.merged_calls.push(rule.clone());
+            } else {
+                refused.push(rule.to_string());
+            }
+        }
         let rules = bound.to_rules()?;
         for pattern in &earlier.allow_exec {
             let allowed =

@@ -37,10 +37,9 @@ pub fn parse(text: &str) -> Result<Vec<Call>> {
     Ok(calls)
 }
 
-/// Whether the text is, or ends with, a call that only the other processor has.
-pub fn is_foreign(text: &str) -> bool {
-    let name = |call| str::split(call, '(').next();
-    split_outside_quotes(text, ';').last().and_then(name).is_some_and(table::is_foreign_name)
+/// The name of the text's last call, if only the other processor has that.
+pub fn foreign_name(text: &str) -> Option<&str> {
+    split_outside_quotes(text, ';').last()?.split('(').next().filter(|name| table::is_foreign_name(name))
 }
 
 pub fn join(calls: &[Call]) -> String {

@@ -60,9 +60,11 @@ pub fn test(policy: &Policy, runs: usize, pool: Pool) -> Result<Report> {
             .caveats
             .push("a seccomp filter around fumehood may answer first, so any errno counts as a refusal");
     }
-    for effect in
-        EFFECTS.iter().filter(|effect| effect.rows().any(|row| policy.syscalls.names_in_denial(row)))
-    {
+    let is_denied = |effect: &&Effect| {
+        effect.rows().any(|row| policy.syscalls.names_in_denial(row))
+            || foreign_denial(policy, effect).is_some()
+    };
+    for effect in EFFECTS.iter().filter(is_denied) {
         report.look_for_holes(&harness, effect, pool)?;
     }
     let mut drawer = Drawer::new(policy.seed, &policy.syscalls, &harness.canaries);
@@ -92,11 +94,11 @@ impl Report {
         let attempts = pool.map("trying twins", &ways, |calls| harness.attempt(calls))?;
         self.twins_tried += ways.len();
         let results = || effect.rows().zip(&ways).zip(&attempts);
-        let Some(((denied, _), _)) = results().find(|(_, attempt)| **attempt == Attempt::Denied) else {
-            return Ok(());
-        };
+        let denied =
+            results().find(|(_, attempt)| **attempt == Attempt::Denied).map(|((row, _), _)| row.name);
+        let Some(denied) = denied.or_else(|| foreign_denial(&harness.policy, effect)) else { return Ok(()) };
         for ((open, calls), _) in results().filter(|(_, attempt)| **attempt == Attempt::Succeeded) {
-            let (start, end) = (format!("{} is denied", denied.name), format!(" through {}", open.name));
+            let (start, end) = (format!("{denied} is denied"), format!(" through {}", open.name));
             if !self
                 .findings
                 .iter()
@@ -112,9 +114,16 @@ impl Report {
 
 /// The ways that this processor has, each after its setup, in the order of [`Effect::rows`].
 fn ways_to(effect: &Effect) -> Result<Vec<Vec<Call>>> {
-    let is_native = |text: &&str| !call::is_foreign(text);
+    let is_native = |text: &&str| call::foreign_name(text).is_none();
     let setup = Vec::from_iter(effect.setup.split(';').filter(is_native)).join(";");
     effect.ways.iter().copied().filter(is_native).map(|way| call::parse(&format!("{setup}; {way}"))).collect()
+}
+
+/// A way that the policy denies outright and this processor lacks. Such a rule stops nothing here.
+fn foreign_denial(policy: &Policy, effect: &Effect) -> Option<&'static str> {
+    let outright = || policy.syscalls.deny.iter().filter(|rule| !rule.to_string().contains(" if "));
+    let mut names = effect.ways.iter().filter_map(|way| call::foreign_name(way));
+    names.find(|name| outright().any(|rule| rule.names_foreign(name)))
 }
 
 fn flaw(check: &Check) -> Option<(Flaw, String)> {
@@ -166,6 +175,16 @@ mod tests {
             program.push(&calls[1], |_| second);
             assert_eq!(harness.run(harness.policy.clone(), program).unwrap(), Outcome::Exited(status));
         }
+    }
+
+    #[test]
+    fn denying_a_legacy_call_leaves_a_hole_whether_or_not_the_processor_has_it() {
+        let policy = Policy::from_toml("deny = ['rmdir']").unwrap();
+        let mut report = Report::default();
+        let effect = EFFECTS.iter().find(|effect| effect.does == "remove a folder").unwrap();
+        report.look_for_holes(&Harness::new(&policy).unwrap(), effect, Pool { jobs: 1 }).unwrap();
+        let details = Vec::from_iter(report.findings.iter().map(|finding| &finding.detail));
+        assert_eq!(details, ["rmdir is denied, but the guest can still remove a folder through unlinkat"]);
     }
 
     #[test]
