@@ -155,6 +155,9 @@ mod tests {
     fn every_way_to_an_effect_works_when_nothing_is_denied() {
         let harness = Harness::new(&Policy::new()).unwrap();
         let ways = EFFECTS.iter().flat_map(|effect| ways_to(effect).unwrap());
+        // Many arm64 kernels are built without protection keys, and so without this call.
+        let is_optional = |call: &Call| cfg!(target_arch = "aarch64") && call.row.name == "pkey_mprotect";
+        let ways = ways.filter(|way| !way.iter().any(is_optional));
         let failing = ways.filter(|way| harness.attempt(way).unwrap() != Attempt::Succeeded);
         assert_eq!(failing.map(|way| call::join(&way)).collect::<Vec<_>>(), [""; 0]);
     }
