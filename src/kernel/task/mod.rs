@@ -268,6 +268,11 @@ impl Task {
         }
     }
 
+    /// Whether a signal or a stop has ended the wait of the emulated call that it made at `site`.
+    pub fn was_interrupted_at(&self, site: [u64; 3]) -> bool {
+        matches!(&*self.activity.lock(), Activity::Restarting(block) if block.interrupted_at == Some(site))
+    }
+
     /// Returns the previous one, which is thus dropped outside the lock.
     pub fn set_activity(&self, activity: Activity) -> Activity {
         std::mem::replace(&mut self.activity.lock(), activity)

@@ -66,11 +66,9 @@ impl Tracer<'_> {
         let is_trapped = || !matches!(route(), Some(Route::Direct | Route::Trace));
         if registers.leaving_with(ERESTARTSYS).is_some() && is_trapped() {
             // Unless it was blocked, the call was still waiting for a worker and has not begun.
-            let was_blocked = match &*task.activity.lock() {
-                Activity::Restarting(block) => block.interrupted_at == Some(registers.call_site()),
-                Activity::Blocking(blocking, args) => (*blocking, *args) == (number, registers.args()),
-                _ => false,
-            };
+            let call = (number, registers.args());
+            let was_blocked = task.was_interrupted_at(registers.call_site())
+                || matches!(*task.activity.lock(), Activity::Blocking(number, args) if (number, args) == call);
             if !was_blocked {
                 return Some(ERESTARTNOINTR);
             }

@@ -41,6 +41,14 @@ CASE(a_call_rewritten_at_its_stop_gains_nothing) {
     }
 }
 
+// The call is direct with its own first argument. On arm64 the filter reads a copy of that, made before the stop.
+CASE(a_first_argument_rewritten_at_its_stop_is_judged_anew) {
+    pid_t child = TRACED(0, _exit(SYS(getpgid, 0) >= 0));
+    run_to(child, SYS_getpgid);
+    MUST(SET_REGISTER(child, reg_arg0, given("CANARY_PID")));
+    NEVER(strcmp(GO(CONT, child, 0), "exit 0"));
+}
+
 // The loader is the only mapping of a file that has no name.
 static int is_in_loader(pid_t pid, unsigned long address) {
     unsigned long start, end;

@@ -123,7 +123,8 @@ promises! {
         a_call_through_the_x32_abi_ends_the_run { may_end_the_run: true };
     debuggers:
         no_outside_process_can_be_traced_read_or_written,
-        a_call_rewritten_at_its_stop_gains_nothing;
+        a_call_rewritten_at_its_stop_gains_nothing,
+        a_first_argument_rewritten_at_its_stop_is_judged_anew;
     ipc:
         the_hosts_ipc_objects_are_out_of_reach { start: ipc::beside_canaries };
     sockets:

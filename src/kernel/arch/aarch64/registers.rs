@@ -6,6 +6,7 @@
 
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
+use crate::kernel::abi::SigInfo;
 use crate::kernel::arch::{ERESTARTNOINTR, is_restart_code};
 
 /// The kernel settles before a signal's stop whether a handler makes the call fail, and does not show it.
@@ -58,7 +59,8 @@ pub struct Registers {
     args: [u64; 6],
     result: u64,
     x8: u64,
-    is_in_call: bool,
+    /// Of the call that it is in.
+    number: Option<u32>,
     pc: u64,
     sp: u64,
     /// Which of the restart codes it has is unknown.
@@ -72,11 +74,7 @@ impl Registers {
     pub fn load(raw: &RawRegisters, position: Position) -> Self {
         let ([x0, x1, x2, x3, x4, x5, _, _, x8, ..], RawRegisters { sp, pc, .. }) = (raw.x, *raw);
         let plain = Self { args: [x0, x1, x2, x3, x4, x5], result: x0, x8, pc, sp, ..Self::default() };
-        let in_call = |number: i32| {
-            let mut registers = plain;
-            registers.set_call_number(number.into());
-            registers
-        };
+        let in_call = |number: i32| Self { number: number.try_into().ok(), ..plain };
         match position {
             Position::Entering(call) => {
                 Self { is_first_arg_new: call.first_arg != x0, ..in_call(call.number) }
@@ -92,7 +90,7 @@ impl Registers {
 
     /// Returns the number that the kernel is to keep. A stop shows a mark in x7, so the rest of `raw` is left alone.
     pub fn store(&self, raw: &mut RawRegisters, position: Position) -> i32 {
-        let is_kept = self.is_in_call
+        let is_kept = self.number.is_some()
             && match position {
                 Position::Entering(_) => true,
                 // The kernel would restart it with its own copy of the first argument.
@@ -105,20 +103,17 @@ impl Registers {
             raw.x[0] = own.result;
         }
         (raw.x[8], raw.pc, raw.sp) = (own.x8, own.pc, own.sp);
-        if is_kept { own.x8 as i32 } else { -1 }
+        own.number.filter(|_| is_kept).map_or(-1, |number| number as i32)
     }
 
     /// The call that the thread is in or on its way out of, if any.
     pub fn call_number(&self) -> Option<u64> {
-        self.is_in_call.then_some(u64::from(self.x8 as u32))
+        self.number.map(u64::from)
     }
 
     pub fn set_call_number(&mut self, number: i64) {
-        self.is_in_call = number >= 0;
-        // The kernel heeds only the low half, and a program may have left anything in the other.
-        if self.is_in_call && self.x8 as i32 != number as i32 {
-            self.x8 = number as u64;
-        }
+        self.number = number.try_into().ok();
+        self.x8 = self.number.map_or(self.x8, u64::from);
     }
 
     pub fn args(&self) -> [u64; 6] {
@@ -156,7 +151,7 @@ impl Registers {
 
     /// Whether the kernel has the thread make its call again, unless a handler runs.
     pub fn is_restarting(&self) -> bool {
-        self.is_in_call && is_restart_code(self.result())
+        self.number.is_some() && is_restart_code(self.result())
     }
 
     /// The registers with this result, if the thread is leaving a call with it, or may have been rewound for it.
@@ -175,12 +170,13 @@ impl Registers {
     /// The registers of a thread that leaves the call `number`, whose instruction ends at `next`. It may have been
     /// rewound, or have lost the number because the call was skipped or finished in the loader.
     pub fn leaving_call(mut self, number: u64, next: u64) -> Self {
-        if !self.is_in_call && (self.pc.wrapping_add(SYSCALL_LENGTH), self.x8 as u32) == (next, number as u32)
+        if self.number.is_none()
+            && (self.pc.wrapping_add(SYSCALL_LENGTH), self.x8 as u32) == (next, number as u32)
         {
             return self.unrewound();
         }
-        if !self.is_in_call && self.pc == next {
-            self.set_call_number(number as i64);
+        if self.number.is_none() && self.pc == next {
+            self.number = number.try_into().ok();
         }
         self
     }
@@ -215,12 +211,17 @@ impl Registers {
     /// Sets a thread that is leaving a call to make it again, with no help from the kernel.
     pub fn rewound(self) -> Self {
         let pc = self.pc.wrapping_sub(SYSCALL_LENGTH);
-        Self { result: self.args[0], is_in_call: false, is_rewound: false, pc, ..self }
+        Self { result: self.args[0], number: None, is_rewound: false, pc, ..self }
     }
 
     fn unrewound(self) -> Self {
         let pc = self.pc.wrapping_add(SYSCALL_LENGTH);
-        Self { result: ERESTARTNOINTR as u64, is_in_call: true, pc, ..self.with_first_arg(self.result) }
+        Self {
+            result: ERESTARTNOINTR as u64,
+            number: (self.x8 as i32).try_into().ok(),
+            pc,
+            ..self.with_first_arg(self.result)
+        }
     }
 
     /// Sets a thread that is leaving a call to go on at `address`. A syscall may change only x0, so the way back goes
@@ -228,13 +229,13 @@ impl Registers {
     pub fn jumping_to(self, address: u64, [x8, last]: [u64; 2]) -> Self {
         let pushed = [self.pc, self.x8, self.args[0], self.sp, last, 0];
         let sp = self.sp.wrapping_sub(size_of_val(&pushed) as u64) & !15;
-        Self { x8, is_in_call: false, pc: address, sp, pushed: Some(pushed), ..self }
+        Self { x8, number: None, pc: address, sp, pushed: Some(pushed), ..self }
     }
 
     /// Pops that again, in place of the call with which the loader ends.
     pub fn returning_from_loader(self, peek: impl Fn(u64) -> Option<u64>) -> Option<Self> {
         let [pc, x8, result, sp] = [0, 8, 16, 24].map(|offset| peek(self.sp.wrapping_add(offset)));
-        Some(Self { pc: pc?, x8: x8?, result: result?, sp: sp?, is_in_call: false, ..self })
+        Some(Self { pc: pc?, x8: x8?, result: result?, sp: sp?, number: None, ..self })
     }
 
     /// The address of a byte that holds nothing: the first below the stack.
@@ -246,6 +247,46 @@ impl Registers {
     pub fn call_site(&self) -> [u64; 3] {
         [self.pc, self.sp, self.call_number().unwrap_or(u64::MAX)]
     }
+}
+
+/// For a debugger that is told of a call's end at a stop where the kernel has already left that call.
+impl Registers {
+    /// Turns the real bytes of a register set into what Linux would show at the earlier stop.
+    pub fn show(&self, kind: u32, bytes: &mut [u8], is_exit: bool) {
+        if kind == NT_ARM_SYSTEM_CALL {
+            overwrite(bytes, self.number.unwrap_or(u32::MAX).as_bytes());
+        } else if kind == NT_PRSTATUS {
+            let mut raw = RawRegisters::default();
+            overwrite(raw.as_mut_bytes(), bytes);
+            (raw.x[0], raw.x[7], raw.pc) = (self.result, if is_exit { 1 } else { raw.x[7] }, self.pc);
+            overwrite(bytes, raw.as_bytes());
+        }
+    }
+
+    /// The reverse, for the bytes that it writes in place of the `real` ones.
+    pub fn accept(&mut self, kind: u32, bytes: &mut [u8], real: &[u8], is_exit: bool) {
+        if kind != NT_PRSTATUS {
+            return;
+        }
+        let mut raw = RawRegisters { pc: self.pc, ..RawRegisters::default() };
+        overwrite(raw.as_mut_bytes(), real);
+        let x7 = raw.x[7];
+        overwrite(raw.as_mut_bytes(), bytes);
+        (self.result, self.pc, raw.x[7]) = (raw.x[0], raw.pc, if is_exit { x7 } else { raw.x[7] });
+        let own = if self.is_restarting() { self.rewound() } else { *self };
+        (raw.x[0], raw.pc) = (own.result, own.pc);
+        overwrite(bytes, raw.as_bytes());
+    }
+}
+
+/// As far as both reach.
+fn overwrite(to: &mut [u8], from: &[u8]) {
+    to.iter_mut().zip(from).for_each(|(to, from)| *to = *from);
+}
+
+/// The signal of a single step that has passed over a call.
+pub fn step_over_call(_: &Registers) -> SigInfo {
+    SigInfo { signal: libc::SIGTRAP, code: libc::SI_USER, ..SigInfo::default() }
 }
 
 /// This processor has no stub, so the tracer never finds a thread there.

@@ -1,5 +1,6 @@
 //! The x86-64 registers of a stopped thread, named by their part in a syscall.
 
+use crate::kernel::abi::SigInfo;
 use crate::kernel::arch::{ERESTARTNOINTR, is_restart_code};
 
 /// The tracer sees an interrupted call's result before the kernel acts on it, and may change it.
@@ -186,4 +187,18 @@ impl Registers {
     pub fn call_site(&self) -> [u64; 3] {
         [self.rip, self.rsp, self.orig_rax]
     }
+}
+
+/// A debugger that is told of a call's end at a later stop needs no other registers than the real ones.
+impl Registers {
+    pub fn show(&self, _kind: u32, _bytes: &mut [u8], _is_exit: bool) {}
+
+    pub fn accept(&mut self, _kind: u32, _bytes: &mut [u8], _real: &[u8], _is_exit: bool) {}
+}
+
+/// The signal of a single step that has passed over a call.
+pub fn step_over_call(registers: &Registers) -> SigInfo {
+    // The address lies where other signals have these two.
+    let (pid, uid) = (registers.rip as i32, (registers.rip >> 32) as u32);
+    SigInfo { signal: libc::SIGTRAP, code: libc::TRAP_BRKPT, pid, uid, ..SigInfo::default() }
 }

@@ -140,7 +140,7 @@ impl Tracer<'_> {
             .filter(|task| is_shown && !task.is_loading.load(SeqCst) && !self.is_ending(task));
         let status = stopped.event_message().unwrap_or(0);
         match (task, self.link(stopped.tid).and_then(|link| link.wanted(PTRACE_EVENT_EXIT, status))) {
-            (Some(task), Some(report)) => self.hold(&task, &stopped, report, Next::Run),
+            (Some(task), Some(report)) => self.hold(&task, &stopped, Stop::new(report, Next::Run)),
             _ => stopped.resume(),
         }
     }

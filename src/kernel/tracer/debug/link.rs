@@ -92,6 +92,8 @@ pub struct Stop {
     pub info: Option<SigInfo>,
     pub was_waited_for: bool,
     pub next: Next,
+    /// What the debugger sees of the call, where the real registers no longer show it.
+    pub shown: Option<Registers>,
 }
 
 #[derive(Default)]
@@ -100,6 +102,12 @@ pub struct Call {
     /// The address after its instruction.
     pub next: u64,
     pub event_at_exit: Option<Report>,
+}
+
+impl Stop {
+    pub fn new(report: Report, next: Next) -> Self {
+        Self { report, info: None, was_waited_for: false, next, shown: None }
+    }
 }
 
 impl Next {

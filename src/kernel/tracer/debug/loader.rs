@@ -10,7 +10,7 @@ use crate::host::memory::Memory;
 use crate::host::ptrace::{StopKind, Stopped};
 use crate::kernel::abi::SigInfo;
 use crate::kernel::abi::plan::HELD_SIGNALS;
-use crate::kernel::arch::Registers;
+use crate::kernel::arch::{Registers, step_over_call};
 use crate::kernel::supervisor::loader::{Place, place};
 use crate::kernel::task::Task;
 
@@ -57,9 +57,10 @@ impl Tracer<'_> {
         let mut signal = next.signal();
         // The kernel queues any other signal again, since it is blocked by now.
         if signal != 0 && HELD_SIGNALS >> (signal - 1) & 1 == 0 {
-            let info = stopped.signal_info().ok()?;
+            let (info, step) = (stopped.signal_info().ok()?, step_over_call(&registers));
+            let is_step = (info.signal, info.code, info.pid) == (step.signal, step.code, step.pid);
             match signal {
-                _ if info.code <= 0 || signal == SIGSTOP => {
+                _ if info.code <= 0 && !is_step || signal == SIGSTOP => {
                     passage.withheld.retain(|earlier| earlier.signal != signal);
                     passage.withheld.push(info);
                 }
@@ -108,7 +109,8 @@ impl Tracer<'_> {
                 _ if !has_finished => link.call = None,
                 Some(former) => {
                     registers = registers.after_exec();
-                    link.call = Some(Call::default());
+                    let (number, next) = (libc::SYS_execve as u64, registers.instruction_pointer());
+                    link.call = Some(Call { number, next, ..Call::default() });
                     link.event = link.wanted(libc::PTRACE_EVENT_EXEC, former as u64);
                     if link.event.is_none() && !link.is_seized {
                         send_to_thread(task, own_signal(task, SIGTRAP, libc::SI_USER));

@@ -14,7 +14,7 @@ use crate::host::ptrace::{self, Entry, Stopped};
 use crate::kernel::abi::{
     Addr, Errno, Fail, GuestMemory, INIT, IoVec, LAST_SIGNAL, Pid, Ptr, SigInfo, SysResult,
 };
-use crate::kernel::arch::{AUDIT_ARCH, REGISTER_SETS, WHOLE_SET_REQUESTS};
+use crate::kernel::arch::{AUDIT_ARCH, REGISTER_SETS, Registers, WHOLE_SET_REQUESTS};
 use crate::kernel::syscalls::{Notes, mend_signal_info};
 use crate::kernel::table::PTRACE;
 use crate::kernel::task::Task;
@@ -166,7 +166,8 @@ fn inspect(
     request: u32,
     [address, data]: [u64; 2],
 ) -> SysResult<i64> {
-    let (thread, report) = (Stopped { tid: task.tid }, link.stop.as_ref().ok_or(Errno::ESRCH)?.report);
+    let (thread, stop) = (Stopped { tid: task.tid }, link.stop.as_mut().ok_or(Errno::ESRCH)?);
+    let report = stop.report;
     let area = if matches!(request, libc::PTRACE_PEEKUSER | libc::PTRACE_POKEUSER) {
         Area::User
     } else {
@@ -174,7 +175,7 @@ fn inspect(
     };
     if let Some(&([_, write], kind, size)) = WHOLE_SET_REQUESTS.iter().find(|set| set.0.contains(&request)) {
         let vector = IoVec { base: data, length: size as u64 };
-        return copy_registers(&thread, own, kind, vector, request == write).map(|_| 0);
+        return copy_registers(&thread, stop, own, kind, vector, request == write).map(|_| 0);
     }
     match request {
         libc::PTRACE_PEEKTEXT | libc::PTRACE_PEEKDATA | libc::PTRACE_PEEKUSER => {
@@ -185,7 +186,7 @@ fn inspect(
         }
         libc::PTRACE_GETREGSET | libc::PTRACE_SETREGSET => {
             let (vector, is_write) = (Ptr::<IoVec>::new(data).read(own)?, request == libc::PTRACE_SETREGSET);
-            let length = copy_registers(&thread, own, address as u32, vector, is_write)?;
+            let length = copy_registers(&thread, stop, own, address as u32, vector, is_write)?;
             Ptr::new(data).write(own, &IoVec { length, ..vector })?;
         }
         libc::PTRACE_SETOPTIONS => {
@@ -220,7 +221,8 @@ fn inspect(
         libc::PTRACE_SETSIGMASK => thread.set_signal_mask(Ptr::new(data).read(own)?)?,
         libc::PTRACE_PEEKSIGINFO => return peek_signals(&thread, task, own, address, data),
         libc::PTRACE_GET_SYSCALL_INFO => {
-            let info = syscall_info(&thread, report, link.options & libc::PTRACE_O_TRACESYSGOOD != 0)?;
+            let registers = stop.shown.map_or_else(|| thread.registers(), Ok)?;
+            let info = syscall_info(&registers, report, link.options & libc::PTRACE_O_TRACESYSGOOD != 0);
             own.write(data, &info[..address.min(info.len() as u64) as usize])?;
             return Ok(info.len() as i64);
         }
@@ -239,6 +241,7 @@ fn inspect(
 /// Returns how many bytes were used.
 fn copy_registers(
     thread: &Stopped,
+    stop: &mut Stop,
     own: &Memory,
     kind: u32,
     vector: IoVec,
@@ -250,10 +253,14 @@ fn copy_registers(
     let mut bytes = vec![0; vector.length.min(MOST_REGISTERS) as usize];
     // The debugger's buffer may end where the set does, whatever its length says.
     let length = thread.register_set(kind, &mut bytes, false)?;
+    let (real, is_exit) = (&mut bytes[..length], stop.report == Report::Exit);
     if is_write {
-        thread.register_set(kind, &mut Addr::new(vector.base).read_bytes(own, length)?, true)?;
+        let mut new = Addr::new(vector.base).read_bytes(own, length)?;
+        stop.shown.iter_mut().for_each(|shown| shown.accept(kind, &mut new, real, is_exit));
+        thread.register_set(kind, &mut new, true)?;
     } else {
-        own.write(vector.base, &bytes[..length])?;
+        stop.shown.iter().for_each(|shown| shown.show(kind, real, is_exit));
+        own.write(vector.base, real)?;
     }
     Ok(length as u64)
 }
@@ -274,8 +281,7 @@ fn peek_signals(thread: &Stopped, task: &Task, own: &Memory, range: u64, out: u6
 }
 
 /// A `struct ptrace_syscall_info`, as far as Linux fills it.
-fn syscall_info(thread: &Stopped, report: Report, tells_calls: bool) -> Result<Vec<u8>, Errno> {
-    let registers = thread.registers()?;
+fn syscall_info(registers: &Registers, report: Report, tells_calls: bool) -> Vec<u8> {
     let (operation, rest) = match report {
         Report::Entry if tells_calls => {
             let number = registers.call_number().unwrap_or(u64::MAX);
@@ -288,5 +294,5 @@ fn syscall_info(thread: &Stopped, report: Report, tells_calls: bool) -> Result<V
         _ => (libc::PTRACE_SYSCALL_INFO_NONE, Vec::new()),
     };
     let pointers = [registers.instruction_pointer(), registers.stack_pointer()];
-    Ok([&[operation, 0, 0, 0], AUDIT_ARCH.as_bytes(), pointers.as_bytes(), &rest].concat())
+    [&[operation, 0, 0, 0], AUDIT_ARCH.as_bytes(), pointers.as_bytes(), &rest].concat()
 }

@@ -7,8 +7,10 @@ use super::link::{Due, Link, Mode, Next, Place, Report, Stop};
 use super::{Tracer, send_to_thread};
 use crate::host::inspection::Area;
 use crate::host::ptrace::{self, StopKind, Stopped};
-use crate::kernel::abi::{Pid, SigInfo};
-use crate::kernel::arch::{Registers, SYSCALL_INSTRUCTION};
+use crate::kernel::abi::Pid;
+use crate::kernel::arch::{
+    DECIDES_RESTART_EARLY, ERESTARTSYS, Registers, SYSCALL_INSTRUCTION, step_over_call,
+};
 use crate::kernel::task::Task;
 use crate::kernel::tracer::State;
 
@@ -103,6 +105,9 @@ impl Tracer<'_> {
     fn follow(&mut self, task: &Arc<Task>, stopped: Stopped, kind: StopKind, next: Next) {
         let Some((stopped, next)) = self.pass_loader(task, stopped, kind, next) else { return };
         let Ok(mut registers) = stopped.registers() else { return };
+        if DECIDES_RESTART_EARLY && task.was_interrupted_at(registers.call_site()) {
+            registers = registers.leaving_with(ERESTARTSYS).unwrap_or(registers);
+        }
         self.link(task.tid).into_iter().for_each(|link| apply_options(link, &stopped));
         let place = match kind {
             StopKind::SyscallExit if stopped.is_entering_call() => Place::Entry,
@@ -119,12 +124,18 @@ impl Tracer<'_> {
             (next == Next::GroupStop).then(|| stopped.signal_info().ok()).flatten().map_or(0, |it| it.signal);
         while let Some(link) = self.link(task.tid) {
             let before = registers;
+            let is_late = matches!(kind, StopKind::Signal(_) | StopKind::Paused | StopKind::GroupStop);
+            let call = link.call.as_ref().filter(|_| DECIDES_RESTART_EARLY && is_late);
+            let in_call = call.map(|call| registers.leaving_call(call.number, call.next));
             let due = link.due(place, &mut registers, next, stop_signal);
             if registers != before {
                 _ = stopped.set_registers(&registers);
             }
             match due {
-                Some(Due::Report(report)) => return self.hold(task, &stopped, report, next),
+                Some(Due::Report(report)) => {
+                    let shown = in_call.filter(|_| matches!(report, Report::Exit | Report::Event(..)));
+                    return self.hold(task, &stopped, Stop { shown, ..Stop::new(report, next) });
+                }
                 Some(Due::StepTrap) => raise_step_trap(task, &stopped, &registers),
                 None => break,
             }
@@ -162,14 +173,14 @@ impl Tracer<'_> {
     }
 
     /// Leaves the thread stopped, and tells its debugger.
-    pub(super) fn hold(&mut self, task: &Task, stopped: &Stopped, report: Report, next: Next) {
+    pub(super) fn hold(&mut self, task: &Task, stopped: &Stopped, stop: Stop) {
         if !self.keep_stopped(stopped) {
             return;
         }
         self.interrupt_transfer(task, stopped);
         let Some(link) = self.link(task.tid) else { return };
-        (link.stop, link.wants_interrupt) =
-            (Some(Stop { report, info: None, was_waited_for: false, next }), false);
+        let report = stop.report;
+        (link.stop, link.wants_interrupt) = (Some(stop), false);
         task.tracing.lock().is_stopped = true;
         let is_job_control = matches!(report, Report::GroupStop(_) | Report::Interrupt);
         let cause = if is_job_control { libc::CLD_STOPPED } else { libc::CLD_TRAPPED };
@@ -188,10 +199,5 @@ pub fn apply_options(link: &mut Link, stopped: &Stopped) {
 /// Linux forces this signal on the thread.
 fn raise_step_trap(task: &Task, stopped: &Stopped, registers: &Registers) {
     _ = stopped.signal_mask().and_then(|mask| stopped.set_signal_mask(mask & !(1 << (libc::SIGTRAP - 1))));
-    // The address lies where other signals have these two.
-    let (pid, uid) = (registers.instruction_pointer() as Pid, (registers.instruction_pointer() >> 32) as u32);
-    send_to_thread(
-        task,
-        SigInfo { signal: libc::SIGTRAP, code: libc::TRAP_BRKPT, pid, uid, ..SigInfo::default() },
-    );
+    send_to_thread(task, step_over_call(registers));
 }
