@@ -39,7 +39,10 @@
 #define BAD_POINTER ((void *)8)
 #define BAD_FD 999
 #define FIXTURE_TIME 1000000000
-#define CASE_SECONDS 40
+#ifndef SLOWDOWN
+#define SLOWDOWN 1
+#endif
+#define CASE_SECONDS (40 * SLOWDOWN)
 
 static const char *current_case = "main";
 // The program itself, for cases that execute it.

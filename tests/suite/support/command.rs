@@ -17,7 +17,7 @@ use nix::unistd::Pid;
 use super::scratch::hand_over;
 use super::{Host, is_root};
 
-/// Generous, because it only turns a hang into a failure.
+/// Generous, because it only turns a hang into a failure. An emulated machine multiplies it by `SLOWDOWN`.
 const TIME_LIMIT: Duration = Duration::from_secs(120);
 const OUTPUT_LIMIT: usize = 256 << 20;
 const STDOUT: usize = 0;
@@ -40,8 +40,8 @@ impl Cmd {
     pub(super) fn new(program: &OsStr, directory: &Path) -> Self {
         let (args, env, wrapper, input) = Default::default();
         let (program, directory) = (program.to_owned(), directory.to_owned());
-        let command =
-            Cmd { program, args, env, wrapper, directory, host: Host::AsIs, input, limit: TIME_LIMIT };
+        let limit = TIME_LIMIT * std::env::var("SLOWDOWN").map_or(1, |factor| factor.parse().unwrap());
+        let command = Cmd { program, args, env, wrapper, directory, host: Host::AsIs, input, limit };
         command.env("PATH", "/usr/local/bin:/usr/bin:/bin").env("LANG", "C.UTF-8")
     }
 
