@@ -96,10 +96,8 @@ impl Planner {
     }
 
     /// Whether the call is the dynamic linker's, whose faults are not the program's.
-    ///
-    /// It has mapped the libraries by the time that it sets up thread-local storage.
     fn follow_linker(&mut self, event: &Event, row: &Row) -> bool {
-        if row.name == "arch_prctl" {
+        if libraries_are_mapped(event, row) {
             self.linking.remove(&event.pid);
         }
         let is_linker = self.linking.contains(&event.pid);
@@ -138,6 +136,17 @@ impl Planner {
         }
         ranked.sort_by_key(|(rank, _)| *rank);
         ranked.into_iter().map(|(_, injection)| injection).collect()
+    }
+}
+
+/// Whether the dynamic linker has gone on to set up the first thread, or to seal what it has relocated.
+///
+/// arm64 has no `arch_prctl`, and glibc before 2.34 calls `set_tid_address` only in a threaded program.
+fn libraries_are_mapped(event: &Event, row: &Row) -> bool {
+    match row.name {
+        "arch_prctl" | "set_tid_address" => true,
+        "mprotect" => event.args.get(2) == Some(&(libc::PROT_READ as u64)),
+        _ => false,
     }
 }
 
