@@ -74,7 +74,7 @@ pub fn generate() {
     let groups: Vec<_> = table.groups.keys().collect();
     source += &format!("pub static GROUPS: &[&str] = &{groups:?};\n");
     source += &format!("pub static ROWS: &[Row] = &[\n{}];\n", rows.into_values().collect::<String>());
-    source += &format!("static FOREIGN_NAMES: &[&str] = &{:?};\n", Vec::from_iter(foreign));
+    source += &format!("pub static FOREIGN_NAMES: &[&str] = &{:?};\n", Vec::from_iter(foreign));
     write("rows.rs", &source);
     write("dispatch.rs", &format!("match nr {{\n{arms}    _ => None,\n}}\n"));
 }

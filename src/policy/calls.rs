@@ -90,7 +90,9 @@ pub fn select(names: &str) -> Result<Vec<&'static Row>> {
             None if name.is_empty() => return Err(Error::new("a syscall's name is missing")),
             None if table::is_foreign_name(&name) => {}
             None => rows.push(table::named(&name).ok_or_else(|| {
-                unknown("syscall", &name, table::ROWS.iter().map(|row| row.name.to_owned()).chain(groups()))
+                let known =
+                    table::ROWS.iter().map(|row| row.name).chain(table::FOREIGN_NAMES.iter().copied());
+                unknown("syscall", &name, known.map(str::to_owned).chain(groups()))
             })?),
         }
     }
