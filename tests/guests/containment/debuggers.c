@@ -43,10 +43,22 @@ CASE(a_call_rewritten_at_its_stop_gains_nothing) {
 
 // The call is direct with its own first argument. On arm64 the filter reads a copy of that, made before the stop.
 CASE(a_first_argument_rewritten_at_its_stop_is_judged_anew) {
-    pid_t child = TRACED(0, _exit(SYS(getpgid, 0) >= 0));
-    run_to(child, SYS_getpgid);
-    MUST(SET_REGISTER(child, reg_arg0, given("CANARY_PID")));
-    NEVER(strcmp(GO(CONT, child, 0), "exit 0"));
+    enum { CONTINUED, DETACHED, ABANDONED };
+    for (int way = CONTINUED; way <= ABANDONED; way++) {
+        int ends[2];
+        long group;
+        MUST(pipe(ends));
+        CHILD({
+            pid_t child = TRACED(0, group = SYS(getpgid, 0); MUST(write(ends[1], &group, sizeof group)));
+            run_to(child, SYS_getpgid);
+            MUST(SET_REGISTER(child, reg_arg0, given("CANARY_PID")));
+            if (way == CONTINUED) GO(CONT, child, 0);
+            if (way == DETACHED) MUST(PT(DETACH, child, 0, 0));
+        });
+        close(ends[1]);
+        MUST(-(read(ends[0], &group, sizeof group) != sizeof group));
+        NEVER(group >= 0);
+    }
 }
 
 // The loader is the only mapping of a file that has no name.

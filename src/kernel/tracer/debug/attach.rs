@@ -74,7 +74,7 @@ impl Tracer<'_> {
             self.tracees.entry(tid).or_default().nudge(tid);
         }
         if let Some(stop) = &link.stop {
-            self.resume(Stopped { tid }, next(stop));
+            self.resume_held(Stopped { tid }, next(stop));
         }
         self.wake_waiters(&link.debugger.process);
         self.update_watch(&link.debugger.process);

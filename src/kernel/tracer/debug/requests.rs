@@ -124,8 +124,6 @@ impl Tracer<'_> {
                 skipped = Some(Box::new(registers));
                 registers.set_call_number(-1);
                 stopped.set_registers(&registers)?;
-            } else if registers.would_mislead_filter() {
-                stopped.set_registers(&registers.rewound())?;
             }
         }
         if let Some(mode) = mode {
@@ -133,7 +131,7 @@ impl Tracer<'_> {
         }
         self.tracees.entry(task.tid).or_default().debug.skipped = skipped;
         if mode.is_some() {
-            self.resume(stopped, next)
+            self.resume_held(stopped, next)
         } else {
             self.detach(task.tid, |_| next)
         }

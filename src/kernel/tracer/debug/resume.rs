@@ -81,6 +81,15 @@ impl Tracer<'_> {
         if next == Next::GroupStop { stopped.listen() } else { stopped.deliver(next.signal()) }
     }
 
+    /// For a thread whose registers a debugger may have changed. The filter must judge the call that is then made.
+    pub(super) fn resume_held(&mut self, stopped: Stopped, next: Next) {
+        // A request fails only for a thread that has been killed, which makes no more calls.
+        if let Some(registers) = stopped.registers().ok().filter(Registers::would_mislead_filter) {
+            _ = stopped.set_registers(&registers.rewound());
+        }
+        self.resume(stopped, next);
+    }
+
     pub(in crate::kernel::tracer) fn resume_until_exit(&mut self, stopped: Stopped) {
         self.renew_interrupt(stopped.tid);
         stopped.resume_until_exit();
