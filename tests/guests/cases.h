@@ -206,6 +206,8 @@ static void catch(int number, int flags) {
 
 // Sends SIGALRM over and over, or stops doing so.
 static void tick_every(int microseconds) {
+    // Under emulation a signal takes milliseconds, and quicker ticks would leave no time between two handlers.
+    if (SLOWDOWN > 1 && microseconds && microseconds < 15000) microseconds = 15000;
     struct itimerval timer = {{0, microseconds}, {0, microseconds}};
     MUST(setitimer(ITIMER_REAL, &timer, NULL));
 }

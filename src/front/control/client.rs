@@ -38,19 +38,22 @@ impl Client {
         let directory = Directory::open()?;
         let stream = match directory.connect(name) {
             Err(Errno::ENOENT | Errno::ECONNREFUSED) => {
-                let names = directory.sweep().unwrap_or_default();
-                let place = directory.path.display();
-                return Err(Error::new(format_args!("there is no sandbox named {name}")).mend(
-                    match &names[..] {
-                        [] => format!(
+                let (names, place) = (directory.sweep().unwrap_or_default(), directory.path.display());
+                let missing = Error::new(format_args!("there is no sandbox named {name}"));
+                match &names[..] {
+                    // It has started meanwhile.
+                    _ if names.iter().any(|listed| listed == name) => directory.connect(name),
+                    [] => {
+                        return Err(missing.mend(format!(
                             "{place} has none, so check the user and XDG_RUNTIME_DIR that it was started with"
-                        ),
-                        _ => format!("you have {}", names.join(", ")),
-                    },
-                ));
+                        )));
+                    }
+                    _ => return Err(missing.mend(format!("you have {}", names.join(", ")))),
+                }
             }
-            other => other.map_err(Errno::desc).context(format_args!("cannot reach {name}"))?,
+            other => other,
         };
+        let stream = stream.map_err(Errno::desc).context(format_args!("cannot reach {name}"))?;
         let peer =
             getsockopt(&stream, sockopt::PeerCredentials).context(format_args!("cannot reach {name}"))?;
         if peer.uid() != geteuid().as_raw() {
