@@ -221,7 +221,7 @@ fn a_set_id_program_does_not_become_a_supervisor() {
 }
 
 #[test]
-#[cfg(target_arch = "x86_64")]
+#[cfg_attr(not(target_arch = "x86_64"), ignore = "the page counts the table of x86-64")]
 fn the_threat_model_names_real_tests_and_counts_the_table() {
     let page = fs::read_to_string(in_repository("docs/security.md")).unwrap();
     let scratch = Scratch::new();

@@ -11,12 +11,14 @@ use crate::kernel::abi::{Errno, GuestMemory, Pid, SMALLEST_PAGE, SysResult, page
 use crate::kernel::syscalls::Call;
 use crate::protocol::Job;
 
-/// The longest single string, and the least room that all of them have.
+/// The longest single string.
 fn string_limit() -> usize {
     32 * page_size() as usize
 }
 
-const TOTAL_LIMIT: u64 = 6 << 20;
+/// The least and the most room that all of them have, whatever the size of a page.
+const LEAST_ROOM: u64 = 128 << 10;
+const MOST_ROOM: u64 = 6 << 20;
 const POINTER: usize = size_of::<u64>();
 
 /// What an exec puts on the new stack, measured against the limits of its process.
@@ -84,7 +86,7 @@ impl Arguments {
     fn new(tid: Pid) -> Result<Self, Errno> {
         let soft = |resource| proxy::resource_limit(tid, resource, None).map(|limit| limit.soft);
         let (stack, address_space) = (soft(libc::RLIMIT_STACK)?, soft(libc::RLIMIT_AS)?);
-        let limit = ((stack / 4).min(TOTAL_LIMIT) as usize).max(string_limit());
+        let limit = (stack / 4).clamp(LEAST_ROOM, MOST_ROOM) as usize;
         let stack_limit = ((stack.min(address_space) / page_size()).max(1) * page_size()) as usize;
         Ok(Self { limit, stack_limit, pointers: 0, strings: 0, first: 0, shown: Vec::new() })
     }
