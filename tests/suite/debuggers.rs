@@ -21,7 +21,13 @@ fn gdb_stops_watches_and_calls_into_a_threaded_program() {
     scratch.install(&compile("threads", &["-g"]), "threads");
     let orders =
         ["break add if amount == 3", "run", "info threads", "delete", "watch total", "continue", "delete"];
-    let orders = orders.into_iter().chain(["call add(1000000)", "print total > 1000000", "kill"]);
+    // Another thread could be between its load and its store, and undo the call.
+    let orders = orders.into_iter().chain([
+        "set scheduler-locking on",
+        "call add(1000000)",
+        "print total > 1000000",
+        "kill",
+    ]);
     for host in Host::all() {
         let gdb = scratch.run(["--ro=threads"], ["gdb", "-nx", "-batch", "threads"]);
         let output = gdb.args(orders.clone().flat_map(|order| ["-ex", order])).on(host).output();
