@@ -142,7 +142,7 @@ fn errors_point_at_the_line_and_suggest_a_name() {
         ("deny = ['read=EACCESS']", "did you mean `EACCES`?"),
         ("deny = ['socket if domain == AF_INT']", "did you mean `AF_INET`?"),
         ("deny = ['read if size > 1']", "`read(fd, buf, count)` has no argument `size`"),
-        ("deny = ['open if path == /etc']", "never what it points to"),
+        ("deny = ['openat if path == /etc']", "never what it points to"),
         ("command = 'nginx -g x'", "expected a list"),
         ("\ncommand = []", "line 2: the command is empty"),
         ("service = 'perhaps'", "neither true nor false"),
@@ -165,7 +165,7 @@ fn deny_outranks_allow_and_the_table_keeps_its_errnos() {
     let policy = "default = 'deny=EACCES'\nallow = ['@io']\ndeny = ['write=EIO if fd > 2', 'bpf']";
     assert_eq!(errno(policy, "write", &[1]), None);
     assert_eq!(errno(policy, "write", &[3]), Some(Errno::EIO));
-    assert_eq!(errno(policy, "mkdir", &[]), Some(Errno::EACCES));
+    assert_eq!(errno(policy, "mkdirat", &[]), Some(Errno::EACCES));
     assert_eq!(errno(policy, "bpf", &[]), Some(Errno::EPERM));
     assert_eq!(errno(policy, "clone3", &[]), None);
     assert_eq!(errno(policy, "exit_group", &[]), None);
@@ -173,10 +173,10 @@ fn deny_outranks_allow_and_the_table_keeps_its_errnos() {
 
 #[test]
 fn a_condition_follows_its_argument_and_ignores_unused_bits() {
-    let policy = "deny = ['open,openat if flags & O_WRONLY|O_RDWR != 0', 'chmod if mode == 0777', 'kill if pid == -1']";
-    assert!(errno(policy, "open", &[0, 2, 0]).is_some() && errno(policy, "openat", &[0, 2, 0]).is_none());
+    let policy = "deny = ['mq_open,open,openat if flags & O_WRONLY|O_RDWR != 0', 'fchmod if mode == 0777', 'kill if pid == -1']";
+    assert!(errno(policy, "mq_open", &[0, 2, 0]).is_some() && errno(policy, "openat", &[0, 2, 0]).is_none());
     assert!(errno(policy, "openat", &[0, 0, 1]).is_some());
-    assert!(errno(policy, "chmod", &[0, 1 << 16 | 0o777]).is_some());
+    assert!(errno(policy, "fchmod", &[0, 1 << 16 | 0o777]).is_some());
     assert!(errno(policy, "kill", &[u64::MAX]).is_some() && errno(policy, "kill", &[0xffff_ffff]).is_some());
 }
 
@@ -286,5 +286,9 @@ fn a_denial_that_leaves_a_twin_open_is_noticed() {
     );
     assert!(warnings("deny = ['mkdir,mkdirat', '@network', '@exec']").is_empty());
     assert!(warnings("deny = ['mkdir']\ndefault = 'deny'").is_empty());
-    assert!(EFFECTS.iter().all(|effect| effect.rows().count() == effect.ways.len()));
+    for effect in EFFECTS {
+        let known =
+            effect.names().filter(|name| table::named(name).is_some() || table::is_foreign_name(name));
+        assert_eq!(known.count(), effect.ways.len());
+    }
 }

@@ -122,7 +122,7 @@ pub static EFFECTS: &[Effect] = &[
 
 impl Effect {
     /// The call with which each way ends.
-    fn names(&self) -> impl Iterator<Item = &'static str> {
+    pub(super) fn names(&self) -> impl Iterator<Item = &'static str> {
         self.ways.iter().filter_map(|way| way.rsplit("; ").next()?.split('(').next())
     }
 

@@ -119,6 +119,8 @@ fn conda_and_nvm_leave_their_tokens_behind() {
 
 #[test]
 fn rustup_gives_the_toolchain_and_the_crates_but_no_token() {
+    let [stable, older] =
+        ["stable", "1.80.1"].map(|name| format!(".rustup/toolchains/{name}-{}-gnu", std::env::consts::ARCH));
     let files = [
         ".cargo/bin/rustup",
         ".cargo/bin/cargo -> rustup",
@@ -126,18 +128,17 @@ fn rustup_gives_the_toolchain_and_the_crates_but_no_token() {
         ".cargo/config.toml",
         ".cargo/registry/cache/x",
         ".rustup/settings.toml = default_toolchain = 'stable'",
-        ".rustup/toolchains/stable-x86_64-gnu/bin/cargo",
-        ".rustup/toolchains/stable-x86_64-gnu/lib/rustlib/x",
-        ".rustup/toolchains/1.80.1-x86_64-gnu/bin/cargo",
+        &format!("{stable}/bin/cargo"),
+        &format!("{stable}/lib/rustlib/x"),
+        &format!("{older}/bin/cargo"),
     ];
     let machine = Machine::new("~/.cargo/bin", &files);
-    let stable = ".rustup/toolchains/stable-x86_64-gnu";
     assert_eq!(
         machine.view("cargo"),
         (format!(".cargo/registry {stable}/bin {stable}/lib"), format!("{stable}/bin"))
     );
     fs::write(machine.shell.cwd.join("rust-toolchain.toml"), "[toolchain]\nchannel = '1.80'").unwrap();
-    assert_eq!(machine.view("cargo").1, ".rustup/toolchains/1.80.1-x86_64-gnu/bin");
+    assert_eq!(machine.view("cargo").1, format!("{older}/bin"));
 }
 
 #[test]

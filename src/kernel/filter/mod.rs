@@ -73,7 +73,12 @@ fn ranges(watches: &dyn Fn(&Row) -> bool) -> Vec<(u32, Leaf)> {
     let past_table = table::ROWS.last().map_or(0, |row| row.number + 1);
     let leaf_at = |number| table::row(number).map_or(unknown, |row| leaf(row, watches));
     let mut ranges: Vec<_> = (0..=past_table).map(|number| (number as u32, leaf_at(number))).collect();
-    ranges.extend([(FOREIGN_NUMBERS.start, Leaf::Always(SECCOMP_RET_TRACE)), (FOREIGN_NUMBERS.end, unknown)]);
+    if !FOREIGN_NUMBERS.is_empty() {
+        ranges.extend([
+            (FOREIGN_NUMBERS.start, Leaf::Always(SECCOMP_RET_TRACE)),
+            (FOREIGN_NUMBERS.end, unknown),
+        ]);
+    }
     ranges.dedup_by(|next, first| matches!((first.1, next.1), (Leaf::Always(a), Leaf::Always(b)) if a == b));
     ranges
 }

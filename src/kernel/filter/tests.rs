@@ -50,8 +50,11 @@ fn unknown_numbers_are_notified_and_foreign_abis_traced() {
             assert_eq!(interpret(&code, AUDIT_ARCH, number, &[0; 6]).0, SECCOMP_RET_USER_NOTIF);
         }
     }
-    assert_eq!(interpret(&code, AUDIT_ARCH, 0x4000_0001, &[0; 6]).0, SECCOMP_RET_TRACE);
-    assert_eq!(interpret(&code, 0x4000_0003, 1, &[0; 6]).0, SECCOMP_RET_TRACE);
+    let x32 = if cfg!(target_arch = "x86_64") { SECCOMP_RET_TRACE } else { SECCOMP_RET_USER_NOTIF };
+    assert_eq!(interpret(&code, AUDIT_ARCH, 0x4000_0001, &[0; 6]).0, x32);
+    for i386_or_arm in [0x4000_0003, 0x4000_0028] {
+        assert_eq!(interpret(&code, i386_or_arm, 1, &[0; 6]).0, SECCOMP_RET_TRACE);
+    }
 }
 
 #[test]

@@ -27,7 +27,10 @@ fn no_call_with_a_path_is_ever_direct() {
 fn a_direct_call_names_no_stranger() {
     let takes_pid = |row: &&Row| row.args.iter().any(|arg| arg.kind == Kind::Pid);
     let direct = ROWS.iter().filter(takes_pid).filter(|row| row.route_for(&[1; 6]) == Route::Direct);
-    assert_eq!(direct.map(|row| row.name).collect::<Vec<_>>(), ["wait4", "setpgid"]);
+    assert_eq!(
+        std::collections::BTreeSet::from_iter(direct.map(|row| row.name)),
+        ["setpgid", "wait4"].into()
+    );
 }
 
 #[test]
