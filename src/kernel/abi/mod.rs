@@ -6,21 +6,17 @@ pub mod buffer;
 pub mod elf;
 mod error;
 mod flags;
-mod ipc;
 mod memory;
 pub mod path;
 #[path = "../../../loader/plan.rs"]
 pub mod plan;
 pub mod shebang;
-mod structs;
 
 pub use error::{Cause, Errno, Fail, SysResult, with_retries};
 pub use flags::{AtFlags, OpenFlags, Permission, RenameFlags, ResolveFlags};
-pub use ipc::*;
 pub use memory::{Addr, GuestMemory, PathPtr, Ptr};
-pub use structs::*;
 
-pub use crate::kernel::arch::{GuestStat, SemStatus, page_size};
+pub use crate::kernel::arch::{GuestStat, SemStatus, ipc::*, page_size, structs::*};
 
 /// Memory that is read in pieces of this size never straddles two pages, whatever their size.
 pub const SMALLEST_PAGE: u64 = 4096;

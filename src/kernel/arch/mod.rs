@@ -1,8 +1,10 @@
 //! Registers, restart rules, structures and numbers that depend on the processor.
 
+pub mod ipc;
 #[cfg_attr(target_arch = "aarch64", path = "aarch64/mod.rs")]
 #[cfg_attr(target_arch = "x86_64", path = "x86_64/mod.rs")]
 mod native;
+pub mod structs;
 
 pub use native::*;
 

@@ -6,7 +6,7 @@
 
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
-use crate::kernel::abi::SigInfo;
+use crate::kernel::arch::structs::SigInfo;
 use crate::kernel::arch::{ERESTARTNOINTR, is_restart_code};
 
 /// The kernel settles before a signal's stop whether a handler makes the call fail, and does not show it.

@@ -1,6 +1,7 @@
 //! The structures whose layout differs by processor, as on arm64.
 
-use crate::kernel::abi::{IpcPerm, Stat, Timespec, guest_structs};
+use crate::kernel::arch::ipc::IpcPerm;
+use crate::kernel::arch::structs::{Stat, Timespec, guest_structs};
 
 guest_structs! {
     /// `struct stat`.

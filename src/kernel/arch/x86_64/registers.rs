@@ -1,6 +1,6 @@
 //! The x86-64 registers of a stopped thread, named by their part in a syscall.
 
-use crate::kernel::abi::SigInfo;
+use crate::kernel::arch::structs::SigInfo;
 use crate::kernel::arch::{ERESTARTNOINTR, is_restart_code};
 
 /// The tracer sees an interrupted call's result before the kernel acts on it, and may change it.

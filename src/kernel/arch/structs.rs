@@ -1,4 +1,4 @@
-//! Structures that cross the syscall boundary. `arch` has those whose layout differs by processor.
+//! Structures that cross the syscall boundary. Each processor's module has those whose layout differs.
 
 macro_rules! guest_structs {
     ($($item:item)*) => {$(
@@ -8,7 +8,7 @@ macro_rules! guest_structs {
         $item
     )*};
 }
-pub(crate) use guest_structs;
+pub(super) use guest_structs;
 
 guest_structs! {
     pub struct Timespec {
@@ -139,7 +139,7 @@ guest_structs! {
     }
 }
 
-/// What is known of a file. `arch::GuestStat` is its form in the guest.
+/// What is known of a file. `GuestStat` is its form in the guest.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Stat {
     pub dev: u64,
