@@ -2,7 +2,7 @@
 //!
 //! Each way is a working call in the notation of `policy fuzz --replay`, which is how the fuzzer tries it.
 
-use super::Syscalls;
+use super::{CallRule, Syscalls};
 use crate::kernel::table::{self, Row};
 
 pub struct Effect {
@@ -130,6 +130,14 @@ impl Effect {
     pub fn rows(&self) -> impl Iterator<Item = &'static Row> {
         self.names().filter_map(table::named)
     }
+
+    /// The first that this processor lacks, and that one of `rules` names.
+    pub fn foreign_name_in<'a>(
+        &self,
+        rules: impl Iterator<Item = &'a CallRule> + Clone,
+    ) -> Option<&'static str> {
+        self.names().find(|name| rules.clone().any(|rule| rule.names_foreign(name)))
+    }
 }
 
 impl Syscalls {
@@ -141,8 +149,7 @@ impl Syscalls {
             let (denied, others): (Vec<_>, Vec<_>) = effect.rows().partition(|row| self.names_in_denial(row));
             let open = others.into_iter().filter(|row| self.may_allow(row)).map(|row| row.name);
             let open: Vec<_> = open.filter(|name| !warned.contains(name)).collect();
-            let foreign =
-                || effect.names().find(|name| self.deny.iter().any(|rule| rule.names_foreign(name)));
+            let foreign = || effect.foreign_name_in(self.deny.iter());
             if let (Some(denied), false) =
                 (denied.first().map(|row| row.name).or_else(foreign), open.is_empty())
             {

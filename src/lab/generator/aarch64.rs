@@ -2,7 +2,6 @@
 
 use super::program::Test;
 
-pub const MACHINE: u16 = libc::EM_AARCH64;
 /// The largest that a kernel may use.
 pub const PAGE: usize = 64 << 10;
 /// `udf #0`

@@ -121,9 +121,7 @@ fn ways_to(effect: &Effect) -> Result<Vec<Vec<Call>>> {
 
 /// A way that the policy denies outright and this processor lacks. Such a rule stops nothing here.
 fn foreign_denial(policy: &Policy, effect: &Effect) -> Option<&'static str> {
-    let outright = || policy.syscalls.deny.iter().filter(|rule| !rule.to_string().contains(" if "));
-    let mut names = effect.ways.iter().filter_map(|way| call::foreign_name(way));
-    names.find(|name| outright().any(|rule| rule.names_foreign(name)))
+    effect.foreign_name_in(policy.syscalls.deny.iter().filter(|rule| !rule.to_string().contains(" if ")))
 }
 
 fn flaw(check: &Check) -> Option<(Flaw, String)> {

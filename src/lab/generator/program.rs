@@ -6,6 +6,7 @@
 use super::call::{BUFFER, Call, Value};
 use super::machine::{self, PAGE};
 use crate::kernel::abi::Errno;
+use crate::kernel::arch::ELF_MACHINE;
 use crate::kernel::table::{Kind, Shape};
 
 const CODE: u64 = 0x40_0000;
@@ -103,7 +104,7 @@ impl Program {
         ];
         let mut file = [
             &b"\x7fELF\x02\x01\x01\0\0\0\0\0\0\0\0\0"[..],
-            &[libc::ET_EXEC, machine::MACHINE, 1, 0].map(u16::to_le_bytes).concat(),
+            &[libc::ET_EXEC, ELF_MACHINE, 1, 0].map(u16::to_le_bytes).concat(),
             // The entry point, and where the segments and the sections are described.
             &[CODE + PAGE as u64, 64, 0].map(u64::to_le_bytes).concat(),
             // No flags; the sizes of this header and of a segment's; how many segments; no sections.

@@ -2,7 +2,6 @@
 
 use super::program::Test;
 
-pub const MACHINE: u16 = libc::EM_X86_64;
 pub const PAGE: usize = 4096;
 /// `ud2`
 pub const INVALID: [u8; 2] = [0x0f, 0x0b];
