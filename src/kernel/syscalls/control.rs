@@ -22,7 +22,7 @@ pub fn ioctl(call: &Call, fd: i32, request: u32, argument: u64) -> SysResult<Rep
         }
         // Callers then fall back: to opening the slave by name, and to copying.
         libc::TIOCGPTPEER => Fail::unimplemented(Errno::ENOSYS),
-        libc::FICLONE | libc::FICLONERANGE => Errno::EOPNOTSUPP.into(),
+        libc::FICLONERANGE => Errno::EOPNOTSUPP.into(),
         // As for the speed of Linux's loopback interface, which is what programs ask.
         libc::SIOCETHTOOL if file.dentry.kind() == FileType::Socket => Errno::EOPNOTSUPP.into(),
         _ => unimplemented::ioctl(&file, request),

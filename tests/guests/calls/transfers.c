@@ -157,3 +157,14 @@ CASE(signals_neither_lose_nor_double_a_byte) {
     SHOW(ending(proxy));
     SHOW(ending(reader));
 }
+
+// Whether one succeeds depends on the filesystem.
+CASE(a_clone_needs_a_writable_file) {
+    const unsigned long clone = _IOW(0x94, 9, int);
+    int file = MUST(open("file", O_RDONLY)), directory = MUST(open("dir", O_RDONLY));
+    T(ioctl(file, clone, file));
+    T(ioctl(directory, clone, directory));
+    T(ioctl(BAD_FD, clone, file));
+    T(ioctl(MUST(open("other", O_WRONLY)), clone, BAD_FD));
+    SHOW(contents("file"));
+}
