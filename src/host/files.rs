@@ -5,6 +5,7 @@ use std::io::Write;
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 
+use nix::NixPath;
 use nix::fcntl::{FcntlArg, OFlag, OpenHow, ResolveFlag, SealFlag, fcntl, openat2};
 use nix::sys::memfd::{MFdFlags, memfd_create};
 use nix::sys::stat::Mode;
@@ -36,11 +37,23 @@ pub fn stat(fd: impl AsFd) -> Result<Stat, Errno> {
 
 /// Like `stat`, and with the birth time if the filesystem keeps one.
 pub fn stat_with_birth(fd: impl AsFd) -> Result<Stat, Errno> {
+    statx(fd.as_fd(), b"", libc::AT_EMPTY_PATH)
+}
+
+/// The same for one entry of a directory, even a symlink. No name can lead any further.
+pub fn stat_entry(directory: BorrowedFd, name: &[u8]) -> Result<Stat, Errno> {
+    if name == b".." || name.contains(&b'/') {
+        return Err(Errno::EXDEV);
+    }
+    statx(directory, name, libc::AT_SYMLINK_NOFOLLOW | libc::AT_NO_AUTOMOUNT)
+}
+
+fn statx(at: BorrowedFd, name: &[u8], flags: i32) -> Result<Stat, Errno> {
     let (mut found, wanted) = (Statx::default(), libc::STATX_BASIC_STATS | libc::STATX_BTIME);
-    let fd = fd.as_fd().as_raw_fd();
-    // SAFETY: `Statx` has the kernel's layout, and the path is a valid empty string.
-    let result =
-        unsafe { libc::statx(fd, c"".as_ptr(), libc::AT_EMPTY_PATH, wanted, (&raw mut found).cast()) };
+    // SAFETY: `Statx` has the kernel's layout, and the name is a valid string.
+    let result = name.with_nix_path(|name| unsafe {
+        libc::statx(at.as_raw_fd(), name.as_ptr(), flags, wanted, (&raw mut found).cast())
+    })?;
     Errno::result(result).map(|_| found.into())
 }
 

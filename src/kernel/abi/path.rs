@@ -26,6 +26,12 @@ pub fn split_first(path: &[u8]) -> (&[u8], &[u8]) {
     (name, trim_leading_slashes(rest))
 }
 
+/// Splits a path without redundant slashes into its directory and its last component.
+pub fn split_last(path: &[u8]) -> (&[u8], &[u8]) {
+    let slash = path.iter().rposition(|&byte| byte == b'/');
+    slash.map_or((b"", path), |slash| (&path[..slash], &path[slash + 1..]))
+}
+
 pub fn trim_leading_slashes(path: &[u8]) -> &[u8] {
     &path[path.iter().take_while(|&&byte| byte == b'/').count()..]
 }

@@ -1,5 +1,6 @@
 //! A directory or file of the host, read-only or read-write. An overlay's lower layer is made of these too.
 
+mod last_directory;
 mod tree;
 mod writing;
 
@@ -128,6 +129,7 @@ impl HostFile {
             }
             Err(fail) if fail.errno != Errno::ENOENT => Err(fail),
             _ => {
+                self.tree.last_directory.forget();
                 dentry.expire();
                 Err(Fail::retry())
             }

@@ -10,9 +10,10 @@ use nix::sys::stat::{FchmodatFlags, Mode, fchmodat};
 use nix::sys::statfs::fstatfs;
 use nix::unistd::{Gid, Uid, fchownat};
 
+use super::last_directory::LastDirectory;
 use crate::host::files;
 use crate::host::proc_dir::ProcDir;
-use crate::kernel::abi::{Errno, Fail, OpenFlags, Permission, Stat, SysResult};
+use crate::kernel::abi::{Errno, Fail, OpenFlags, Permission, Stat, SysResult, path};
 use crate::kernel::vfs::{DirEntry, FileId, FileType, Vfs};
 use crate::protocol::User;
 
@@ -63,6 +64,7 @@ pub struct HostTree {
     proc: Arc<ProcDir>,
     /// No mount may show the store.
     store: FileId,
+    pub(super) last_directory: LastDirectory,
     pub exposure: Exposure,
     pub owners: Owners,
 }
@@ -78,7 +80,9 @@ impl HostTree {
         };
         refuse_kernel_filesystem(root.as_fd())?;
         let (root_dev, proc, store) = (stat.dev, Arc::clone(&vfs.proc), vfs.store.id);
-        Ok((Arc::new(Self { root, root_dev, root_is_directory, proc, store, exposure, owners }), stat))
+        let last_directory = LastDirectory::default();
+        let tree = Self { root, root_dev, root_is_directory, proc, store, last_directory, exposure, owners };
+        Ok((Arc::new(tree), stat))
     }
 
     /// An `O_PATH` descriptor, which never leaves the supervisor.
@@ -87,13 +91,24 @@ impl HostTree {
     }
 
     pub fn stat(&self, path: &[u8]) -> SysResult<Option<Stat>> {
-        match self.locate(path) {
+        match self.stat_existing(path) {
             Err(fail) if fail.errno == Errno::ENOENT => Ok(None),
-            located => {
-                let located = located?;
-                self.vet(located.as_fd(), files::stat_with_birth(&located)?).map(Some)
+            found => found.map(Some),
+        }
+    }
+
+    fn stat_existing(&self, path: &[u8]) -> SysResult<Stat> {
+        // The guest's own renames would leave a kept directory under the wrong path.
+        if self.exposure != Exposure::ReadWrite && !path.is_empty() {
+            let (parent, name) = path::split_last(path);
+            let locate = || self.open(parent, OpenFlags::PATH | OpenFlags::DIRECTORY);
+            let stat = files::stat_entry(self.last_directory.get_or_open(parent, locate)?.as_fd(), name)?;
+            if stat.dev == self.root_dev {
+                return self.refuse_store(stat);
             }
         }
+        let located = self.locate(path)?;
+        self.vet(located.as_fd(), files::stat_with_birth(&located)?)
     }
 
     pub fn read_link(&self, path: &[u8]) -> SysResult<Vec<u8>> {
@@ -221,6 +236,10 @@ impl HostTree {
         if stat.dev != self.root_dev {
             refuse_kernel_filesystem(fd)?;
         }
+        self.refuse_store(stat)
+    }
+
+    fn refuse_store(&self, stat: Stat) -> SysResult<Stat> {
         if FileId::of(&stat) == self.store { Err(Fail::outside_view()) } else { Ok(stat) }
     }
 
