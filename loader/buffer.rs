@@ -16,6 +16,8 @@ pub const TEXT_END: usize = 144;
 /// The part of the first thread's stack that is known to be there.
 pub const STACK_START: usize = 152;
 pub const STACK_END: usize = 160;
+/// The id of the only thread in the address space, or zero once there has been a second.
+pub const ONLY_THREAD: usize = 168;
 
 /// The request, which starts with one of the three states below. That and the thread's id have 32 bits each.
 pub const STATE: usize = 256;

@@ -6,8 +6,8 @@
 
 use crate::{buffer, plan, sys};
 
-/// How many pauses a thread waits for its request to be taken: some microseconds.
-const PAUSES_UNTIL_WITHDRAWAL: u32 = 256;
+/// How many pauses a thread waits for its request to be taken. The poller may still be following up on the last one.
+const PAUSES_UNTIL_WITHDRAWAL: u32 = 1024;
 /// How many it waits for the answer before it sleeps, which also gives way to a poller on its own processor.
 const PAUSES_UNTIL_SLEEP: u32 = 4096;
 const SLEEP_NANOSECONDS: u32 = 50_000;
@@ -44,22 +44,24 @@ core::arch::global_asm!(
     "mov rax, [r8 + {STACK_END}]; sub rax, rdi; jb 2f; cmp rax, rsi; jae 3f",
     "2: mov eax, edi; and eax, {PAGE_SIZE} - 1; add esi, eax; sub rdi, rax",
     "mov edx, {MADV_POPULATE_WRITE}; mov eax, {MADVISE}; syscall; test eax, eax; jnz 5f",
-    // This call reads its set before it finds the command invalid.
     "3: mov rax, [r8 + {NUMBER}]; xor edx, edx",
     "movzx ecx, byte ptr [r8 + 2 * rax + {CALLS}]; and ecx, {INDEX}; cmp ecx, {INDEX}; je 3f",
     "mov r9, [r8 + 8 * rcx + {ARGS}]; test r9, r9; jz 3f",
-    "mov edi, -1; mov rsi, r9; and rsi, -8; mov r10d, 8; mov eax, {RT_SIGPROCMASK}; syscall; cmp eax, {EINVAL}; jne 5f",
-    // The poller fetches a path that does not end in this page, or that does not fit.
-    "mov ecx, r9d; or ecx, -{PAGE_SIZE}; neg ecx; mov eax, {PATH_ROOM}; cmp ecx, eax; cmova ecx, eax",
+    // For each page of the path. This call reads its set before it finds the command invalid.
+    "8: mov edi, -1; lea rsi, [r9 + rdx]; and rsi, -8; mov r10d, 8; mov eax, {RT_SIGPROCMASK}; syscall",
+    "cmp eax, {EINVAL}; jne 5f",
     "2: movzx eax, byte ptr [r9 + rdx]; mov [r8 + rdx + {PATH}], al; inc edx; test eax, eax; jz 3f",
-    "cmp edx, ecx; jb 2b",
-    "xor edx, edx",
+    "cmp edx, {PATH_ROOM}; je 2f",
+    "lea eax, [r9 + rdx]; test eax, {PAGE_SIZE} - 1; jnz 2b; jmp 8b",
+    // The poller fetches a path that does not fit.
+    "2: xor edx, edx",
     "3: mov [r8 + {PATH_LENGTH}], rdx",
     "mov rcx, [r8 + {NUMBER}]; mov edi, [r8 + {ARGS}]; xor eax, eax",
     "test byte ptr [r8 + 2 * rcx + {CALLS}], {TAKES_DESCRIPTOR}; jz 2f; test edi, edi; js 2f",
     "mov eax, {LSEEK}; xor esi, esi; mov edx, {SEEK_CUR}; syscall",
     "2: mov [r8 + {OFFSET}], rax",
-    "mov eax, {GETTID}; syscall; mov [r8 + {TID}], eax",
+    "mov eax, [r8 + {ONLY_THREAD}]; test eax, eax; jnz 2f; mov eax, {GETTID}; syscall",
+    "2: mov [r8 + {TID}], eax",
     "mov dword ptr [r8 + {STATE}], {POSTED}",
     // Wait. A request that has been taken cannot be withdrawn, so each call is made exactly once.
     "mov edx, {PAUSES_UNTIL_SLEEP}",
@@ -112,6 +114,7 @@ core::arch::global_asm!(
     OUTPUT_ROOM = const buffer::OUTPUT_ROOM,
     STACK_START = const buffer::STACK_START,
     STACK_END = const buffer::STACK_END,
+    ONLY_THREAD = const buffer::ONLY_THREAD,
     TAKES_DESCRIPTOR = const buffer::TAKES_DESCRIPTOR,
     OFFSET = const buffer::OFFSET,
     UNPOSTED = const buffer::UNPOSTED,

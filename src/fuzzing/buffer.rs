@@ -15,7 +15,7 @@ use crate::kernel::counter::Counter;
 use crate::kernel::syscalls::{self, Call, Reply};
 use crate::kernel::table::{self, Kind, Row};
 use crate::kernel::task::{CallBuffer, Request};
-use crate::kernel::vfs::ThroughStub;
+use crate::kernel::vfs::{FollowUp, ThroughStub};
 
 /// The memory of the guest, which only the completion of a stopped thread's call may write to.
 struct Memory {
@@ -65,8 +65,13 @@ fn serve(world: &World, request: Request) {
         assert_eq!(task.tid, world.task.tid);
         let memory = request.memory(&Memory { most_written: 0 });
         let mut call = Call::new(&world.kernel, task, &memory, &|_, _, _| Err(Errno::EBADF), true);
-        call.caller.through_stub = Some(ThroughStub { fd: request.args[0] as RawFd, offset: request.offset });
-        syscalls::handle(&call, request.row.number, &request.args)
+        let (descriptor, follow_up) = ((request.args[0] as RawFd, request.offset), FollowUp::default());
+        call.caller.through_stub =
+            Some(ThroughStub { descriptor, expect_descriptor: &|| (), follow_up: &follow_up });
+        let result = syscalls::handle(&call, request.row.number, &request.args);
+        drop(call);
+        follow_up.run(|| task.as_caller(&world.kernel.vfs, &world.kernel.tasks, false));
+        result
     });
     match result {
         Some(Ok(Reply::Value(value))) => request.answer(value),

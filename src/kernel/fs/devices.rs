@@ -16,6 +16,10 @@ impl InodeOps for HostDevice {
         caller.vfs.open_files.insert(FileId::of(&files::stat(&file)?), &handle.dentry);
         Ok(Opened::Ready(file))
     }
+
+    fn is_stateless_device(&self) -> bool {
+        true
+    }
 }
 
 pub fn inode(superblock: &Arc<Superblock>, (major, minor): (u32, u32), ops: impl InodeOps) -> Arc<Inode> {

@@ -1,9 +1,11 @@
 //! The VFS and its filesystems without a guest: the test's own thread holds the descriptors.
 
+mod through_stub;
+
 use std::fs::{self, File};
 use std::io::{IoSlice, IoSliceMut, Read, Seek, SeekFrom, Write};
 use std::ops::ControlFlow;
-use std::os::fd::{AsRawFd, OwnedFd, RawFd};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd, RawFd};
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
@@ -12,6 +14,7 @@ use std::sync::Arc;
 use nix::sys::socket::{ControlMessage, MsgFlags, recvmsg, sendmsg};
 
 use super::{Boot, Export};
+use crate::host::files::stat_entry;
 use crate::host::proc_dir::ProcDir;
 use crate::kernel::abi::{Cause, Errno, OpenFlags, RenameFlags, Stat, SysResult, with_retries};
 use crate::kernel::vfs::{Caller, Guests, Handle, Last, NewInode, Quota, Vfs};
@@ -56,6 +59,10 @@ impl Host {
     }
 
     fn mount(&self, layers: impl Into<Vec<Layer>>) -> Guest {
+        self.mount_with_disk(layers, DISK)
+    }
+
+    fn mount_with_disk(&self, layers: impl Into<Vec<Layer>>, limit: u64) -> Guest {
         crate::host::launch::ignore_signal(nix::sys::signal::SIGIO, true).unwrap();
         let [null, zero, full, urandom] = std::array::from_fn(|_| Passed(self.open("/dev/null")));
         let view = View {
@@ -75,7 +82,7 @@ impl Host {
             front: None,
             invoker: User { uid: nix::unistd::geteuid().into(), gid: nix::unistd::getegid().into() },
             store: self.open("store"),
-            quota: Quota { limit: DISK, store_is_sized: false, counts_memfds: true },
+            quota: Quota { limit, store_is_sized: false, counts_memfds: true },
             proc: Arc::new(ProcDir::new(self.open("/proc"))),
             sockets: Arc::new(|_| Ok(String::new())),
             ipc: crate::kernel::ipc::Ipc::new(0),
@@ -408,4 +415,26 @@ fn a_long_chain_of_removed_directories_is_freed_without_recursion() {
     let while_held = free();
     std::thread::Builder::new().stack_size(64 << 10).spawn(|| drop(deepest)).unwrap().join().unwrap();
     assert_eq!(free() - while_held, 8000);
+}
+
+#[test]
+fn an_open_gets_the_current_file_just_after_the_host_has_replaced_its_directory() {
+    let host = Host::with(&["top/live/name", "top/next/name"]);
+    let guest = host.mount([host.layer("top", "/m", Access::ReadOnly)]);
+    let (live, next) = (host.path("top/live"), host.path("top/next"));
+    for expected in ["top/live/name", "top/next/name"].repeat(20) {
+        assert_eq!(guest.read("/m/live/name").unwrap(), expected);
+        let (here, exchange) = (nix::fcntl::AT_FDCWD, nix::fcntl::RenameFlags::RENAME_EXCHANGE);
+        nix::fcntl::renameat2(here, &live, here, &next, exchange).unwrap();
+    }
+}
+
+#[test]
+fn a_lookup_on_the_host_goes_no_further_than_one_entry() {
+    let host = Host::with(&["top/inner/name", "outside/"]);
+    std::os::unix::fs::symlink("../outside", host.path("top/link")).unwrap();
+    let top = host.open("top");
+    let kind = |name: &str| stat_entry(top.as_fd(), name.as_bytes()).map(|stat| stat.mode & libc::S_IFMT);
+    assert_eq!([kind("inner"), kind("link")], [Ok(libc::S_IFDIR), Ok(libc::S_IFLNK)]);
+    assert_eq!(["..", "../outside", "inner/name", "link/"].map(kind), [Err(Errno::EXDEV); 4]);
 }

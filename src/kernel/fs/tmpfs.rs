@@ -19,7 +19,7 @@ impl InodeOps for Directory {
         let (superblock, mode) = (at.directory.superblock(), new.kind().mode_bits() | mode);
         let inode = match new {
             NewInode::Regular(flags) => {
-                let (stored, file) = caller.vfs.store.create_file(flags & STATUS_FLAGS)?;
+                let (stored, file) = caller.create_stored_file(flags & STATUS_FLAGS)?;
                 let (file, birth) = (Some((stored.id, file)), stored.birth);
                 let inode = superblock.new_inode(mode, owner, File(stored));
                 inode.attributes.lock().stat.birth = birth;

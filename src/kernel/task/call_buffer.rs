@@ -127,6 +127,11 @@ impl CallBuffer {
         }
     }
 
+    /// Spares the stub a call for its thread's id. `None` once another thread shares the address space.
+    pub fn set_only_thread(&self, tid: Option<Pid>) {
+        self.word(ONLY_THREAD).store(tid.unwrap_or(0) as u64, Relaxed);
+    }
+
     /// Whether the stub has found nobody polling since this was last asked.
     pub fn take_miss(&self) -> bool {
         self.word(IS_MISSED).swap(0, Relaxed) != 0

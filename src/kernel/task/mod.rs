@@ -217,7 +217,7 @@ impl Task {
         let mut child = Self::new(tid, process, fs, self.credentials(), Arc::new(slot));
         child.name = self.name.inherited();
         if has(libc::CLONE_VM) {
-            (child.address_space, child.stub) = (Arc::clone(&self.address_space), Arc::clone(&self.stub));
+            (child.address_space, child.stub) = (Arc::clone(&self.address_space), self.stub.share());
         } else {
             child.stub = Arc::new(self.stub.after_fork());
         }

@@ -28,6 +28,12 @@ pub struct Stub {
 }
 
 impl Stub {
+    /// For a new thread in the address space, which has yet to run.
+    pub(super) fn share(self: &Arc<Self>) -> Arc<Self> {
+        self.buffer.get().into_iter().for_each(|buffer| buffer.set_only_thread(None));
+        Arc::clone(self)
+    }
+
     pub(super) fn after_fork(&self) -> Self {
         let opened = Mutex::new(self.opened.lock().after_fork());
         Self { is_installed: self.is_installed.load(SeqCst).into(), opened, ..Self::default() }

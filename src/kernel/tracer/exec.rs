@@ -115,7 +115,7 @@ impl Tracer<'_> {
         let Some(former) = former else { return Ok(()) };
         match self.tracees.get(&former).filter(|_| self.runs_loader(pid)) {
             Some(Tracee { state: State::Executing(load), task: Some(task), .. }) => {
-                self.drop_undelivered(task)?;
+                self.leave_stub(task)?;
                 self.set_state(pid, State::Executed(Arc::new(task.after_exec()), Arc::clone(load)));
                 self.trace_exec(former, pid);
                 if former != pid {

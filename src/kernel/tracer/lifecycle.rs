@@ -109,7 +109,7 @@ impl Tracer<'_> {
             return self.retry_later();
         }
         self.tracees.remove(&tid);
-        self.drop_undelivered(&task)?;
+        self.leave_stub(&task)?;
         // This drops what a sleeping call held, such as the end of a FIFO, before the parent learns of the death.
         engine.account.exited(&task, task.set_activity(Activity::Running), wait_status);
         if task.is_leader() && engine.kernel.ipc.semaphores.note_exit(tid) {

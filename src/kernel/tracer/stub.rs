@@ -13,9 +13,7 @@ use crate::kernel::abi::plan::{LOADER_CALL, NOT_OPENED};
 use crate::kernel::arch::Registers;
 use crate::kernel::supervisor::loader::{Place, StubPhase, place};
 use crate::kernel::supervisor::work_queue::queue_work;
-use crate::kernel::task::{
-    Answer, CallSite, Completed, Completion, Deliveries, Delivery, SavedCall, Stub, Task,
-};
+use crate::kernel::task::{Answer, CallSite, Completed, Completion, Delivery, SavedCall, Stub, Task};
 
 impl Tracer<'_> {
     /// Deals with a stop, and first with the stub if the thread is there.
@@ -60,12 +58,13 @@ impl Tracer<'_> {
     }
 
     /// For a thread that leaves its address space. To close a file that it never collected may free a large one.
-    pub(super) fn drop_undelivered(&self, task: &Task) -> io::Result<()> {
-        let undelivered = task.is_alone().then(|| std::mem::take(&mut *task.stub.opened.lock()));
-        match undelivered.filter(Deliveries::may_hold_file) {
-            Some(files) => queue_work(self.engine, move |_| drop(files)),
-            None => Ok(()),
+    pub(super) fn leave_stub(&self, task: &Task) -> io::Result<()> {
+        if !task.is_alone() {
+            return Ok(());
         }
+        task.stub.turn_off();
+        let files = std::mem::take(&mut *task.stub.opened.lock());
+        if files.may_hold_file() { queue_work(self.engine, move |_| drop(files)) } else { Ok(()) }
     }
 }
 

@@ -47,6 +47,7 @@ impl Handle {
         if self.inode().ops.is_foreign() {
             return Ok(StatFs { magic: fstatfs(self.pin_descriptor(vfs)?)?.filesystem_type().0, ..common });
         }
+        vfs.open_files.release_closed();
         let (host, most_bytes) = match superblock.host.as_ref().and_then(|host| host.backing()) {
             Some(backing) => (fstatfs(backing)?, u64::MAX),
             None => (fstatfs(&*vfs.store)?, vfs.budget.limit),

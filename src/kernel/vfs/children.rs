@@ -63,6 +63,11 @@ impl DirEntry {
     }
 }
 
+/// Those of `entries`, which are in order, that come after `position`.
+pub fn following(entries: &[DirEntry], position: u64) -> &[DirEntry] {
+    &entries[entries.partition_point(|entry| entry.key.position <= position)..]
+}
+
 pub struct Pinned {
     /// `None` is a whiteout: the name is deleted, though the filesystem's `lookup` finds it.
     pub dentry: Option<Arc<Dentry>>,
@@ -96,6 +101,8 @@ pub struct Children {
     pub listing: Option<(Arc<[DirEntry]>, u64)>,
     /// A lookup has failed since then, for a name that the listing may still hold.
     pub has_misses: bool,
+    /// The position that follows the name which was last asked for.
+    predicted: u64,
 }
 
 impl Children {
@@ -153,6 +160,15 @@ impl Children {
             *listed_at = 0;
         }
         self.pinned(name).is_none()
+    }
+
+    /// The name after this one in the listing, if this one was predicted or is the first.
+    pub fn predict_next(&mut self, name: &[u8]) -> Option<Box<[u8]>> {
+        let (listing, _) = self.listing.as_ref()?;
+        let position = Key::position_of(name);
+        let next = &following(listing, position).first()?.key;
+        let expected = [std::mem::replace(&mut self.predicted, next.position), listing[0].key.position];
+        expected.contains(&position).then(|| next.name.clone())
     }
 
     pub fn dentries(&self) -> impl Iterator<Item = &Arc<Dentry>> {

@@ -182,12 +182,8 @@ impl Cursor {
 
     /// The stream that the stub has named for a descriptor, if there is one.
     pub(super) fn reported(caller: &Caller, fd: RawFd) -> Option<Self> {
-        let number = caller
-            .through_stub
-            .filter(|it| it.fd == fd)?
-            .offset
-            .checked_sub(FIRST_STREAM)
-            .filter(|&it| it < FIRST_STREAM)?;
+        let (_, offset) = caller.through_stub.map(|stub| stub.descriptor).filter(|&(own, _)| own == fd)?;
+        let number = offset.checked_sub(FIRST_STREAM).filter(|&number| number < FIRST_STREAM)?;
         let table = caller.vfs.streams.0.lock();
         let stream = StreamId { stand_in: *table.by_stream.get(&number)?, number };
         let StandIn { directory, streams, .. } = table.stand_ins.get(&stream.stand_in)?;

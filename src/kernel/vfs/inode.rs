@@ -114,6 +114,11 @@ pub trait InodeOps: Send + Sync + 'static {
         false
     }
 
+    /// Whether it is a device like `/dev/null`, whose opens never wait and change nothing.
+    fn is_stateless_device(&self) -> bool {
+        false
+    }
+
     /// Whether the host kernel made it for the guest, as it does pipes and sockets.
     fn is_foreign(&self) -> bool {
         false

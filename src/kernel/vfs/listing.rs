@@ -3,7 +3,7 @@
 use std::ops::ControlFlow;
 use std::sync::Arc;
 
-use super::children::{FIRST_POSITION, Key};
+use super::children::{FIRST_POSITION, Key, following};
 use super::{Caching, Caller, Dentry, DirEntry, FileType};
 use crate::host::clock;
 use crate::kernel::abi::{Errno, SysResult};
@@ -51,6 +51,15 @@ impl Dentry {
                 return Ok(());
             }
         }
+    }
+
+    /// If the guest is going through a listing name by name, and has come to this one, caches the next.
+    pub(super) fn look_ahead(&self, caller: &Caller) {
+        let is_cached = |directory: &Arc<Self>| matches!(directory.inode.ops.caching(), Caching::All(_));
+        let Some(directory) = self.parent().filter(is_cached) else { return };
+        let name = self.name();
+        let next = directory.children().ok().and_then(|children| children.lock().predict_next(&name));
+        next.inspect(|next| _ = directory.child(caller, next));
     }
 
     /// Hidden entries count too: removing their directory would remove them.
@@ -109,8 +118,4 @@ impl Dentry {
         }
         Ok(batch)
     }
-}
-
-fn following(entries: &[DirEntry], position: u64) -> &[DirEntry] {
-    &entries[entries.partition_point(|entry| entry.key.position <= position)..]
 }

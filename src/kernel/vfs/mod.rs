@@ -28,8 +28,10 @@ mod open_files;
 mod recover;
 mod rename;
 mod setting;
+mod spare_file;
 mod store;
 mod superblock;
+mod through_stub;
 mod walk;
 mod xattr;
 
@@ -60,6 +62,7 @@ pub use rename::Rename;
 pub use setting::{Parse, Setting};
 pub use store::{Store, Stored};
 pub use superblock::{FsType, HostLayers, Place, Superblock};
+pub use through_stub::{FollowUp, ThroughStub};
 pub use walk::{Last, Walk};
 
 use crate::host::proc_dir::ProcDir;
@@ -88,6 +91,7 @@ pub struct Vfs {
     /// Holds the scratch directories, and the inodes that no directory ever held, such as memfds.
     pub scratch: Arc<Superblock>,
     streams: directory_streams::Streams,
+    spare_file: spare_file::SpareFile,
     /// Roughly how many names have been cached since the dentry cache was last shrunk.
     cached: AtomicUsize,
 }
@@ -102,15 +106,8 @@ pub struct Caller<'a> {
     pub guests: &'a dyn Guests,
     /// If present, collects the absolute path that each walk ended at or failed on.
     pub trail: Option<RefCell<Vec<Vec<u8>>>>,
-    /// Present if the call has not trapped. Only files and directories can then be opened.
-    pub through_stub: Option<ThroughStub>,
-}
-
-/// The offset that the stub reports for a descriptor.
-#[derive(Clone, Copy)]
-pub struct ThroughStub {
-    pub fd: std::os::fd::RawFd,
-    pub offset: u64,
+    /// Present if the call has not trapped. Only what opens at once can then be opened.
+    pub through_stub: Option<ThroughStub<'a>>,
 }
 
 impl Vfs {
@@ -123,7 +120,7 @@ impl Vfs {
         user: User,
     ) -> Self {
         let open_files = open_files::OpenFiles::new();
-        let (live_files, inotify, streams, cached) = Default::default();
+        let (live_files, inotify, streams, spare_file, cached) = Default::default();
         let budget = Counter::new(store.ledger.quota.limit.max(SMALLEST_BUDGET), Errno::ENOSPC, "disk limit");
         Self {
             mounts,
@@ -137,6 +134,7 @@ impl Vfs {
             user,
             scratch,
             streams,
+            spare_file,
             cached,
         }
     }

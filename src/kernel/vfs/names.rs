@@ -114,7 +114,7 @@ impl Last<'_> {
         dentry.inode.ops.unlink(caller, &dentry, self)?;
         self.remove_subtree(&dentry)?;
         vfs.inotify.removed(self, &dentry);
-        vfs.open_files.retain_unlinked(&dentry);
+        vfs.open_files.retain_removed(caller, &dentry);
         Ok(dentry)
     }
 

@@ -34,16 +34,18 @@ impl Walk<'_> {
     /// Precondition: `flags` is a combination that Linux accepts.
     pub fn open(self, path: &[u8], flags: OpenFlags, mode: u32) -> SysResult<Opened> {
         let (caller, vfs) = (self.caller, self.caller.vfs);
-        if flags.writes() {
+        if flags.writes() && vfs.open_files.retains_stored() && !caller.put_off_freeing() {
             vfs.open_files.release_closed();
         }
+        let expect_descriptor = || _ = caller.through_stub.inspect(|stub| (stub.expect_descriptor)());
         let handle = if flags.contains(OpenFlags::CREAT) {
+            expect_descriptor();
             match self.find_or_create(path, flags, mode)? {
                 Found::Existing(handle) => handle,
                 Found::Created(file) => return Ok(Opened::Ready(file)),
             }
         } else {
-            self.resolve(path, !flags.contains(OpenFlags::NOFOLLOW))?
+            self.resolve(path, !flags.contains(OpenFlags::NOFOLLOW)).inspect(|_| expect_descriptor())?
         };
         if flags.contains(OpenFlags::DIRECTORY) && !handle.dentry.is_directory() {
             return Err(Errno::ENOTDIR.into());
@@ -108,8 +110,7 @@ impl Handle {
         }
         match dentry.kind() {
             FileType::Directory => Ok(Opened::Ready(vfs.streams.open(&vfs.store, dentry, flags, 0)?.0)),
-            // These opens may wait, or have effects that a second attempt would repeat.
-            kind if kind != FileType::Regular && caller.through_stub.is_some() => Err(Fail::restart()),
+            _ if caller.through_stub.is_some() && !self.opens_at_once() => Err(Fail::restart()),
             FileType::Fifo if !self.inode().ops.is_foreign() => fifo::open(vfs, dentry, flags & STATUS_FLAGS),
             FileType::Regular => {
                 if wanted.contains(Permission::WRITE) {
@@ -122,6 +123,11 @@ impl Handle {
             }
             _ => self.inode().ops.open(caller, self, flags & STATUS_FLAGS),
         }
+    }
+
+    /// Other opens may wait, or have effects that a second attempt would repeat.
+    fn opens_at_once(&self) -> bool {
+        self.dentry.kind() == FileType::Regular || self.inode().ops.is_stateless_device()
     }
 
     fn is_shared_and_empty(&self) -> bool {

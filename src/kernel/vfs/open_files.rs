@@ -10,7 +10,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Weak};
 
 use super::ledger::allocated;
-use super::{Dentry, FileId, NAME_COST, Store, Stored, Vfs};
+use super::{Caller, Dentry, FileId, NAME_COST, Store, Stored, Vfs};
 use crate::host::files;
 use crate::kernel::abi::{Errno, OpenFlags, SysResult};
 use crate::kernel::counter::{Charge, Counter};
@@ -20,6 +20,8 @@ use crate::kernel::sync::{Mutex, MutexGuard, rank};
 const MAX_PATH_STAND_INS: usize = 1 << 17;
 /// How many unlinked dentries are kept without proof, so that they seldom have to be recovered.
 const RECENT: usize = 1024;
+/// How many removed files can wait for their test. One call may have to free them all.
+const MAX_UNTESTED: usize = 2048;
 /// How many files a call tests. Each call adds at most one, so closed files never outnumber open ones by much.
 const TESTS_PER_CALL: usize = 2;
 const TESTS_PER_MEASUREMENT: usize = 128;
@@ -98,6 +100,8 @@ struct Queues {
     /// The retained files of each kind, in the order in which they are tested.
     retained: [VecDeque<FileId>; 3],
     recent: VecDeque<Arc<Dentry>>,
+    /// Files of the store that have lost their names, and that the poller has yet to test.
+    untested: Vec<(Arc<Dentry>, Arc<()>)>,
     /// What the monitor has found closed and left for another thread to free, each with its size.
     closed: Vec<(Retained, Option<Charge>)>,
 }
@@ -157,6 +161,26 @@ impl OpenFiles {
         }
     }
 
+    /// Like `retain_unlinked`, but it may leave the test to `test_one_removed`.
+    pub(super) fn retain_removed(&self, caller: &Caller, dentry: &Arc<Dentry>) {
+        let has_place = || self.queues.lock().untested.len() < MAX_UNTESTED;
+        if dentry.inode.ops.stored().is_some() && caller.may_free_later() && has_place() {
+            self.queues.lock().untested.push((Arc::clone(dentry), Arc::clone(&self.in_store)));
+        } else {
+            self.retain_unlinked(dentry);
+        }
+    }
+
+    /// For the poller, when it has nothing else to do. Returns false once none is left.
+    pub fn test_one_removed(&self) -> bool {
+        self.retains_stored() && self.test_removed(&self.freeing.lock())
+    }
+
+    fn test_removed(&self, _freeing: &MutexGuard<()>) -> bool {
+        let removed = self.queues.lock().untested.pop();
+        removed.inspect(|(dentry, _)| self.retain_unlinked(dentry)).is_some()
+    }
+
     pub fn open_path_stand_in(&self, store: &Arc<Store>, dentry: &Arc<Dentry>) -> SysResult<OwnedFd> {
         if self.release(Queue::PathStandIns) >= MAX_PATH_STAND_INS {
             return Err(PROBES.refuse());
@@ -210,14 +234,23 @@ impl OpenFiles {
     }
 
     pub fn has_unlinked(&self) -> bool {
-        self.retains_stored() && !self.queues.lock().retained[Queue::Unlinked as usize].is_empty()
+        let has_any =
+            |it: &Queues| !it.retained[Queue::Unlinked as usize].is_empty() || !it.untested.is_empty();
+        self.retains_stored() && has_any(&self.queues.lock())
     }
 
     /// Call before the guest writes, since it may count on the room of a file that it has just closed.
-    pub(super) fn release_closed(&self) {
+    pub fn release_closed(&self) {
         if !self.retains_stored() {
             return;
         }
+        let freeing = self.freeing.lock();
+        (0..MAX_UNTESTED).take_while(|_| self.test_removed(&freeing)).for_each(drop);
+        drop(freeing);
+        self.release_some();
+    }
+
+    pub(super) fn release_some(&self) {
         let _freeing = self.freeing.lock();
         self.release(Queue::PathStandIns);
         self.release(Queue::Unlinked);
@@ -249,7 +282,7 @@ impl OpenFiles {
         &self.shards[id.ino as usize % SHARDS]
     }
 
-    fn retains_stored(&self) -> bool {
+    pub(super) fn retains_stored(&self) -> bool {
         Arc::strong_count(&self.in_store) > 1
     }
 

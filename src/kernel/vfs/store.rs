@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use nix::fcntl::{AtFlags, openat};
-use nix::sys::stat::{Mode, UtimensatFlags, fstatat, mkdirat, utimensat};
+use nix::sys::stat::{Mode, UtimensatFlags, fstatat, futimens, mkdirat, utimensat};
 use nix::sys::time::TimeSpec;
 use nix::unistd::{UnlinkatFlags, mkfifoat, unlinkat};
 
@@ -48,11 +48,18 @@ impl Store {
     }
 
     pub fn create_file(self: &Arc<Self>, flags: OpenFlags) -> Result<(Arc<Stored>, OwnedFd), Errno> {
+        self.create_unshared_file(flags).map(|(stored, file)| (Arc::new(stored), file))
+    }
+
+    pub(super) fn create_unshared_file(
+        self: &Arc<Self>,
+        flags: OpenFlags,
+    ) -> Result<(Stored, OwnedFd), Errno> {
         let mut stored = self.new_entry();
         let file = stored.open(flags | OpenFlags::CREAT | OpenFlags::EXCL)?;
         let stat = files::stat(&file)?;
         (stored.id, stored.birth) = (FileId::of(&stat), stat.ctime);
-        Ok((Arc::new(stored), file))
+        Ok((stored, file))
     }
 
     pub(super) fn create_fifo(self: &Arc<Self>) -> Result<Arc<Stored>, Errno> {
@@ -103,11 +110,21 @@ impl Stored {
         if flags.contains(OpenFlags::NONBLOCK) {
             files::set_status_flags(&file, flags)?;
         }
+        self.note_opened(flags);
+        Ok(file)
+    }
+
+    pub(super) fn note_opened(&self, flags: OpenFlags) {
         if flags.writes() && !flags.contains(OpenFlags::ACCESS_MODE) || flags.contains(OpenFlags::TRUNC) {
             self.store.ledger.opened_for_writing(self.number);
             self.mark_unsaved();
         }
-        Ok(file)
+    }
+
+    /// Gives it the times of a file that is made now. `file` is a descriptor of it.
+    pub(super) fn renew_times(&mut self, file: BorrowedFd) -> Result<(), Errno> {
+        futimens(file, &TimeSpec::UTIME_NOW, &TimeSpec::UTIME_NOW)?;
+        files::stat(file).map(|stat| self.birth = stat.ctime)
     }
 
     pub fn is_saved(&self) -> bool {

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::through_stub::Prediction;
 use super::{Caller, Dentry, FileType, Handle, Target};
 use crate::kernel::abi::{Errno, Permission, ResolveFlags, SysResult, path};
 
@@ -44,7 +45,9 @@ impl<'a> Walk<'a> {
 
     /// Finds what `path` names. A symlink at the end is followed if `follow`, or before a slash.
     pub fn resolve(mut self, path: &[u8], follow: bool) -> SysResult<Handle> {
-        self.resolve_from(Arc::clone(&self.start), path, follow)
+        let found = self.resolve_from(Arc::clone(&self.start), path, follow)?;
+        self.caller.predict(|| Prediction::NameAfter(Arc::clone(&found.dentry)));
+        Ok(found)
     }
 
     /// Finds the directory that holds, or would hold, what `path` names.

@@ -231,6 +231,55 @@ CASE(odd_arguments_are_served) {
     T(getdents64(fd, records, sizeof records));
 }
 
+CASE(a_path_may_lie_across_two_pages) {
+    char *pages = mmap(NULL, 2 * PAGE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    AGAIN wrong += status(strcpy(pages + PAGE - round % 12, "dir/inner")).st_size != 6;
+    T(wrong);
+}
+
+static long nanoseconds(struct timespec time) { return time.tv_sec * 1000000000 + time.tv_nsec; }
+
+// Each may have been made ahead of time, with the flags of the one before.
+CASE(a_new_file_has_its_own_flags_and_times) {
+    const int kinds[] = {O_WRONLY, O_WRONLY, O_RDWR | O_APPEND, O_RDONLY, O_RDWR | O_NONBLOCK, O_RDWR | O_NONBLOCK};
+    for (int round = 0; round < 24; round++) {
+        nap(12);
+        struct timespec before;
+        clock_gettime(CLOCK_REALTIME_COARSE, &before);
+        warm_up(1000);
+        int flags = kinds[round % COUNT(kinds)], fd = MUST(open(TEXT("new-%d", round), flags | O_CREAT, 0600));
+        struct stat found = fd_status(fd);
+        wrong += (fcntl(fd, F_GETFL) & (O_ACCMODE | O_APPEND | O_NONBLOCK)) != flags || found.st_size != 0;
+        wrong += nanoseconds(found.st_mtim) < nanoseconds(before) || nanoseconds(found.st_atim) < nanoseconds(before);
+        wrong += (write(fd, "x", 1) == 1) != (flags != O_RDONLY) || close(fd);
+    }
+    T(wrong);
+}
+
+CASE(a_removed_file_lasts_as_long_as_its_descriptor) {
+    int kept[ROUNDS / 10];
+    AGAIN put(TEXT("name-%d", round), TEXT("%03d", round), 0640);
+    for (size_t i = 0; i < COUNT(kept); i++) kept[i] = MUST(open(TEXT("name-%zu", 10 * i), O_RDONLY));
+    AGAIN wrong += unlink(TEXT("name-%d", round)) || round % 10 == 0 && fd_status(kept[round / 10]).st_nlink != 0;
+    nap(20);
+    for (size_t i = 0; i < COUNT(kept); i++) {
+        wrong += fd_status(kept[i]).st_mode != (S_IFREG | 0640);
+        wrong += strcmp(contents(TEXT("/proc/self/fd/%d", kept[i])), TEXT("%03zu", 10 * i)) != 0;
+    }
+    T(wrong);
+}
+
+CASE(devices_and_missing_files_may_be_opened_in_turn) {
+    AGAIN {
+        char byte = 1;
+        int fd = open("/dev/zero", O_RDONLY);
+        wrong += fd != 3 || read(fd, &byte, 1) != 1 || byte != 0 || !S_ISCHR(fd_status(fd).st_mode) || close(fd);
+        wrong += open("missing", O_RDONLY) != -1 || errno != ENOENT;
+        wrong += open("file", O_RDONLY | O_DIRECTORY) != -1 || errno != ENOTDIR;
+    }
+    T(wrong);
+}
+
 CASE(a_descriptor_means_what_it_is_now) {
     int directories[] = {MUST(open(".", O_RDONLY)), MUST(open("dir", O_RDONLY))}, ends[2];
     MUST(pipe(ends));

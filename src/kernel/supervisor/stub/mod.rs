@@ -115,6 +115,7 @@ impl Stubs {
         let (buffer, file) =
             CallBuffer::new(&engine.kernel.vfs, layout, |row| self.serves(row), self.buffers.charge(1)?)?;
         let fd = engine.listener.wait().install(call, file.as_fd(), None, true)?;
+        buffer.set_only_thread(Some(task.tid));
         task.stub.buffer.get_or_init(|| buffer);
         task.stub.is_installed.store(true, SeqCst);
         Ok(i64::from(fd) + BUFFER_FD_BIAS as i64)

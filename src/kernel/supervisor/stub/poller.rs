@@ -17,12 +17,14 @@ use crate::kernel::supervisor::engine::Engine;
 use crate::kernel::sync::{Condvar, Mutex};
 use crate::kernel::task::{Request, Stub};
 
-/// How long a buffer is polled after its last call. Calls that are further apart do not wake the poller.
+/// How much polling a call earns for its buffer. Calls that are further apart do not wake the poller.
 const PATIENCE: Duration = Duration::from_micros(200);
+/// How much can be saved up. That bridges the gaps between a program's bursts of calls.
+const LONGEST_PATIENCE: Duration = Duration::from_millis(2);
 /// How often it offers its processor to other threads.
 const YIELD_INTERVAL: Duration = Duration::from_micros(40);
 /// Reading the clock takes as long as several looks at a buffer.
-const LOOKS_PER_READING: usize = 16;
+const LOOKS_PER_READING: usize = 64;
 /// The processor is not spare if other threads take more than a quarter of this.
 const WINDOW: Duration = Duration::from_millis(2);
 /// It then sleeps, twice as long each time until it has a window to itself.
@@ -49,8 +51,14 @@ struct State {
 
 struct Polled {
     stub: Arc<Stub>,
-    /// Absent if it has been used since the clock was last read.
-    until: Option<Instant>,
+    credit: Credit,
+}
+
+/// How long a buffer is still to be polled.
+struct Credit {
+    until: Instant,
+    /// Since the clock was last read.
+    calls: u32,
 }
 
 /// Notices when other threads want the poller's processor.
@@ -95,7 +103,8 @@ impl Poller {
         let mut state = self.state.lock();
         state.wait_while(&self.filled, |state| state.wanted.is_empty() && polled.is_empty());
         self.is_any_wanted.store(false, Relaxed);
-        polled.extend(state.wanted.drain(..).map(|stub| Polled { stub, until: None }));
+        polled
+            .extend(state.wanted.drain(..).map(|stub| Polled { stub, credit: Credit::new(Instant::now()) }));
     }
 }
 
@@ -113,25 +122,30 @@ fn run(engine: &Arc<Engine>) -> io::Result<()> {
     state.thread = Some(nix::unistd::gettid().as_raw());
     state.place();
     drop(state);
+    let files = &engine.kernel.vfs.open_files;
     let (mut polled, mut contention) = (Vec::new(), Contention::new(Instant::now()));
     loop {
         if polled.is_empty() || poller.is_any_wanted.load(Relaxed) {
+            while polled.is_empty() && !poller.is_any_wanted.load(Relaxed) && files.test_one_removed() {}
             poller.add_wanted(&mut polled);
         }
         let end = Instant::now() + YIELD_INTERVAL;
         while Instant::now() < end {
-            for _ in 0..LOOKS_PER_READING {
-                polled.iter_mut().for_each(|polled| polled.poll(engine, stubs));
+            let has_served = (0..LOOKS_PER_READING).any(|_| {
                 std::hint::spin_loop();
+                polled.iter_mut().fold(false, |any, polled| polled.poll(engine, stubs) | any)
+            });
+            if !has_served {
+                files.test_one_removed();
             }
         }
         let now = Instant::now();
-        polled
-            .retain_mut(|polled| now < *polled.until.get_or_insert(now + PATIENCE) && !polled.stub.is_off());
+        polled.retain_mut(|polled| polled.credit.lasts_past(now) && !polled.stub.is_off());
         std::thread::yield_now();
         if let Some(rest) = contention.note_absence(now, Instant::now()) {
             polled.clear();
             poller.is_resting.store(true, Relaxed);
+            while files.test_one_removed() {}
             std::thread::sleep(rest);
             poller.is_resting.store(false, Relaxed);
         }
@@ -139,15 +153,16 @@ fn run(engine: &Arc<Engine>) -> io::Result<()> {
 }
 
 impl Polled {
-    fn poll(&mut self, engine: &Engine, stubs: &Stubs) {
-        let Some(buffer) = self.stub.buffer.get() else { return };
+    fn poll(&mut self, engine: &Engine, stubs: &Stubs) -> bool {
+        let Some(buffer) = self.stub.buffer.get() else { return false };
         // A thread that has waited in vain clears this.
         buffer.set_polled(!self.stub.is_off());
-        let Some(request) = buffer.take(|row| stubs.serves(row)) else { return };
+        let Some(request) = buffer.take(|row| stubs.serves(row)) else { return false };
         let (tasks, tid, mut unserved) = (&engine.kernel.tasks, request.tid, Some(request));
         tasks.with_requester(&self.stub, tid, |task| unserved.take().map(|it| serve(engine, task, it)));
         unserved.into_iter().for_each(Request::decline);
-        self.until = None;
+        self.credit.calls += 1;
+        true
     }
 }
 
@@ -155,6 +170,19 @@ impl Drop for Polled {
     fn drop(&mut self) {
         self.stub.buffer.get().into_iter().for_each(|buffer| buffer.set_polled(false));
         self.stub.is_listed.store(false, SeqCst);
+    }
+}
+
+impl Credit {
+    /// For the call that woke the poller.
+    fn new(now: Instant) -> Self {
+        Self { until: now, calls: 1 }
+    }
+
+    fn lasts_past(&mut self, now: Instant) -> bool {
+        let earned = PATIENCE * std::mem::take(&mut self.calls);
+        self.until = (self.until.max(now) + earned).min(now + LONGEST_PATIENCE);
+        now < self.until
     }
 }
 
@@ -181,6 +209,21 @@ impl Contention {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_burst_of_calls_earns_a_bounded_time_that_slow_ones_use_up() {
+        let start = Instant::now();
+        let polled_for = |burst: u32, gap: u64| {
+            let mut credit = Credit { calls: burst, ..Credit::new(start) };
+            (0..100_000).step_by(100).find(|&micros| {
+                credit.calls += u32::from(micros > 0 && micros % gap == 0);
+                !credit.lasts_past(start + Duration::from_micros(micros))
+            })
+        };
+        assert_eq!([1, 3, 5000].map(|burst| polled_for(burst, u64::MAX)), [200, 600, 2000].map(Some));
+        assert_eq!(polled_for(5000, 1000), Some(2400));
+        assert_eq!(polled_for(1, 200), None);
+    }
 
     #[test]
     fn rests_grow_while_the_processor_is_wanted_and_end_once_it_is_not() {

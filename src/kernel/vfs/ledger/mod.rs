@@ -22,6 +22,9 @@ use crate::kernel::counter::{Charge, Counter};
 use crate::kernel::liveness::{self, PROBES};
 use crate::kernel::sync::{Mutex, rank};
 
+/// More than a guest writes in a tenth of a second.
+const AMPLE_ROOM: u64 = 256 << 20;
+
 /// What there is to count.
 #[derive(Clone, Copy)]
 pub struct Quota {
@@ -182,10 +185,20 @@ impl Ledger {
 impl Store {
     /// Room for a copy into the store, which other copies cannot take.
     pub(super) fn reserve(&self, bytes: u64) -> SysResult<Charge> {
-        let Ledger { quota, stored, host, reserved, .. } = &self.ledger;
+        let reserved = &self.ledger.reserved;
+        reserved.try_charge(bytes, self.used()).ok_or_else(|| reserved.refuse())
+    }
+
+    /// Whether any one file can be freed long before the guest could fill the rest.
+    pub(super) fn has_ample_room(&self) -> bool {
+        let used = self.used();
+        self.ledger.quota.limit.saturating_sub(used) >= used.max(AMPLE_ROOM)
+    }
+
+    fn used(&self) -> u64 {
+        let Ledger { quota, stored, host, .. } = &self.ledger;
         let stored =
             if quota.store_is_sized { filesystem_usage(self.as_fd()).0 } else { stored.lock().total };
-        let used = stored.saturating_add(host.lock().total);
-        reserved.try_charge(bytes, used).ok_or_else(|| reserved.refuse())
+        stored.saturating_add(host.lock().total)
     }
 }

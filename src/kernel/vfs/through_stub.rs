@@ -1,0 +1,73 @@
+//! What is special about a call that has not trapped. The guest runs on as soon as it has the answer, so the
+//! poller can then free files, or prepare for the next call, without holding it up.
+//!
+//! No call's result may depend on whether that has been done yet.
+
+use std::cell::{Cell, LazyCell};
+use std::os::fd::RawFd;
+use std::sync::Arc;
+
+use super::{Caller, Dentry, Vfs};
+use crate::kernel::abi::OpenFlags;
+
+#[derive(Clone, Copy)]
+pub struct ThroughStub<'a> {
+    /// The first argument, and the offset that the stub reports for it.
+    pub descriptor: (RawFd, u64),
+    /// Called, perhaps more than once, when an open has got so far that it will probably succeed.
+    pub expect_descriptor: &'a dyn Fn(),
+    pub follow_up: &'a FollowUp,
+}
+
+/// What a call leaves to be done after its answer.
+#[derive(Default)]
+pub struct FollowUp {
+    pub(super) prediction: Cell<Option<Prediction>>,
+    frees_closed_files: Cell<bool>,
+}
+
+/// What the caller is likely to ask for next.
+pub(super) enum Prediction {
+    /// The name that follows this one in its directory's listing.
+    NameAfter(Arc<Dentry>),
+    /// Another new file, with the same flags.
+    NewFile(OpenFlags),
+}
+
+impl FollowUp {
+    /// Precondition: no lock is held.
+    pub fn run<'a>(self, caller: impl FnOnce() -> Caller<'a>) {
+        let caller = LazyCell::new(caller);
+        match self.prediction.into_inner() {
+            Some(Prediction::NameAfter(dentry)) => dentry.look_ahead(&caller),
+            Some(Prediction::NewFile(flags)) => caller.vfs.spare_file.renew(&caller.vfs.store, flags),
+            None => {}
+        }
+        if self.frees_closed_files.get() {
+            caller.vfs.open_files.release_some();
+        }
+    }
+}
+
+impl Caller<'_> {
+    pub(super) fn predict(&self, prediction: impl FnOnce() -> Prediction) {
+        self.through_stub.inspect(|stub| stub.follow_up.prediction.set(Some(prediction())));
+    }
+
+    /// Whether the poller may free files some time after the answer, since the guest could not tell.
+    pub(super) fn may_free_later(&self) -> bool {
+        let Vfs { inotify, budget, store, .. } = self.vfs;
+        let has_room = || budget.free() > budget.limit / 2 && store.has_ample_room();
+        self.through_stub.is_some() && !inotify.is_watching() && has_room()
+    }
+
+    /// Has closed files freed after the answer, if it may. Returns whether they will be.
+    pub fn put_off_freeing(&self) -> bool {
+        let Some(FollowUp { frees_closed_files: frees, .. }) = self.through_stub.map(|it| it.follow_up)
+        else {
+            return false;
+        };
+        frees.set(frees.get() || self.may_free_later());
+        frees.get()
+    }
+}
