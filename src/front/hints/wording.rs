@@ -43,9 +43,8 @@ fn refusal(event: &Event, mounts: &[Mount], reader: Reader) -> Option<String> {
     let rule = event.rule.clone().unwrap_or_default();
     let refused = |what: &dyn Display| format!("{what} was refused ({rule})");
     let is_exec = event.access == Some(FileAccess::Execute) && rule.as_str().contains("allow-exec");
-    let (what, flag) = match (&event.path, event.destination()) {
-        _ if event.request().is_some() => {
-            let request = event.request()?;
+    let (what, flag) = match (event.request(), &event.path, event.destination()) {
+        (Some(request), ..) => {
             // A query can be long, and no rule sees it.
             let request = request.as_str().split('?').next().unwrap_or_default();
             let is_exact =
@@ -53,19 +52,19 @@ fn refusal(event: &Event, mounts: &[Mount], reader: Reader) -> Option<String> {
             let flag = is_exact.then(|| format!("--allow-http {}", shell_word(request.as_bytes())));
             (refused(&format_args!("{:.200}", printable(request))), flag.filter(|flag| flag.len() < 300))
         }
-        (Some(path), _) if is_exec => {
+        (_, Some(path), _) if is_exec => {
             let pattern = shell_word(literal_pattern(&path.to_bytes()).as_bytes());
             (refused(&format_args!("running {path}")), Some(format!("--allow-exec {pattern}")))
         }
-        (Some(path), _) if event.errno.as_deref() == Some("EROFS") => {
+        (_, Some(path), _) if event.errno.as_deref() == Some("EROFS") => {
             (refused(&format_args!("changing {path}")), writable_mount(path, mounts, reader))
         }
-        (Some(path), _) => (refused(&format_args!("{} of {path}", event.syscall.as_deref()?)), None),
-        (None, Some(destination)) => {
+        (_, Some(path), _) => (refused(&format_args!("{} of {path}", event.syscall.as_deref()?)), None),
+        (_, None, Some(destination)) => {
             let flag = network_flag(destination).filter(|_| !rule.as_str().starts_with("--deny-net"));
             (refused(&format_args!("reaching {destination}")), flag)
         }
-        (None, None) => (refused(&event.syscall.as_deref()?), None),
+        (_, None, None) => (refused(&event.syscall.as_deref()?), None),
     };
     Some(flag.map_or(what.clone(), |flag| format!("{what}; {flag} would allow it")))
 }
