@@ -438,3 +438,18 @@ fn a_lookup_on_the_host_goes_no_further_than_one_entry() {
     assert_eq!([kind("inner"), kind("link")], [Ok(libc::S_IFDIR), Ok(libc::S_IFLNK)]);
     assert_eq!(["..", "../outside", "inner/name", "link/"].map(kind), [Err(Errno::EXDEV); 4]);
 }
+
+#[test]
+fn a_directory_that_has_just_left_the_mount_shows_nothing_new() {
+    let host = Host::with(&["top/inner/known", "private/secret"]);
+    let guest = host.mount([host.layer("top", "/m", Access::ReadOnly)]);
+    for round in 0..20 {
+        let name = format!("secret-{round}");
+        assert_eq!(guest.read(&format!("/m/inner/missing-{round}")), Err(Errno::ENOENT));
+        fs::rename(host.path("top/inner"), host.path("private/inner")).unwrap();
+        fs::rename(host.path("private/secret"), host.path("private/inner").join(&name)).unwrap();
+        assert!(guest.find(&format!("/m/inner/{name}")).is_err());
+        fs::rename(host.path("private/inner").join(&name), host.path("private/secret")).unwrap();
+        fs::rename(host.path("private/inner"), host.path("top/inner")).unwrap();
+    }
+}

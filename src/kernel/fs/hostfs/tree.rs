@@ -13,7 +13,7 @@ use nix::unistd::{Gid, Uid, fchownat};
 use super::last_directory::LastDirectory;
 use crate::host::files;
 use crate::host::proc_dir::ProcDir;
-use crate::kernel::abi::{Errno, Fail, OpenFlags, Permission, Stat, SysResult, path};
+use crate::kernel::abi::{Errno, Fail, OpenFlags, Permission, Stat, SysResult};
 use crate::kernel::vfs::{DirEntry, FileId, FileType, Vfs};
 use crate::protocol::User;
 
@@ -100,10 +100,9 @@ impl HostTree {
     fn stat_existing(&self, path: &[u8]) -> SysResult<Stat> {
         // The guest's own renames would leave a kept directory under the wrong path.
         if self.exposure != Exposure::ReadWrite && !path.is_empty() {
-            let (parent, name) = path::split_last(path);
-            let locate = || self.open(parent, OpenFlags::PATH | OpenFlags::DIRECTORY);
-            let stat = files::stat_entry(self.last_directory.get_or_open(parent, locate)?.as_fd(), name)?;
-            if stat.dev == self.root_dev {
+            let open = |directory: &[u8]| self.open(directory, OpenFlags::PATH | OpenFlags::DIRECTORY);
+            if let Some(stat) = self.last_directory.stat(path, open)?.filter(|stat| stat.dev == self.root_dev)
+            {
                 return self.refuse_store(stat);
             }
         }
