@@ -47,7 +47,7 @@ core::arch::global_asm!(
     "3: mov rax, [r8 + {NUMBER}]; xor edx, edx",
     "movzx ecx, byte ptr [r8 + 2 * rax + {CALLS}]; and ecx, {INDEX}; cmp ecx, {INDEX}; je 3f",
     "mov r9, [r8 + 8 * rcx + {ARGS}]; test r9, r9; jz 3f",
-    // For each page of the path. This call reads its set before it finds the command invalid.
+    // For each page of the path. This call reads its set, then finds the command invalid, and so writes nothing.
     "8: mov edi, -1; lea rsi, [r9 + rdx]; and rsi, -8; mov r10d, 8; mov eax, {RT_SIGPROCMASK}; syscall",
     "cmp eax, {EINVAL}; jne 5f",
     "2: movzx eax, byte ptr [r9 + rdx]; mov [r8 + rdx + {PATH}], al; inc edx; test eax, eax; jz 3f",

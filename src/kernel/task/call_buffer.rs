@@ -10,8 +10,6 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
-use zerocopy::IntoBytes;
-
 use crate::host::files;
 use crate::host::shared_words::SharedWords;
 use crate::kernel::abi::buffer::*;
@@ -198,18 +196,20 @@ impl CallBuffer {
 
     /// As many bytes as the word at `length_at` says, within `room`.
     fn read(&self, offset: usize, length_at: usize, room: usize) -> Vec<u8> {
-        let mut bytes = vec![0; self.load(length_at).min(room as u64) as usize];
-        for (chunk, word) in bytes.chunks_mut(WORD).zip(&self.words[offset / WORD..]) {
-            chunk.copy_from_slice(&word.load(Relaxed).as_bytes()[..chunk.len()]);
-        }
+        let length = self.load(length_at).min(room as u64) as usize;
+        let words = self.words[offset / WORD..].iter().take(length.div_ceil(WORD));
+        let mut bytes =
+            words.map(|word| word.load(Relaxed).to_ne_bytes()).collect::<Vec<_>>().into_flattened();
+        bytes.truncate(length);
         bytes
     }
 
     fn write(&self, offset: usize, bytes: &[u8]) {
-        for (chunk, word) in bytes.chunks(WORD).zip(&self.words[offset / WORD..]) {
-            let mut value = 0u64;
-            value.as_mut_bytes()[..chunk.len()].copy_from_slice(chunk);
-            word.store(value, Relaxed);
+        let ((whole, rest), mut last) = (bytes.as_chunks(), [0; WORD]);
+        last[..rest.len()].copy_from_slice(rest);
+        let chunks = whole.iter().chain((!rest.is_empty()).then_some(&last));
+        for (chunk, word) in chunks.zip(&self.words[offset / WORD..]) {
+            word.store(u64::from_ne_bytes(*chunk), Relaxed);
         }
     }
 }

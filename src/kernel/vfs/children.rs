@@ -153,13 +153,18 @@ impl Children {
 
     /// Makes the next lookup or listing ask the filesystem again. Returns whether that has a say in `name`.
     pub fn expire(&mut self, name: &[u8]) -> bool {
-        if let Some(cached) = self.cached.get_mut(name) {
-            cached.checked_at = 0;
-        }
+        self.expire_name(name);
         if let Some((_, listed_at)) = &mut self.listing {
             *listed_at = 0;
         }
         self.pinned(name).is_none()
+    }
+
+    /// The same for the lookup alone.
+    pub fn expire_name(&mut self, name: &[u8]) {
+        if let Some(cached) = self.cached.get_mut(name) {
+            cached.checked_at = 0;
+        }
     }
 
     /// The name after this one in the listing, if this one was predicted or is the first.

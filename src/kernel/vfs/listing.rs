@@ -2,6 +2,7 @@
 
 use std::ops::ControlFlow;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use super::children::{FIRST_POSITION, Key, following};
 use super::{Caching, Caller, Dentry, DirEntry, FileType};
@@ -54,12 +55,18 @@ impl Dentry {
     }
 
     /// If the guest is going through a listing name by name, and has come to this one, caches the next.
-    pub(super) fn look_ahead(&self, caller: &Caller) {
-        let is_cached = |directory: &Arc<Self>| matches!(directory.inode.ops.caching(), Caching::All(_));
-        let Some(directory) = self.parent().filter(is_cached) else { return };
+    pub(super) fn look_ahead(&self, caller: &Caller) -> Option<Arc<Self>> {
+        let directory =
+            self.parent().filter(|parent| matches!(parent.inode.ops.caching(), Caching::All(_)))?;
         let name = self.name();
-        let next = directory.children().ok().and_then(|children| children.lock().predict_next(&name));
-        next.inspect(|next| _ = directory.child(caller, next));
+        let mut children = directory.children().ok()?.lock();
+        let next = children.predict_next(&name)?;
+        // An open asks the host whatever is cached here, and is much quicker just after a lookup there.
+        if self.was_opened.load(Relaxed) {
+            children.expire_name(&next);
+        }
+        drop(children);
+        directory.child(caller, &next).ok()
     }
 
     /// Hidden entries count too: removing their directory would remove them.

@@ -100,7 +100,7 @@ struct Queues {
     /// The retained files of each kind, in the order in which they are tested.
     retained: [VecDeque<FileId>; 3],
     recent: VecDeque<Arc<Dentry>>,
-    /// Files of the store that have lost their names, and that the poller has yet to test.
+    /// Files of the store that have lost their names, and have yet to be tested. Each counts in `in_store`.
     untested: Vec<(Arc<Dentry>, Arc<()>)>,
     /// What the monitor has found closed and left for another thread to free, each with its size.
     closed: Vec<(Retained, Option<Charge>)>,
@@ -171,14 +171,17 @@ impl OpenFiles {
         }
     }
 
-    /// For the poller, when it has nothing else to do. Returns false once none is left.
+    /// Returns false if none was left.
     pub fn test_one_removed(&self) -> bool {
-        self.retains_stored() && self.test_removed(&self.freeing.lock())
+        self.retains_stored() && {
+            let _freeing = self.freeing.lock();
+            let removed = self.queues.lock().untested.pop();
+            removed.inspect(|(dentry, _)| self.retain_unlinked(dentry)).is_some()
+        }
     }
 
-    fn test_removed(&self, _freeing: &MutexGuard<()>) -> bool {
-        let removed = self.queues.lock().untested.pop();
-        removed.inspect(|(dentry, _)| self.retain_unlinked(dentry)).is_some()
+    pub fn test_all_removed(&self) {
+        _ = (0..MAX_UNTESTED).all(|_| self.test_one_removed());
     }
 
     pub fn open_path_stand_in(&self, store: &Arc<Store>, dentry: &Arc<Dentry>) -> SysResult<OwnedFd> {
@@ -240,17 +243,16 @@ impl OpenFiles {
     }
 
     /// Call before the guest writes, since it may count on the room of a file that it has just closed.
-    pub fn release_closed(&self) {
+    pub(super) fn release_closed(&self) {
+        self.test_all_removed();
+        self.release_retained();
+    }
+
+    /// The same, but for the files that have yet to be tested.
+    pub(super) fn release_retained(&self) {
         if !self.retains_stored() {
             return;
         }
-        let freeing = self.freeing.lock();
-        (0..MAX_UNTESTED).take_while(|_| self.test_removed(&freeing)).for_each(drop);
-        drop(freeing);
-        self.release_some();
-    }
-
-    pub(super) fn release_some(&self) {
         let _freeing = self.freeing.lock();
         self.release(Queue::PathStandIns);
         self.release(Queue::Unlinked);

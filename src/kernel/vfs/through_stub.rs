@@ -1,7 +1,7 @@
 //! What is special about a call that has not trapped. The guest runs on as soon as it has the answer, so the
 //! poller can then free files, or prepare for the next call, without holding it up.
 //!
-//! No call's result may depend on whether that has been done yet.
+//! The guest must not be able to tell whether that has been done yet.
 
 use std::cell::{Cell, LazyCell};
 use std::os::fd::RawFd;
@@ -39,12 +39,12 @@ impl FollowUp {
     pub fn run<'a>(self, caller: impl FnOnce() -> Caller<'a>) {
         let caller = LazyCell::new(caller);
         match self.prediction.into_inner() {
-            Some(Prediction::NameAfter(dentry)) => dentry.look_ahead(&caller),
+            Some(Prediction::NameAfter(dentry)) => _ = dentry.look_ahead(&caller),
             Some(Prediction::NewFile(flags)) => caller.vfs.spare_file.renew(&caller.vfs.store, flags),
             None => {}
         }
         if self.frees_closed_files.get() {
-            caller.vfs.open_files.release_some();
+            caller.vfs.open_files.release_retained();
         }
     }
 }
@@ -55,7 +55,7 @@ impl Caller<'_> {
     }
 
     /// Whether the poller may free files some time after the answer, since the guest could not tell.
-    pub(super) fn may_free_later(&self) -> bool {
+    pub fn may_free_later(&self) -> bool {
         let Vfs { inotify, budget, store, .. } = self.vfs;
         let has_room = || budget.free() > budget.limit / 2 && store.has_ample_room();
         self.through_stub.is_some() && !inotify.is_watching() && has_room()

@@ -40,7 +40,7 @@ fn a_removed_file_is_freed_when_the_poller_is_idle_or_a_trapped_call_could_tell(
     let host = Host::with(&[]);
     let guest = host.mount_with_disk([], 1024 * MIB);
     let occasions: [&dyn Fn(); 3] = [
-        &|| while guest.0.open_files.test_one_removed() {},
+        &|| guest.0.open_files.test_all_removed(),
         &|| _ = guest.find("/tmp").unwrap().stat_filesystem(&guest.caller()).unwrap(),
         &|| drop(guest.open("/tmp/empty", CREATE).unwrap()),
     ];
@@ -49,7 +49,7 @@ fn a_removed_file_is_freed_when_the_poller_is_idle_or_a_trapped_call_could_tell(
         assert_eq!(host.stored_bytes(), 8192);
         occasion();
         assert!(!guest.0.open_files.test_one_removed());
-        eventually(|| (guest.0.open_files.release_closed(), host.stored_bytes() == 0).1);
+        eventually(|| guest.0.measure(&guest).store == 0 && host.stored_bytes() == 0);
     }
 }
 
@@ -59,7 +59,7 @@ fn with_little_room_a_removed_file_is_freed_before_the_answer() {
     let guest = host.mount([]);
     guest.write_and_unlink();
     assert!(!guest.0.open_files.test_one_removed());
-    eventually(|| (guest.0.open_files.release_closed(), host.stored_bytes() == 0).1);
+    eventually(|| guest.0.measure(&guest).store == 0 && host.stored_bytes() == 0);
 }
 
 #[test]

@@ -1,6 +1,7 @@
 //! Calls without a trap: decides which processes get the stub, and when their buffers are polled.
 
 mod descriptors;
+mod patience;
 mod poller;
 mod requests;
 
@@ -87,11 +88,18 @@ impl Stubs {
     }
 
     /// Answers the call if it is one that the stub makes for itself. Otherwise returns it.
-    pub fn serve_own_call(&self, engine: &Engine, task: &Task, call: Notification) -> Option<Notification> {
+    pub fn serve_own_call(
+        &self,
+        engine: &Arc<Engine>,
+        task: &Task,
+        call: Notification,
+    ) -> Option<Notification> {
         match (call.number, call.args[0]) {
             (LOADER_CALL, GET_BUFFER) => {
                 let Some(layout) = task.stub.invitation.lock().take() else { return Some(call) };
                 let result = self.give_buffer(engine, task, &call, layout);
+                // It is then awake by the time that the code has been patched.
+                result.iter().for_each(|_| self.poller.wake(engine, &task.stub));
                 engine.listener.wait().answer(call, result.unwrap_or_else(|fail| -(fail.errno as i64)));
                 None
             }

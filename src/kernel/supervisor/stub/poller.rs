@@ -10,6 +10,7 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::time::{Duration, Instant};
 
 use super::Stubs;
+use super::patience::{Contention, Credit, PATIENCE};
 use super::requests::serve;
 use crate::host::processors;
 use crate::kernel::abi::Pid;
@@ -17,19 +18,12 @@ use crate::kernel::supervisor::engine::Engine;
 use crate::kernel::sync::{Condvar, Mutex};
 use crate::kernel::task::{Request, Stub};
 
-/// How much polling a call earns for its buffer. Calls that are further apart do not wake the poller.
-const PATIENCE: Duration = Duration::from_micros(200);
-/// How much can be saved up. That bridges the gaps between a program's bursts of calls.
-const LONGEST_PATIENCE: Duration = Duration::from_millis(2);
 /// How often it offers its processor to other threads.
 const YIELD_INTERVAL: Duration = Duration::from_micros(40);
-/// Reading the clock takes as long as several looks at a buffer.
-const LOOKS_PER_READING: usize = 64;
-/// The processor is not spare if other threads take more than a quarter of this.
-const WINDOW: Duration = Duration::from_millis(2);
-/// It then sleeps, twice as long each time until it has a window to itself.
-const SHORTEST_REST: Duration = Duration::from_millis(2);
-const LONGEST_REST: Duration = Duration::from_millis(128);
+/// After this many looks without a request, a microsecond or two, it counts as idle.
+const LOOKS_UNTIL_IDLE: usize = 64;
+/// A poller that is never idle frees removed files this often.
+const FREEING_INTERVAL: Duration = Duration::from_millis(50);
 
 #[derive(Default)]
 pub struct Poller {
@@ -54,20 +48,6 @@ struct Polled {
     credit: Credit,
 }
 
-/// How long a buffer is still to be polled.
-struct Credit {
-    until: Instant,
-    /// Since the clock was last read.
-    calls: u32,
-}
-
-/// Notices when other threads want the poller's processor.
-struct Contention {
-    window_start: Instant,
-    lost: Duration,
-    next_rest: Duration,
-}
-
 impl Poller {
     /// Call when a process with a buffer has trapped.
     pub fn on_trap(&self, engine: &Arc<Engine>, stub: &Arc<Stub>) {
@@ -76,7 +56,14 @@ impl Poller {
         }
         let now = Instant::now();
         let is_in_run = stub.last_miss.lock().replace(now).is_some_and(|last| now < last + PATIENCE);
-        if !is_in_run || stub.is_listed.swap(true, SeqCst) {
+        if is_in_run {
+            self.wake(engine, stub);
+        }
+    }
+
+    /// Has the buffer polled.
+    pub fn wake(&self, engine: &Arc<Engine>, stub: &Arc<Stub>) {
+        if stub.is_listed.swap(true, SeqCst) {
             return;
         }
         let (mut state, here) = (self.state.lock(), nix::sched::sched_getcpu().ok());
@@ -123,33 +110,41 @@ fn run(engine: &Arc<Engine>) -> io::Result<()> {
     state.place();
     drop(state);
     let files = &engine.kernel.vfs.open_files;
-    let (mut polled, mut contention) = (Vec::new(), Contention::new(Instant::now()));
+    let (mut polled, mut contention, mut freed_at) =
+        (Vec::new(), Contention::new(Instant::now()), Instant::now());
     loop {
         if polled.is_empty() || poller.is_any_wanted.load(Relaxed) {
-            while polled.is_empty() && !poller.is_any_wanted.load(Relaxed) && files.test_one_removed() {}
             poller.add_wanted(&mut polled);
         }
         let end = Instant::now() + YIELD_INTERVAL;
         while Instant::now() < end {
-            let has_served = (0..LOOKS_PER_READING).any(|_| {
-                std::hint::spin_loop();
-                polled.iter_mut().fold(false, |any, polled| polled.poll(engine, stubs) | any)
-            });
-            if !has_served {
+            if !(0..LOOKS_UNTIL_IDLE).any(|_| poll_each(&mut polled, engine, stubs)) {
                 files.test_one_removed();
             }
         }
         let now = Instant::now();
         polled.retain_mut(|polled| polled.credit.lasts_past(now) && !polled.stub.is_off());
         std::thread::yield_now();
-        if let Some(rest) = contention.note_absence(now, Instant::now()) {
+        let rest = contention.note_absence(now, Instant::now());
+        if rest.is_some() {
             polled.clear();
+        }
+        if polled.is_empty() || now > freed_at + FREEING_INTERVAL {
+            freed_at = now;
+            files.test_all_removed();
+        }
+        if let Some(rest) = rest {
             poller.is_resting.store(true, Relaxed);
-            while files.test_one_removed() {}
             std::thread::sleep(rest);
             poller.is_resting.store(false, Relaxed);
         }
     }
+}
+
+/// Returns whether any had a request.
+fn poll_each(polled: &mut [Polled], engine: &Engine, stubs: &Stubs) -> bool {
+    std::hint::spin_loop();
+    polled.iter_mut().fold(false, |had_any, polled| polled.poll(engine, stubs) | had_any)
 }
 
 impl Polled {
@@ -161,7 +156,7 @@ impl Polled {
         let (tasks, tid, mut unserved) = (&engine.kernel.tasks, request.tid, Some(request));
         tasks.with_requester(&self.stub, tid, |task| unserved.take().map(|it| serve(engine, task, it)));
         unserved.into_iter().for_each(Request::decline);
-        self.credit.calls += 1;
+        self.credit.note_call();
         true
     }
 }
@@ -170,75 +165,5 @@ impl Drop for Polled {
     fn drop(&mut self) {
         self.stub.buffer.get().into_iter().for_each(|buffer| buffer.set_polled(false));
         self.stub.is_listed.store(false, SeqCst);
-    }
-}
-
-impl Credit {
-    /// For the call that woke the poller.
-    fn new(now: Instant) -> Self {
-        Self { until: now, calls: 1 }
-    }
-
-    fn lasts_past(&mut self, now: Instant) -> bool {
-        let earned = PATIENCE * std::mem::take(&mut self.calls);
-        self.until = (self.until.max(now) + earned).min(now + LONGEST_PATIENCE);
-        now < self.until
-    }
-}
-
-impl Contention {
-    fn new(now: Instant) -> Self {
-        Self { window_start: now, lost: Duration::ZERO, next_rest: SHORTEST_REST }
-    }
-
-    /// Call after each yield. Returns how long to sleep, if the processor is not spare.
-    fn note_absence(&mut self, from: Instant, to: Instant) -> Option<Duration> {
-        self.lost += to - from;
-        if self.lost > WINDOW / 4 {
-            let rest = self.next_rest;
-            *self = Self { next_rest: LONGEST_REST.min(2 * rest), ..Self::new(to + rest) };
-            return Some(rest);
-        }
-        if to > self.window_start + WINDOW {
-            *self = Self::new(to);
-        }
-        None
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_burst_of_calls_earns_a_bounded_time_that_slow_ones_use_up() {
-        let start = Instant::now();
-        let polled_for = |burst: u32, gap: u64| {
-            let mut credit = Credit { calls: burst, ..Credit::new(start) };
-            (0..100_000).step_by(100).find(|&micros| {
-                credit.calls += u32::from(micros > 0 && micros % gap == 0);
-                !credit.lasts_past(start + Duration::from_micros(micros))
-            })
-        };
-        assert_eq!([1, 3, 5000].map(|burst| polled_for(burst, u64::MAX)), [200, 600, 2000].map(Some));
-        assert_eq!(polled_for(5000, 1000), Some(2400));
-        assert_eq!(polled_for(1, 200), None);
-    }
-
-    #[test]
-    fn rests_grow_while_the_processor_is_wanted_and_end_once_it_is_not() {
-        let mut now = Instant::now();
-        let mut contention = Contention::new(now);
-        let mut yield_for = |spun: u64, lost: u64| {
-            let from = now + Duration::from_micros(spun);
-            now = from + Duration::from_micros(lost);
-            let rest = contention.note_absence(from, now);
-            now += rest.unwrap_or_default();
-            rest.map(|rest| rest.as_millis())
-        };
-        assert!((0..1000).all(|_| yield_for(40, 5).is_none()));
-        assert_eq!([(); 8].map(|()| yield_for(40, 3000).unwrap()), [2, 4, 8, 16, 32, 64, 128, 128]);
-        assert!((0..100).all(|_| yield_for(40, 1).is_none()));
-        assert_eq!((0..100).find_map(|_| yield_for(40, 40)), Some(2));
     }
 }

@@ -35,7 +35,7 @@ fn answer(request: Request, outcome: Outcome) {
     }
 }
 
-/// The thread's trap takes about as long as the host's open, so the two run side by side. A walk that fails needs neither.
+/// The thread's trap takes about as long as the host's open, so the two run side by side, unless the walk fails.
 fn serve_open(engine: &Engine, task: &Task, request: Request, follow_up: &FollowUp) {
     // The supervisor keeps the file until the guest asks for it, which may be never.
     let held = PROBES.try_charge(1, 0).filter(|_| task.stub.opened.lock().has_room());
@@ -45,15 +45,17 @@ fn serve_open(engine: &Engine, task: &Task, request: Request, follow_up: &Follow
     let _previous = task.stub.opened.lock().latest.replace(Arc::clone(&shared));
     let is_promised = Cell::new(false);
     let promise = || {
-        is_promised.set(true);
-        request.promise_descriptor();
+        if !is_promised.replace(true) {
+            request.promise_descriptor();
+        }
     };
     match handle(engine, task, &request, &promise, follow_up) {
-        outcome if !is_promised.get() => answer(request, outcome),
         Outcome::File { fd, cloexec, may_linger } => {
+            promise();
             let file = OpenedFile { fd, cloexec, _held };
             *delivery = if may_linger { Delivery::Quick(file) } else { Delivery::Careful(file) };
         }
+        outcome if !is_promised.get() => answer(request, outcome),
         Outcome::Value(result) => *delivery = Delivery::Done(result),
         Outcome::Declined | Outcome::Killed => {}
     }
@@ -63,6 +65,7 @@ fn serve_open(engine: &Engine, task: &Task, request: Request, follow_up: &Follow
 enum Outcome {
     /// A negated errno on failure. The call has been recorded.
     Value(i64),
+    /// A copy that lingered would keep a short-lived file from being freed when it is removed.
     File {
         fd: OwnedFd,
         cloexec: bool,
@@ -92,7 +95,11 @@ fn handle(
     let (reply, notes) = (judge_and_handle(engine, &call, row.number, args, None), call.take_notes());
     let result = match reply {
         _ if request.needs_trap.get() => return Outcome::Declined,
-        Ok(Reply::Descriptor { fd, cloexec }) => return Outcome::File { fd, cloexec, may_linger: true },
+        Ok(Reply::Descriptor { fd, cloexec }) => {
+            let may_linger =
+                notes.open_flags.is_some_and(|flags| !flags.writes()) || call.caller.may_free_later();
+            return Outcome::File { fd, cloexec, may_linger };
+        }
         Ok(Reply::OnlyCopy { fd, cloexec }) => return Outcome::File { fd, cloexec, may_linger: false },
         Ok(Reply::Value(value)) => Ok(value),
         Ok(_) => return Outcome::Declined,
