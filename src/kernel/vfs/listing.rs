@@ -2,7 +2,6 @@
 
 use std::ops::ControlFlow;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 
 use super::children::{FIRST_POSITION, Key, following};
 use super::{Caching, Caller, Dentry, DirEntry, FileType};
@@ -11,6 +10,8 @@ use crate::kernel::abi::{Errno, SysResult};
 
 /// How many entries are copied out under the directory's lock at a time.
 const BATCH: usize = 256;
+/// In bytes, as the host gives its size.
+const SMALL_DIRECTORY: i64 = 16 << 10;
 
 impl Dentry {
     /// Visits the entries that come after position `after`, in order, until `visit` breaks off.
@@ -55,18 +56,30 @@ impl Dentry {
     }
 
     /// If the guest is going through a listing name by name, and has come to this one, caches the next.
-    pub(super) fn look_ahead(&self, caller: &Caller) -> Option<Arc<Self>> {
-        let directory =
-            self.parent().filter(|parent| matches!(parent.inode.ops.caching(), Caching::All(_)))?;
+    pub(super) fn look_ahead(&self, caller: &Caller, will_be_opened: bool) -> Option<Arc<Self>> {
+        let directory = self.parent().filter(|parent| parent.is_cached_from_host())?;
         let name = self.name();
         let mut children = directory.children().ok()?.lock();
         let next = children.predict_next(&name)?;
         // An open asks the host whatever is cached here, and is much quicker just after a lookup there.
-        if self.was_opened.load(Relaxed) {
+        if will_be_opened {
             children.expire_name(&next);
         }
         drop(children);
         directory.child(caller, &next).ok()
+    }
+
+    /// Caches the listing of a small directory that the guest has opened.
+    pub(super) fn list_ahead(self: &Arc<Self>, caller: &Caller) {
+        // The size that an index gives a directory says nothing of its entries.
+        let is_small = || !self.superblock().is_indexed() && self.inode.stat().size <= SMALL_DIRECTORY;
+        if self.is_cached_from_host() && is_small() {
+            _ = self.lower_entries(caller, true);
+        }
+    }
+
+    fn is_cached_from_host(&self) -> bool {
+        self.inode.ops.origin().is_some() && matches!(self.inode.ops.caching(), Caching::All(_))
     }
 
     /// Hidden entries count too: removing their directory would remove them.

@@ -3,6 +3,7 @@
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
 
+use super::through_stub::Prediction;
 use super::{Caller, FileType, Handle, Last, NewInode, PendingFifo, Target, Walk, fifo};
 use crate::kernel::abi::{Errno, Fail, OpenFlags, Permission, SysResult};
 
@@ -56,7 +57,10 @@ impl Walk<'_> {
         if flags.contains(OpenFlags::TMPFILE) {
             return Last::new(handle.dentry, b".").create_unnamed(caller, flags, mode).map(Opened::Ready);
         }
-        handle.open(caller, flags).inspect(|_| vfs.inotify.opened(&handle.dentry))
+        let opened = handle.open(caller, flags)?;
+        vfs.inotify.opened(&handle.dentry);
+        caller.predict(|| Prediction::AfterOpening(handle.dentry));
+        Ok(opened)
     }
 
     /// A symlink that leads nowhere makes its target the file to create.

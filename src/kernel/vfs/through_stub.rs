@@ -30,6 +30,8 @@ pub struct FollowUp {
 pub(super) enum Prediction {
     /// The name that follows this one in its directory's listing.
     NameAfter(Arc<Dentry>),
+    /// The listing of this one if it is a directory, and otherwise an open of the name that follows.
+    AfterOpening(Arc<Dentry>),
     /// Another new file, with the same flags.
     NewFile(OpenFlags),
 }
@@ -39,7 +41,9 @@ impl FollowUp {
     pub fn run<'a>(self, caller: impl FnOnce() -> Caller<'a>) {
         let caller = LazyCell::new(caller);
         match self.prediction.into_inner() {
-            Some(Prediction::NameAfter(dentry)) => _ = dentry.look_ahead(&caller),
+            Some(Prediction::NameAfter(dentry)) => _ = dentry.look_ahead(&caller, false),
+            Some(Prediction::AfterOpening(dentry)) if dentry.is_directory() => dentry.list_ahead(&caller),
+            Some(Prediction::AfterOpening(dentry)) => _ = dentry.look_ahead(&caller, true),
             Some(Prediction::NewFile(flags)) => caller.vfs.spare_file.renew(&caller.vfs.store, flags),
             None => {}
         }

@@ -36,6 +36,17 @@ fn the_next_name_is_looked_up_only_for_a_guest_that_follows_the_listing() {
 }
 
 #[test]
+fn a_directory_is_listed_once_it_has_been_opened() {
+    let host = Host::with(&["top/name"]);
+    let guest = host.mount([Layer { public_only: true, ..host.layer("top", "/m", Access::ReadOnly) }]);
+    guest.through_stub(|caller| {
+        caller.walk_from(guest.0.root()).open(b"/m", OpenFlags::DIRECTORY, 0).unwrap()
+    });
+    fs::remove_file(host.path("top/name")).unwrap();
+    assert_eq!(guest.list("/m"), ["name"]);
+}
+
+#[test]
 fn a_removed_file_is_freed_when_the_poller_is_idle_or_a_trapped_call_could_tell() {
     let host = Host::with(&[]);
     let guest = host.mount_with_disk([], 1024 * MIB);
