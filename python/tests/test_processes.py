@@ -89,10 +89,12 @@ class Blocking(unittest.TestCase):
         shell.resize(40, 90)
         self.box.run(["true"])
         self.assertEqual(shell.communicate("\nunended"), ("40 90\r\nunended", ""))
-        sleeper = self.box.spawn(["python3", "-c", "print(); import time; time.sleep(600)"], pty=True)
-        sleeper.stdout.readline()
-        sleeper.stdin.write("\x03")
-        self.assertIn("KeyboardInterrupt", sleeper.stdout.read())
+        # Python sleeps through a signal that comes just before `time.sleep`, but not before `sigwait`.
+        wait = "from signal import *; pthread_sigmask(SIG_BLOCK, [2]); print(); print(sigwait([2]).name)"
+        waiter = self.box.spawn(["python3", "-c", wait], pty=True)
+        waiter.stdout.readline()
+        waiter.stdin.write("\x03")
+        self.assertIn("SIGINT", waiter.stdout.read())
 
     def test_streams_can_be_merged_dropped_or_given(self):
         both = ["sh", "-c", "cat; echo 1; echo 2 >&2; echo 3"]
