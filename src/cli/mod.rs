@@ -124,6 +124,7 @@ pub fn main() -> ExitCode {
     crate::host::name_service::use_only_built_in();
     crate::host::launch::limit_heaps(1);
     crate::host::launch::make_room_for_descriptors(io::stderr().as_fd());
+    let _early = run::start_early();
     let ended = match Cli::try_parse() {
         Ok(cli) => cli.command.execute(),
         Err(error) => explain_usage(&error).inspect_err(result_file::salvage),

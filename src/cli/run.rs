@@ -2,6 +2,7 @@
 
 use std::ffi::OsString;
 use std::io::{IsTerminal, stderr};
+use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
@@ -9,6 +10,7 @@ use super::options::Options;
 use super::result_file::ResultFile;
 use super::{say, worktree};
 use crate::front::console;
+use crate::front::site::EarlyStart;
 use crate::policy::Publish;
 use crate::{Policy, Result};
 
@@ -23,6 +25,14 @@ pub struct Args {
     /// The program, looked up on the guest's PATH, and its arguments [default: the policy's `command`, or the image's]
     #[arg(required_unless_present_any = ["policy", "image", "from"], trailing_var_arg = true, value_name = "CMD", value_hint = clap::ValueHint::CommandWithArguments)]
     pub command: Vec<OsString>,
+}
+
+/// Starts the supervisor before the command line is parsed, if that is a `run` which cannot choose its walls.
+pub fn start_early() -> Option<EarlyStart> {
+    let mut words = std::env::args_os().skip(1);
+    let may_choose_walls =
+        |word: OsString| [&b"--walls"[..], b"--policy"].iter().any(|flag| word.as_bytes().starts_with(flag));
+    (words.next()? == "run" && !words.any(may_choose_walls)).then(EarlyStart::begin)
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {

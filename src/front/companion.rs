@@ -45,12 +45,7 @@ pub trait Companion: Send {
     /// May add to the status of a job that has ended. If it was the last, this may block.
     fn job_ended(&mut self, _status: &mut Status, _is_last: bool) {}
 
-    /// The last chance to send a request. Its answers are received before the supervisor exits.
-    fn before_finish(&mut self, _channel: &Channel) -> Result<()> {
-        Ok(())
-    }
-
-    /// The supervisor has finished, and the store is still there. `ending` is that of the last command, if any.
+    /// No guest process is left, and the store is still there. `ending` is that of the last command, if any.
     fn finish(&mut self, _ending: Option<Result<&Status, &Error>>) -> Result<()> {
         Ok(())
     }

@@ -15,7 +15,7 @@ use crate::policy::{Policy, Publish};
 
 /// `on_open` is told the published ports before the command starts.
 ///
-/// Precondition: the process has no other thread. The signals stay blocked
+/// Precondition: no other thread of the process takes signals. They stay blocked
 /// afterwards, so that a late one cannot cost the caller its result.
 pub fn run(policy: &Policy, argv: Vec<OsString>, on_open: impl FnOnce(&[Publish])) -> Result<Status> {
     let signals = Signals::catch(policy.lifetime.is_service)?;

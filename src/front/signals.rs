@@ -35,7 +35,7 @@ pub struct Signals {
 }
 
 impl Signals {
-    /// Precondition: the process has no other thread.
+    /// Precondition: no other thread of the process takes signals.
     pub fn catch(is_service: bool) -> Result<Self> {
         let more = FOR_SERVICES.into_iter().filter(|_| is_service);
         let forwarded = ENDING.into_iter().chain(PASSING).chain([SIGTSTP]).chain(more);

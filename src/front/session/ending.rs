@@ -43,7 +43,7 @@ impl Session {
         self.jobs.clear();
         let finished = if self.failure.is_none() { self.finish() } else { Ok(()) };
         if finished.is_err() {
-            self.supervisor.kill();
+            self.resources.supervisor.kill();
         }
         let ending = self.last_ending.as_ref().map(Result::as_ref);
         let finished =
@@ -51,8 +51,9 @@ impl Session {
         saved.and_then(|notices| finished.map(|()| notices))
     }
 
+    /// Has the supervisor end every process and send its last events, unless neither can be left.
     fn finish(&mut self) -> Result<()> {
-        self.companions.iter_mut().try_for_each(|companion| companion.before_finish(&self.channel))?;
-        self.exchange(&ToSupervisor::Finish)
+        let is_over = self.no_job_follows && matches!(self.last_ending, Some(Ok(_)));
+        if is_over && !self.is_audited { Ok(()) } else { self.exchange(&ToSupervisor::Finish) }
     }
 }

@@ -25,7 +25,7 @@ use super::hints::{Collector, Failures};
 use super::job::{Job, Need};
 use super::remote::Reply;
 use super::saver::{Lister, Saver};
-use super::site::{HostResources, Supervisor};
+use super::site::HostResources;
 use super::snapshot::{Draft, Snapshots};
 use super::streams::{Allowance, Streams, Wiring};
 use super::watch::{Ready, Watch};
@@ -105,7 +105,8 @@ pub struct Session {
     never_started: bool,
     /// A job has run, or a file has been put.
     used: bool,
-    supervisor: Supervisor,
+    /// The supervisor sends events.
+    is_audited: bool,
     resources: HostResources,
 }
 
@@ -114,8 +115,7 @@ impl Session {
     pub fn open(policy: &Policy) -> Result<Self> {
         let mut policy = policy.clone();
         let hints = Collector::listen(&mut policy);
-        let mut resources = HostResources::prepare(&policy)?;
-        let (supervisor, socket) = resources.spawn_supervisor()?;
+        let (mut resources, socket) = HostResources::start(&policy)?;
         socket.set_read_timeout(Some(MESSAGE_PATIENCE))?;
         socket.set_write_timeout(Some(MESSAGE_PATIENCE))?;
         // This overlaps the supervisor's start.
@@ -135,7 +135,7 @@ impl Session {
         tools::mount(&policy, &mut view, &mut environment)?;
         lineage.add_mounts(&view, &own_mounts, policy.out.is_some())?;
         gateway.iter().try_for_each(|gateway| gateway.add_to(&mut view))?;
-        let plan = resources.plan()?;
+        let plan = resources.plan(&policy.limits)?;
         let mut setup = Setup {
             config: protocol::Config { groups, ..policy.to_config()? },
             view,
@@ -172,7 +172,7 @@ impl Session {
             no_job_follows: false,
             never_started: false,
             used: false,
-            supervisor,
+            is_audited: setup.audit.is_some(),
             resources,
         };
         session.send(&setup)?;
@@ -325,8 +325,8 @@ impl Session {
     }
 
     fn fail(&mut self, error: Error) {
-        self.supervisor.kill();
-        self.supervisor.wait();
+        self.resources.supervisor.kill();
+        self.resources.supervisor.wait();
         let error = self.failure.get_or_insert(error);
         self.file_replies.drain(..).for_each(|reply| drop(reply.send(Err(error.clone()))));
         self.measure_replies.drain(..).for_each(|reply| drop(reply.send(Err(error.clone()))));

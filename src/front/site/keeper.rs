@@ -21,6 +21,7 @@ use crate::host::child::Child;
 use crate::host::nursery::Nursery;
 use crate::host::processors;
 use crate::host::reexec::{self, Launch, LaunchError};
+use crate::host::threads::spawn_without_signals;
 use crate::kernel::logging;
 use crate::policy::Walls;
 use crate::{Error, Result};
@@ -75,10 +76,7 @@ impl Supervisor {
             }
             life.see_out(watch);
         };
-        std::thread::Builder::new()
-            .name("fumehood-keeper".into())
-            .spawn(keep)
-            .context("cannot start a thread")?;
+        spawn_without_signals("fumehood-keeper", keep).context("cannot start a thread")?;
         processors::make_way();
         Ok(supervisor)
     }

@@ -2,6 +2,7 @@
 
 mod cgroups;
 mod claim;
+mod early;
 mod identity;
 mod keeper;
 mod series;
@@ -12,6 +13,7 @@ use std::os::unix::net::UnixStream;
 
 use self::cgroups::Cgroups;
 pub use self::claim::random;
+pub use self::early::EarlyStart;
 pub use self::identity::Identity;
 pub use self::keeper::Supervisor;
 pub use self::series::Series;
@@ -27,23 +29,26 @@ use crate::{Error, Result};
 
 const LEAST_MEMORY: u64 = 1 << 20;
 
-/// Used in this order: [`prepare`](Self::prepare), [`spawn_supervisor`](Self::spawn_supervisor), any work that
-/// can overlap the supervisor's start, [`plan`](Self::plan).
+/// Used in this order: [`start`](Self::start), any work that can overlap the supervisor's start,
+/// [`plan`](Self::plan).
 ///
 /// Dropping it kills the supervisor, waits for it and removes everything.
 pub struct HostResources {
     walls: Walls,
-    limits: Limits,
     identity: Identity,
     landlock: bool,
     namespaces: bool,
-    supervisor: Option<Supervisor>,
+    pub supervisor: Supervisor,
     cgroups: Cgroups,
     store: Option<Store>,
 }
 
+/// With the channel to the supervisor.
+type Started = (HostResources, UnixStream);
+
 impl HostResources {
-    pub fn prepare(policy: &Policy) -> Result<Self> {
+    /// Does not wait for the supervisor. If its start fails, [`plan`](Self::plan) says why.
+    pub fn start(policy: &Policy) -> Result<Started> {
         if policy.limits.memory < LEAST_MEMORY {
             return Err(Error::new(format_args!(
                 "no program starts in {} bytes of memory",
@@ -51,22 +56,23 @@ impl HostResources {
             ))
             .mend("give --memory a size of at least 1M, such as 256M"));
         }
-        let landlock = match policy.walls {
+        if let Some(started) = early::take(policy.walls) {
+            return Ok(started);
+        }
+        let spare_cgroups = Series::current().and_then(|series| series.take_cgroups(&policy.limits));
+        Self::launch(policy.walls, spare_cgroups.unwrap_or_else(Cgroups::prepare))
+    }
+
+    fn launch(walls: Walls, cgroups: Cgroups) -> Result<Started> {
+        let landlock = match walls {
             Walls::None => false,
             Walls::Auto => Landlock::probe().is_ok(),
             Walls::Required => Landlock::probe().map(|_| true).map_err(|why| required(&no_landlock(why)))?,
         };
-        let spare_cgroups = Series::current().and_then(|series| series.take_cgroups(&policy.limits));
-        Ok(Self {
-            walls: policy.walls,
-            limits: policy.limits.clone(),
-            identity: Identity::choose()?,
-            landlock,
-            namespaces: false,
-            supervisor: None,
-            cgroups: spare_cgroups.unwrap_or_else(Cgroups::prepare),
-            store: None,
-        })
+        let identity = Identity::choose()?;
+        let (near, far) = UnixStream::pair().context("cannot make a channel to the supervisor")?;
+        let supervisor = Supervisor::spawn(far, walls, identity.namespaces())?;
+        Ok((Self { walls, identity, landlock, namespaces: false, supervisor, cgroups, store: None }, near))
     }
 
     /// The uid and gid of supervisor and guest, where they differ from the caller's.
@@ -74,29 +80,20 @@ impl HostResources {
         self.identity.sandbox_uid
     }
 
-    /// Returns at once. If the start fails, [`plan`](Self::plan) says why.
-    pub fn spawn_supervisor(&mut self) -> Result<(Supervisor, UnixStream)> {
-        let (near, far) = UnixStream::pair().context("cannot make a channel to the supervisor")?;
-        let supervisor = Supervisor::spawn(far, self.walls, self.identity.namespaces())?;
-        self.supervisor = Some(supervisor.clone());
-        Ok((supervisor, near))
-    }
-
     /// Makes the cgroups, waits to learn whether the supervisor got its namespaces, and makes a store if not.
-    pub fn plan(&mut self) -> Result<HostSetup> {
-        let cgroups = self.cgroups.create(&self.limits);
-        let supervisor = self.supervisor.as_ref().ok_or_else(|| Error::new("no supervisor was started"))?;
-        self.namespaces = supervisor.started()?.is_ok();
-        let isolation = if self.namespaces {
-            Isolation::Namespaces { user: self.identity.to_map() }
-        } else {
-            let (store, directory) = Store::create(self.limits.disk, self.uid())?;
-            self.store = Some(store);
-            Isolation::Host { store: Passed(directory) }
-        };
+    pub fn plan(&mut self, limits: &Limits) -> Result<HostSetup> {
+        let cgroups = self.cgroups.create(limits);
         let is_crowded = Series::current().is_some_and(|series| series.is_crowded);
         let may_use_two_processors =
             !is_crowded && std::thread::available_parallelism().is_ok_and(|count| count.get() > 1);
+        self.namespaces = self.supervisor.started()?.is_ok();
+        let isolation = if self.namespaces {
+            Isolation::Namespaces { user: self.identity.to_map() }
+        } else {
+            let (store, directory) = Store::create(limits.disk, self.uid())?;
+            self.store = Some(store);
+            Isolation::Host { store: Passed(directory) }
+        };
         Ok(HostSetup {
             uid: self.uid(),
             isolation,
@@ -123,7 +120,7 @@ impl HostResources {
 
 impl Drop for HostResources {
     fn drop(&mut self) {
-        let Some(supervisor) = &self.supervisor else { return };
+        let supervisor = &self.supervisor;
         supervisor.kill();
         if let Some(series) = Series::current() {
             supervisor.wait();

@@ -64,10 +64,10 @@ pub fn survey() -> Vec<Finding> {
 }
 
 fn survey_site() -> Result<[Finding; 5]> {
-    let mut resources = HostResources::prepare(&Policy::default())?;
-    let (supervisor, _channel) = resources.spawn_supervisor()?;
-    let plan = resources.plan()?;
-    let namespaces = supervisor.started()?.map_err(no_namespaces);
+    let policy = Policy::default();
+    let (mut resources, _channel) = HostResources::start(&policy)?;
+    let plan = resources.plan(&policy.limits)?;
+    let namespaces = resources.supervisor.started()?.map_err(no_namespaces);
     let user = if resources.identity.is_root() { "" } else { ", in a user namespace" };
     Ok([
         Finding::optional(

@@ -17,6 +17,7 @@ use super::confine::Confined;
 use crate::host::notify::{self, Listener};
 use crate::host::{files, launch, ptrace};
 use crate::kernel::abi::Pid;
+use crate::kernel::filter;
 use crate::kernel::placement::is_processor_taken;
 use crate::protocol::{Channel, Config, Job, Passed};
 
@@ -31,12 +32,11 @@ impl Launcher {
     /// Forks the launcher, traced by the calling thread. Precondition: there is no other thread.
     pub fn start(confined: &Confined, config: &Config) -> io::Result<Self> {
         let loader = files::sealed_program("fumehood-loader", super::loader::IMAGE)?;
-        let filter = crate::kernel::filter::compile(&|row| config.watches(row));
         let (ours, theirs) = UnixStream::pair()?;
         let mut ours = Some(ours);
         let pid = launch::fork(|| {
             drop(ours.take());
-            exit_status(serve(&Channel::new(theirs), confined, &filter, &loader))
+            exit_status(serve(&Channel::new(theirs), confined, config, &loader))
         })?;
         ptrace::seize(pid).map_err(|errno| {
             io::Error::other(format!("cannot trace a child process: {}; see `fumehood doctor`", errno.desc()))
@@ -63,17 +63,13 @@ fn exit_status(result: io::Result<()>) -> i32 {
     result.map_or_else(|error| files::errno_of(&error) as i32, |()| 0)
 }
 
-fn serve(
-    channel: &Channel,
-    confined: &Confined,
-    filter: &[libc::sock_filter],
-    loader: &OwnedFd,
-) -> io::Result<()> {
+fn serve(channel: &Channel, confined: &Confined, config: &Config, loader: &OwnedFd) -> io::Result<()> {
+    let filter = filter::compile(&|row| config.watches(row));
     let restricted = confined.restrict_guest();
     // The filter may send calls to the tracer at once, so wait until there is one.
     channel.recv::<()>()?.ok_or(io::ErrorKind::UnexpectedEof)?;
     let listener = restricted.map_err(|error| error.to_string()).and_then(|()| {
-        let installed = notify::install_filter(filter).map(Passed);
+        let installed = notify::install_filter(&filter).map(Passed);
         installed.map_err(|errno| {
             format!("cannot install the seccomp filter: {}; see `fumehood doctor`", errno.desc())
         })
