@@ -38,8 +38,7 @@ fn open(caller: &Caller, start: &Arc<Dentry>, path: &[u8], flags: OpenFlags) -> 
 
 /// Makes the missing directories on the way.
 fn create(caller: &Caller, path: &[u8], flags: OpenFlags) -> SysResult<FileAnswer> {
-    let (parents, name) =
-        path.split_at(path.iter().rposition(|&byte| byte == b'/').map_or(0, |slash| slash + 1));
+    let (parents, name) = path::split_last(path);
     let directory =
         path::components(parents).try_fold(Arc::clone(caller.vfs.root()), |directory, name| {
             let enter = || caller.walk_from(&directory).resolve(name, true);

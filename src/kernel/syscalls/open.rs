@@ -66,7 +66,7 @@ fn open_resolving(
         Continuation::Fifo(pending) => Opened::Waiting(pending),
         Continuation::Terminal(fd, was_tried) => return take_terminal(call, fd, was_tried),
         _ => {
-            if flags.writes() && call.vfs.open_files.has_unlinked() && !call.caller.put_off_freeing() {
+            if flags.writes() && call.vfs.open_files.has_unlinked() && !call.caller.may_free_later() {
                 // A worker's copy of a descriptor must not keep the room of a file that the guest has closed.
                 drop(call.kernel.handing_over.write());
             }

@@ -47,10 +47,12 @@ impl Handle {
         if self.inode().ops.is_foreign() {
             return Ok(StatFs { magic: fstatfs(self.pin_descriptor(vfs)?)?.filesystem_type().0, ..common });
         }
-        vfs.open_files.release_closed();
         let (host, most_bytes) = match superblock.host.as_ref().and_then(|host| host.backing()) {
             Some(backing) => (fstatfs(backing)?, u64::MAX),
-            None => (fstatfs(&*vfs.store)?, vfs.budget.limit),
+            None => {
+                vfs.open_files.release_closed();
+                (fstatfs(&*vfs.store)?, vfs.budget.limit)
+            }
         };
         let block_size = host.block_size().max(1);
         let most_blocks = most_bytes / block_size as u64;

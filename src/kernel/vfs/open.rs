@@ -35,8 +35,8 @@ impl Walk<'_> {
     /// Precondition: `flags` is a combination that Linux accepts.
     pub fn open(self, path: &[u8], flags: OpenFlags, mode: u32) -> SysResult<Opened> {
         let (caller, vfs) = (self.caller, self.caller.vfs);
-        if flags.writes() && vfs.open_files.retains_stored() && !caller.put_off_freeing() {
-            vfs.open_files.release_closed();
+        if flags.writes() {
+            vfs.open_files.make_room(caller);
         }
         let expect_descriptor = || _ = caller.through_stub.inspect(|stub| (stub.expect_descriptor)());
         let handle = if flags.contains(OpenFlags::CREAT) {

@@ -144,8 +144,8 @@ impl OpenFiles {
         }
     }
 
-    /// Call once `dentry` has lost its name.
-    pub(super) fn retain_unlinked(&self, dentry: &Arc<Dentry>) {
+    /// Keeps a dentry that has lost its name for as long as its file may be open.
+    fn retain_unlinked(&self, dentry: &Arc<Dentry>) {
         if !dentry.was_opened.load(Relaxed) {
             return;
         }
@@ -161,7 +161,7 @@ impl OpenFiles {
         }
     }
 
-    /// Like `retain_unlinked`, but it may leave the test to `test_one_removed`.
+    /// Call once `dentry` has lost its name. It may leave the test to `test_one_removed`.
     pub(super) fn retain_removed(&self, caller: &Caller, dentry: &Arc<Dentry>) {
         let has_place = || self.queues.lock().untested.len() < MAX_UNTESTED;
         if dentry.inode.ops.stored().is_some() && caller.may_free_later() && has_place() {
@@ -243,6 +243,13 @@ impl OpenFiles {
     }
 
     /// Call before the guest writes, since it may count on the room of a file that it has just closed.
+    pub(super) fn make_room(&self, caller: &Caller) {
+        if self.retains_stored() && !caller.may_free_later() {
+            self.release_closed();
+        }
+    }
+
+    /// Frees the files that have no name and no descriptor left.
     pub(super) fn release_closed(&self) {
         self.test_all_removed();
         self.release_retained();
@@ -284,7 +291,7 @@ impl OpenFiles {
         &self.shards[id.ino as usize % SHARDS]
     }
 
-    pub(super) fn retains_stored(&self) -> bool {
+    fn retains_stored(&self) -> bool {
         Arc::strong_count(&self.in_store) > 1
     }
 

@@ -102,7 +102,7 @@ impl Rename<'_> {
         if let Some(exchanged) = self.moved().nth(1) {
             vfs.inotify.moved(self.to, self.from, exchanged, None);
         }
-        self.replaced().inspect(|replaced| vfs.open_files.retain_unlinked(replaced));
+        self.replaced().inspect(|replaced| vfs.open_files.retain_removed(caller, replaced));
         Ok(())
     }
 

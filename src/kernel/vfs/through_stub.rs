@@ -1,9 +1,9 @@
 //! What is special about a call that has not trapped. The guest runs on as soon as it has the answer, so the
 //! poller can then free files, or prepare for the next call, without holding it up.
 //!
-//! The guest must not be able to tell whether that has been done yet.
+//! Whether that has been done yet must not change an answer, beyond what the caches of host files already allow.
 
-use std::cell::{Cell, LazyCell};
+use std::cell::{Cell, LazyCell, OnceCell};
 use std::os::fd::RawFd;
 use std::sync::Arc;
 
@@ -23,7 +23,8 @@ pub struct ThroughStub<'a> {
 #[derive(Default)]
 pub struct FollowUp {
     pub(super) prediction: Cell<Option<Prediction>>,
-    frees_closed_files: Cell<bool>,
+    /// Set once the call has had something to free.
+    may_free_later: OnceCell<bool>,
 }
 
 /// What the caller is likely to ask for next.
@@ -47,7 +48,7 @@ impl FollowUp {
             Some(Prediction::NewFile(flags)) => caller.vfs.spare_file.renew(&caller.vfs.store, flags),
             None => {}
         }
-        if self.frees_closed_files.get() {
+        if self.may_free_later.get() == Some(&true) {
             caller.vfs.open_files.release_retained();
         }
     }
@@ -58,20 +59,10 @@ impl Caller<'_> {
         self.through_stub.inspect(|stub| stub.follow_up.prediction.set(Some(prediction())));
     }
 
-    /// Whether the poller may free files some time after the answer, since the guest could not tell.
+    /// Whether files may be freed some time after the answer, since the guest could not tell. If so, they will be.
     pub fn may_free_later(&self) -> bool {
         let Vfs { inotify, budget, store, .. } = self.vfs;
-        let has_room = || budget.free() > budget.limit / 2 && store.has_ample_room();
-        self.through_stub.is_some() && !inotify.is_watching() && has_room()
-    }
-
-    /// Has closed files freed after the answer, if it may. Returns whether they will be.
-    pub fn put_off_freeing(&self) -> bool {
-        let Some(FollowUp { frees_closed_files: frees, .. }) = self.through_stub.map(|it| it.follow_up)
-        else {
-            return false;
-        };
-        frees.set(frees.get() || self.may_free_later());
-        frees.get()
+        let may = || !inotify.is_watching() && budget.free() > budget.limit / 2 && store.has_ample_room();
+        self.through_stub.is_some_and(|stub| *stub.follow_up.may_free_later.get_or_init(may))
     }
 }

@@ -16,7 +16,7 @@ use super::engine::Engine;
 use crate::host::memory::Memory;
 use crate::host::notify::Notification;
 use crate::kernel::abi::plan::{BUFFER_FD_BIAS, GET_BUFFER, GET_DESCRIPTOR, INSTALL_STUB, LOADER_CALL};
-use crate::kernel::abi::{Errno, SysResult};
+use crate::kernel::abi::{Errno, SysResult, path};
 use crate::kernel::arch::{HAS_STUB, STUB_CALLS};
 use crate::kernel::counter::Counter;
 use crate::kernel::table::{self, Returns, Row};
@@ -138,7 +138,7 @@ fn is_due_after(calls: u32) -> bool {
 fn text_to_patch(vfs: &Vfs, maps: &[u8], caller: u64) -> Option<Range<u64>> {
     let mapping = mappings::parse(maps).find(|mapping| mapping.addresses.contains(&caller))?;
     let path = mapping.in_guest(vfs, LazyCell::new(|| HostPaths::of(vfs)))?.path;
-    let name = path.rsplit(|&byte| byte == b'/').next()?;
+    let name = path::file_name(&path);
     let is_library = LIBRARY_NAMES.iter().any(|start| name.starts_with(start));
     (is_library && mapping.rights == "r-xp").then_some(mapping.addresses)
 }
