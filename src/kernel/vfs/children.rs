@@ -127,11 +127,10 @@ impl Children {
 
     /// Records what the filesystem has under a name at this time.
     pub fn cache(&mut self, name: &[u8], dentry: Option<Arc<Dentry>>, now: u64) -> Option<Arc<Dentry>> {
-        let key = Key::new(name);
-        let (displaced, _) = self.forget(&key);
+        let pinned = (!self.pinned.is_empty()).then(|| self.pinned.remove(&Key::new(name))).flatten();
         self.has_misses |= dentry.is_none();
-        self.cached.insert(key.name, Cached { dentry, checked_at: now });
-        displaced
+        let cached = self.cached.insert(name.into(), Cached { dentry, checked_at: now });
+        pinned.map_or_else(|| cached?.dentry, |pinned| pinned.dentry)
     }
 
     /// Removes a name, and keeps the filesystem's own from showing through.

@@ -43,7 +43,11 @@ impl FollowUp {
         let caller = LazyCell::new(caller);
         match self.prediction.into_inner() {
             Some(Prediction::NameAfter(dentry)) => _ = dentry.look_ahead(&caller, false),
-            Some(Prediction::AfterOpening(dentry)) if dentry.is_directory() => dentry.list_ahead(&caller),
+            Some(Prediction::AfterOpening(dentry)) if dentry.is_directory() => {
+                dentry.list_ahead(&caller);
+                // The guest is still taking its descriptor.
+                caller.vfs.open_files.test_one_removed();
+            }
             Some(Prediction::AfterOpening(dentry)) => _ = dentry.look_ahead(&caller, true),
             Some(Prediction::NewFile(flags)) => caller.vfs.spare_file.renew(&caller.vfs.store, flags),
             None => {}

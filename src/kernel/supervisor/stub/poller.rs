@@ -20,8 +20,8 @@ use crate::kernel::task::{Request, Stub};
 
 /// How often it offers its processor to other threads.
 const YIELD_INTERVAL: Duration = Duration::from_micros(40);
-/// After this many looks without a request, a microsecond or two, it counts as idle.
-const LOOKS_UNTIL_IDLE: usize = 64;
+/// After this many looks without a request, about as long as freeing a file takes, it counts as idle.
+const LOOKS_UNTIL_IDLE: usize = 512;
 /// A poller that is never idle frees removed files this often.
 const FREEING_INTERVAL: Duration = Duration::from_millis(50);
 

@@ -8,15 +8,15 @@ mod stored_files;
 
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
 use nix::sys::statfs::fstatfs;
 
 use self::host_files::HostFiles;
 use self::stored_files::StoredFiles;
 use super::{Caller, Store};
-use crate::host::files;
 use crate::host::proc_dir::ProcDir;
+use crate::host::{clock, files};
 use crate::kernel::abi::{Errno, OpenFlags, Stat, SysResult};
 use crate::kernel::counter::{Charge, Counter};
 use crate::kernel::liveness::{self, PROBES};
@@ -46,6 +46,8 @@ pub struct Ledger {
     pub(super) reserved: Arc<Counter>,
     has_writers: AtomicBool,
     has_new_writer: AtomicBool,
+    /// In coarse milliseconds.
+    had_ample_room_at: AtomicU64,
 }
 
 /// Bytes in use.
@@ -76,8 +78,8 @@ impl Ledger {
         let stored =
             Mutex::new(StoredFiles::new(if quota.store_is_sized { 0 } else { filesystem_usage(store).0 }));
         let reserved = Counter::new(quota.limit, Errno::ENOSPC, "disk limit");
-        let (host, memfds, has_writers, has_new_writer) = Default::default();
-        Self { quota, stored, host, memfds, reserved, has_writers, has_new_writer }
+        let (host, memfds, has_writers, has_new_writer, had_ample_room_at) = Default::default();
+        Self { quota, stored, host, memfds, reserved, has_writers, has_new_writer, had_ample_room_at }
     }
 
     /// Whether the guest has ever been able to write to a file.
@@ -191,8 +193,15 @@ impl Store {
 
     /// Whether any one file can be freed long before the guest could fill the rest.
     pub(super) fn has_ample_room(&self) -> bool {
+        let (Ledger { quota, had_ample_room_at, .. }, now) = (&self.ledger, clock::coarse_millis());
+        // One tick of this clock is too short to fill that much.
+        if had_ample_room_at.load(Relaxed) == now {
+            return true;
+        }
         let used = self.used();
-        self.ledger.quota.limit.saturating_sub(used) >= used.max(AMPLE_ROOM)
+        let is_ample = quota.limit.saturating_sub(used) >= used.max(AMPLE_ROOM);
+        had_ample_room_at.store(if is_ample { now } else { 0 }, Relaxed);
+        is_ample
     }
 
     fn used(&self) -> u64 {
