@@ -27,12 +27,17 @@ pub struct Args {
     pub command: Vec<OsString>,
 }
 
-/// Starts the supervisor before the command line is parsed, if that is a `run` which cannot choose its walls.
+/// Starts the supervisor before the command line is parsed, if it is sure to want the default walls.
 pub fn start_early() -> Option<EarlyStart> {
-    let mut words = std::env::args_os().skip(1);
-    let may_choose_walls =
-        |word: OsString| [&b"--walls"[..], b"--policy"].iter().any(|flag| word.as_bytes().starts_with(flag));
-    (words.next()? == "run" && !words.any(may_choose_walls)).then(EarlyStart::begin)
+    is_run_with_default_walls(std::env::args_os().skip(1)).then(EarlyStart::begin)
+}
+
+/// Whoever asks for no walls may be on a host that punishes the mere attempt at a namespace.
+fn is_run_with_default_walls(mut words: impl Iterator<Item = OsString>) -> bool {
+    let may_choose_walls = |word: OsString| {
+        ["--walls", "--policy"].iter().any(|flag| word.as_bytes().starts_with(flag.as_bytes()))
+    };
+    words.next().is_some_and(|command| command == "run") && !words.any(may_choose_walls)
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
@@ -69,5 +74,19 @@ pub fn say_ports(policy: &Policy, published: &[Publish]) {
     for (_, open) in policy.network.publish.iter().zip(published).filter(|(asked, _)| asked.host.port() == 0)
     {
         say(format_args!("port {} is published at {}", open.guest_port, open.host));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_run_that_cannot_have_chosen_its_walls_starts_early() {
+        let starts_early = |line: &str| is_run_with_default_walls(line.split_whitespace().map(Into::into));
+        assert!(starts_early("run --memory 1G -- true"));
+        for line in ["", "batch", "run --walls none true", "run --walls=none true", "run --policy=own.toml"] {
+            assert!(!starts_early(line), "{line}");
+        }
     }
 }

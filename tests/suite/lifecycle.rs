@@ -7,7 +7,7 @@ use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use procfs::process::Process;
 
-use crate::support::{DEFAULTS, Host, Running, Scratch, eventually};
+use crate::support::{DEFAULTS, FUMEHOOD, Host, Running, Scratch, eventually};
 
 /// Leaves a file, a daemon and a stopped process, and takes no notice of polite signals.
 const STUBBORN: &str = "trap '' HUP INT TERM; echo x > file; (setsid sleep 100 &)
@@ -124,4 +124,34 @@ fn a_start_sweeps_up_nothing_of_a_live_sandbox() {
             directories.iter().all(|directory| directory.exists()) && processes.iter().all(Process::is_alive)
         );
     });
+}
+
+/// Where init reaps nothing, an orphan would stay a zombie.
+#[test]
+fn no_run_leaves_an_orphan_for_init() {
+    let reaper = "import ctypes, os, subprocess, sys
+PR_SET_CHILD_SUBREAPER = 36
+assert ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0) == 0
+print(subprocess.run(sys.argv[1:], capture_output=True).returncode)
+try:
+    os.wait()
+except ChildProcessError:
+    print('no orphan')";
+    let leaves_zombies = "import os
+for child in [os.fork() or os._exit(0) for _ in range(200)]:
+    os.waitid(os.P_PID, child, os.WEXITED | os.WNOWAIT)";
+    // The last three end the run after its supervisor has been started early.
+    let cases = [
+        ("--walls=none", 0),
+        ("--walls=auto", 0),
+        ("--help", 0),
+        ("--no-such-flag", 125),
+        ("--memory=1K", 125),
+    ];
+    let scratch = Scratch::new();
+    for (option, status) in cases {
+        let run = [FUMEHOOD, "run", option, "--", "python3", "-c", leaves_zombies];
+        let output = scratch.native("python3").args(["-c", reaper]).args(run).output();
+        assert_eq!(output.success(), format!("{status}\nno orphan\n"), "{option}");
+    }
 }

@@ -51,9 +51,11 @@ impl Session {
         saved.and_then(|notices| finished.map(|()| notices))
     }
 
-    /// Has the supervisor end every process and send its last events, unless neither can be left.
+    /// Has the supervisor end and reap every process, and send its last events.
     fn finish(&mut self) -> Result<()> {
         let is_over = self.no_job_follows && matches!(self.last_ending, Some(Ok(_)));
-        if is_over && !self.is_audited { Ok(()) } else { self.exchange(&ToSupervisor::Finish) }
+        // Then only zombies can be left, and those of a pid namespace go with it.
+        let may_be_killed = is_over && !self.is_audited && self.resources.has_namespaces();
+        if may_be_killed { Ok(()) } else { self.exchange(&ToSupervisor::Finish) }
     }
 }

@@ -23,7 +23,7 @@ impl EarlyStart {
 
 impl Drop for EarlyStart {
     fn drop(&mut self) {
-        take(Walls::Auto);
+        drop(take(Walls::Auto));
     }
 }
 

@@ -109,6 +109,11 @@ impl HostResources {
         self.identity.owner(self.namespaces)
     }
 
+    /// Known after [`plan`](Self::plan).
+    pub fn has_namespaces(&self) -> bool {
+        self.namespaces
+    }
+
     /// The outer walls that are in force, for the result. Known after [`plan`](Self::plan).
     pub fn walls(&self) -> Vec<&'static str> {
         [("namespaces", self.namespaces), ("landlock", self.landlock)]

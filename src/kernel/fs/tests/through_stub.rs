@@ -50,8 +50,12 @@ fn a_directory_is_listed_once_it_has_been_opened() {
 fn a_removed_file_is_freed_when_the_poller_is_idle_or_a_trapped_call_could_tell() {
     let host = Host::with(&[]);
     let guest = host.mount_with_disk([], 1024 * MIB);
-    let occasions: [&dyn Fn(); 3] = [
+    let open_directory = |caller: &Caller| {
+        drop(caller.walk_from(guest.0.root()).open(b"/tmp", OpenFlags::DIRECTORY, 0).unwrap())
+    };
+    let occasions: [&dyn Fn(); 4] = [
         &|| guest.0.open_files.test_all_removed(),
+        &|| guest.through_stub(open_directory),
         &|| _ = guest.find("/tmp").unwrap().stat_filesystem(&guest.caller()).unwrap(),
         &|| drop(guest.open("/tmp/empty", CREATE).unwrap()),
     ];
@@ -84,4 +88,18 @@ fn only_one_file_is_ever_made_ahead() {
         });
         assert_eq!(fs::read_dir(host.path("store")).unwrap().count(), made + 1);
     }
+}
+
+#[test]
+fn a_file_that_a_rename_replaces_is_freed_like_a_removed_one() {
+    let host = Host::with(&[]);
+    let guest = host.mount_with_disk([], 1024 * MIB);
+    guest.open("/tmp/old", CREATE).unwrap().write_all(&[1; 8192]).unwrap();
+    drop(guest.open("/tmp/new", CREATE).unwrap());
+    guest.through_stub(|caller| {
+        guest.last("/tmp/new").rename(caller, &guest.last("/tmp/old"), RenameFlags::empty()).unwrap()
+    });
+    assert_eq!(host.stored_bytes(), 8192);
+    assert!(guest.0.open_files.test_one_removed());
+    eventually(|| guest.0.measure(&guest).store == 0 && host.stored_bytes() == 0);
 }
