@@ -25,8 +25,9 @@ const CALLS_AFTER_OVERLAP: u32 = 16;
 const CALLS_BETWEEN_HOLDS: u32 = 4;
 /// Bounds the loss if the thread now computes on a processor that others want.
 const HOLD: Duration = Duration::from_millis(8);
-/// Bounds the loss if a parent does not wait for its child after all.
-const HOLD_WITH_PARENT: Duration = Duration::from_millis(3);
+/// Bounds the loss if a parent does not wait for its child after all. A timer is cheaper to set if it ends after
+/// the kernel's next tick.
+const HOLD_WITH_PARENT: Duration = Duration::from_millis(5);
 /// This many calls renew a hold, up to the longest.
 const RENEWING_CALLS: u32 = 64;
 const LONGEST_HOLD: Duration = Duration::from_millis(50);

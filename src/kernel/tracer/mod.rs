@@ -110,15 +110,15 @@ impl<'a> Tracer<'a> {
                 self.on_stop(stopped, kind)?;
             }
             // `waitid` would report an unreaped thread over and over, ahead of all others.
-            let event = if self.retry_at.is_some() { ptrace::next_stop() } else { ptrace::next_event() };
-            match event {
+            let next = if self.retry_at.is_some() { ptrace::next_stop } else { ptrace::next_event };
+            match kernel.tracer_interrupt.wait(next) {
                 Ok(Event::Stopped(stopped, kind)) => self.on_stop(stopped, kind)?,
                 Ok(Event::Dead(dead)) => self.on_death(dead, PIN_TIMEOUT)?,
                 Err(Errno::ECHILD) if self.is_finishing && self.retry_at.is_none() => {
                     return self.engine.front.send(&ToFront::Finished);
                 }
                 Err(Errno::ECHILD) => {
-                    nix::unistd::pause();
+                    kernel.tracer_interrupt.wait(nix::unistd::pause);
                     self.serve_requests()?;
                 }
                 Err(Errno::EINTR) => self.serve_requests()?,

@@ -19,7 +19,7 @@ use crate::kernel::sync::{Condvar, Mutex};
 use crate::kernel::task::{Request, Stub};
 
 /// How often it offers its processor to other threads.
-const YIELD_INTERVAL: Duration = Duration::from_micros(40);
+const YIELD_INTERVAL: Duration = Duration::from_micros(100);
 /// After this many looks without a request, about as long as freeing a file takes, it counts as idle.
 const LOOKS_UNTIL_IDLE: usize = 512;
 /// A poller that is never idle frees removed files this often.
